@@ -1,0 +1,1 @@
+"""Treatment effects and dose-response curves from observational data."""

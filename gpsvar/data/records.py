@@ -1,0 +1,105 @@
+"""The frozen records that pass from one stage to the next."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.matrix import Matrix
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.families import Family
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows in use. Every array has one entry for each of them."""
+
+    frame: pd.DataFrame  # a private copy of all the input rows
+    rows: IntArray  # positions in `frame`
+    name: str  # the treatment, as written
+    treatment: FloatArray  # the dose, or 0 and 1
+    covariates: Matrix  # no constant column; a dummy for every level of a factor, but one for two levels
+    weights: FloatArray  # sampling weights, positive and scaled to a mean of 1
+    weight_scale: float  # what they were divided by
+    clusters: IntArray | None  # codes from 0, which a subset shares with the whole
+    roles: dict[str, str]  # what each column in use is: "treatment", "covariate", "cluster", ...
+    notes: tuple[str, ...]  # what was left out or recoded, for every summary downstream
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows in use."""
+        return self.frame.index if len(self) == len(self.frame) else self.frame.index[self.rows]
+
+    @property
+    def n_clusters(self) -> int | None:
+        return None if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
+
+    def series(self, values: FloatArray, name: str) -> pd.Series:
+        """A labelled copy of one value for each row in use."""
+        return pd.Series(values, index=self.index, name=name, copy=True)
+
+    def take(self, keep: BoolArray) -> Self:
+        """A subset. Covariates that are constant within it are dropped."""
+        if keep.all():
+            return self
+        scale = float(self.weights[keep].mean())
+        return replace(
+            self,
+            rows=self.rows[keep],
+            treatment=self.treatment[keep],
+            covariates=self.covariates.take(keep),
+            weights=self.weights[keep] / scale,
+            weight_scale=self.weight_scale * scale,
+            clusters=None if self.clusters is None else self.clusters[keep],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class DoseFit:
+    """What a design needs of a model for a dose: each row's conditional mean and standard deviation."""
+
+    sample: Sample
+    mean: FloatArray
+    sd: FloatArray
+    notes: tuple[str, ...] = ()
+
+    def take(self, keep: BoolArray) -> Self:
+        return replace(self, sample=self.sample.take(keep), mean=self.mean[keep], sd=self.sd[keep])
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """A scikit-learn estimator, and how to cross-fit it."""
+
+    estimator: Any
+    folds: int
+    seed: int
+    n_jobs: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """An outcome on a sample's rows, and how it is to be modelled."""
+
+    name: str
+    values: FloatArray  # events divided by person-time, if there is any; 0 where missing
+    observed: BoolArray  # the other rows stay in the target population, and add no residual
+    person_time: FloatArray  # ones if there is none. It multiplies the weights of the fit and of the target
+    family: Family
+    covariates: Matrix | None  # None for "y ~ 1": no outcome model
+    as_written: bool  # whether the caller gave the terms, so that none may be added among the covariates
+    learner: Learner | None
+    notes: tuple[str, ...]
+
+    def take(self, keep: BoolArray) -> Self:
+        return replace(
+            self,
+            values=self.values[keep],
+            observed=self.observed[keep],
+            person_time=self.person_time[keep],
+            covariates=None if self.covariates is None else self.covariates.take(keep),
+        )

@@ -1,0 +1,1 @@
+"""The second stage: making the treated comparable, without a look at the outcome."""

@@ -1,0 +1,1 @@
+"""Influence functions, covariances, intervals and bands."""

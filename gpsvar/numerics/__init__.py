@@ -1,0 +1,1 @@
+"""Solvers, smoothers and searches: arrays in, arrays out."""

@@ -1,0 +1,109 @@
+"""The response distributions of generalized linear models, as functions of the linear predictor η."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import special
+
+from gpsvar.numerics.arrays import FloatArray
+
+
+class Family(ABC):
+    """A distribution and its link."""
+
+    name: str
+
+    @abstractmethod
+    def link(self, mean: FloatArray) -> FloatArray:
+        """η at a given mean."""
+
+    @abstractmethod
+    def mean(self, eta: FloatArray) -> FloatArray:
+        """The mean at a given η."""
+
+    @abstractmethod
+    def slope(self, eta: FloatArray) -> FloatArray:
+        """The derivative of the mean in η."""
+
+    @abstractmethod
+    def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Each row's log-likelihood up to a constant, its derivative in η, and minus its second."""
+
+
+class Gaussian(Family):
+    name = "gaussian"
+
+    def link(self, mean: FloatArray) -> FloatArray:
+        return mean
+
+    def mean(self, eta: FloatArray) -> FloatArray:
+        return eta
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        return np.ones_like(eta)
+
+    def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        residual = y - eta
+        return -0.5 * residual**2, residual, self.slope(eta)
+
+
+class Logit(Family):
+    name = "binomial"
+
+    def link(self, mean: FloatArray) -> FloatArray:
+        return special.logit(mean)
+
+    def mean(self, eta: FloatArray) -> FloatArray:
+        return special.expit(eta)
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        odds = np.exp(-np.abs(eta))
+        return odds / (1 + odds) ** 2
+
+    def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        # One exponential serves all three, and none of them overflows.
+        odds = np.exp(-np.abs(eta))
+        larger = 1 / (1 + odds)
+        residual = y - 0.5 - np.copysign(larger - 0.5, eta)
+        return y * eta - np.maximum(eta, 0) + np.log(larger), residual, odds * larger**2
+
+
+class Probit(Family):
+    name = "binomial"
+
+    def link(self, mean: FloatArray) -> FloatArray:
+        return special.ndtri(mean)
+
+    def mean(self, eta: FloatArray) -> FloatArray:
+        return special.ndtr(eta)
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        return np.exp(-0.5 * eta**2) / np.sqrt(2 * np.pi)
+
+    def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        sign = 2 * y - 1
+        loglike = special.log_ndtr(sign * eta)
+        score = sign * np.exp(-0.5 * eta**2 - loglike) / np.sqrt(2 * np.pi)
+        return loglike, score, score * (score + eta)
+
+
+class Poisson(Family):
+    """Counts, or rates: a rate weighted by its person-time has the likelihood of the count."""
+
+    name = "poisson"
+
+    def link(self, mean: FloatArray) -> FloatArray:
+        return np.log(mean)
+
+    def mean(self, eta: FloatArray) -> FloatArray:
+        return np.exp(np.minimum(eta, 300))  # a wild trial step must fail its test, not overflow
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        return self.mean(eta)
+
+    def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        mean = self.mean(eta)
+        return y * eta - mean, y - mean, mean
+
+
+GAUSSIAN, LOGIT, PROBIT, POISSON = Gaussian(), Logit(), Probit(), Poisson()

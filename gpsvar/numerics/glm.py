@@ -1,0 +1,42 @@
+"""The one solver behind the propensity, calibration and outcome models."""
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, Rows, blocks
+from gpsvar.numerics.families import Family
+from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.newton import Maximum, maximize
+
+
+def fit_glm(
+    x: Rows,
+    y: FloatArray,
+    weights: FloatArray,
+    family: Family,
+    *,
+    start: FloatArray | None = None,
+    ridge: FloatArray | None = None,
+) -> Maximum:
+    """Maximize the weighted log-likelihood minus Σ ridge·coef²/2.
+
+    The columns of `x` should be of like scale, and may be collinear. A row of weight zero is ignored.
+    """
+    n, p = x.shape
+    penalty = np.zeros(p) if ridge is None else ridge
+
+    def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
+        value, gradient, information = -0.5 * float(penalty @ coef**2), -penalty * coef, np.diag(penalty)
+        for rows in blocks(n):
+            block, w = x[rows], weights[rows]
+            loglike, score, curvature = family.terms(block @ coef, y[rows])
+            value += w @ loglike
+            gradient += (w * score) @ block
+            information += (block.T * (w * curvature)) @ block
+        return value, gradient, information
+
+    coef = np.zeros(p) if start is None else start
+    if family.name == "gaussian":  # one step is exact
+        value, gradient, information = objective(coef)
+        step = inverse(information) @ gradient
+        return Maximum(coef + step, value + step @ gradient / 2, information, 1, converged=True)
+    return maximize(objective, coef, tolerance=1e-17 * (weights.sum() + weights @ y))

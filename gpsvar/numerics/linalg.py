@@ -1,0 +1,86 @@
+"""Cross-products and symmetric solves that make no n-by-p temporaries."""
+
+import numpy as np
+
+from gpsvar.numerics.arrays import BoolArray, FloatArray, Rows, blocks
+
+# A column is collinear when the others leave less than this share of its sum of squares unexplained.
+COLLINEAR = 1e-11
+
+
+def gram(x: Rows, weights: FloatArray) -> FloatArray:
+    """X'WX."""
+    total = np.zeros((x.shape[1], x.shape[1]))
+    for rows in blocks(x.shape[0]):
+        block = x[rows]
+        total += (block.T * weights[rows]) @ block
+    return total
+
+
+def product(x: Rows, coef: FloatArray) -> FloatArray:
+    """X @ coef."""
+    return np.concatenate([x[rows] @ coef for rows in blocks(x.shape[0])])
+
+
+def cross(x: Rows, y: FloatArray) -> FloatArray:
+    """X'y, for a vector or a matrix y."""
+    return np.sum([x[rows].T @ y[rows] for rows in blocks(x.shape[0])], axis=0)
+
+
+def inverse_root(matrix: FloatArray) -> FloatArray:
+    """The symmetric square root of the pseudo-inverse of a positive semi-definite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > COLLINEAR * values.max(initial=0)
+    return (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
+
+
+def inverse(matrix: FloatArray) -> FloatArray:
+    """A generalized inverse of a positive semi-definite matrix, whatever the units of its columns."""
+    scale = np.sqrt(np.diag(matrix).clip(0))
+    scale[scale == 0] = 1
+    root = inverse_root(matrix / np.outer(scale, scale)) / scale
+    return root.T @ root
+
+
+def independent_columns(products: FloatArray) -> BoolArray:
+    """Which columns are no combination of those before them, given their cross-products."""
+    p = len(products)
+    factor, kept = np.zeros((p, p)), np.zeros(p, dtype=bool)
+    for j in range(p):
+        rest = products[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if rest[0] > COLLINEAR * products[j, j]:
+            factor[j:, j], kept[j] = rest / np.sqrt(rest[0]), True
+    return kept
+
+
+def constant_columns(x: FloatArray) -> BoolArray:
+    """Which columns hold one value, but for rounding."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    return high - low <= 1e-14 * np.abs(high)
+
+
+class Standardized:
+    """A model matrix with columns of unit spread, computed a block at a time.
+
+    Solvers work on this, so that neither units nor origins affect them. Columns are centred only if
+    there is a constant one to absorb the shift. ``to_raw @ coef`` gives the original columns' coefficients.
+    """
+
+    def __init__(self, x: FloatArray) -> None:
+        self.x, self.shape = x, x.shape
+        constant = constant_columns(x)
+        intercept = np.flatnonzero(constant & (x[0] != 0))[:1]
+        self.center = x.mean(axis=0) * bool(intercept.size)
+        self.center[intercept] = 0
+        squares = np.zeros(x.shape[1])
+        for rows in blocks(len(x)):
+            block = x[rows] - self.center
+            squares += np.einsum("ij,ij->j", block, block)
+        self.scale = np.where(squares > 0, np.sqrt(squares / len(x)), 1)
+        self.to_raw = np.diag(1 / self.scale)
+        self.to_raw[intercept] -= self.center / self.scale / x[0, intercept, None]
+
+    def __getitem__(self, rows: slice) -> FloatArray:
+        block = self.x[rows] - self.center
+        block *= 1 / self.scale
+        return block

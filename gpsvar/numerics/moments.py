@@ -1,0 +1,39 @@
+"""Weighted means, spreads and quantiles."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpsvar.numerics.arrays import FloatArray, blocks
+
+
+def effective_sample_size(weights: FloatArray) -> float:
+    """Number of equally weighted rows that would be as precise (Kish)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def mean_and_sd(x: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Weighted mean and standard deviation of a vector or of each column, with no small-sample factor."""
+    total = weights.sum()
+    mean = weights @ x / total
+    squares = sum(weights[rows] @ (x[rows] - mean) ** 2 for rows in blocks(len(x)))
+    return mean, np.sqrt(squares / total)
+
+
+def quantile(x: FloatArray, probabilities: ArrayLike, weights: FloatArray) -> FloatArray:
+    """Weighted quantiles, which equal numpy's and R's default when the weights are equal."""
+    wanted = np.asarray(probabilities, dtype=float)
+    if weights.min() == weights.max():
+        return np.asarray(np.interp(wanted * (len(x) - 1), np.arange(len(x)), np.sort(x)))
+    values, group, counts = np.unique(x[weights > 0], return_inverse=True, return_counts=True)
+    mass = np.bincount(group, weights[weights > 0])
+    # Tied rows share their weight equally, so that their order cannot matter.
+    end, half_row = np.cumsum(mass), mass / counts / 2
+    position = np.column_stack([end - mass + half_row, end - half_row]).ravel()
+    return np.asarray(np.interp(position[0] + wanted * np.ptp(position), position, np.repeat(values, 2)))
+
+
+def robust_spread(x: FloatArray, weights: FloatArray) -> float:
+    """The smaller of the standard deviation and IQR/1.349, or the former where the IQR is zero."""
+    low, high = quantile(x, [0.25, 0.75], weights)
+    sd = float(mean_and_sd(x, weights)[1])
+    return min(sd, (high - low) / 1.349) if high > low else sd

@@ -1,0 +1,42 @@
+"""Newton's method with step halving, for every concave problem in the package."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.linalg import inverse
+
+# The value at some coefficients, its gradient, and minus its Hessian (or a positive stand-in for that).
+Objective = Callable[[FloatArray], tuple[float, FloatArray, FloatArray]]
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """Where an objective is largest, with its value and information there."""
+
+    coef: FloatArray
+    value: float
+    information: FloatArray
+    iterations: int
+    converged: bool
+
+
+def maximize(objective: Objective, start: FloatArray, *, tolerance: float, max_steps: int = 100) -> Maximum:
+    """Climb from `start` until a full step would gain less than `tolerance`."""
+    coef = start
+    value, gradient, information = objective(coef)
+    for iteration in range(1, max_steps + 1):
+        step = inverse(information) @ gradient
+        if step @ gradient / 2 <= tolerance:
+            return Maximum(coef + step, value, information, iteration, converged=True)
+        for _ in range(40):
+            trial = objective(coef + step)
+            if np.isfinite(trial[0]) and trial[0] >= value - 1e-12 * abs(value):
+                break
+            step = step / 2
+        else:
+            break
+        coef, (value, gradient, information) = coef + step, trial
+    return Maximum(coef, value, information, iteration, converged=False)

@@ -1,0 +1,1 @@
+"""The first stage: models of who gets what."""

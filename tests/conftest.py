@@ -1,0 +1,44 @@
+import json
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+matplotlib.use("Agg")
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+REFERENCE = Path(__file__).parent / "reference"
+
+
+@pytest.fixture
+def sample():
+    """The table on which the R packages were run."""
+    return pd.read_csv(REFERENCE / "sample.csv")
+
+
+@pytest.fixture(scope="session")
+def expected():
+    return json.loads((REFERENCE / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def expected_rows():
+    return pd.read_csv(REFERENCE / "expected_rows.csv")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    import matplotlib.pyplot as plt
+
+    plt.close("all")
