@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray, Rows, blocks
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, Rows, blocks
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11
@@ -84,3 +84,41 @@ class Standardized:
         block = self.x[rows] - self.center
         block *= 1 / self.scale
         return block
+
+
+class Whitened:
+    """A standardized matrix of full rank, rotated to be orthogonal if its columns are strongly correlated.
+
+    Its cross-products stay invertible even under very unequal weights. ``products`` is its X'WX, and
+    ``to_raw @ coef`` gives the original columns' coefficients.
+    """
+
+    def __init__(self, x: FloatArray, weights: FloatArray) -> None:
+        self.x, self.shape, self.weights = x, x.shape, weights
+        plain = Standardized(x)
+        self.center, self.scale, self.to_raw = plain.center, plain.scale, plain.to_raw
+        self.rotation: FloatArray | None = None
+        self.products = gram(self, weights)
+        values, vectors = np.linalg.eigh(self.products / weights.sum())
+        if values.size and values[0] < 1e-3:
+            self.rotation = vectors / np.sqrt(values.clip(1e-15))
+            self.to_raw, self.products = self.to_raw @ self.rotation, gram(self, weights)
+
+    def __getitem__(self, rows: slice | IntArray) -> FloatArray:
+        return self.transform(self.x[rows])
+
+    def transform(self, x: FloatArray) -> FloatArray:
+        """Any rows of the original columns, in these coordinates."""
+        block = x - self.center
+        block *= 1 / self.scale
+        return block if self.rotation is None else (self.rotation.T @ block.T).T
+
+    def regress(self, y: FloatArray) -> FloatArray:
+        """Weighted least-squares coefficients, in these coordinates."""
+        return np.linalg.solve(self.products, cross(self, self.weights * y))
+
+
+def solve_scaled(matrix: FloatArray, y: FloatArray) -> FloatArray:
+    """Solve a square system whose equations are in very different units."""
+    scale = np.abs(matrix).max(axis=1, initial=0)
+    return np.linalg.solve(matrix / scale[:, None], (y.T / scale).T)
