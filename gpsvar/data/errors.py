@@ -1,6 +1,7 @@
 """Errors and warnings about what the caller passed."""
 
 import difflib
+import importlib
 import inspect
 import numbers
 import warnings
@@ -82,3 +83,13 @@ def check_count(name: str, value: Any, least: int) -> None:
     """Refuse what is not a whole number of at least `least`."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require(module: str, *, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name}. Install gpsvar with its {extra!r} extra: in a clone, pip install '.[{extra}]'."
+        ) from None

@@ -1,5 +1,6 @@
 """The frozen records that pass from one stage to the next."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ class Sample:
     weights: FloatArray  # sampling weights, positive and scaled to a mean of 1
     weight_scale: float  # what they were divided by
     clusters: IntArray | None  # codes from 0, which a subset shares with the whole
-    roles: dict[str, str]  # what each column in use is: "treatment", "covariate", "cluster", ...
+    roles: dict[Hashable, str]  # what each column in use is: "treatment", "covariate", "cluster", ...
     notes: tuple[str, ...]  # what was left out or recoded, for every summary downstream
 
     def __len__(self) -> int:

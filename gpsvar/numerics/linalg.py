@@ -68,8 +68,8 @@ class Standardized:
 
     def __init__(self, x: FloatArray) -> None:
         self.x, self.shape = x, x.shape
-        constant = constant_columns(x)
-        intercept = np.flatnonzero(constant & (x[0] != 0))[:1]
+        self.constant = constant_columns(x)
+        intercept = np.flatnonzero(self.constant & (x[0] != 0))[:1]
         self.center = x.mean(axis=0) * bool(intercept.size)
         self.center[intercept] = 0
         squares = np.zeros(x.shape[1])

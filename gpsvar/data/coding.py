@@ -1,0 +1,145 @@
+"""From terms to columns: patsy's contrasts for a model, and every level for the covariates."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from gpsvar.data.errors import InputError, listed, warn
+from gpsvar.data.expression import Expression, Table
+from gpsvar.data.factor import Factor, read_factor
+from gpsvar.data.formula import MAX_COLUMNS, Term, too_many_columns
+from gpsvar.data.matrix import Column, Matrix, assemble
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.linalg import gram, independent_columns
+
+MAX_CELLS = 10**9
+
+
+class Coder:
+    """Evaluates each factor once, on the rows in use, and builds matrices from them."""
+
+    def __init__(
+        self, expressions: Mapping[str, Expression], table: Table, frame: pd.DataFrame, rows: IntArray
+    ):
+        self._frame, self._rows = frame, rows
+        self._factors: dict[str, Factor] = {}
+        self._values: dict[Factor, Any] = {}
+        self._contrasts: dict[str, Any] = {}
+        self._redundant: set[str] = set()  # the names of columns and of whole terms that a model left out
+        self.notes: list[str] = []
+        for code, expression in expressions.items():
+            factor, values, self._contrasts[code] = read_factor(expression, table, frame)
+            self._factors[code], self._values[factor] = factor, values
+
+    def model(self, terms: Sequence[Term]) -> Matrix:
+        """A model's matrix, without the columns that are constant or collinear."""
+        self._check_size(sum(math.prod(map(self._fewest_columns, term)) for term in terms))
+        columns = self._contrast_columns(terms)
+        self._check_size(len(columns))
+        if len(self._rows) <= len(columns):
+            raise InputError(
+                f"A model needs more rows than parameters, but there are {len(self._rows):,} complete rows for "
+                f"{len(columns):,} parameters. Use fewer terms, or more data."
+            )
+        matrix = self._matrix(columns)
+        keep = independent_columns(gram(matrix.standardized, np.ones(len(self._rows))))
+        keep[1:] &= ~(matrix.standardized.constant[1:] & matrix.standardized.constant[:1])
+        kept = matrix.select(keep)
+        lost = [name for name in matrix.names if name not in kept.names]
+        lost_terms = [":".join(term) for term in terms if term and ":".join(term) not in kept.terms]
+        if names := list(dict.fromkeys(lost + [name for name in lost_terms if name not in matrix.terms])):
+            self.notes.append(warn(f"Left out {listed(names)}: constant, or a combination of other terms."))
+        self._redundant.update(lost, lost_terms)
+        return kept
+
+    def covariates(self, terms: Sequence[Term], model: Matrix | None = None) -> Matrix:
+        """The terms with a dummy for every level, so that nothing depends on which is the reference."""
+        terms = [term for term in terms if term and ":".join(term) not in self._redundant]
+        columns = [c for term in terms for c in self._level_columns(term) if c.name not in self._redundant]
+        if model is not None and [column.name for column in columns] == model.names[1:]:  # share the memory
+            shared = Matrix(model.values[:, 1:], tuple(columns), self._frame, self._rows)
+            return shared.select(~model.standardized.constant[1:])
+        return self._matrix(columns).varying()
+
+    def _matrix(self, columns: Sequence[Column]) -> Matrix:
+        return Matrix(
+            assemble(columns, self._values, len(self._rows)), tuple(columns), self._frame, self._rows
+        )
+
+    def _fewest_columns(self, code: str) -> int:
+        factor = self._factors[code]
+        return max(factor.width - (factor.levels is not None), 1)
+
+    def _check_size(self, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise too_many_columns(width)
+        if width * len(self._rows) > MAX_CELLS:
+            raise InputError(
+                f"A formula may make at most a billion cells, but this one makes {width:,} columns by "
+                f"{len(self._rows):,} rows. Use fewer terms, or a sample of the rows."
+            )
+
+    def _is_plain(self, term: Term) -> bool:
+        factor = self._factors[term[0]] if len(term) == 1 else None
+        if factor is None or factor.levels is not None or not factor.expression.bare:
+            return False
+        return more_than_two_values(self._values[factor][:, 0])
+
+    def _contrast_columns(self, terms: Sequence[Term]) -> list[Column]:
+        """Let patsy choose and name the contrasts, from stand-ins that have the factors' shapes but no rows."""
+        stand_ins, shapes = {}, {}
+        for code in dict.fromkeys(itertools.chain(*terms)):
+            factor = self._factors[code]
+            stand_ins[code] = patsy.LookupFactor(
+                code, factor.levels is not None, self._contrasts[code], factor.levels
+            )
+            shapes[code] = np.zeros((1, factor.width))
+        termlist = [patsy.Term([stand_ins[code] for code in term]) for term in terms]
+        try:
+            (info,) = patsy.design_matrix_builders([termlist], lambda: [shapes], patsy.EvalEnvironment([]))
+        except (patsy.PatsyError, TypeError, ValueError) as error:
+            asked = [code for code in stand_ins if self._contrasts[code] is not None]
+            raise InputError(f"Cannot make the contrasts of {listed(asked)}: {error}.") from None
+        names, columns = iter(info.column_names), []
+        for term, subterms in info.term_codings.items():
+            plain = self._is_plain(tuple(factor.name() for factor in term.factors))
+            for subterm in subterms:
+                choices = []
+                for stand_in in subterm.factors:
+                    factor, contrast = self._factors[stand_in.name()], subterm.contrast_matrices.get(stand_in)
+                    parts = range(factor.width) if contrast is None else contrast.matrix.T
+                    choices.append([(factor, part) for part in parts])
+                # patsy runs through the leftmost factor fastest.
+                columns += [
+                    Column(next(names), term.name(), c, plain) for c in itertools.product(*choices[::-1])
+                ]
+        return columns
+
+    def _level_columns(self, term: Term) -> list[Column]:
+        choices = [_labelled_parts(self._factors[code]) for code in term]
+        plain, name = self._is_plain(term), ":".join(term)
+        if len(term) == 1 and len(self._factors[term[0]].levels or ()) == 2:  # the same as a 0/1 column
+            (first, _), (second, part) = choices[0]
+            return [Column(second, name, (part,), complement=first)]
+        return [
+            Column(":".join(label for label, _ in parts), name, tuple(part for _, part in parts), plain)
+            for parts in itertools.product(*choices)
+        ]
+
+
+def _labelled_parts(factor: Factor) -> list[tuple[str, tuple[Factor, int | FloatArray]]]:
+    code = factor.expression.code
+    if factor.levels is not None:
+        dummies = np.eye(factor.width)
+        return [(f"{code}[{level}]", (factor, dummies[j])) for j, level in enumerate(factor.levels)]
+    return [(f"{code}[{j}]" if factor.width > 1 else code, (factor, j)) for j in range(factor.width)]
+
+
+def more_than_two_values(x: FloatArray) -> bool:
+    """Whether x has three distinct values or more. The first few rows usually settle it."""
+    return len(set(x[:16].tolist())) > 2 or bool(np.any((x > x.min()) & (x < x.max())))

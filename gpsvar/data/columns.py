@@ -1,0 +1,168 @@
+"""Columns of any dtype, reduced to numbers, booleans, categories or dates."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, counted, listed, suggestion
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+
+_NUMBER = re.compile(r"[<>≤≥=~]*\s*[$€£]?\s*[-+−]?[\d.,'\s]*\d[\d.,]*(e[-+]?\d+)?\s*[%$€£]?", re.IGNORECASE)
+_DATE = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?[-/.](\d\d?|[a-z]{3})[-/.](\d\d){1,2}\b.*", re.IGNORECASE
+)
+_NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
+
+
+def snapshot(data: Any) -> pd.DataFrame:
+    """A pandas copy of the caller's table, which their later edits cannot reach."""
+    if isinstance(data, pd.DataFrame):
+        return data.copy()
+    if isinstance(data, Mapping):
+        return pd.DataFrame(data, copy=True)
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    raise InputError(f"The data must be a pandas or polars DataFrame, not a {type(data).__name__}.")
+
+
+def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+    """One column, as the caller stored it."""
+    if name not in frame.columns:
+        raise InputError(f"The data have no column {name!r}. {suggestion(name, frame.columns)}")
+    column = frame[name]
+    if column.ndim > 1:
+        raise InputError(
+            f"The data have {column.shape[1]} columns named {name!r}. Rename or drop the others."
+        )
+    return column
+
+
+def aligned(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
+    """One value for each row, from a column's name, a Series (aligned on its index) or an array."""
+    if np.ndim(values) == 0:
+        return find(frame, values)
+    if not isinstance(values, pd.Series):
+        if np.shape(values) not in ((len(frame),), (len(frame), 1)):
+            raise InputError(
+                f"{role} must have one value for each of {counted(len(frame))}, not {np.shape(values)}."
+            )
+        return pd.Series(np.ravel(values), name=role, copy=True)
+    values = values.rename(role if values.name is None else values.name).copy()
+    if values.index.equals(frame.index):
+        return values
+    if values.index.is_unique and frame.index.is_unique and values.index.nlevels == frame.index.nlevels:
+        shared = values.index.isin(frame.index).sum()
+        if shared == min(len(values), len(frame)):
+            return values.reindex(frame.index)
+    raise InputError(
+        f"The index of {role} does not match the data's one to one, so it is ambiguous which value goes with which "
+        "row. Give both the same unique index, or pass an array in the data's order."
+    )
+
+
+def clean(column: pd.Series) -> Any:
+    """Floats, nullable booleans, a Categorical or dates. Blank text is missing."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    if column.dtype.kind in "iuf":  # floats, so that no square overflows
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    if column.dtype.kind in "mM":
+        return column.array
+    if column.dtype.kind == "b":
+        return column.astype("boolean").array
+    codes, uniques = pd.factorize(column)
+    levels = np.asarray(uniques, dtype=object)
+    kind = pd.api.types.infer_dtype(levels)
+    if kind in _NUMERIC_KINDS:
+        return np.append(levels.astype(float), np.nan)[codes]
+    if kind == "boolean":
+        return pd.array(levels, dtype="boolean").take(codes, allow_fill=True)
+    text = pd.Categorical([str(level) if str(level).strip() else None for level in levels])
+    return text.take(codes, allow_fill=True)
+
+
+def take(values: Any, rows: IntArray | BoolArray) -> Any:
+    """Complete rows of a cleaned column."""
+    if rows.dtype == bool or len(rows) < len(values):
+        values = values[rows]
+    return values.to_numpy(dtype=bool) if isinstance(values.dtype, pd.BooleanDtype) else values
+
+
+def categorize(values: Any) -> pd.Categorical:
+    """The values as categories that all occur, with whole numbers written as such."""
+    values = pd.Categorical(values)
+    used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+    if not used.all():
+        values = values.set_categories(values.categories[used])
+    levels = values.categories
+    if levels.dtype.kind == "f" and np.all(np.abs(levels) < 2**53) and np.all(levels == levels.astype(int)):
+        return values.rename_categories(levels.astype(int))
+    return values
+
+
+def as_binary(values: Any) -> FloatArray | None:
+    """0 and 1 for a column of 0/1, booleans, yes/no or true/false, and otherwise None."""
+    if isinstance(values, pd.Categorical):
+        values = categorize(values)
+        meaning = [_YES_OR_NO.get(str(level).strip().casefold()) for level in values.categories]
+        return None if None in meaning else np.array(meaning, dtype=float)[values.codes]
+    if values.dtype.kind in "bf" and np.all((values == 0) | (values == 1)):
+        return np.asarray(values, dtype=float)
+    return None
+
+
+def check_not_numbers(name: Hashable, values: pd.Categorical, remedy: str) -> None:
+    """Refuse text that is mostly numbers or dates, which would silently become a level for each value."""
+    levels = pd.Series(values.categories, dtype=object).astype(str).str.strip()
+    share = np.bincount(values.codes, minlength=len(levels)) / len(values)
+    for pattern, what in ((_DATE, "dates"), (_NUMBER, "numbers")):
+        fits = np.array([pattern.fullmatch(level) is not None for level in levels])
+        bands = all(level[0] in "<>≤≥" for level in levels[fits])  # "<65" and ">=65" are categories
+        if (fits.mean() > 0.5 or share[fits].sum() > 0.5) and not bands:
+            blockers = levels[pd.to_numeric(levels, errors="coerce").isna()]
+            raise InputError(
+                f"{name!r} holds {what} as text, such as {listed(blockers if len(blockers) else levels, 3)}. {remedy}"
+            )
+
+
+def check_spelling(name: Hashable, values: pd.Categorical, remedy: str) -> None:
+    """Refuse levels that differ only by case or outer spaces."""
+    folded = pd.Index([str(level).strip().casefold() for level in values.categories])
+    if not folded.is_unique:
+        raise InputError(
+            f"{name!r} has levels that differ only by case or outer spaces: "
+            f"{listed(values.categories[folded.duplicated(keep=False)])}. {remedy}"
+        )
+
+
+def as_numbers(name: Hashable, values: Any, role: str) -> FloatArray:
+    """The values of something that must be numeric, or an error that says what they are instead."""
+    remedy = f"The {role} must be numeric: convert the column, for example with pd.to_numeric."
+    if isinstance(values, pd.Categorical):
+        values = categorize(values)
+        if values.categories.dtype.kind not in "iuf":
+            check_not_numbers(name, values, remedy)
+        raise InputError(f"{name!r} holds text or categories: {listed(values.categories)}. {remedy}")
+    if values.dtype.kind in "mM":
+        raise InputError(f"{name!r} holds dates or durations, such as {values[0]}. {remedy}")
+    numbers = np.asarray(values, dtype=float)
+    finite = np.isfinite(numbers)
+    if not finite.all():
+        count = np.count_nonzero(~finite.reshape(len(numbers), -1).all(axis=1))
+        raise InputError(
+            f"{name!r} is infinite or undefined in {counted(count)}, as the log of zero or less would be. "
+            "Correct or drop those rows, or use another transformation."
+        )
+    return numbers
+
+
+def check_not_negative(name: Hashable, values: FloatArray, role: str) -> None:
+    if values.min() < 0:
+        raise InputError(
+            f"{role} cannot be negative, but {name!r} is in {counted(np.sum(values < 0))} "
+            f"(down to {values.min():g}). Correct or drop those rows."
+        )

@@ -1,0 +1,150 @@
+"""One factor of a formula, such as ``log(age)``: the columns it uses, and its values."""
+
+import ast
+import builtins
+import copy
+import inspect
+from collections import ChainMap
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+from patsy import EvalEnvironment, EvalFactor, PatsyError
+
+from gpsvar.data.columns import as_numbers, clean, find
+from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
+from gpsvar.data.functions import FUNCTIONS, Categories
+
+Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
+
+
+class Expression:
+    """A factor's code, bound to the frame's columns and to what it uses of the caller's namespace."""
+
+    def __init__(self, code: str, frame: pd.DataFrame) -> None:
+        self.code = code
+        binder = _Binder(frame)
+        try:
+            tree = binder.visit(ast.parse(code, mode="eval").body)
+        except SyntaxError:
+            raise InputError(
+                f"Cannot read the term {code!r}. Join terms with +, and put a column name that has spaces or "
+                "signs in it between backticks."
+            ) from None
+        self.columns = tuple(binder.columns)
+        if not self.columns:
+            raise InputError(
+                f"The term {code!r} uses no column of the data. {suggestion(code, frame.columns)}"
+            )
+        self.bare = isinstance(tree, ast.Name)
+        self.label = str(self.columns[0]) if self.bare else code
+        self._source = ast.unparse(tree)
+        self._names = binder.names
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.__dict__)  # the caller's functions may be lambdas
+
+    def __setstate__(self, state: bytes) -> None:
+        self.__dict__.update(cloudpickle.loads(state))
+
+    def evaluate(self, table: Table, training: Table | None = None) -> Categories | Any:
+        """The values on `table`. Transforms such as ``bs`` learn from `training`, by default the same rows."""
+        if self.bare:
+            return table[self.columns[0]]
+        try:
+            with np.errstate(all="ignore"):  # what is not finite gets an error of its own
+                result = self._run(table, table if training is None else training)
+        except PatsyError as error:
+            raise InputError(self._failure(table, error)) from error
+        declared = result if isinstance(result, Categories) else None
+        values = declared.values if declared else result
+        n = len(table[self.columns[0]])
+        if np.shape(values)[:1] != (n,) or np.ndim(values) > 2:
+            raise InputError(
+                f"The term {self.code!r} must give a value for each of {counted(n)}, and does not."
+            )
+        values = np.asarray(values) if np.ndim(values) == 2 else clean(pd.Series(values))
+        if not isinstance(values, np.ndarray) and values.isna().any():
+            raise InputError(
+                f"The term {self.code!r} is undefined in {counted(values.isna().sum())}. "
+                "Make it cover them, or drop those rows."
+            )
+        values = values.to_numpy(dtype=bool) if isinstance(values.dtype, pd.BooleanDtype) else values
+        return Categories(values, declared.contrast, declared.levels) if declared else values
+
+    def _run(self, table: Table, training: Table) -> Any:
+        factor, state = EvalFactor(self._source), dict[str, Any]()
+        new, old = (
+            {f"_{i}": pd.Series(rows[name], copy=True) for i, name in enumerate(self.columns)}
+            for rows in (table, training)
+        )
+        for step in range(factor.memorize_passes_needed(state, EvalEnvironment([self._names, FUNCTIONS]))):
+            factor.memorize_chunk(state, step, old)
+            factor.memorize_finish(state, step)
+        return factor.eval(state, new)
+
+    def _failure(self, table: Table, error: PatsyError) -> str:
+        message = f"Cannot compute the term {self.code!r}: {error.__cause__ or error.message}."
+        try:
+            for name in self.columns:
+                as_numbers(name, table[name], "argument of arithmetic")
+        except InputError as cause:
+            return f"{message} {cause}"
+        return message
+
+
+class _Binder(ast.NodeTransformer):
+    """Renames columns to _0, _1, …, so that one called ``log`` or ``C`` can never hide a function."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self.columns: list[Hashable] = []
+        self.names: dict[str, Any] = {}
+
+    def _column(self, name: Hashable) -> ast.Name:
+        find(self.frame, name)
+        if name not in self.columns:
+            self.columns.append(name)
+        return ast.Name(f"_{self.columns.index(name)}")
+
+    def _capture(self, node: ast.Name, *, called: bool) -> ast.Name:
+        frame = caller()[0]
+        scope = ChainMap(frame.f_locals, frame.f_globals, vars(builtins))
+        value = scope.get(node.id)
+        # The caller's own function outranks ours. Their `C = 1.0` or `from math import log` does not.
+        own = inspect.isfunction(value) and not str(value.__module__).startswith("patsy")
+        if node.id in FUNCTIONS and not own and (called or node.id not in scope or node.id in ("np", "pd")):
+            return node
+        if called and not callable(value):
+            raise InputError(f"There is no function {node.id!r}. {suggestion(node.id, FUNCTIONS)}")
+        if node.id not in scope:
+            find(self.frame, node.id)
+        if isinstance(value, np.ndarray | pd.Series | list) and np.shape(value)[:1] == (len(self.frame),):
+            raise InputError(
+                f"{listed([node.id])} is a variable of yours and not a column, so its rows cannot be matched "
+                f"to the data's. Add it as a column: data.assign({node.id}={node.id})."
+            )
+        self.names[node.id] = copy.copy(value) if isinstance(value, np.ndarray | list | dict | set) else value
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        return self._column(node.id) if node.id in self.frame.columns else self._capture(node, called=False)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return node if getattr(node.value, "id", None) in ("np", "pd") else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if not isinstance(node.func, ast.Name):
+            return self.generic_visit(node)
+        if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+            return self._column(node.args[0].value)
+        arguments, keywords = ([self.visit(part) for part in parts] for parts in (node.args, node.keywords))
+        return ast.Call(self._capture(node.func, called=True), arguments, keywords)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):  # True + True is 2, as in R; numpy would make it True
+            node.left = ast.BinOp(ast.Constant(1), ast.Mult(), node.left)
+        return node

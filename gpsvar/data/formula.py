@@ -1,0 +1,134 @@
+"""R-style formulas, respelled for patsy and expanded into terms."""
+
+import ast
+import json
+import keyword
+import math
+import re
+import sys
+import tokenize
+import unicodedata
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from patsy import ModelDesc, PatsyError
+from patsy.infix_parser import ParseNode
+from patsy.parse_formula import parse_formula
+
+from gpsvar.data.errors import InputError
+
+MAX_COLUMNS = 2000
+
+Term = tuple[str, ...]  # the code of each factor; none for the intercept
+
+_TOKEN = re.compile(
+    r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+      | `(?P<quoted>[^`]*)`
+      | (?<![\w.])(?P<name>[^\W\d][\w.]*)
+      | (?<![\w.)\]])(?P<dot>\.)(?![\w.])
+      | (?P<sign>[~^\n])""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The two sides of a formula."""
+
+    response: tuple[Term, ...]
+    terms: tuple[Term, ...]
+    mentioned: tuple[str, ...]  # every factor, even one that was only subtracted
+
+
+def quote(name: Hashable) -> str:
+    """A column's name as it is written in a formula."""
+    if not isinstance(name, str):
+        return f"Q({name!r})"
+    # Python rewrites some letters in identifiers, such as the micro sign.
+    bare = name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
+    return name if bare else f"Q({json.dumps(name, ensure_ascii=False)})"
+
+
+def respell(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Hashable] = ()) -> str:
+    """Turn backticks, dotted names, ``^`` and a lone ``.`` into patsy's spelling."""
+    left_side: set[Hashable] = set()
+    past_tilde = False
+
+    def replacement(match: re.Match[str]) -> str:
+        nonlocal past_tilde
+        text, kind = match[match.lastgroup or 0], match.lastgroup
+        if kind == "sign":
+            past_tilde |= text == "~"
+            return {"^": "**", "\n": " "}.get(text, text)
+        if kind == "dot":
+            names = [quote(name) for name in columns if name not in left_side and name not in not_in_dot]
+            return f"({' + '.join(names or ['1'])})"
+        if not past_tilde:
+            left_side.add(ast.literal_eval(text) if kind == "string" else text)
+        if kind == "quoted" or (kind == "name" and text in columns):
+            return quote(text)
+        return "factor" if text == "as.factor" else text
+
+    return _TOKEN.sub(replacement, formula)
+
+
+def parse(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Hashable] = ()) -> Formula:
+    """Expand a formula on a frame with these columns."""
+    if not isinstance(formula, str):
+        raise InputError(f'A formula is text such as "dose ~ age + sex", not a {type(formula).__name__}.')
+    try:
+        return _expand(respell(formula, columns, not_in_dot))
+    except (PatsyError, SyntaxError, tokenize.TokenError) as error:
+        raise InputError(
+            f"Cannot read the formula {formula!r}: {getattr(error, 'message', error)}. "
+            "Put a column name that has spaces or signs in it between backticks."
+        ) from None
+
+
+@lru_cache(maxsize=128)
+def _expand(formula: str) -> Formula:
+    tree = parse_formula(formula)
+    mentioned: list[str] = []
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + len(formula))  # patsy recurses for every "+", and would stop at 300 terms
+    try:
+        size = _count_terms(tree, mentioned)
+        if size > 5 * MAX_COLUMNS:  # the count is only a bound; the columns are counted exactly later
+            raise too_many_columns(size)
+        description = ModelDesc.from_formula(tree)
+    finally:
+        sys.setrecursionlimit(limit)
+    response, terms = (
+        tuple(tuple(factor.code for factor in term.factors) for term in side)
+        for side in (description.lhs_termlist, description.rhs_termlist)
+    )
+    return Formula(response, terms, tuple(mentioned))
+
+
+def _count_terms(node: ParseNode, mentioned: list[str]) -> int:
+    """Bound the number of terms without expanding them, and refuse a power that would do nothing."""
+    if node.type == "PYTHON_EXPR":
+        mentioned.append(node.token.extra)
+        return 1
+    counts = [_count_terms(argument, mentioned) for argument in node.args]
+    if node.type == "**":
+        power = node.args[1].token.extra
+        if counts[0] == 1:
+            base = node.args[0].origin.relevant_code()
+            raise InputError(
+                f"In a formula, {base}**{power} and {base}^{power} silently mean {base} alone. "
+                f"Write I({base}**{power})."
+            )
+        order = min(int(power), counts[0]) if str(power).isdigit() else 1
+        return sum(math.comb(counts[0], k + 1) for k in range(order))
+    if node.type in (":", "*"):
+        return math.prod(counts) + (sum(counts) if node.type == "*" else 0)
+    return sum(counts[:-1] if node.type == "-" else counts)
+
+
+def too_many_columns(size: int) -> InputError:
+    return InputError(
+        f"A formula may make at most {MAX_COLUMNS:,} columns, but this one makes about {size:,}. "
+        "Use fewer interactions, or merge the levels of its largest factor."
+    )

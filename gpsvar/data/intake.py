@@ -1,0 +1,216 @@
+"""The one place where a treatment model's data come in."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.coding import Coder
+from gpsvar.data.columns import aligned, as_numbers, check_not_negative, clean, find, snapshot, take
+from gpsvar.data.errors import InputError, check_option, counted, listed, warn
+from gpsvar.data.expression import Expression
+from gpsvar.data.formula import Formula, parse, quote
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Sample
+from gpsvar.data.response import as_dose, as_treatment, response_of, response_values
+from gpsvar.numerics.arrays import FloatArray, IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """A sample, and the matrices of a model's formulas on its rows."""
+
+    sample: Sample
+    mean: Matrix
+    variance: Matrix | None
+    extras: dict[str, FloatArray] = field(default_factory=dict)  # other numbers given for each row
+
+
+def read_formula(
+    formula: str,
+    data: Any,
+    *,
+    binary: bool | None = False,
+    treated: Any = None,
+    variance: str | None = None,
+    sampling_weights: Any = None,
+    cluster: Any = None,
+    missing: str = "drop",
+    extras: Mapping[str, Any] | None = None,
+) -> Intake:
+    """Check the data and build the matrices, with one mask for the rows that anything is missing from.
+
+    With ``binary=None``, a treatment of two values is binary and any other is a dose. `extras` are further
+    numeric columns, such as scores, by their role.
+    """
+    check_option("missing", missing, ("drop", "raise"))
+    frame = snapshot(data)
+    if not len(frame):
+        raise InputError("The data are empty: they have 0 rows. Check any filter that was applied to them.")
+    given = {"sampling_weights": sampling_weights, "cluster": cluster, **(extras or {})}
+    given = {role: values for role, values in given.items() if values is not None}
+    roles: dict[Hashable, str] = {name: role for role, name in given.items() if isinstance(name, str)}
+    mean = parse(formula, frame.columns, roles)
+    response = response_of(mean, frame, "treatment")
+    spread = None if variance is None else _variance_formula(variance, frame, [*roles, *response.columns])
+    expressions = expressions_of(filter(None, (mean, spread)), frame)
+    covariate_columns = columns_of(expressions.values())
+    if set(response.columns) <= set(covariate_columns):
+        raise InputError(
+            f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side."
+        )
+    roles |= dict.fromkeys(response.columns, "treatment") | dict.fromkeys(covariate_columns, "covariate")
+
+    columns = {name: clean(find(frame, name)) for name in (*response.columns, *covariate_columns)}
+    others = {role: aligned(frame, values, role) for role, values in given.items()}
+    # Identifiers stay whole numbers: as floats, long ones would merge.
+    cleaned = {
+        role: v.array if v.dtype.kind in "iu" and role == "cluster" else clean(v)
+        for role, v in others.items()
+    }
+    rows, notes = _complete_rows(
+        [*columns.items(), *((others[r].name, v) for r, v in cleaned.items())], missing
+    )
+    weights = np.ones(len(rows))
+    if "sampling_weights" in given:
+        name = others["sampling_weights"].name
+        weights = as_numbers(name, take(cleaned["sampling_weights"], rows), "sampling weight")
+        check_not_negative(name, weights, "Sampling weights")
+        if not weights.any():
+            raise InputError(
+                f"Every sampling weight in {name!r} is zero, which leaves 0 rows. Check the column."
+            )
+        if not weights.all():
+            notes += (
+                warn(f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."),
+            )
+            rows, weights = rows[weights > 0], weights[weights > 0]
+
+    table = {name: take(values, rows) for name, values in columns.items()}
+    values = response_values(response, table)
+    if binary or (binary is None and (treated is not None or _has_few_values(values))):
+        treatment, coding = as_treatment(response.label, values, treated)
+    else:
+        treatment, coding = as_dose(response.label, values), ()
+    coder = Coder(expressions, table, frame, rows)
+    if not mean.terms:
+        raise InputError(
+            f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".'
+        )
+    mean_matrix = coder.model(mean.terms)
+    # What shifts only the spread of the dose is a confounder too.
+    in_mean = set(columns_of(expressions[code] for term in mean.terms for code in term))
+    terms = [
+        t
+        for t in (spread.terms if spread else ())
+        if set(columns_of(map(expressions.__getitem__, t))) - in_mean
+    ]
+    covariates = coder.covariates([*mean.terms, *terms], mean_matrix)
+    variance_matrix = coder.model(spread.terms) if spread else None
+    sample = Sample(
+        frame=frame,
+        rows=rows,
+        name=response.label,
+        treatment=treatment,
+        covariates=covariates,
+        weights=weights / weights.mean(),
+        weight_scale=float(weights.mean()),
+        clusters=_cluster_codes(others["cluster"].name, cleaned["cluster"][rows])
+        if "cluster" in given
+        else None,
+        roles=roles,
+        notes=(*notes, *coding, *dict.fromkeys(coder.notes)),
+    )
+    numbers = {r: as_numbers(others[r].name, take(cleaned[r], rows), r) for r in extras or () if r in given}
+    return Intake(sample, mean_matrix, variance_matrix, numbers)
+
+
+def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
+    """As `read_formula`, from a treatment and a matrix that has its own constant, as statsmodels takes them."""
+    if np.ndim(exog) not in (1, 2):
+        raise InputError(
+            "exog must be a matrix with a row for each unit. To use a formula, call from_formula."
+        )
+    frame = pd.DataFrame(exog.to_pandas() if hasattr(exog, "to_pandas") else exog)
+    if isinstance(frame.columns, pd.RangeIndex):
+        constant = (frame == 1).all().to_numpy()
+        count = np.cumsum(~constant)
+        frame = frame.set_axis(
+            ["const" if one else f"x{i}" for one, i in zip(constant, count, strict=True)], axis=1
+        )
+    if (
+        not isinstance(exog, pd.DataFrame | pd.Series)
+        and isinstance(endog, pd.Series)
+        and len(endog) == len(frame)
+    ):
+        frame = frame.set_axis(endog.index)
+    treatment = aligned(frame, endog, "y")
+    terms = " + ".join(map(quote, frame.columns))
+    if treatment.name in frame.columns:
+        raise InputError(
+            f"The treatment {treatment.name!r} cannot also be a column of exog. Drop or rename it."
+        )
+    frame = pd.concat([frame, treatment.set_axis(frame.index)], axis=1)
+    intake = read_formula(f"{quote(treatment.name)} ~ 0 + {terms}", frame, **options)
+    labels = {quote(name): str(name) for name in frame.columns}
+    columns = (replace(column, name=labels.get(column.name, column.name)) for column in intake.mean.columns)
+    return replace(intake, mean=replace(intake.mean, columns=tuple(columns)))
+
+
+def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str, Expression]:
+    """The factors on the right sides, by their code."""
+    expressions = {}
+    for formula in formulas:
+        expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
+        for code in set(formula.mentioned) - set(expressions):
+            Expression(code, frame)  # a misspelt name after "-" would otherwise leave its column in
+    return expressions
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
+    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
+
+
+def _variance_formula(variance: str, frame: pd.DataFrame, not_in_dot: list[Hashable]) -> Formula:
+    formula = parse(variance, frame.columns, not_in_dot)
+    if formula.response or not formula.terms:
+        raise InputError(
+            f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.'
+        )
+    return formula
+
+
+def _has_few_values(values: Any) -> bool:
+    return values.dtype.kind != "f" or not np.any((values > values.min()) & (values < values.max()))
+
+
+def _complete_rows(columns: list[tuple[Hashable, Any]], missing: str) -> tuple[IntArray, tuple[str, ...]]:
+    incomplete, counts = np.zeros(len(columns[0][1]), dtype=bool), {}
+    for name, values in columns:
+        gaps = pd.isna(values)
+        if gaps.any():
+            incomplete |= gaps
+            counts[name] = int(gaps.sum())
+    if not counts:
+        return np.arange(len(incomplete)), ()
+    where = ", ".join(f"{count:,} in {name!r}" for name, count in sorted(counts.items(), key=lambda c: -c[1]))
+    if missing == "raise" or incomplete.all():
+        remedy = "That leaves 0 rows: fill them, or use other columns." if incomplete.all() else _FILL
+        raise InputError(f"Values are missing in {counted(incomplete.sum())}: {where}. {remedy}")
+    note = f"Left out {incomplete.sum():,} of {counted(len(incomplete))} with missing values: {where}."
+    return np.flatnonzero(~incomplete), (warn(note),)
+
+
+_FILL = 'Fill them, or pass missing="drop" to leave those rows out.'
+
+
+def _cluster_codes(name: Hashable, values: Any) -> IntArray:
+    codes, levels = pd.factorize(values, sort=True)
+    if len(levels) < 2:
+        raise InputError(
+            f"Clustered errors need at least two clusters, but {name!r} has 1: {listed(levels)}. "
+            "Name another column, or leave out cluster=."
+        )
+    return codes

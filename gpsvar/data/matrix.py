@@ -1,0 +1,99 @@
+"""A labelled model matrix that can be rebuilt on new data, and pickled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.columns import clean, find, snapshot, take
+from gpsvar.data.factor import Factor
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
+from gpsvar.numerics.linalg import Standardized, constant_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A product of parts, each one numeric column of a factor or a number for each of its levels."""
+
+    name: str
+    term: str
+    parts: tuple[tuple[Factor, int | FloatArray], ...]
+    plain: bool = False  # a bare numeric column with more than two values, which may get a square or a log
+    complement: str | None = None  # the name of 1 minus this, if it stands for a factor of two levels
+
+
+def assemble(columns: Sequence[Column], values: Mapping[Factor, Any], n: int) -> FloatArray:
+    """The columns side by side, in column-major order."""
+    matrix = np.empty((n, len(columns)), order="F")
+    for out, column in zip(matrix.T, columns, strict=True):
+        parts = [values[f][:, part] if isinstance(part, int) else part[values[f]] for f, part in column.parts]
+        out[:] = parts[0] if parts else 1
+        for other in parts[1:]:
+            out *= other
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Model columns, with the rows of the frame from which their transforms learned."""
+
+    values: FloatArray
+    columns: tuple[Column, ...]
+    frame: pd.DataFrame
+    training_rows: IntArray
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def plain(self) -> BoolArray:
+        return np.array([column.plain for column in self.columns], dtype=bool)
+
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        """The positions of each term's columns."""
+        positions: dict[str, list[int]] = {}
+        for position, column in enumerate(self.columns):
+            positions.setdefault(column.term, []).append(position)
+        return positions
+
+    @cached_property
+    def standardized(self) -> Standardized:
+        return Standardized(self.values)
+
+    def select(self, keep: BoolArray) -> Self:
+        """Some of the columns."""
+        if keep.all():
+            return self
+        columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
+        return replace(self, values=self.values.T[keep].T, columns=columns)
+
+    def varying(self) -> Self:
+        """Without the constant columns."""
+        return self.select(~constant_columns(self.values))
+
+    def take(self, keep: BoolArray) -> Self:
+        """Some of the rows, without the columns that are constant on them."""
+        return replace(self, values=take_rows(self.values, keep)).varying()
+
+    def transform(self, data: Any) -> FloatArray:
+        """The same columns for new data. A row with a missing value is NaN."""
+        frame = snapshot(data)
+        factors = {factor: None for column in self.columns for factor, _ in column.parts}
+        new = {name: clean(find(frame, name)) for factor in factors for name in factor.expression.columns}
+        rows = np.flatnonzero(~np.any([np.zeros(len(frame), bool), *map(pd.isna, new.values())], axis=0))
+        matrix = np.full((len(frame), len(self.columns)), np.nan)
+        if rows.size:
+            table = {name: take(values, rows) for name, values in new.items()}
+            values = {factor: factor.code(table, self._training(factor)) for factor in factors}
+            matrix[rows] = assemble(self.columns, values, len(rows))
+        return matrix
+
+    def _training(self, factor: Factor) -> dict[Any, Any]:
+        # patsy's learned transforms do not pickle, so they learn again, from the very rows of the fit.
+        names = () if factor.expression.bare else factor.expression.columns
+        return {name: take(clean(self.frame[name]), self.training_rows) for name in names}

@@ -1,0 +1,190 @@
+"""The columns that only the effect stage reads: the outcome and its terms, person-time and subgroups."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.coding import Coder
+from gpsvar.data.columns import (
+    aligned,
+    as_binary,
+    as_numbers,
+    categorize,
+    check_not_negative,
+    check_spelling,
+    clean,
+    find,
+    take,
+)
+from gpsvar.data.errors import InputError, check_option, counted, listed, warn
+from gpsvar.data.expression import Expression
+from gpsvar.data.formula import Formula, parse, quote
+from gpsvar.data.intake import columns_of, expressions_of
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Learner, Outcome, Sample
+from gpsvar.data.response import response_of, response_values
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
+
+MAX_SUBGROUPS = 200
+
+_FAMILIES = {family.name: family for family in (GAUSSIAN, LOGIT, POISSON)}
+_LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
+
+
+def read_outcome(
+    sample: Sample, outcome: str, *, family: Any, person_time: Hashable | None, learner: Learner | None
+) -> Outcome:
+    """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``."""
+    frame = sample.frame
+    if not isinstance(outcome, str):
+        raise InputError(
+            f'The outcome is a column name or a formula, such as "y", not a {type(outcome).__name__}.'
+        )
+    as_written = "~" in outcome and outcome not in frame.columns
+    text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
+    not_in_dot = [name for name, role in sample.roles.items() if role != "covariate"]
+    formula = parse(
+        text, frame.columns, [*not_in_dot, *([person_time] if isinstance(person_time, str) else [])]
+    )
+    response = response_of(formula, frame, "outcome")
+    expressions = expressions_of([formula], frame)
+    _check_roles(sample, formula, response, expressions)
+
+    columns = {name: clean(find(frame, name)) for name in response.columns}
+    observed = ~np.any([pd.isna(values) for values in columns.values()], axis=0)[sample.rows]
+    if not observed.any():
+        raise InputError(
+            f"The outcome {response.label!r} is missing in all {counted(len(sample))}. Check the column."
+        )
+    notes = []
+    if not observed.all():
+        count = counted(np.sum(~observed))
+        notes.append(
+            warn(f"The outcome {response.label!r} is missing in {count}, kept in the target population.")
+        )
+    raw = response_values(response, {name: take(v, sample.rows[observed]) for name, v in columns.items()})
+    values = np.zeros(len(sample))
+    values[observed], chosen = _values_and_family(
+        response.label, raw, family, has_time=person_time is not None
+    )
+
+    time = np.ones(len(sample))
+    if person_time is not None:
+        name, column = _complete_column(sample, person_time, "person_time")
+        time = as_numbers(name, column, "person-time")
+        check_not_negative(name, time, "Person-time")
+        if not time.any():
+            raise InputError(f"The person-time {name!r} is zero in every row. Check the column.")
+        if not time.all():
+            notes.append(
+                warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero.")
+            )
+        values = np.divide(values, time, out=np.zeros(len(sample)), where=time > 0)
+
+    covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
+    if learner is not None and covariates is None:
+        raise InputError(
+            f'"{outcome}" has no outcome model for learner= to fit. Write "{response.code}" instead.'
+        )
+    return Outcome(
+        response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes)
+    )
+
+
+def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
+    """The name of a column, and the rows in each of its subgroups."""
+    name, column = _complete_column(sample, by, "by")
+    if sample.roles.get(name) == "treatment":
+        raise InputError(
+            f"by= cannot be the treatment, {name!r}. Name a column that was fixed before treatment."
+        )
+    groups = categorize(column)
+    check_spelling(name, groups, "Clean them first.")
+    if len(groups.categories) > MAX_SUBGROUPS:
+        raise InputError(
+            f"by= takes at most {MAX_SUBGROUPS} subgroups, but {name!r} has {len(groups.categories):,} values. "
+            "Group them first, for example with pd.cut."
+        )
+    return name, {level: groups.codes == code for code, level in enumerate(groups.categories.tolist())}
+
+
+def _complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, Any]:
+    column = aligned(sample.frame, given, role)
+    values = clean(column)
+    if gaps := int(pd.isna(values)[sample.rows].sum()):
+        raise InputError(
+            f"{column.name!r} is missing in {counted(gaps)} that the design uses. "
+            "Fill the gaps, or drop those rows before fitting the treatment model."
+        )
+    return column.name, take(values, sample.rows)
+
+
+def _check_roles(
+    sample: Sample, formula: Formula, response: Expression, terms: dict[str, Expression]
+) -> None:
+    roles = sample.roles | dict.fromkeys(columns_of(terms.values()), "covariate")
+    named = {code for code, term in terms.items() if "treatment" in map(sample.roles.get, term.columns)}
+    if named:
+        rest = " + ".join(":".join(term) for term in formula.terms if term and not named & set(term))
+        raise InputError(
+            f"The treatment {sample.name!r} is added to the outcome model for you, so its formula takes covariates "
+            f'only. Write "{response.code} ~ {rest or 1}", or "{response.code}" for the default model.'
+        )
+    found = {roles.get(name) for name in response.columns}
+    if found <= {"covariate", "treatment"}:
+        raise InputError(
+            f"The outcome {response.label!r} is also {'a covariate' if 'covariate' in found else 'the treatment'}, "
+            f'which would erase or invent its effect. Take it out of that formula: "~ . - {response.code}".'
+        )
+
+
+def _values_and_family(name: str, raw: Any, family: Any, *, has_time: bool) -> tuple[FloatArray, Family]:
+    binary = as_binary(raw)
+    if binary is None and isinstance(raw, pd.Categorical) and len(levels := categorize(raw).categories) == 2:
+        raise InputError(
+            f"The outcome {name!r} holds text or categories: {listed(levels)}. Say which is the event, "
+            f"for example I({quote(name)} == {levels.tolist()[1]!r})."
+        )
+    values = as_numbers(name, raw, "outcome") if binary is None else binary
+    if family is None:
+        family = "poisson" if has_time else "gaussian" if binary is None else "binomial"
+    elif not isinstance(family, str):
+        model = family() if isinstance(family, type) else family
+        family, link = type(model).__name__.lower(), type(getattr(model, "link", None)).__name__
+        if link != _LINKS.get(family, link):
+            raise InputError(
+                f"The {family} family takes its usual link, {_LINKS[family]}, not {link}. Leave it out."
+            )
+    check_option("family", family, _FAMILIES)
+    if has_time and family != "poisson":
+        raise InputError(
+            f'person_time= goes with family="poisson", not {family!r}. Leave out one or the other.'
+        )
+    if family == "poisson":
+        check_not_negative(name, values, "Counts")
+    if family == "binomial" and (outside := values[(values < 0) | (values > 1)]).size:
+        raise InputError(
+            f"A binomial outcome lies from 0 to 1, but {name!r} has {listed(np.unique(outside))}. "
+            "Recode it, or choose another family."
+        )
+    if np.ptp(values) == 0 and not (has_time and values[0]):
+        raise InputError(
+            f"The outcome {name!r} is {values[0]:g} in every row, so there is no effect to estimate."
+        )
+    return values, _FAMILIES[family]
+
+
+def _written_covariates(
+    sample: Sample, formula: Formula, expressions: dict[str, Expression], notes: list[str]
+) -> Matrix | None:
+    if not expressions:
+        return None
+    table = dict(_complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
+    coder = Coder(expressions, table, sample.frame, sample.rows)
+    terms = [(), *filter(None, formula.terms)]
+    covariates = coder.covariates(terms, coder.model(terms))
+    notes += coder.notes
+    return covariates

@@ -1,0 +1,82 @@
+"""The left side of a formula: a dose, a binary treatment or an outcome."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.coding import more_than_two_values
+from gpsvar.data.columns import as_binary, as_numbers, categorize
+from gpsvar.data.errors import InputError, listed
+from gpsvar.data.expression import Expression, Table
+from gpsvar.data.formula import Formula
+from gpsvar.data.functions import Categories
+from gpsvar.numerics.arrays import FloatArray
+
+
+def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
+    if len(formula.response) != 1 or len(formula.response[0]) != 1:
+        raise InputError(
+            f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex". '
+            "Put arithmetic inside I()."
+        )
+    return Expression(formula.response[0][0], frame)
+
+
+def response_values(expression: Expression, table: Table) -> Any:
+    values = expression.evaluate(table)
+    if isinstance(values, Categories):
+        return categorize(values.values)
+    if values.ndim > 1:
+        raise InputError(
+            f"The left side of the formula must be one column, and {expression.code!r} is several."
+        )
+    return values
+
+
+def as_dose(name: str, values: Any) -> FloatArray:
+    if isinstance(values, pd.Categorical) and len(categorize(values).categories) == 2:
+        dose = values.codes.astype(float)
+    else:
+        dose = as_numbers(name, values, "dose")
+    if more_than_two_values(dose):
+        return dose
+    levels = categorize(values).categories
+    if len(levels) == 1:
+        raise InputError(
+            f"A dose must vary, but {name!r} has only one value: {listed(levels)}. Check the rows kept."
+        )
+    raise InputError(
+        f"A dose must have more than two values, but {name!r} has two: {listed(levels)}. "
+        "For a binary treatment use PropensityModel, or cross_fit with a classifier."
+    )
+
+
+def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tuple[str, ...]]:
+    """1 for the treated and 0 for controls, and a note on any coding that is not self-evident."""
+    evident = as_binary(values)
+    if evident is not None and treated is None and 0 < evident.mean() < 1:
+        return evident, ()
+    values = categorize(values)
+    levels = values.categories.tolist()
+    if len(levels) == 1 or (evident is not None and np.ptp(evident) == 0):
+        raise InputError(
+            f"The treatment must have two values, but {name!r} has only one: {listed(levels)}. "
+            "The rows in use must include both the treated and controls."
+        )
+    if evident is None and len(levels) > 2:
+        count = "three" if len(levels) == 3 else f"{len(levels):,}"
+        raise InputError(
+            f"The treatment must have two values, but {name!r} has {count}: {listed(levels)}. Keep two of them, "
+            f"for example data[data[{name!r}].isin({levels[:2]!r})]. For a dose use GPSModel."
+        )
+    chosen = [i for i, level in enumerate(levels) if level == treated or str(level) == str(treated)]
+    if treated is None or not chosen:
+        problem = "it is not clear which is treated" if treated is None else f"treated={treated!r} is neither"
+        raise InputError(
+            f"{name!r} has the values {listed(levels)}, and {problem}. Pass treated={levels[0]!r} or "
+            f"treated={levels[-1]!r}."
+        )
+    arms = values.codes if evident is None else evident
+    arm = arms == arms[np.argmax(values.codes == chosen[0])]
+    return arm.astype(float), (f"The treated are the rows where {name} is {listed([levels[chosen[0]]])}.",)

@@ -1,0 +1,69 @@
+"""Cross-fitting: each row is predicted by a model that never saw it, nor its cluster."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.parallel import parallel_map
+
+
+def assign_folds(
+    n: int, folds: int, seed: int, clusters: IntArray | None, strata: FloatArray | None = None
+) -> IntArray:
+    """Each row's fold. Clusters stay whole, and are dealt out in order of their mean of `strata`."""
+    unit = np.arange(n) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+    order = np.random.default_rng(seed).permutation(unit.max() + 1)
+    if strata is not None:
+        order = order[np.argsort((np.bincount(unit, strata) / np.bincount(unit))[order], kind="stable")]
+    fold = np.empty(len(order), dtype=np.intp)
+    fold[order] = np.arange(len(order)) % folds
+    return fold[unit]
+
+
+def fit_folds(
+    estimator: Any,
+    x: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    fold: IntArray,
+    *,
+    seed: int,
+    n_jobs: int | None,
+) -> list[Any]:
+    """For each fold, a copy of the estimator fitted to the other rows that have any weight."""
+    from sklearn.base import clone
+
+    unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
+    template = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+
+    def fit(held_out: int) -> Any:
+        train = (fold != held_out) & (weights > 0)
+        w = weights[train]
+        options = {weight_argument(template): w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
+        return clone(template).fit(x[train], y[train], **options)
+
+    return parallel_map(fit, range(fold.max() + 1), n_jobs=n_jobs, label="Cross-fitting")
+
+
+def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray) -> FloatArray:
+    """Each row's prediction from the model that left its fold out: for a classifier, the chance of a 1."""
+    from sklearn.base import is_classifier
+
+    predictions = np.zeros(len(x))
+    for k in np.unique(fold):
+        model, rows = models[k], fold == k
+        if is_classifier(model):
+            predictions[rows] = model.predict_proba(x[rows]) @ (model.classes_ == 1)
+        else:
+            predictions[rows] = np.ravel(model.predict(x[rows]))
+    return predictions
+
+
+def weight_argument(estimator: Any) -> str:
+    """The name under which `fit` takes weights: a pipeline passes them to its last step."""
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        return f"{name}__{weight_argument(last)}"
+    return "sample_weight"

@@ -1,0 +1,177 @@
+"""Summaries as text, HTML and LaTeX, in which users' text stays text."""
+
+import html
+import numbers
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib import summary
+from statsmodels.iolib.table import SimpleTable
+
+Grid = list[list[str]]
+
+_LATEX = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        **{sign: f"${sign}$" for sign in "<>|"},
+        **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a line break, LaTeX would read them as its options
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "\n": " ",
+        "α": r"$\alpha$",
+        "β": r"$\beta$",
+        "γ": r"$\gamma$",
+        "δ": r"$\delta$",
+        "θ": r"$\theta$",
+        "λ": r"$\lambda$",
+        "μ": r"$\mu$",
+        "σ": r"$\sigma$",
+        "χ": r"$\chi$",
+        "²": "$^2$",
+        "₀": "$_0$",
+        "·": r"$\cdot$",
+        "−": "$-$",
+        "√": r"$\surd$",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
+    }
+)
+
+
+def number(value: Any) -> str:
+    """A value as it reads in a table: four decimals, or four digits where those would hide it."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, numbers.Integral):
+        return f"{value:,}"
+    if not isinstance(value, float):
+        return str(value)
+    if np.isnan(value):
+        return ""
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
+
+
+class Summary(summary.Summary):
+    """A title, some facts, tables and notes.
+
+    It prints as text and shows as HTML in a notebook. ``as_latex()`` needs the booktabs package.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        facts: Mapping[str, Any],
+        tables: Mapping[str, pd.DataFrame] | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        super().__init__()
+        self.title, self.notes = title, list(dict.fromkeys(notes))
+        self._facts = [[f"{label}:", number(value)] for label, value in facts.items() if value is not None]
+        self._grids = [(caption, _grid(frame)) for caption, frame in (tables or {}).items()]
+        self.tables = [SimpleTable(self._facts, title=title)]
+        self.tables += [SimpleTable(grid, title=caption or None) for caption, grid in self._grids]
+
+    def as_text(self) -> str:
+        tables = [(caption, _aligned(grid)) for caption, grid in self._grids]
+        width = max([78, *(len(lines[0]) for _, lines in tables)])
+        indent = max(len(label) for label, _ in self._facts) + 2
+        lines = [self.title, "=" * width]
+        for label, value in self._facts:
+            lines += _wrapped(value, width, label.ljust(indent))
+        for caption, (header, *body) in tables:
+            lines += ["=" * width, *([caption] if caption else []), header, "-" * width, *body]
+        lines.append("=" * width)
+        return "\n".join(lines + [line for note in self.notes for line in _wrapped(note, width, "* ")])
+
+    def as_html(self) -> str:
+        def table(caption: str, grid: Grid, *, header: bool) -> str:
+            rows = [
+                "".join(
+                    f'<th style="text-align:{"right" if j else "left"}">{html.escape(cell)}</th>'
+                    if j == 0 or (header and i == 0)
+                    else f'<td style="text-align:{"right" if header else "left"}">{html.escape(cell)}</td>'
+                    for j, cell in enumerate(row)
+                )
+                for i, row in enumerate(grid)
+            ]
+            return (
+                f"<table><caption>{html.escape(caption)}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+            )
+
+        parts = [table(self.title, self._facts, header=False)]
+        parts += [table(caption, grid, header=True) for caption, grid in self._grids]
+        parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
+
+    def as_latex(self) -> str:
+        def table(caption: str, grid: Grid, *, header: bool) -> str:
+            rows = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in grid]
+            layout = "l" + "r" * (len(grid[0]) - 1) if header else r"lp{0.6\linewidth}"
+            title = rf"\multicolumn{{{len(grid[0])}}}{{l}}{{\textbf{{{caption.translate(_LATEX)}}}}} \\"
+            rows.insert(int(header), r"\midrule")
+            return "\n".join(
+                [
+                    rf"\begin{{tabular}}{{{layout}}}",
+                    r"\toprule",
+                    title,
+                    *rows,
+                    r"\bottomrule",
+                    r"\end{tabular}",
+                ]
+            )
+
+        parts = [table(self.title, self._facts, header=False)]
+        parts += [table(caption, grid, header=True) for caption, grid in self._grids]
+        return "\n\n".join(parts + [note.translate(_LATEX) for note in self.notes])
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_latex_(self) -> None:
+        """Notebooks get HTML: they cannot typeset a tabular."""
+
+
+class Reported:
+    """A short ``repr`` and a notebook view, for anything that has a summary."""
+
+    summary: Callable[..., Summary]
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._headline()}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def _grid(frame: pd.DataFrame) -> Grid:
+    def label(key: Any) -> str:
+        parts = key if isinstance(key, tuple) else (key,)
+        return ", ".join(f"{part:.7g}" if isinstance(part, float) else str(part) for part in parts)
+
+    corner = ", ".join(str(name) for name in frame.index.names if name is not None)
+    body = [[label(key), *map(number, row)] for key, *row in frame.itertuples(name=None)]
+    return [[corner, *map(str, frame.columns)], *body]
+
+
+def _aligned(grid: Grid) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    return [
+        row[0].ljust(widths[0])
+        + "".join(cell.rjust(w + 2) for cell, w in zip(row[1:], widths[1:], strict=True))
+        for row in grid
+    ]
+
+
+def _wrapped(text: str, width: int, lead: str) -> list[str]:
+    options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
+    return textwrap.wrap(text, width, initial_indent=lead, subsequent_indent=" " * len(lead), **options) or [
+        lead
+    ]

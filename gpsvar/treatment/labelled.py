@@ -1,0 +1,137 @@
+"""Labelled results that are still true statsmodels results.
+
+statsmodels labels its results with a wrapper, which is no instance of the class that it wraps. Here the
+labels are on the results themselves, and the inherited methods that need plain arrays get an unlabelled twin.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+
+from gpsvar.data.errors import InputError, check_number
+from gpsvar.report.summary import Reported
+
+
+class Labelled(Reported):
+    """Mixin, placed before a ``LikelihoodModelResults`` class.
+
+    The class sets `params` (a Series), `cov_params_default` (an array), `use_t` and `df_resid`, and with
+    clusters `df_resid_inference`. `_terms` gives the positions of each term's parameters.
+    """
+
+    params: pd.Series
+    model: Any
+    use_t: bool
+    df_resid: Any
+    cov_params_default: Any
+
+    @property
+    def _terms(self) -> Mapping[str, Sequence[int]]:
+        raise NotImplementedError
+
+    @property
+    def _unlabelled(self) -> LikelihoodModelResults:
+        twin = LikelihoodModelResults(self.model, self.params.to_numpy(), use_t=self.use_t)
+        twin.cov_params_default = self.cov_params_default
+        twin.df_resid = getattr(self, "df_resid_inference", self.df_resid)
+        return twin
+
+    def _by_parameter(self, values: Any) -> pd.Series:
+        return pd.Series(values, index=self.params.index)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of the parameters."""
+        return self._by_parameter(self._unlabelled.bse)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """Each parameter over its standard error."""
+        return self._by_parameter(self._unlabelled.tvalues)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for each parameter being zero."""
+        return self._by_parameter(self._unlabelled.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Lower (column 0) and upper (column 1) confidence limits for the parameters."""
+        return pd.DataFrame(
+            self._unlabelled.conf_int(check_number("alpha", alpha, 0, 1)), index=self.params.index
+        )
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: Any = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        """The covariance of the parameters, labelled unless a part or a contrast is asked for."""
+        covariance = self._unlabelled.cov_params(r_matrix, column, scale, cov_p, other)
+        if r_matrix is not None or column is not None:
+            return covariance
+        return pd.DataFrame(covariance, index=self.params.index, columns=self.params.index, copy=True)
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
+        """Test linear hypotheses one by one, as in ``t_test("age = 0")``."""
+        return self._unlabelled.t_test(r_matrix, cov_p, use_t)
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> ContrastResults:
+        """Test linear hypotheses jointly."""
+        return self._unlabelled.wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Iterable[tuple[str, Any]] | None = None,
+        combine_terms: Iterable[str] | None = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
+        """A joint test of each term's parameters, with the arguments of statsmodels' method."""
+        twin = self._unlabelled
+        # Each row is scaled to unit variance, or the test would lose a parameter whose units are small.
+        rows = np.diag(1 / np.where(twin.bse > 0, twin.bse, 1))
+        tests = [(name, rows[list(at)]) for name, at in self._terms.items() if len(at) > skip_single]
+        for part in combine_terms or ():
+            tests.append((part, rows[[i for name, at in self._terms.items() if part in name for i in at]]))
+        return twin.wald_test_terms(True, [*tests, *(extra_constraints or ())], None, scalar)
+
+    def t_test_pairwise(self, *args: Any, **options: Any) -> None:
+        """Not available: use `t_test`."""
+        raise InputError(
+            't_test_pairwise does not apply here. Name the contrast, as in t_test("g[T.b] = g[T.c]").'
+        )
+
+    def remove_data(self) -> None:
+        """Not available: later stages need the data."""
+        raise InputError(
+            "remove_data does not apply here: designs and effects need the rows. Keep `params` instead."
+        )
+
+    def _coefficient_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The columns of a statsmodels summary."""
+        statistic, limits = "t" if self.use_t else "z", self.conf_int(alpha)
+        return pd.DataFrame(
+            {
+                "coef": self.params,
+                "std err": self.bse,
+                statistic: self.tvalues.map("{:.3f}".format),
+                f"P>|{statistic}|": self.pvalues.map("{:.3f}".format),
+                f"[{alpha / 2:g}": limits[0],
+                f"{1 - alpha / 2:g}]": limits[1],
+            }
+        )
