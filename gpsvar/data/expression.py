@@ -102,6 +102,8 @@ class _Binder(ast.NodeTransformer):
         self.frame = frame
         self.columns: list[Hashable] = []
         self.names: dict[str, Any] = {}
+        user = caller()[0]
+        self.scope = ChainMap(user.f_locals, user.f_globals, vars(builtins))
 
     def _column(self, name: Hashable) -> ast.Name:
         find(self.frame, name)
@@ -110,8 +112,7 @@ class _Binder(ast.NodeTransformer):
         return ast.Name(f"_{self.columns.index(name)}")
 
     def _capture(self, node: ast.Name, *, called: bool) -> ast.Name:
-        frame = caller()[0]
-        scope = ChainMap(frame.f_locals, frame.f_globals, vars(builtins))
+        scope = self.scope
         value = scope.get(node.id)
         # The caller's own function outranks ours. Their `C = 1.0` or `from math import log` does not.
         own = inspect.isfunction(value) and not str(value.__module__).startswith("patsy")

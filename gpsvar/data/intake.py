@@ -207,7 +207,7 @@ _FILL = 'Fill them, or pass missing="drop" to leave those rows out.'
 
 
 def _cluster_codes(name: Hashable, values: Any) -> IntArray:
-    codes, levels = pd.factorize(values, sort=True)
+    codes, levels = pd.Series(values).factorize(sort=True)
     if len(levels) < 2:
         raise InputError(
             f"Clustered errors need at least two clusters, but {name!r} has 1: {listed(levels)}. "

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.matrix import Matrix
+from gpsvar.inference.influence import Chain, Dependence
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import Family
 
@@ -43,6 +44,12 @@ class Sample:
         """A labelled copy of one value for each row in use."""
         return pd.Series(values, index=self.index, name=name, copy=True)
 
+    def among(self, other: "Sample") -> BoolArray:
+        """Which of these rows are in another sample of the same frame."""
+        present = np.zeros(len(self.frame), dtype=bool)
+        present[other.rows] = True
+        return present[self.rows]
+
     def take(self, keep: BoolArray) -> Self:
         """A subset. Covariates that are constant within it are dropped."""
         if keep.all():
@@ -70,6 +77,46 @@ class DoseFit:
 
     def take(self, keep: BoolArray) -> Self:
         return replace(self, sample=self.sample.take(keep), mean=self.mean[keep], sd=self.sd[keep])
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreFit:
+    """What a design needs of a model for a binary treatment."""
+
+    sample: Sample
+    scores: FloatArray
+    chain: Chain  # the fitted stages behind the scores
+    learned: bool  # whether the scores come from a model whose own error the chain cannot see
+    isolated: BoolArray  # rows whose covariates occur in their own arm alone
+    isolating_terms: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    def take(self, keep: BoolArray) -> Self:
+        return replace(self, sample=self.sample.take(keep), scores=self.scores[keep], isolated=self.isolated[keep])
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """A finished design: a weight for each row in range, sampling weights included."""
+
+    sample: Sample
+    weights: FloatArray
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class DoseWeighting(Weighting):
+    fit: DoseFit
+    levels: FloatArray | None = None  # after matching
+    uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
+
+
+@dataclass(frozen=True, eq=False)
+class ArmWeighting(Weighting):
+    fit: ScoreFit
+    target: FloatArray  # each row's weight in the population whose effect is estimated
+    dependence: Dependence  # how the weights and the target move with the data
+    matched: bool = False
 
 
 @dataclass(frozen=True, eq=False)
