@@ -1,0 +1,150 @@
+"""The levels of GPS matching, each posed as a search for nearest neighbours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.line_search import nearest_on_line
+from gpsvar.numerics.ties import TIE, merge_ties
+
+
+@dataclass(frozen=True)
+class Setting:
+    """δ, λ, α and γ. The calipers are positive, and the weights are from 0 to 1."""
+
+    dose_caliper: float
+    gps_weight: float
+    variance_weight: float = 0
+    variance_caliper: float = np.inf
+
+
+class Search(Protocol):
+    """The nearest candidates to each of a level's targets, both by position."""
+
+    def uses(self, weights: FloatArray) -> tuple[IntArray, FloatArray, int]:
+        """Candidates, the weight that each receives, and the number of targets left unmatched."""
+
+    def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
+        """Target, candidate and share of every match among the n targets."""
+
+
+class Levels:
+    """The levels for one δ, and what their searches share.
+
+    Targets are `anonymous` if it does not matter which is which. Sorting them is then three times as fast.
+    """
+
+    def __init__(
+        self,
+        dose: FloatArray,
+        mean: FloatArray,
+        sd: FloatArray,
+        span: tuple[float, float],
+        caliper: float,
+        *,
+        anonymous: bool,
+    ) -> None:
+        self.dose, self.mean, self.precision, self.anonymous = dose, mean, 1 / sd, anonymous
+        self.gps = _density(dose, mean, self.precision)
+        low, high = span
+        # Doses closer than this are equal: it covers rounding in δ, in the doses and in the levels.
+        self.slack = TIE * (high - low) + 8 * np.spacing(max(abs(low), abs(high)))
+        self.caliper = caliper
+        count = int((high - low + self.slack) / (2 * caliper) + 0.5)
+        self.doses = low + (2 * np.arange(count) + 1.0) * caliper
+        self.dose_range, self.gps_range = _range(dose, self.slack), _range(self.gps, TIE * self.gps.max())
+
+    def __iter__(self) -> Iterator["Level"]:
+        """The levels that have candidates. A dose on the edge between two is a candidate at both."""
+        order = np.argsort(self.dose)
+        ordered, reach = self.dose[order], self.caliper + self.slack
+        start = ordered.searchsorted(self.doses - reach)
+        stop = ordered.searchsorted(self.doses + reach, side="right")
+        return (Level(self, int(i), order[start[i] : stop[i]]) for i in np.flatnonzero(stop > start))
+
+    @cached_property
+    def variance(self) -> FloatArray:
+        """v*, which is zero if the variance is constant."""
+        variance = merge_ties(self.precision**-2, 0, TIE)
+        return (variance - variance.min()) / (np.ptp(variance) or 1)
+
+    @cached_property
+    def by_variance(self) -> tuple[IntArray, FloatArray, FloatArray, FloatArray]:
+        """The rows in order of variance, with their v*, mean and precision."""
+        order = np.argsort(self.variance)
+        return order, self.variance[order], self.mean[order], self.precision[order]
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One level, and the rows whose dose is within δ of it."""
+
+    levels: Levels
+    index: int
+    candidates: IntArray
+
+    @property
+    def dose(self) -> float:
+        return float(self.levels.doses[self.index])
+
+    def search(self, setting: Setting) -> tuple[Search, IntArray | slice]:
+        """The search under one setting, and the rows that are its targets, in its order."""
+        levels, slope = self.levels, float(setting.variance_weight)
+        # A term that is the same for all candidates cannot choose among them.
+        gps_factor = (1 - slope) * setting.gps_weight / levels.gps_range if levels.gps_range else 0
+        dose_factor = (1 - slope) * (1 - setting.gps_weight) / levels.dose_range if levels.dose_range else 0
+        gps = levels.gps[self.candidates]
+        cost = dose_factor * self._gaps if dose_factor else np.zeros(len(gps))
+        if (slope == 0 and setting.variance_caliper > 1) or levels.by_variance[1][-1] == 0:
+            targets, order = self._sorted_targets
+            # In the density's own units, so that every λ can use the same sorted targets.
+            x, cost = (gps, cost / gps_factor) if gps_factor else (0 * gps, cost)
+            return nearest_on_line(targets, x, cost), order
+
+        from gpsvar.numerics import plane_search  # numba takes long to import
+
+        order, u, mean, precision = levels.by_variance
+        y, reach = levels.variance[self.candidates], setting.variance_caliper * (1 - TIE)
+        order = slice(None) if levels.anonymous else order
+        if gps_factor == slope == 0:
+            return plane_search.cheapest_in_reach(u, y, cost, reach), order
+        t = gps_factor * _density(self.dose, mean, precision)
+        return plane_search.Plane(t, u, gps_factor * gps, y, cost, slope, reach), order
+
+    @cached_property
+    def _gaps(self) -> FloatArray:
+        """How much further each candidate's dose is from the level than the nearest one's.
+
+        Among the nearest this is exactly zero, so that it cannot drown the tiny densities of a tail.
+        """
+        gaps = merge_ties(np.abs(self.levels.dose[self.candidates] - self.dose), self.levels.slack)
+        return gaps - gaps.min()
+
+    @cached_property
+    def _sorted_targets(self) -> tuple[FloatArray, IntArray | slice]:
+        density = _density(self.dose, self.levels.mean, self.levels.precision)
+        if self.levels.anonymous:
+            density.sort()
+            return density, slice(None)
+        order = np.argsort(density)
+        return density[order], order
+
+
+def _density(dose: FloatArray | float, mean: FloatArray, precision: FloatArray) -> FloatArray:
+    """The normal density without its constant, worked out in place."""
+    values = dose - mean
+    values *= precision
+    values *= values
+    values *= -0.5
+    np.exp(values, out=values)
+    values *= precision
+    return values
+
+
+def _range(values: FloatArray, rounding: float) -> float:
+    spread = float(np.ptp(values))
+    return spread if spread > rounding else 0

@@ -1,0 +1,34 @@
+"""Which values count as equal in a search, and the index ranges that tied rows occupy."""
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, IntArray
+
+# Values closer than this, relative to their size, are tied. Even identical rows of covariates can get
+# fitted values that differ in the last digits, according to where they stand in the matrix.
+TIE = 1e-12
+
+
+def pool_starts(ordered: FloatArray, tolerance: float, relative: float = 0) -> IntArray:
+    """Where each pool of tied values starts in a sorted array, followed by the array's length."""
+    is_start = np.ones(len(ordered) + 1, dtype=bool)
+    is_start[1:-1] = ordered[1:] - ordered[:-1] > tolerance + relative * ordered[1:]
+    return np.flatnonzero(is_start)
+
+
+def merge_ties(values: FloatArray, tolerance: float, relative: float = 0) -> FloatArray:
+    """Each value replaced by the smallest in its pool, so that tied values are identical."""
+    ordered = np.sort(values)
+    starts = pool_starts(ordered, tolerance, relative)
+    if len(starts) > len(values):
+        return values
+    merged = np.empty_like(values)
+    merged[np.argsort(values)] = np.repeat(ordered[starts[:-1]], np.diff(starts))
+    return merged
+
+
+def expand(start: IntArray, stop: IntArray) -> tuple[IntArray, IntArray]:
+    """For every index in the ranges [start, stop): which range it comes from, and the index."""
+    sizes = stop - start
+    source = np.repeat(np.arange(len(sizes)), sizes)
+    return source, np.arange(len(source)) + (stop - np.cumsum(sizes))[source]
