@@ -1,0 +1,122 @@
+"""Nearest-neighbour matching on a one-dimensional distance.
+
+Units whose values are equal, or would be but for rounding, form a pool. The search is between pools, and
+the members of each share alike, so ties cost nothing and row order never matters.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.ties import TIE, expand, pool_starts
+
+# Pools of targets, pools of candidates, and the share of each target that goes to the candidates' pool.
+Flows = tuple[IntArray, IntArray, FloatArray]
+
+
+class _Pools:
+    """Units sorted by value and grouped with those that they tie with."""
+
+    def __init__(self, values: FloatArray, tolerance: float) -> None:
+        self.order = np.argsort(values)
+        ordered = values[self.order]
+        self.starts = pool_starts(ordered, tolerance)
+        self.values, self.sizes = ordered[self.starts[:-1]], np.diff(self.starts)
+
+    def totals(self, values: FloatArray) -> FloatArray:
+        """The sum over each pool of a value for each unit."""
+        return np.add.reduceat(values[self.order], self.starts[:-1])
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        """A value for each pool, handed to each of its units."""
+        spread = np.empty(len(self.order))
+        spread[self.order] = np.repeat(values, self.sizes)
+        return spread
+
+    def members(self, pools: IntArray) -> tuple[IntArray, IntArray]:
+        """For every member of the pools listed: its pool's place in the list, and the unit."""
+        source, position = expand(self.starts[pools], self.starts[pools + 1])
+        return source, self.order[position]
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreMatches:
+    """How much each candidate is used, and which targets found a match."""
+
+    uses: FloatArray  # for each candidate, the summed weight that it receives
+    matched: FloatArray  # for each target; between 0 and 1 where tied targets run out of candidates
+    _targets: _Pools
+    _candidates: _Pools
+    _flows: Flows
+
+    def pairs(self) -> tuple[IntArray, IntArray, FloatArray]:
+        """Target, candidate and share of every match, sorted. A target's shares add up to `matched`.
+
+        Two pools give a pair for each two of their members, which with heavy ties is a great many.
+        """
+        source, sink, share = self._flows
+        # Two pools can meet in several rounds.
+        links, link = np.unique(source * len(self._candidates.sizes) + sink, return_inverse=True)
+        source, sink = np.divmod(links, len(self._candidates.sizes))
+        share = np.bincount(link, share) / self._candidates.sizes[sink]
+        link, target = self._targets.members(source)
+        half, candidate = self._candidates.members(sink[link])
+        order = np.lexsort((candidate, target[half]))
+        return target[half[order]], candidate[order], share[link[half[order]]]
+
+
+def match_scores(
+    targets: FloatArray, candidates: FloatArray, weights: FloatArray, *, k: int, replace: bool, caliper: float
+) -> ScoreMatches:
+    """Split each target's weight equally over its k nearest candidates that are at most `caliper` away.
+
+    Without replacement, the targets choose from the highest down, one match in each of k rounds.
+    The values are finite, and there is at least one target and one candidate.
+    """
+    tolerance = TIE * max(np.abs(targets).max(), np.abs(candidates).max())
+    sources, sinks = _Pools(targets, tolerance), _Pools(candidates, tolerance)
+    search = _with_replacement if replace else _without_replacement
+    flows, matched = search(sources, sinks, min(k, len(candidates)), caliper + tolerance, tolerance)
+    source, sink, share = flows
+    uses = np.bincount(sink, sources.totals(weights)[source] * share, len(sinks.sizes)) / sinks.sizes
+    return ScoreMatches(sinks.spread(uses), sources.spread(matched), sources, sinks, flows)
+
+
+def _with_replacement(
+    targets: _Pools, candidates: _Pools, k: int, reach: float, tolerance: float
+) -> tuple[Flows, FloatArray]:
+    """The flows, and the share of each pool of targets that is matched."""
+    t, units = targets.values, np.repeat(candidates.values, candidates.sizes)
+    # The k nearest are consecutive, and move up by one where the target passes the middle of k + 1.
+    first = ((units[:-k] + units[k:]) / 2).searchsorted(t)
+    kth = np.maximum(t - units[first], units[first + k - 1] - t)
+    radius = np.minimum(kth + tolerance, reach)
+    start = candidates.values.searchsorted(t - radius)
+    stop = candidates.values.searchsorted(t + radius, side="right")
+    found = candidates.starts[stop] - candidates.starts[start]
+    source, sink = expand(start, stop)
+    places = candidates.sizes[sink].astype(float)
+    if found.max() > k:  # those as far as the k-th share the places that the nearer ones leave
+        last = np.abs(t[source] - candidates.values[sink]) >= kth[source] - tolerance
+        tied = np.bincount(source, places * last, len(t))[source[last]]
+        places[last] *= 1 - np.maximum(found - k, 0)[source[last]] / tied
+    return (source, sink, places / np.minimum(found, k)[source]), (found > 0).astype(float)
+
+
+def _without_replacement(
+    targets: _Pools, candidates: _Pools, k: int, reach: float, tolerance: float
+) -> tuple[Flows, FloatArray]:
+    """The flows, and the share of each pool of targets that is matched."""
+    from gpsvar.numerics.greedy import NEGLIGIBLE, take_greedily  # numba takes long to import
+
+    source, sink, round_, taken = take_greedily(
+        targets.values, targets.sizes, candidates.values, candidates.sizes, k, reach, tolerance
+    )
+    share = taken / targets.sizes[source]
+    each = np.bincount(source, share, len(targets.sizes)).astype(float)
+    if k > 1:
+        # A pool's members have `full` matches each, and a part of them one more, taken in the last round.
+        full, part = np.divmod(each[source], 1)
+        share *= np.where(round_ < full, (1 - part) / np.maximum(full, 1) + part / (full + 1), 1 / (full + 1))
+    return (source, sink, share), np.where(each > 1 - NEGLIGIBLE, 1.0, each)
