@@ -93,9 +93,8 @@ class Whitened:
     ``to_raw @ coef`` gives the original columns' coefficients.
     """
 
-    def __init__(self, x: FloatArray, weights: FloatArray) -> None:
-        self.x, self.shape, self.weights = x, x.shape, weights
-        plain = Standardized(x)
+    def __init__(self, plain: Standardized, weights: FloatArray) -> None:
+        self.x, self.shape, self.weights = plain.x, plain.shape, weights
         self.center, self.scale, self.to_raw = plain.center, plain.scale, plain.to_raw
         self.rotation: FloatArray | None = None
         self.products = gram(self, weights)
