@@ -1,0 +1,1 @@
+"""Simulations that can be run again. They use only the public names."""

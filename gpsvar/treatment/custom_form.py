@@ -1,0 +1,190 @@
+"""A user's own g as a form: what can be learnt by calling it, and its numerical derivatives."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from gpsvar.data.errors import InputError
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.treatment.variance_forms import Form, LogSd
+from gpsvar.variance import VarianceFunction
+
+STEP = 2e-4  # the change in log g over a finite difference: rounding and truncation then each cost 1e-8
+EXTRA_PARAMETERS = 6  # how many more parameters than columns of z are looked for
+
+
+class Probe:
+    """What g does with its arguments, found on a few rows. z has no intercept."""
+
+    def __init__(self, variance: VarianceFunction, mean: FloatArray, z: FloatArray) -> None:
+        self.variance = variance
+        # Each column's extremes are among the rows, so that no rare level is missed.
+        rows = np.r_[z.argmin(axis=0), z.argmax(axis=0), np.linspace(0, len(z) - 1, 31).astype(int)]
+        self.mean, self.z = mean[rows], z[rows]
+        self.size = self._count() if variance.start is None else len(given_start(variance))
+        self._check_rows()
+        self.uses_mean = self._changes(
+            self.size, lambda theta: self._g(theta, mean=1.5 * self.mean[::-1] + 1)
+        )
+
+    def _g(
+        self, theta: FloatArray, mean: FloatArray | None = None, z: FloatArray | None = None
+    ) -> FloatArray:
+        return call(self.variance, self.mean if mean is None else mean, self.z if z is None else z, theta)
+
+    def _trials(self, size: int) -> list[FloatArray]:
+        """Values of θ over many scales, since one that suits z's units is not known."""
+        uneven = 1 + np.cos(np.arange(1.0, size + 1)) / 3
+        given = [] if self.variance.start is None else [given_start(self.variance) + 1e-6 * uneven]
+        return given + [scale * uneven for scale in (1e-3, 0.5, -0.5, 1e-7, 1e-13)]
+
+    def _changes(self, size: int, altered: Callable[[FloatArray], FloatArray]) -> bool:
+        return any(not np.array_equal(self._g(t), altered(t), equal_nan=True) for t in self._trials(size))
+
+    def _matters(self, size: int, j: int, mean: FloatArray, z: FloatArray) -> bool:
+        doubled = 1 + (np.arange(size) == j)
+        return any(
+            not np.array_equal(self._g(t, mean, z), self._g(t * doubled, mean, z), equal_nan=True)
+            for t in self._trials(size)
+        )
+
+    def _count(self) -> int:
+        """The longest θ that g takes and uses in full. A shorter one may pass by broadcasting."""
+        limit, failure = self.z.shape[1] + EXTRA_PARAMETERS, None
+        for size in range(limit + 1, -1, -1):
+            try:
+                if all(self._matters(size, j, self.mean, self.z) for j in reversed(range(size))):
+                    self._g(np.ones(size))
+                    if size <= limit:
+                        return size
+                    failure = None
+                    break
+            except (IndexError, ValueError, TypeError) as error:
+                failure = failure or error
+        reason = f"it failed for every length ({failure})" if failure else "it takes any number"
+        raise InputError(
+            f"The number of parameters of {self.variance!r} could not be found: {reason}. Check that g takes "
+            f"mu, z with {self.z.shape[1]} columns and theta, and give their number as start=[0, ...]."
+        ) from failure
+
+    def _check_rows(self) -> None:
+        """g is called on blocks of rows and on new data, so a statistic of its arguments would vary."""
+        for theta in self._trials(self.size):
+            whole, part = self._g(theta)[-9:], self._g(theta, self.mean[-9:], self.z[-9:])
+            if not np.allclose(whole, part, rtol=1e-9, atol=0, equal_nan=True):
+                raise InputError(
+                    f"g must compute each value from its own row, but that of {self.variance!r} changes with "
+                    "the other rows. Use a fixed number in place of a mean or maximum, or write center() in "
+                    "the formula."
+                )
+
+    def starts(self) -> list[FloatArray]:
+        """Values of θ to search from, in order."""
+        if self.variance.start is not None:
+            return [given_start(self.variance)]
+        small = 0.1 / max(np.abs(self.z).max(initial=0), 1)
+        return [np.full(self.size, value) for value in (0, small, 0.5, 1)]
+
+    def names(self, columns: list[str]) -> list[str]:
+        """Each parameter is named for the argument through which it acts, or else all by position."""
+        names = [self._acts_through(j, [*columns, "mu"]) for j in range(self.size)]
+        known = [name for name in names if name is not None]
+        return known if len(set(known)) == self.size else [str(j) for j in range(self.size)]
+
+    def _acts_through(self, j: int, names: list[str]) -> str | None:
+        """The argument that silences θⱼ when set to 1 or 0, while g stays positive."""
+        for neutral in (1, 0):
+            for column in range(len(names)):
+                table = np.column_stack([self.z, self.mean])
+                table[:, column] = neutral
+                mean, z = table[:, -1], table[:, :-1]
+                alive = any((self._g(theta, mean, z) > 0).all() for theta in self._trials(self.size))
+                if alive and not self._matters(self.size, j, mean, z):
+                    return names[column]
+        return None
+
+
+def given_start(variance: VarianceFunction) -> FloatArray:
+    try:
+        start = np.atleast_1d(np.asarray(variance.start, dtype=float))
+    except (TypeError, ValueError):
+        start = np.array([np.nan])
+    if start.ndim != 1 or not np.isfinite(start).all():
+        raise InputError(f"start must be a list of numbers, one for each parameter, not {variance.start!r}.")
+    return start
+
+
+@np.errstate(all="ignore")
+def call(variance: VarianceFunction, mean: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
+    """g, on copies, so that one which works in place cannot change the data."""
+    g = np.asarray(variance.g(mean.copy(), z.copy(order="K"), theta.copy()), dtype=float)
+    if g.shape not in ((), mean.shape, (len(mean), 1)):
+        raise InputError(
+            f"g must return one value a row, but for {len(mean)} rows it gave the shape {g.shape}."
+        )
+    return np.broadcast_to(g.ravel(), mean.shape)
+
+
+class CustomForm(Form):
+    """log sd = log g + log σ. Each parameter is an index, scaled so that log g changes by about 1 with it."""
+
+    def __init__(
+        self,
+        variance: VarianceFunction,
+        uses_mean: bool,
+        columns: slice,
+        unit: float,
+        near: tuple[FloatArray, FloatArray, FloatArray],
+    ) -> None:
+        """`columns` are those of z that g gets. `near` is the mean, z and θ at which the scales are taken."""
+        self.variance, self.uses_mean, self.columns, self.unit = variance, uses_mean, columns, unit
+        mean, z, self.origin = near
+        self.spread = float(mean.std()) or unit
+        self.scales = np.array([self._scale(mean, z, j) for j in range(len(self.origin))])
+        self.to_raw = np.diag(np.append(self.scales, 1))
+        self.shift = np.append(self.origin, np.log(unit))
+
+    def near(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> "CustomForm":
+        """The same function, with its origin and scales taken at θ."""
+        return CustomForm(self.variance, self.uses_mean, self.columns, self.unit, (mean, z, theta))
+
+    @np.errstate(all="ignore")
+    def _log_g(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
+        return np.log(call(self.variance, mean, z[:, self.columns], theta))
+
+    @np.errstate(all="ignore")
+    def _scale(self, mean: FloatArray, z: FloatArray, j: int) -> float:
+        base, step = self._log_g(mean, z, self.origin), STEP
+        for _ in range(20):
+            moved = self.origin + step * (np.arange(len(self.origin)) == j)
+            change = np.abs(self._log_g(mean, z, moved) - base).max() / STEP
+            if 0.5 < change < 2:
+                return float(step / change / STEP)
+            step /= np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 1e3
+        return 1.0
+
+    def designs(self, z: FloatArray) -> list[FloatArray]:
+        return [np.ones((1, len(z)))] * len(self.shift)
+
+    def log_sd(self, mean: FloatArray, z: FloatArray, indices: list[FloatArray]) -> LogSd:
+        theta = self.origin + self.scales * [index[0] for index in indices[:-1]]
+        k = len(indices) + 1
+        # The mean's step shrinks near zero, where powers and logs bend, and is exact in floating point.
+        mean_step = (mean + STEP * np.clip(np.abs(mean), 1e-3 * self.spread, self.spread)) - mean
+        steps = [mean_step / self.unit, *[STEP] * len(theta)]
+
+        def moved(direction: FloatArray) -> FloatArray:
+            return self._log_g(mean + direction[0] * mean_step, z, theta + direction[1:] * STEP * self.scales)
+
+        value, axes = self._log_g(mean, z, theta), np.eye(k - 1)
+        slope, curvature, bends = np.zeros((k, len(z))), np.zeros((k, k, len(z))), {}
+        for a in range(not self.uses_mean, k - 1):
+            up, down = moved(axes[a]), moved(-axes[a])
+            slope[a], bends[a] = (up - down) / (2 * steps[a]), up + down - 2 * value
+            curvature[a, a] = bends[a] / steps[a] ** 2
+        for a, b in combinations(bends, 2):
+            both = moved(axes[a] + axes[b]) + moved(-axes[a] - axes[b]) - 2 * value
+            curvature[a, b] = curvature[b, a] = (both - bends[a] - bends[b]) / (2 * steps[a] * steps[b])
+        slope[-1] = 1
+        return LogSd(value + indices[-1], slope, curvature)

@@ -1,0 +1,136 @@
+"""A fitted mean and variance in the caller's own units, with their covariance."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from gpsvar.data.errors import counted, listed, warn
+from gpsvar.inference.jackknife import jackknife
+from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
+from gpsvar.treatment.dose_equations import evaluate_form
+from gpsvar.treatment.dose_problem import DoseProblem
+from gpsvar.treatment.variance_forms import LOG_SIGMA_LIMIT
+from gpsvar.treatment.variance_score import is_complex
+
+
+class DoseSolution:
+    """A solved problem. `params` are β, θ and σ, of which β is empty for a learned mean."""
+
+    def __init__(self, problem: DoseProblem, method: str, cov_type: str) -> None:
+        self.problem, self.cov_type = problem, cov_type
+        self.root, self.residuals, self.sd = problem.solve(method)
+        self.form, self.x = self.root.equations.form, self.root.equations.x
+        self.mean_coef, self.form_coef = np.split(self.root.coef, [self.x.shape[1]])
+        self.mean_coef = problem.beta + self.form.unit * self.mean_coef
+        spread, slope = self.form.params(self.form_coef)
+        self.params = np.append(self.x.to_raw @ self.mean_coef, spread)
+        self.sigma = float(spread[-1]) if self.form.has_sigma else 1.0
+        self._slope = block_diag(self.form.unit * self.x.to_raw, slope)
+        self.notes = (*problem.notes, *self._fit_notes())
+
+    def _fit_notes(self) -> list[str]:
+        """What every later stage should repeat."""
+        notes = []
+        if not self.root.converged:
+            notes.append(
+                warn(
+                    f"The model of {self.problem.sample.name!r} did not converge, so its estimates cannot be "
+                    "trusted and have no standard errors. Use a simpler variance, or give another start."
+                )
+            )
+        if self.form.floor:
+            notes.append(
+                "The linear g reaches or nears zero, where the likelihood has no maximum. A floor of "
+                f"{self.floor:.4g} ({self.form.floor:.0%} of the least-squares residual variance) was added to "
+                "every variance, and is in the fitted sd, the GPS and the log-likelihood."
+            )
+        return notes
+
+    @property
+    def floor(self) -> float:
+        return self.form.floor * self.form.unit**2
+
+    @cached_property
+    def _covariance(self) -> tuple[FloatArray, FloatArray]:
+        """That of the solver's coefficients, and the directions that it cannot see."""
+        equations, coef = self.root.equations, self.root.coef
+        nothing = np.zeros((len(coef), len(coef)))
+        if not self.root.converged:
+            return nothing + np.nan, nothing
+        if self.cov_type == "robust":
+            return jackknife(
+                lambda rows: equations.terms(coef, rows)[1],
+                len(equations),
+                equations.totals(coef)[2],
+                self.problem.sample.clusters,
+            )
+        if self.maximizes_likelihood:
+            return np.linalg.inv(equations.totals(coef)[2]), nothing
+        bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
+        return bread @ equations.score_variance(coef) @ bread.T, nothing
+
+    @property
+    def maximizes_likelihood(self) -> bool:
+        return not (self.form.floor or self.root.equations.least_squares)
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        covariance = self._slope @ self._covariance[0] @ self._slope.T
+        return (covariance + covariance.T) / 2
+
+    @property
+    def unsupported(self) -> BoolArray:
+        """The parameters that cannot be estimated without some one row or cluster."""
+        reach = np.einsum("ij,ij->i", self._slope @ self._covariance[1], self._slope)
+        reach /= np.einsum("ij,ij->i", self._slope, self._slope)
+        return reach > 1e-9 * np.trace(self._covariance[1])
+
+    def inference_notes(self, names: list[str]) -> list[str]:
+        """What a reader of the standard errors should know."""
+        sample, notes = self.problem.sample, []
+        if self.problem.variance is None and self.problem.names:
+            notes.append("The errors of θ take the chosen terms as given, so their p-values are too small.")
+        if self.cov_type == "nonrobust":
+            notes.append("The standard errors assume normal errors and the right variance function.")
+            if is_complex(sample):
+                notes.append('They ignore the clusters or the sampling: cov_type="robust" allows for both.')
+        elif (unsupported := self.unsupported).any():
+            notes.append(
+                f"The standard errors are too small for {counted(unsupported.sum(), 'coefficient')} that one "
+                f"{'row' if sample.clusters is None else 'cluster'} alone determines: "
+                f"{listed(np.array(names)[unsupported])}."
+            )
+        if self.form.has_sigma and abs(np.log(self.sigma)) > LOG_SIGMA_LIMIT - 1e-6:
+            notes.append(
+                "σ is the standard deviation where z is zero, which is so far from the data that σ is shown at "
+                "the limit of floating point. Nothing else is affected. To read σ, use center() in the variance."
+            )
+        return notes
+
+    def mean_at(self, x: FloatArray) -> FloatArray:
+        return _by_block(lambda rows: self.x.transform(x[rows]) @ self.mean_coef, len(x))
+
+    def mean_variance_at(self, x: FloatArray) -> FloatArray:
+        """The sampling variance of the fitted mean."""
+        p = x.shape[1]
+        covariance = self.form.unit**2 * self._covariance[0][:p, :p]
+
+        def variance(rows: slice) -> FloatArray:
+            block = self.x.transform(x[rows])
+            return np.einsum("ij,ij->i", block @ covariance, block).clip(0)
+
+        return _by_block(variance, len(x))
+
+    @np.errstate(all="ignore")
+    def sd_at(self, mean: FloatArray, z: FloatArray) -> FloatArray:
+        """The standard deviation. It is not finite where the form is out of bounds."""
+        log_sd = _by_block(
+            lambda rows: evaluate_form(self.form, self.form_coef, mean[rows], z[rows])[1].value, len(z)
+        )
+        return self.form.unit * np.exp(log_sd)
+
+
+def _by_block(function: Callable[[slice], FloatArray], n: int) -> FloatArray:
+    return np.concatenate([np.empty(0), *map(function, blocks(n))])

@@ -1,0 +1,197 @@
+"""The generalized propensity score as a statsmodels likelihood model."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
+from statsmodels.base.model import LikelihoodModel
+
+from gpsvar.data.errors import InputError, check_option, listed
+from gpsvar.data.intake import Intake, read_arrays, read_formula
+from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.linalg import solve_scaled
+from gpsvar.treatment.dose_equations import normal_log_density
+from gpsvar.treatment.dose_problem import DoseProblem, read_variance
+from gpsvar.treatment.dose_solution import DoseSolution
+from gpsvar.treatment.gps_results import GPSResults
+from gpsvar.variance import VarianceFunction
+
+
+class GPSModel(LikelihoodModel):
+    """A model of a continuous treatment whose mean and spread both depend on covariates.
+
+    The dose is T = μ + σ·g(μ, z, θ)·ε, with μ = x'β and ε of mean 0 and variance 1. The generalized propensity
+    score (GPS) is the normal density with that mean and standard deviation. Most users build it with
+    :meth:`from_formula`.
+
+    Parameters
+    ----------
+    endog : array_like
+        The dose.
+    exog : array_like
+        The mean's columns. As in statsmodels, no constant is added.
+    variance : str or VarianceFunction
+        As in :meth:`from_formula`. A formula names columns of `exog`; those of an array are x1, x2, ...
+    sampling_weights, cluster : array_like, optional
+        One value for each row.
+    missing : {"drop", "raise"}
+        What to do with incomplete rows.
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> data = gv.datasets.load_nhefs()
+    >>> exog = data[["age", "ht"]].assign(const=1)
+    >>> list(gv.GPSModel(data["wt71"], exog, variance="~ ht").fit().params.index)
+    ['age', 'ht', 'const', 'theta[ht]', 'sigma']
+    """
+
+    def __init__(
+        self,
+        endog: ArrayLike,
+        exog: ArrayLike,
+        *,
+        variance: str | VarianceFunction = "auto",
+        sampling_weights: Any = None,
+        cluster: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        function, spread = read_variance(variance)
+        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        self._set_up(read_arrays(endog, exog, variance=spread, **options), function)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        variance: str | VarianceFunction = "auto",
+        sampling_weights: Any = None,
+        cluster: Any = None,
+        missing: str = "drop",
+    ) -> Self:
+        """Build the model from a formula for the mean dose.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"dose ~ age + C(region)"``.
+        data : DataFrame
+        variance : str or VarianceFunction
+            ``"auto"`` chooses the terms of an exponential g from the covariates, their squares and their logs.
+            A formula such as ``"~ age"`` gives those terms, and ``"~ 1"`` a constant variance. For other forms
+            see :mod:`gpsvar.variance`.
+        sampling_weights, cluster : str, optional
+            Column names. Every later stage honours them.
+        missing : {"drop", "raise"}
+            What to do with rows in which a column in use is missing.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> data = gv.datasets.load_nhefs()
+        >>> formula = "smkintensity82_71 ~ sex + age + smokeintensity"
+        >>> fit = gv.GPSModel.from_formula(formula, data, variance="~ log(smokeintensity)").fit()
+        >>> list(fit.theta.index)
+        ['log(smokeintensity)']
+        """
+        function, spread = read_variance(variance)
+        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        model = cls.__new__(cls)
+        model._set_up(read_formula(formula, data, variance=spread, **options), function)
+        model.formula = formula
+        return model
+
+    def _set_up(self, intake: Intake, variance: VarianceFunction | None) -> None:
+        self._mean, self._problem = intake.mean, DoseProblem(intake, variance)
+        # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
+        super().__init__(intake.sample.treatment, intake.mean.values, hasconst=False)
+        self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
+        spread = self._problem.parameter_names
+        self.data.ynames = intake.sample.name
+        self.data.xnames = [f'Q("{name}")' if name in spread else name for name in intake.mean.names]
+        self.data.param_names = self.data.xnames + spread
+        self.nobs = len(intake.sample)
+        self.df_model = len(self.data.xnames) - self.k_constant
+        self.df_resid = self.nobs - len(self.data.param_names)
+
+    def __repr__(self) -> str:
+        return f"<GPSModel: {self.endog_names}, {self.nobs:,} rows, {len(self.data.param_names)} parameters>"
+
+    def fit(self, *, method: str = "iwls", cov_type: str = "robust") -> GPSResults:
+        """Estimate β, θ and σ.
+
+        Parameters
+        ----------
+        method : {"iwls", "ml"}
+            Iterated weighted least squares, or maximum likelihood. They differ only if g uses μ. Then "ml" is
+            the more precise, but its β is biased if g is wrong.
+        cov_type : {"robust", "nonrobust"}
+            The one-step jackknife, or the inverse information, which assumes normal errors and the right g.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> model = gv.GPSModel.from_formula("wt71 ~ sex + ht", gv.datasets.load_nhefs())
+        >>> model.fit(method="ml").converged
+        True
+        """
+        check_option("method", method, ("iwls", "ml"))
+        check_option("cov_type", cov_type, ("robust", "nonrobust"))
+        return GPSResults(self, DoseSolution(self._problem, method, cov_type), method)
+
+    def _coef(self, params: ArrayLike) -> tuple[FloatArray, FloatArray]:
+        """The solver's coefficients at these parameters, and their derivative in them."""
+        values, names = np.asarray(params, dtype=float), self.data.param_names
+        if values.shape != (len(names),):
+            raise InputError(f"params must have {len(names)} values, for {listed(names)}, not {values.size}.")
+        x, form = self._problem.equations.x, self._problem.equations.form
+        beta, spread = np.split(values, [x.shape[1]])
+        inverse = solve_scaled(x.to_raw, np.eye(len(beta)))
+        with np.errstate(all="ignore"):
+            coef, slope = form.coef(spread)
+        mean_coef = (inverse @ beta - self._problem.beta) / form.unit
+        return np.append(mean_coef, coef), block_diag(inverse / form.unit, slope)
+
+    def loglikeobs(self, params: ArrayLike) -> FloatArray:
+        """Each row's normal log-likelihood at (β, θ, σ), times its sampling weight scaled to a mean of 1."""
+        equations = self._problem.equations
+        with np.errstate(all="ignore"):
+            return equations.weights * normal_log_density(*equations.fitted(self._coef(params)[0]))
+
+    def loglike(self, params: ArrayLike) -> float:
+        """The log-likelihood at (β, θ, σ). It never has the floor that a fit of a linear g may add."""
+        return float(self.loglikeobs(params).sum())
+
+    def score_obs(self, params: ArrayLike) -> FloatArray:
+        """The derivative of each row's log-likelihood: rows by parameters."""
+        coef, slope = self._coef(params)
+        parts = (self._problem.equations.terms(coef, rows)[1] for rows in blocks(self.nobs))
+        return np.concatenate([terms.expand(terms.score).T @ slope for terms in parts])
+
+    def score(self, params: ArrayLike) -> FloatArray:
+        """The derivative of the log-likelihood."""
+        coef, slope = self._coef(params)
+        return self._problem.equations.totals(coef)[1] @ slope
+
+    def hessian(self, params: ArrayLike) -> FloatArray:
+        """The second derivative of the log-likelihood."""
+        (coef, slope), p = self._coef(params), self.exog.shape[1]
+        _, score, curvature = self._problem.equations.totals(coef)
+        hessian = -slope.T @ curvature @ slope
+        hessian[p:, p:] += self._problem.equations.form.bend(
+            np.asarray(params, float)[p:], (score @ slope)[p:]
+        )
+        return hessian
+
+    def information(self, params: ArrayLike) -> FloatArray:
+        """The expected information under normal errors."""
+        coef, slope = self._coef(params)
+        return slope.T @ self._problem.equations.totals(coef, expected=True)[2] @ slope
+
+    def predict(self, params: ArrayLike, exog: ArrayLike | None = None) -> FloatArray:
+        """The mean dose at (β, θ, σ), for the model's rows or for these rows of its matrix."""
+        x = self.exog if exog is None else np.asarray(exog, dtype=float)
+        return x @ np.asarray(params, dtype=float)[: self.exog.shape[1]]

@@ -1,0 +1,66 @@
+"""A GPS whose mean comes from a cross-fitted learner."""
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, counted
+from gpsvar.data.intake import Intake
+from gpsvar.data.records import Learner
+from gpsvar.numerics.folds import assign_folds, fit_folds, predict_folds
+from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.report.summary import Reported, Summary
+from gpsvar.treatment.dose_problem import DoseProblem
+from gpsvar.treatment.dose_solution import DoseSolution
+from gpsvar.treatment.fitted_dose import FittedDose
+from gpsvar.variance import VarianceFunction
+
+
+class LearnedDose(FittedDose, Reported):
+    """Out-of-fold mean doses, with a variance function fitted to their residuals.
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> from sklearn.linear_model import Ridge
+    >>> fit = gv.cross_fit("wt71 ~ sex + ht", gv.datasets.load_nhefs(), Ridge(), variance="~ ht")
+    >>> list(fit.theta.index)
+    ['ht']
+    """
+
+    def __init__(self, solution: DoseSolution, learner: Learner) -> None:
+        self._solution, self.converged = solution, solution.root.converged
+        self._learner = f"{type(learner.estimator).__name__}, {learner.folds} folds"
+
+    def summary(self) -> Summary:
+        """How well the learner predicts the dose, and a table for θ and σ."""
+        sample, solution, names = self._sample, self._solution, self._solution.problem.parameter_names
+        error = sample.weights @ solution.residuals**2 / len(sample)
+        explained = float(1 - error / mean_and_sd(sample.treatment, sample.weights)[1] ** 2)
+        facts = self._facts() | {"Learner": self._learner, "Out-of-fold R²": explained}
+        table = pd.DataFrame(
+            {"coef": solution.params, "std err": np.sqrt(np.diag(solution.covariance))}, names
+        )
+        notes = [
+            *self._notes(names),
+            "The standard errors hold the learner's means fixed, and the spread includes the error of those means.",
+        ]
+        return Summary("GPS from cross-fitted means", facts, {"Standard deviation (θ, σ)": table}, notes)
+
+    def _headline(self) -> str:
+        return f"{self._sample.name}, {counted(len(self._sample))}, {self._learner}"
+
+
+def learned_dose(intake: Intake, variance: VarianceFunction | None, learner: Learner) -> LearnedDose:
+    """Cross-fit the mean. ``read_variance`` gives `variance`, and the formula that the intake was read with."""
+    sample, x = intake.sample, intake.sample.covariates.values
+    fold = assign_folds(len(sample), learner.folds, learner.seed, sample.clusters)
+    models = fit_folds(
+        learner.estimator, x, sample.treatment, sample.weights, fold, seed=learner.seed, n_jobs=learner.n_jobs
+    )
+    mean = predict_folds(models, x, fold)
+    if (lost := ~np.isfinite(mean)).any():
+        raise InputError(
+            f"The learner must predict a finite dose, but {type(learner.estimator).__name__} did not for "
+            f"{counted(lost.sum())}. Check its settings, or use another."
+        )
+    return LearnedDose(DoseSolution(DoseProblem(intake, variance, mean), "iwls", "robust"), learner)

@@ -1,0 +1,119 @@
+"""Tests of a dose's variance function."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from gpsvar.data.errors import InputError, listed
+from gpsvar.numerics.arrays import FloatArray, Rows
+from gpsvar.report.summary import Reported, Summary
+from gpsvar.treatment.auto_variance import Candidates
+from gpsvar.treatment.dose_equations import normal_log_density
+from gpsvar.treatment.dose_problem import DoseProblem
+from gpsvar.treatment.dose_solution import DoseSolution
+from gpsvar.treatment.variance_forms import LinearForm
+from gpsvar.treatment.variance_score import is_complex, koenker_test
+
+
+@dataclass(frozen=True, repr=False)
+class ChiSquareTest(Reported):
+    """A test. As in statsmodels, it unpacks as ``statistic, pvalue, df``."""
+
+    statistic: float
+    pvalue: float
+    df: int
+    title: str
+    notes: tuple[str, ...]
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.statistic, self.pvalue, self.df))
+
+    def __getitem__(self, position: int) -> float:
+        return tuple(self)[position]
+
+    def summary(self) -> Summary:
+        """The test, with what it assumes."""
+        facts = {"Statistic": self.statistic, "Degrees of freedom": self.df, "p-value": f"{self.pvalue:.3g}"}
+        return Summary(self.title, facts, notes=self.notes)
+
+    @property
+    def line(self) -> str:
+        return f"χ² = {self.statistic:.2f} on {self.df} df, p = {self.pvalue:.3g}"
+
+    def _headline(self) -> str:
+        return f"{self.title}: {self.line}"
+
+
+class _Departures:
+    """A constant, and the ways in which a variance function can depart from one."""
+
+    def __init__(self, problem: DoseProblem) -> None:
+        self.start = problem.starts[0]
+        self.shape = (len(problem.sample), self[:1].shape[1])
+
+    def __getitem__(self, rows: slice) -> FloatArray:
+        equations, form = self.start.equations, self.start.equations.form
+        if not isinstance(form, LinearForm):
+            columns = equations.slopes(self.start.coef, rows)
+        elif form.has_sigma:
+            columns = form.z[rows]
+        else:  # g then passes through zero, and the variance rises on both sides of it
+            columns = np.hstack([form.z[rows], (equations.z[rows] / form.z.scale) ** 2])
+        return np.vstack([np.ones(len(columns)), columns.T]).T
+
+
+def constant_variance_test(problem: DoseProblem) -> ChiSquareTest | None:
+    """Koenker's test on the least-squares residuals, or None if there is nothing to test."""
+    columns: Rows
+    if problem.variance is None or not problem.names:  # a test of terms chosen for their scores would reject
+        columns = candidates = Candidates(problem.sample.covariates)
+        against = f"the covariates, their squares and their logs: {listed(candidates.names[1:])}"
+    else:
+        columns, against = _Departures(problem), repr(problem.variance)
+    statistic, pvalue, df = koenker_test(columns, problem.equations.residuals, problem.sample)
+    notes = [f"Constant variance is tested against {against}."]
+    if is_complex(problem.sample):
+        notes.append("That test has Rao and Scott's correction for the sampling weights or clusters.")
+    title = "Studentized score test of constant variance"
+    return ChiSquareTest(statistic, pvalue, df, title, tuple(notes)) if df else None
+
+
+def log_likelihood(solution: DoseSolution) -> float:
+    return float(solution.problem.sample.weights @ normal_log_density(solution.residuals, solution.sd))
+
+
+def likelihood_ratio_test(full: DoseSolution, restricted: DoseSolution) -> ChiSquareTest:
+    samples = full.problem.sample, restricted.problem.sample
+    if any(map(is_complex, samples)):
+        raise InputError(
+            "A likelihood ratio test needs independent rows of equal weight, but these fits have clusters or "
+            "sampling weights. Use wald_test or wald_test_terms on the larger model."
+        )
+    if not np.array_equal(*(np.sort(sample.treatment) for sample in samples)):
+        raise InputError(
+            "Both fits must be of the same dose on the same rows, but they have "
+            f"{' and '.join(f'{s.name!r} on {len(s):,}' for s in samples)} rows, with other values. Drop the "
+            "rows with missing values before fitting either."
+        )
+    if not (full.root.converged and restricted.root.converged):
+        raise InputError("A likelihood ratio test needs two fits that converged. Use a simpler variance.")
+    df = len(full.params) - len(restricted.params)
+    statistic = 2 * (log_likelihood(full) - log_likelihood(restricted))
+    exact = full.maximizes_likelihood and restricted.maximizes_likelihood
+    if df < 1 or (exact and statistic < -1e-6):
+        raise InputError(
+            f"The restricted model must be a special case of this one, but it has {len(restricted.params)} "
+            f"parameters against {len(full.params)}, and the likelihood ratio statistic is {statistic:.4g}. "
+            "Call compare_lr_test on the larger model, or compare aic."
+        )
+    notes = [
+        "Under heavy-tailed or skewed errors it rejects far too often. wald_test does not assume normality."
+    ]
+    if not exact:
+        notes.append('A fit that is floored, or whose g uses μ without method="ml", makes it approximate.')
+    if full.problem.variance is None:
+        notes.append('variance="auto" chose its terms for their fit, so the p-value is too small.')
+    pvalue = float(special.chdtrc(df, max(statistic, 0)))
+    return ChiSquareTest(statistic, pvalue, df, "Likelihood ratio test, assuming normal errors", tuple(notes))
