@@ -9,7 +9,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.line_search import nearest_on_line
-from gpsvar.numerics.ties import TIE, merge_ties
+from gpsvar.numerics.ties import TIE, merge_ties, rounding
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,7 @@ class Levels:
         self.dose, self.mean, self.precision, self.anonymous = dose, mean, 1 / sd, anonymous
         self.gps = _density(dose, mean, self.precision)
         low, high = span
-        # Doses closer than this are equal: it covers rounding in δ, in the doses and in the levels.
-        self.slack = TIE * (high - low) + 8 * np.spacing(max(abs(low), abs(high)))
-        self.caliper = caliper
+        self.caliper, self.slack = caliper, rounding(low, high)
         count = int((high - low + self.slack) / (2 * caliper) + 0.5)
         self.doses = low + (2 * np.arange(count) + 1.0) * caliper
         self.dose_range, self.gps_range = _range(dose, self.slack), _range(self.gps, TIE * self.gps.max())
@@ -145,6 +143,7 @@ def _density(dose: FloatArray | float, mean: FloatArray, precision: FloatArray) 
     return values
 
 
-def _range(values: FloatArray, rounding: float) -> float:
+def _range(values: FloatArray, tolerance: float) -> float:
+    """The range, or zero if all the values tie."""
     spread = float(np.ptp(values))
-    return spread if spread > rounding else 0
+    return spread if spread > tolerance else 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.moments import quantile
-from gpsvar.numerics.ties import TIE, pool_starts
+from gpsvar.numerics.ties import TIE, pool_starts, rounding
 
 # Lines are fitted this many times in each window's radius, and joined. For a 0/1 outcome, the result is then
 # within about 1e-3 of a line fitted at every x.
@@ -44,7 +44,7 @@ class _Smoother:
     """
 
     def __init__(self, x: FloatArray, weights: FloatArray, span: float) -> None:
-        starts = pool_starts(x, TIE * np.ptp(x))
+        starts = pool_starts(x, rounding(x[0], x[-1]))
         values = x[starts[:-1]]
         needed = max(int(span * len(x) + 1e-10), 2)
         knots, self.radii = _knots(values, np.add.reduceat(weights, starts[:-1]), needed)

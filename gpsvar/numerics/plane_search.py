@@ -3,7 +3,7 @@
 A target at (t, u) is |t − x| + slope·|u − y| + cost from a candidate at (x, y). Within one quadrant
 around the target this is a term of the target's plus a key of the candidate's, cost ± x ± slope·y, so the
 least key wins. The targets are swept in order of u, and a binary tree over x holds the least keys of the
-candidates in reach. A k-d tree can neither keep to the reach nor list ties, and is several times slower.
+candidates in reach. scipy's k-d tree can neither keep to the reach nor list every tie.
 """
 
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Plane:
     def _search(
         self, weights: FloatArray, *, record: bool
     ) -> tuple[IntArray, IntArray, FloatArray, int, IntArray]:
-        """Pool identical candidates, and sweep. Gives their order and each pool's start, then the sweep's."""
+        """The candidates in order, where each pool of identical ones starts, and what the sweep finds."""
         x = merge_ties(self.x, TIE * self.slope, TIE)
         order = np.lexsort((self.y, self.cost, x))
         points = np.stack([x, self.y, self.cost])[:, order]
@@ -103,28 +103,30 @@ def _sweep(
     while leaves <= m:  # a spare leaf stands for the place beyond the last pool
         leaves *= 2
     tree = np.full((2 * leaves, 4), np.inf)
-    padded = np.concatenate((x, np.full(leaves - m, np.inf)))
-    received, unmatched, found = np.zeros(m), 0, [0][:0]
+    ranks = _ranks(np.concatenate((x, np.full(leaves - m, np.inf))), t)
+    received, unmatched = np.zeros(m), 0
+    found = [0][:0]  # empty, with a type that numba can see
     tied, stack = np.empty(m, np.intp), np.empty(64, np.intp)
     entered = passed = gone = 0
     for i in range(len(t)):
         # As the sweep rises, a pool comes into reach above it, passes below it, and drops out of reach.
+        # With no slope the two sides are alike, and it stays on the first.
         while entered < m and y[by_y[entered]] <= u[i] + reach:
             j = by_y[entered]
             _set_keys(tree, leaves + j, ABOVE, x[j], cost[j] + slope * y[j])
             entered += 1
-        while passed < m and y[by_y[passed]] <= u[i]:
+        while slope and passed < m and y[by_y[passed]] <= u[i]:
             j = by_y[passed]
             _set_keys(tree, leaves + j, ABOVE, x[j], np.inf)
             _set_keys(tree, leaves + j, BELOW, x[j], cost[j] - slope * y[j])
             passed += 1
         while gone < m and y[by_y[gone]] < u[i] - reach:
-            _set_keys(tree, leaves + by_y[gone], BELOW, 0.0, np.inf)
+            _set_keys(tree, leaves + by_y[gone], BELOW if slope else ABOVE, 0.0, np.inf)
             gone += 1
         if gone == entered:
             unmatched += 1
             continue
-        place = leaves + _rank(padded, t[i])
+        place = leaves + ranks[i]
         keys = _least_keys(tree, place)
         rise = slope * u[i]
         distances = keys[0] + t[i] + rise, keys[1] + t[i] - rise, keys[2] - t[i] + rise, keys[3] - t[i] - rise
@@ -154,14 +156,18 @@ def _set_keys(tree: FloatArray, node: int, side: int, x: float, offset: float) -
         node >>= 1
 
 
-@njit(cache=True, inline="always")
-def _rank(ordered: FloatArray, value: float) -> int:
-    """How many of a power of two of sorted values are less, found with no branch to mispredict."""
-    rank, step = 0, len(ordered) >> 1
-    while step:
-        rank += step * (ordered[rank + step - 1] < value)
-        step >>= 1
-    return rank
+@njit(cache=True)
+def _ranks(ordered: FloatArray, values: FloatArray) -> IntArray:
+    """`searchsorted` in a power of two of values. Many searches go in step, so none waits for memory."""
+    ranks = np.zeros(len(values), np.intp)
+    for first in range(0, len(values), 256):
+        rank, value = ranks[first : first + 256], values[first : first + 256]
+        step = len(ordered) >> 1
+        while step:
+            for i in range(len(rank)):
+                rank[i] += step * (ordered[rank[i] + step - 1] < value[i])
+            step >>= 1
+    return ranks
 
 
 @njit(cache=True, inline="always")

@@ -9,6 +9,11 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 TIE = 1e-12
 
 
+def rounding(low: float, high: float) -> float:
+    """How far apart two values in a range may be and still tie, wherever the range has its origin."""
+    return float(TIE * (high - low) + 8 * np.spacing(max(abs(low), abs(high))))
+
+
 def pool_starts(ordered: FloatArray, tolerance: float, relative: float = 0) -> IntArray:
     """Where each pool of tied values starts in a sorted array, followed by the array's length."""
     is_start = np.ones(len(ordered) + 1, dtype=bool)

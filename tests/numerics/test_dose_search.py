@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def match(dose, mean, sd, setting, weights=None):
     return match_doses(dose, mean, sd, weights, (dose.min(), dose.max()), setting)
 
 
-def brute_force(dose, mean, sd, setting, tolerance=1e-13):
+def brute_force(dose, mean, sd, setting):
     """The levels, and the share of each target that goes to each row at each of them."""
     delta, gps_weight, alpha = setting.dose_caliper, setting.gps_weight, setting.variance_weight
     levels = dose.min() + (2 * np.arange(int(np.ptp(dose) / (2 * delta) + 0.5)) + 1) * delta
@@ -50,7 +51,7 @@ def brute_force(dose, mean, sd, setting, tolerance=1e-13):
         distance += alpha * variance_gap
         allowed = (gap <= delta + 1e-13) & (variance_gap < setting.variance_caliper - 1e-13)
         distance[~allowed] = np.inf
-        nearest = allowed & (distance <= distance.min(axis=1, keepdims=True) + tolerance)
+        nearest = allowed & (distance <= distance.min(axis=1, keepdims=True) + 1e-13)
         share[:] = nearest / np.maximum(nearest.sum(axis=1, keepdims=True), 1)
     return levels, shares
 
@@ -93,16 +94,21 @@ def test_counts_equal_causalgps(sample, expected, expected_rows, gps_weight):
     assert_array_equal(found.uses.sum(axis=0), expected_rows[f"gps_match_{gps_weight}"])
 
 
-@pytest.mark.parametrize("setting", [Setting(0.5, 1), Setting(0.5, 1, variance_caliper=0.5)])
-def test_tiny_densities_are_told_apart(setting):
-    """At an outlying level every density is far below rounding error on the scale of the largest."""
+@pytest.mark.parametrize("gps_weight", [0.5, 1])
+@pytest.mark.parametrize("variance_caliper", [np.inf, 0.5])
+def test_tiny_densities_are_told_apart_as_in_exact_arithmetic(gps_weight, variance_caliper):
+    """At a top-coded dose the densities are far below the rounding error of the distance's other terms."""
     dose, mean, sd = simulate(0, 60)
-    dose[:15], sd = np.linspace(11.1, 11.9, 15), 1 + sd / 100
-    dose[-1] = -2
-    _, shares = brute_force(dose, mean, sd, setting, tolerance=0)
-    found = match(dose, mean, sd, setting).uses.toarray()
-    assert np.count_nonzero(found[-1]) > 5
-    assert_array_equal(found[-1], shares[-1].sum(axis=0))
+    sd = 1 + sd / 100
+    dose[:15], dose[-1], mean[-5:] = 11.8, -2, 9
+    gaps = [
+        [abs(Fraction(target) - Fraction(gps)) for gps in stats.norm.pdf(11.8, mean[:15], sd[:15])]
+        for target in stats.norm.pdf(11.5, mean, sd)
+    ]
+    allowed = np.abs(sd[:, None] ** 2 - sd[:15] ** 2) < variance_caliper * np.ptp(sd**2)
+    wanted = np.bincount(np.where(allowed, gaps, np.inf).argmin(axis=1), minlength=60)
+    found = match(dose, mean, sd, Setting(0.5, gps_weight, variance_caliper=variance_caliper))
+    assert_array_equal(found.uses.toarray()[-1], wanted)
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
@@ -126,6 +132,14 @@ def test_row_order_and_last_digits_do_not_matter(setting, constant_sd):
     order, noise = rng.permutation(400), 1 + 2e-16 * rng.integers(-3, 4, (3, 400))
     shuffled = match(*(np.array([dose, mean, sd]) * noise)[:, order], setting)
     assert_allclose(shuffled.uses.toarray(), match(dose, mean, sd, setting).uses.toarray()[:, order])
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_many_rows_equal_brute_force(setting):
+    dose, mean, sd = simulate(5, 700)
+    assert_allclose(
+        match(dose, mean, sd, setting).uses.toarray(), brute_force(dose, mean, sd, setting)[1].sum(1)
+    )
 
 
 @pytest.mark.parametrize("setting", SETTINGS)

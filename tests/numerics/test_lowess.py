@@ -77,3 +77,8 @@ def test_row_order_and_the_scale_of_weights_do_not_matter(iterations):
 def test_a_window_of_outliers_keeps_its_last_fit():
     x, y = np.repeat([0.0, 1], [8, 2]), np.repeat([0.0, 1], [9, 1])
     assert_allclose(lowess(x, y, np.ones(10), robust_iterations=3), x / 2)
+
+
+def test_values_that_differ_only_by_rounding_are_one_value():
+    x, y = np.array([0.3, 0.1 + 0.2] * 5), np.array([0.0, 1] * 5)
+    assert_allclose(lowess(x, y, np.ones(10)), 0.5)

@@ -29,14 +29,18 @@ def shares_with_replacement(targets, candidates, k, caliper):
 
 def shares_one_unit_at_a_time(targets, candidates, k, caliper):
     """Plain greedy matching, averaged over tied units afterwards. No gaps to the two sides may be equal."""
-    shares, free = np.zeros((len(targets), len(candidates))), np.ones(len(candidates), dtype=bool)
-    for i in np.tile(np.argsort(-targets, kind="stable"), k):
-        gap = np.where(free, np.abs(targets[i] - candidates), np.inf)
-        if free.any() and gap.min() <= caliper:
-            shares[i, gap.argmin()], free[gap.argmin()] = 1, False
-    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
+    picks, free = np.zeros((k, len(targets), len(candidates))), np.ones(len(candidates), dtype=bool)
+    for picked in picks:
+        for i in np.argsort(-targets, kind="stable"):
+            gap = np.where(free, np.abs(targets[i] - candidates), np.inf)
+            if free.any() and gap.min() <= caliper:
+                picked[i, gap.argmin()], free[gap.argmin()] = 1, False
     left, right = ((x[:, None] == x) / (x[:, None] == x).sum(axis=0) for x in (targets, candidates))
-    return left @ shares @ right
+    # Tied targets are interchangeable within a round, so its picks share what they hand out in it.
+    found = picks.sum(axis=2)
+    handed_out = (found / np.maximum(found.sum(axis=0), 1)) @ left
+    per_pick = handed_out / np.where(found @ left > 0, found @ left, 1)
+    return (per_pick[:, :, None] * (left @ picks)).sum(axis=0) @ right
 
 
 def shares_by_pool(targets, candidates, caliper):
@@ -79,6 +83,13 @@ def test_greedy_equals_brute_force(values, k, caliper, unit):
 @given(values=VALUES, caliper=OPTIONS["caliper"], unit=OPTIONS["unit"])
 def test_greedy_shares_between_the_two_sides(values, caliper, unit):
     check(*values, shares_by_pool(*values, caliper), unit, k=1, caliper=caliper, replace=False)
+
+
+def test_tied_targets_that_run_out_in_a_later_round():
+    """Each has one of the two nearest, and either is as likely to have had the third as well."""
+    found = match_scores(np.zeros(2), np.arange(1.0, 4), np.ones(2), k=2, replace=False, caliper=np.inf)
+    assert_array_equal(found.uses, [0.75, 0.75, 0.5])
+    assert_array_equal(found.matched, [1, 1])
 
 
 @given(values=VALUES, k=OPTIONS["k"])
