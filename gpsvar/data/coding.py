@@ -15,6 +15,7 @@ from gpsvar.data.factor import Factor, read_factor
 from gpsvar.data.formula import MAX_COLUMNS, Term, too_many_columns
 from gpsvar.data.matrix import Column, Matrix, assemble
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
 
 MAX_CELLS = 10**9
@@ -38,7 +39,7 @@ class Coder:
 
     def model(self, terms: Sequence[Term]) -> Matrix:
         """A model's matrix, without the columns that are constant or collinear."""
-        self._check_size(sum(math.prod(map(self._fewest_columns, term)) for term in terms))
+        self._check_size(self._fewest_columns(terms))
         columns = self._contrast_columns(terms)
         self._check_size(len(columns))
         if len(self._rows) <= len(columns):
@@ -59,6 +60,7 @@ class Coder:
 
     def covariates(self, terms: Sequence[Term], model: Matrix | None = None) -> Matrix:
         """The terms with a dummy for every level, so that nothing depends on which is the reference."""
+        self._check_size(self._fewest_columns(terms))
         terms = [term for term in terms if term and ":".join(term) not in self._redundant]
         columns = [c for term in terms for c in self._level_columns(term) if c.name not in self._redundant]
         if model is not None and [column.name for column in columns] == model.names[1:]:  # share the memory
@@ -71,9 +73,9 @@ class Coder:
             assemble(columns, self._values, len(self._rows)), tuple(columns), self._frame, self._rows
         )
 
-    def _fewest_columns(self, code: str) -> int:
-        factor = self._factors[code]
-        return max(factor.width - (factor.levels is not None), 1)
+    def _fewest_columns(self, terms: Sequence[Term]) -> int:
+        widths = {code: max(f.width - (f.levels is not None), 1) for code, f in self._factors.items()}
+        return sum(math.prod(widths[code] for code in term) for term in terms)
 
     def _check_size(self, width: int) -> None:
         if width > MAX_COLUMNS:
@@ -138,8 +140,3 @@ def _labelled_parts(factor: Factor) -> list[tuple[str, tuple[Factor, int | Float
         dummies = np.eye(factor.width)
         return [(f"{code}[{level}]", (factor, dummies[j])) for j, level in enumerate(factor.levels)]
     return [(f"{code}[{j}]" if factor.width > 1 else code, (factor, j)) for j in range(factor.width)]
-
-
-def more_than_two_values(x: FloatArray) -> bool:
-    """Whether x has three distinct values or more. The first few rows usually settle it."""
-    return len(set(x[:16].tolist())) > 2 or bool(np.any((x > x.min()) & (x < x.max())))

@@ -166,3 +166,11 @@ def check_not_negative(name: Hashable, values: FloatArray, role: str) -> None:
             f"{role} cannot be negative, but {name!r} is in {counted(np.sum(values < 0))} "
             f"(down to {values.min():g}). Correct or drop those rows."
         )
+
+
+def check_scores(name: Hashable, values: FloatArray) -> None:
+    if (outside := values[(values < 0) | (values > 1)]).size:
+        raise InputError(
+            f"Scores are probabilities from 0 to 1, but {name!r} is outside that in {counted(outside.size)}: "
+            f"{listed(outside.tolist(), 3)}. Convert logits or percentages to probabilities."
+        )

@@ -93,3 +93,12 @@ def require(module: str, *, extra: str) -> Any:
         raise ModuleNotFoundError(
             f"This needs {error.name}. Install gpsvar with its {extra!r} extra: in a clone, pip install '.[{extra}]'."
         ) from None
+
+
+def check_converged(converged: bool) -> None:
+    """Refuse to build on a fit that failed."""
+    if not converged:
+        raise InputError(
+            "The treatment model did not converge, so it cannot be made into a design. "
+            "Simplify its formulas, or look for outliers and rare levels."
+        )

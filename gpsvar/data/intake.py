@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.coding import Coder
-from gpsvar.data.columns import aligned, as_numbers, check_not_negative, clean, find, snapshot, take
-from gpsvar.data.errors import InputError, check_option, counted, listed, warn
+from gpsvar.data.columns import aligned, clean, find, snapshot, take
+from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.data.response import as_dose, as_treatment, response_of, response_values
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.data.rows import used_rows
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.imbalance import more_than_two_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,10 @@ def read_formula(
     roles: dict[Hashable, str] = {name: role for role, name in given.items() if isinstance(name, str)}
     mean = parse(formula, frame.columns, roles)
     response = response_of(mean, frame, "treatment")
+    if not mean.terms:
+        raise InputError(
+            f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".'
+        )
     spread = None if variance is None else _variance_formula(variance, frame, [*roles, *response.columns])
     expressions = expressions_of(filter(None, (mean, spread)), frame)
     covariate_columns = columns_of(expressions.values())
@@ -64,67 +70,38 @@ def read_formula(
     roles |= dict.fromkeys(response.columns, "treatment") | dict.fromkeys(covariate_columns, "covariate")
 
     columns = {name: clean(find(frame, name)) for name in (*response.columns, *covariate_columns)}
-    others = {role: aligned(frame, values, role) for role, values in given.items()}
-    # Identifiers stay whole numbers: as floats, long ones would merge.
-    cleaned = {
-        role: v.array if v.dtype.kind in "iu" and role == "cluster" else clean(v)
-        for role, v in others.items()
-    }
-    rows, notes = _complete_rows(
-        [*columns.items(), *((others[r].name, v) for r, v in cleaned.items())], missing
-    )
-    weights = np.ones(len(rows))
-    if "sampling_weights" in given:
-        name = others["sampling_weights"].name
-        weights = as_numbers(name, take(cleaned["sampling_weights"], rows), "sampling weight")
-        check_not_negative(name, weights, "Sampling weights")
-        if not weights.any():
-            raise InputError(
-                f"Every sampling weight in {name!r} is zero, which leaves 0 rows. Check the column."
-            )
-        if not weights.all():
-            notes += (
-                warn(f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."),
-            )
-            rows, weights = rows[weights > 0], weights[weights > 0]
-
-    table = {name: take(values, rows) for name, values in columns.items()}
+    used = used_rows(frame, columns, given, missing)
+    table = {name: take(values, used.positions) for name, values in columns.items()}
     values = response_values(response, table)
-    if binary or (binary is None and (treated is not None or _has_few_values(values))):
-        treatment, coding = as_treatment(response.label, values, treated)
-    else:
-        treatment, coding = as_dose(response.label, values), ()
-    coder = Coder(expressions, table, frame, rows)
-    if not mean.terms:
-        raise InputError(
-            f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".'
-        )
+    if binary is None:
+        binary = treated is not None or values.dtype.kind != "f" or not more_than_two_values(values)
+    treatment, coding = (
+        as_treatment(response.label, values, treated) if binary else (as_dose(response.label, values), ())
+    )
+
+    coder = Coder(expressions, table, frame, used.positions)
     mean_matrix = coder.model(mean.terms)
     # What shifts only the spread of the dose is a confounder too.
     in_mean = set(columns_of(expressions[code] for term in mean.terms for code in term))
-    terms = [
-        t
-        for t in (spread.terms if spread else ())
-        if set(columns_of(map(expressions.__getitem__, t))) - in_mean
+    others = [
+        t for t in (spread.terms if spread else ()) if set(columns_of(expressions[c] for c in t)) - in_mean
     ]
-    covariates = coder.covariates([*mean.terms, *terms], mean_matrix)
+    covariates = coder.covariates([*mean.terms, *others], mean_matrix)
     variance_matrix = coder.model(spread.terms) if spread else None
+    scale = float(used.weights.mean())
     sample = Sample(
         frame=frame,
-        rows=rows,
+        rows=used.positions,
         name=response.label,
         treatment=treatment,
         covariates=covariates,
-        weights=weights / weights.mean(),
-        weight_scale=float(weights.mean()),
-        clusters=_cluster_codes(others["cluster"].name, cleaned["cluster"][rows])
-        if "cluster" in given
-        else None,
+        weights=used.weights / scale,
+        weight_scale=scale,
+        clusters=used.clusters,
         roles=roles,
-        notes=(*notes, *coding, *dict.fromkeys(coder.notes)),
+        notes=(*used.notes, *coding, *dict.fromkeys(coder.notes)),
     )
-    numbers = {r: as_numbers(others[r].name, take(cleaned[r], rows), r) for r in extras or () if r in given}
-    return Intake(sample, mean_matrix, variance_matrix, numbers)
+    return Intake(sample, mean_matrix, variance_matrix, used.extras)
 
 
 def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
@@ -180,37 +157,3 @@ def _variance_formula(variance: str, frame: pd.DataFrame, not_in_dot: list[Hasha
             f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.'
         )
     return formula
-
-
-def _has_few_values(values: Any) -> bool:
-    return values.dtype.kind != "f" or not np.any((values > values.min()) & (values < values.max()))
-
-
-def _complete_rows(columns: list[tuple[Hashable, Any]], missing: str) -> tuple[IntArray, tuple[str, ...]]:
-    incomplete, counts = np.zeros(len(columns[0][1]), dtype=bool), {}
-    for name, values in columns:
-        gaps = pd.isna(values)
-        if gaps.any():
-            incomplete |= gaps
-            counts[name] = int(gaps.sum())
-    if not counts:
-        return np.arange(len(incomplete)), ()
-    where = ", ".join(f"{count:,} in {name!r}" for name, count in sorted(counts.items(), key=lambda c: -c[1]))
-    if missing == "raise" or incomplete.all():
-        remedy = "That leaves 0 rows: fill them, or use other columns." if incomplete.all() else _FILL
-        raise InputError(f"Values are missing in {counted(incomplete.sum())}: {where}. {remedy}")
-    note = f"Left out {incomplete.sum():,} of {counted(len(incomplete))} with missing values: {where}."
-    return np.flatnonzero(~incomplete), (warn(note),)
-
-
-_FILL = 'Fill them, or pass missing="drop" to leave those rows out.'
-
-
-def _cluster_codes(name: Hashable, values: Any) -> IntArray:
-    codes, levels = pd.Series(values).factorize(sort=True)
-    if len(levels) < 2:
-        raise InputError(
-            f"Clustered errors need at least two clusters, but {name!r} has 1: {listed(levels)}. "
-            "Name another column, or leave out cluster=."
-        )
-    return codes

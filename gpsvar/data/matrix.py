@@ -78,7 +78,7 @@ class Matrix:
 
     def take(self, keep: BoolArray) -> Self:
         """Some of the rows, without the columns that are constant on them."""
-        return replace(self, values=take_rows(self.values, keep)).varying()
+        return self if keep.all() else replace(self, values=take_rows(self.values, keep)).varying()
 
     def transform(self, data: Any) -> FloatArray:
         """The same columns for new data. A row with a missing value is NaN."""

@@ -1,6 +1,6 @@
 """The columns that only the effect stage reads: the outcome and its terms, person-time and subgroups."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from gpsvar.data.errors import InputError, check_option, counted, listed, warn
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.intake import columns_of, expressions_of
+from gpsvar.data.learner import check_learner_fits, is_classifier
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Learner, Outcome, Sample
 from gpsvar.data.response import response_of, response_values
@@ -89,9 +90,31 @@ def read_outcome(
         raise InputError(
             f'"{outcome}" has no outcome model for learner= to fit. Write "{response.code}" instead.'
         )
+    if learner is not None and covariates is not None:
+        check_learner_fits(learner, len(covariates.columns), sample.weights * time)
+        if is_classifier(learner.estimator) and (chosen is not LOGIT or as_binary(values) is None):
+            raise InputError(
+                f"A classifier needs a binary outcome, and {response.label!r} is {chosen.name}. Pass a regressor."
+            )
+    is_rate = person_time is not None
     return Outcome(
-        response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes)
+        response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes), is_rate
     )
+
+
+def read_terms(sample: Sample, terms: str | Sequence[str]) -> Matrix:
+    """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
+    frame = sample.frame
+    if not isinstance(terms, str):
+        terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
+    formula = parse(
+        terms, frame.columns, [name for name, role in sample.roles.items() if role != "covariate"]
+    )
+    if formula.response or not any(formula.terms):
+        raise InputError(
+            f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.'
+        )
+    return _coder(sample, expressions_of([formula], frame)).covariates(formula.terms)
 
 
 def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
@@ -182,9 +205,13 @@ def _written_covariates(
 ) -> Matrix | None:
     if not expressions:
         return None
-    table = dict(_complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
-    coder = Coder(expressions, table, sample.frame, sample.rows)
+    coder = _coder(sample, expressions)
     terms = [(), *filter(None, formula.terms)]
     covariates = coder.covariates(terms, coder.model(terms))
     notes += coder.notes
     return covariates
+
+
+def _coder(sample: Sample, expressions: dict[str, Expression]) -> Coder:
+    table = dict(_complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
+    return Coder(expressions, table, sample.frame, sample.rows)

@@ -75,6 +75,10 @@ class DoseFit:
     sd: FloatArray
     notes: tuple[str, ...] = ()
 
+    def density(self, dose: FloatArray | float) -> FloatArray:
+        """The generalized propensity score of each row at a dose."""
+        return np.exp(-0.5 * ((dose - self.mean) / self.sd) ** 2) / (self.sd * np.sqrt(2 * np.pi))
+
     def take(self, keep: BoolArray) -> Self:
         return replace(self, sample=self.sample.take(keep), mean=self.mean[keep], sd=self.sd[keep])
 
@@ -92,7 +96,9 @@ class ScoreFit:
     notes: tuple[str, ...] = ()
 
     def take(self, keep: BoolArray) -> Self:
-        return replace(self, sample=self.sample.take(keep), scores=self.scores[keep], isolated=self.isolated[keep])
+        return replace(
+            self, sample=self.sample.take(keep), scores=self.scores[keep], isolated=self.isolated[keep]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +113,7 @@ class Weighting:
 @dataclass(frozen=True, eq=False)
 class DoseWeighting(Weighting):
     fit: DoseFit
+    span: tuple[float, float]  # the doses that count as within the data
     levels: FloatArray | None = None  # after matching
     uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
 
@@ -142,8 +149,11 @@ class Outcome:
     as_written: bool  # whether the caller gave the terms, so that none may be added among the covariates
     learner: Learner | None
     notes: tuple[str, ...]
+    is_rate: bool = False  # whether there is person-time
 
     def take(self, keep: BoolArray) -> Self:
+        if keep.all():
+            return self
         return replace(
             self,
             values=self.values[keep],

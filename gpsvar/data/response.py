@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.coding import more_than_two_values
 from gpsvar.data.columns import as_binary, as_numbers, categorize
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.formula import Formula
 from gpsvar.data.functions import Categories
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.imbalance import more_than_two_values
 
 
 def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:

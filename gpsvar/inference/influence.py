@@ -54,7 +54,9 @@ class Recalibration:
         influence, direction = self.regression.backward(gradient)
         # An earlier score moves its own row's η, and through the estimating equations both coefficients.
         moved = gradient - self.curvature[:, None] * product(self.regression.x, direction)
-        return influence, self.regressor_slope[:, None] * (self.slope * moved + np.outer(self.regression.score, direction[1]))
+        return influence, self.regressor_slope[:, None] * (
+            self.slope * moved + np.outer(self.regression.score, direction[1])
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +106,11 @@ class Dependence:
 
     weight_slope: FloatArray | None = None  # the derivative of the log of each weight in its score's logit
     target_slope: FloatArray | None = None
-    tilts: tuple[Tilt, Tilt] | None = None  # for the controls and the treated
+    tilts: tuple[Tilt, ...] | None = None  # for the controls and the treated
 
-    def backward(self, arm: int, by_weight: FloatArray, by_target: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def backward(
+        self, arm: int, by_weight: FloatArray, by_target: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
         """An arm's direct influence, and its derivatives in the logits of the scores."""
         if self.tilts is not None:
             by_weight, by_target = self.tilts[arm].backward(by_weight, by_target)

@@ -22,6 +22,11 @@ def product(x: Rows, coef: FloatArray) -> FloatArray:
     return np.concatenate([x[rows] @ coef for rows in blocks(x.shape[0])])
 
 
+def rowwise_product(x: Rows, coef: FloatArray) -> FloatArray:
+    """X @ coef, with equal rows given equal results to the last bit. BLAS does not promise that."""
+    return np.concatenate([(x[rows] * coef).sum(axis=1) for rows in blocks(x.shape[0])])
+
+
 def cross(x: Rows, y: FloatArray) -> FloatArray:
     """X'y, for a vector or a matrix y."""
     return np.sum([x[rows].T @ y[rows] for rows in blocks(x.shape[0])], axis=0)
@@ -59,7 +64,19 @@ def constant_columns(x: FloatArray) -> BoolArray:
     return high - low <= 1e-14 * np.abs(high)
 
 
-class Standardized:
+class Centred:
+    """(x − center) / scale, computed a block at a time."""
+
+    def __init__(self, x: FloatArray, center: FloatArray, scale: FloatArray) -> None:
+        self.x, self.shape, self.center, self.scale = x, x.shape, center, scale
+
+    def __getitem__(self, rows: slice | IntArray) -> FloatArray:
+        block = self.x[rows] - self.center
+        block *= 1 / self.scale
+        return block
+
+
+class Standardized(Centred):
     """A model matrix with columns of unit spread, computed a block at a time.
 
     Solvers work on this, so that neither units nor origins affect them. Columns are centred only if
@@ -79,11 +96,6 @@ class Standardized:
         self.scale = np.where(squares > 0, np.sqrt(squares / len(x)), 1)
         self.to_raw = np.diag(1 / self.scale)
         self.to_raw[intercept] -= self.center / self.scale / x[0, intercept, None]
-
-    def __getitem__(self, rows: slice) -> FloatArray:
-        block = self.x[rows] - self.center
-        block *= 1 / self.scale
-        return block
 
 
 class Whitened:

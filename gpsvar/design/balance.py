@@ -1,0 +1,91 @@
+"""The balance report."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.effects.result import by_subgroup
+from gpsvar.report import balance_plots
+from gpsvar.report.summary import Reported, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+THRESHOLD = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """One design's balance."""
+
+    table: pd.DataFrame
+    counts: pd.DataFrame
+    by_dose: pd.DataFrame | None = None
+
+
+class Balance(Reported):
+    """How far the covariates are related to the treatment, before and after a design.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each covariate and each level of a factor. `before` and `after` are standardized mean
+        differences, or for a dose correlations. The other columns end in ``_before`` or ``_after``: for a
+        binary treatment `mean_treated`, `mean_control`, `sd_treated`, `sd_control`, `variance_ratio` (NaN for a
+        two-valued covariate) and `ks`; for a dose `spread_correlation` and `whitened_correlation`.
+    by_dose : DataFrame or None
+        For a dose: how far each covariate's weighted mean near each dose is from the population's, in standard
+        deviations. Rebalanced weights have no correlation by construction, and this shows what is left.
+    counts : DataFrame
+        The rows, the rows used, and the effective sample size before and after.
+    max_abs : float
+        The largest absolute value in the column `after`.
+    balanced : bool
+        Whether that is within the threshold.
+    """
+
+    def __init__(
+        self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float
+    ) -> None:
+        self._treatment, self.threshold = treatment, threshold
+        levels, parts = list(tables), list(tables.values())
+        self.table = by_subgroup(by, levels, [part.table for part in parts])
+        self.counts = by_subgroup(by, levels, [part.counts for part in parts])
+        self.by_dose = (
+            None if parts[0].by_dose is None else by_subgroup(by, levels, [p.by_dose for p in parts])
+        )
+        self.max_abs = float(np.abs(self.table["after"].to_numpy()).max(initial=0))
+        self.balanced = self.max_abs <= threshold
+        self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.items()}
+
+    def summary(self) -> Summary:
+        """The main columns of the table, and the counts."""
+        binary = self.by_dose is None
+        others = ["variance_ratio_after", "ks_after"] if binary else ["spread_correlation_after"]
+        facts = {
+            "Measure": "standardized mean difference" if binary else "correlation with the dose",
+            "Largest after": self.max_abs,
+            "Largest along the dose": None if self.by_dose is None else self.by_dose.abs().max().max(),
+            f"Balanced, to {self.threshold:g}": self.balanced,
+        }
+        table = self.table[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
+        return Summary(
+            f"Covariate balance for {self._treatment}",
+            facts,
+            {"": table, "Rows": self.counts.round().astype(int)},
+        )
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """The Love plot, of the 40 least balanced covariates at most. For a dose, also balance along it.
+
+        Given a single ``ax``, a dose's report draws the Love plot alone.
+        """
+        tables = {title: (part.table, part.by_dose) for title, part in self._panels.items()}
+        return balance_plots.balance(tables, self.threshold, ax)
+
+    def _headline(self) -> str:
+        verdict = "balanced" if self.balanced else "not balanced"
+        return f"{self._treatment}, largest imbalance {self.max_abs:.3f}, {verdict}"

@@ -1,0 +1,205 @@
+"""What every design does, whatever the treatment."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, check_number, counted
+from gpsvar.data.learner import read_learner
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.outcome import read_groups, read_outcome, read_terms
+from gpsvar.data.records import DoseFit, ScoreFit, Weighting
+from gpsvar.design.balance import THRESHOLD, Balance, Tables
+from gpsvar.effects.result import Part, subgroup
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.report.summary import Reported, Summary
+
+Fit = TypeVar("Fit", DoseFit, ScoreFit)
+Kind = TypeVar("Kind", bound=Weighting)
+Range = tuple[float | None, float | None]
+
+
+@dataclass(eq=False, repr=False)
+class Design(Reported, Generic[Fit, Kind]):
+    """Weights under which the treatment is unrelated to the covariates.
+
+    A subclass's fields are its options, so that the same design can be redone on a subgroup.
+    """
+
+    _fit: Fit
+
+    def __post_init__(self) -> None:
+        self._weighting: Kind = self._build()
+
+    def _build(self) -> Kind:
+        raise NotImplementedError
+
+    @property
+    def _name(self) -> str:
+        raise NotImplementedError
+
+    def _facts(self) -> dict[str, Any]:
+        """Lines of the summary beyond those that every design has."""
+        return {}
+
+    def _added_columns(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _tables(self, covariates: Matrix) -> Tables:
+        raise NotImplementedError
+
+    def _imbalance(self) -> FloatArray:
+        """The column `after` of the balance table, without the work of the rest."""
+        raise NotImplementedError
+
+    def _counts(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _cautions(self) -> list[str]:
+        """What a reader of any estimate must know, beyond imbalance."""
+        return []
+
+    @property
+    def weights(self) -> pd.Series:
+        """A weight for each row of the input, sampling weights included. A row that is not used has 0."""
+        sample = self._weighting.sample
+        weights = np.zeros(len(sample.frame))
+        weights[sample.rows] = self._weighting.weights * sample.weight_scale
+        return pd.Series(weights, index=sample.frame.index, name="weights")
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size, (Σw)²/Σw². ``balance().counts`` has it for each arm."""
+        return effective_sample_size(self._weighting.weights)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows in use, with their `weights` and scores. A name that is taken gains an underscore."""
+        sample, weights = self._weighting.sample, self._weighting.weights
+        frame = sample.frame.take(sample.rows[weights > 0])
+        for name, values in {"weights": weights * sample.weight_scale, **self._added_columns()}.items():
+            while name in frame.columns:
+                name += "_"
+            frame[name] = values[weights > 0]
+        return frame
+
+    def balance(
+        self,
+        *,
+        terms: str | Sequence[str] | None = None,
+        threshold: float = THRESHOLD,
+        by: Hashable | None = None,
+    ) -> Balance:
+        """How far each covariate is related to the treatment, before and after the design.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            Terms to check in place of the treatment model's, such as ``"~ age + I(age**2) + sex:age"``.
+        threshold : float
+            The largest absolute imbalance that counts as balanced.
+        by : str, optional
+            A column. The design is redone within each of its subgroups, as it is for an effect.
+        """
+        check_number("threshold", threshold, 0)
+        sample = self._weighting.sample
+        covariates = sample.covariates if terms is None else read_terms(sample, terms)
+        by, designs = self._subgroups(by)
+        tables = {
+            level: design._tables(covariates.take(sample.among(design._weighting.sample)))
+            for level, design in designs.items()
+        }
+        return Balance(tables, by, sample.name, threshold)
+
+    def summary(self) -> Summary:
+        """The settings, the rows used, and a count of each row dropped, capped or left unmatched."""
+        name, notes = self._account()
+        sample = self._weighting.sample
+        facts = {"Design": name, "Rows in the data": len(sample.frame), **self._facts()}
+        facts["Largest imbalance"] = float(np.abs(self._imbalance()).max(initial=0))
+        return Summary(f"Design for {sample.name}", facts, {"": self._counts().round().astype(int)}, notes)
+
+    def _account(self) -> tuple[str, list[str]]:
+        sample, imbalance, notes = self._weighting.sample, np.abs(self._imbalance()), []
+        if imbalance.max(initial=0) > THRESHOLD:
+            notes.append(
+                f"The design is not balanced: {np.sum(imbalance > THRESHOLD)} of {counted(len(imbalance), 'covariate')}"
+                f" exceed {THRESHOLD}, the worst being {sample.covariates.names[imbalance.argmax()]} at "
+                f"{imbalance.max():.3f}. See balance()."
+            )
+        return self._name, [
+            *notes,
+            *self._cautions(),
+            *self._weighting.notes,
+            *self._fit.notes,
+            *sample.notes,
+        ]
+
+    def _headline(self) -> str:
+        return f"{self._name} for {self._fit.sample.name}, effective size {self.ess:,.0f} of {len(self._fit.sample):,}"
+
+    def _subgroups(
+        self, by: Hashable | None, rows: BoolArray | None = None
+    ) -> tuple[Hashable | None, dict[Any, Self]]:
+        """The design redone on each subgroup of the treatment model's `rows`."""
+        everyone = np.ones(len(self._fit.sample), dtype=bool)
+        by, groups = (None, {None: everyone}) if by is None else read_groups(self._fit.sample, by)
+        designs = {}
+        for level, members in groups.items():
+            keep = members if rows is None else members & rows
+            with subgroup(by, level):
+                if not keep.any():
+                    raise InputError("No row has any person-time. Drop the subgroup before the design.")
+                designs[level] = self if keep.all() else replace(self, _fit=self._fit.take(keep))
+        return by, designs
+
+    def _parts(
+        self,
+        outcome: str,
+        *,
+        family: Any,
+        person_time: Any,
+        learner: Any,
+        folds: int,
+        seed: int,
+        by: Hashable | None,
+    ) -> tuple[list[Part[Kind]], Hashable | None]:
+        sample = self._weighting.sample
+        learner = None if learner is None else read_learner(sample, learner, folds=folds, seed=seed)
+        values = read_outcome(sample, outcome, family=family, person_time=person_time, learner=learner)
+        present = (
+            None
+            if values.person_time.all()
+            else ~np.isin(self._fit.sample.rows, sample.rows[values.person_time == 0])
+        )
+        by, designs = self._subgroups(by, present)
+        parts = [
+            Part(
+                level, design._weighting, values.take(sample.among(design._weighting.sample)), design._account
+            )
+            for level, design in designs.items()
+        ]
+        return parts, by
+
+
+def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[BoolArray, tuple[str, ...]]:
+    """Which values lie within the limits, either of which may be None; and a note that counts the rest."""
+    if limits is None:
+        return np.ones(len(values), dtype=bool), ()
+    if np.shape(limits) != (2,):
+        raise InputError(f"{option} must be a pair, (low, high), not {limits!r}.")
+    low, high = (
+        end if given is None else check_number(option, given, -np.inf, np.inf, closed=True)
+        for given, end in zip(limits, (-np.inf, np.inf), strict=True)
+    )
+    keep = (values >= low) & (values <= high)
+    if not keep.any():
+        raise InputError(
+            f"{option}=({low:g}, {high:g}) leaves no rows. Give a lower and an upper limit within the observed "
+            f"values, {values.min():.7g} to {values.max():.7g}."
+        )
+    note = f"Left out {counted(np.sum(~keep))} beyond {option}=({low:g}, {high:g}), from the target population too."
+    return keep, () if keep.all() else (note,)

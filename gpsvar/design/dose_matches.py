@@ -1,0 +1,185 @@
+"""Matching on the generalized propensity score, with a grid search for its settings."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, check_number, check_option, counted
+from gpsvar.data.records import DoseWeighting
+from gpsvar.design.dose_design import DoseDesign
+from gpsvar.design.pairs import pair_frame
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.dose_search import DoseMatches, Setting, dose_pairs, match_doses_grid
+from gpsvar.numerics.imbalance import dose_correlations
+from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.numerics.parallel import parallel_map
+
+Choice = float | Sequence[float] | str
+
+MAX_LEVELS = 1000
+FEW_UNMATCHED = 0.1
+
+_OWN_OPTION = {"standard": None, "variance_metric": "variance_weight", "variance_caliper": "variance_caliper"}
+_LEVELS = (10, 20, 40)
+_GRIDS = {
+    "gps_weight": (0.2, 0.6, 1.0),
+    "variance_weight": (0.05, 0.2, 0.5),
+    "variance_caliper": (0.1, 0.3, 0.6),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DoseMatching(DoseDesign):
+    """Matches for a dose, from a GPS model's ``match``.
+
+    Attributes
+    ----------
+    tuning : DataFrame
+        A row for each setting tried: its `levels`, the share of units `unmatched` at levels that have
+        candidates, the `imbalance` (mean absolute whitened correlation), the `ess`, and whether it was `chosen`.
+    """
+
+    method: str
+    dose_caliper: Choice
+    gps_weight: Choice
+    variance_weight: Choice
+    variance_caliper: Choice
+    n_jobs: int | None
+
+    def _build(self) -> DoseWeighting:
+        keep, span, trimmed = self._trim()
+        fit, grid = self._fit.take(keep), self._grid(span[1] - span[0])
+        sample = fit.sample
+        settings = [
+            Setting(**dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())
+        ]
+        # Settings with one δ and one α or γ share their sorting, so they make one task.
+        tasks: dict[tuple[float, ...], list[Setting]] = {}
+        for setting in settings:
+            tasks.setdefault(
+                (setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []
+            ).append(setting)
+        search = partial(
+            _search, sample.covariates.values, sample.treatment, fit.mean, fit.sd, sample.weights, span
+        )
+        results = list(
+            itertools.chain(*parallel_map(search, list(tasks.values()), n_jobs=self.n_jobs, label="Matching"))
+        )
+        tuning = pd.DataFrame([row for row, _ in results])
+        best = _best(tuning)
+        self.tuning = tuning.drop(columns=[name for name in _GRIDS if name not in grid]).assign(
+            chosen=tuning.index == best
+        )
+        self._setting, matches = list(itertools.chain(*tasks.values()))[best], results[best][1]
+        notes = (*_unmatched_notes(matches, len(sample)), *trimmed)
+        return DoseWeighting(sample, matches.uses.sum(axis=0), notes, fit, span, matches.levels, matches.uses)
+
+    def _grid(self, width: float) -> dict[str, list[float]]:
+        """The values to try of each option that the method uses."""
+        check_option("method", self.method, _OWN_OPTION)
+        grid = {}
+        for name, default in {"dose_caliper": [width / (2 * count) for count in _LEVELS], **_GRIDS}.items():
+            given = getattr(self, name)
+            if isinstance(given, str):
+                check_option(name, given, ("auto",))
+            if name in ("dose_caliper", "gps_weight", _OWN_OPTION[self.method]):
+                values = default if isinstance(given, str) else np.ravel(given).tolist() or [given]
+                grid[name] = list(dict.fromkeys(_checked(name, value, width) for value in values))
+            elif not isinstance(given, str):
+                method = next(method for method, option in _OWN_OPTION.items() if option == name)
+                raise InputError(
+                    f"method={self.method!r} does not use {name}. Leave it out, or pass method={method!r}."
+                )
+        return grid
+
+    def matches(self) -> pd.DataFrame:
+        """Every pair: at each `level`, each `unit` with its `match` and the `share` of it, below 1 in a tie.
+
+        `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
+        """
+        design = self._weighting
+        level, *pairs = dose_pairs(
+            design.sample.treatment, design.fit.mean, design.fit.sd, design.span, self._setting
+        )
+        frame = pair_frame(design.sample, *pairs)
+        frame.insert(0, "level", level)
+        return frame
+
+    @property
+    def _name(self) -> str:
+        return f"GPS matching ({self.method})"
+
+    def _facts(self) -> dict[str, Any]:
+        chosen = {name: float(value) for name, value in asdict(self._setting).items() if name in self.tuning}
+        return {"Settings tried": len(self.tuning), **chosen, "Levels": np.size(self._weighting.levels)}
+
+
+def _checked(name: str, value: Any, width: float) -> float:
+    if name == "variance_caliper":
+        return check_number(name, value, 0)
+    if name != "dose_caliper":
+        return check_number(name, value, 0, 1, closed=True)
+    if not width / (2 * MAX_LEVELS) <= check_number(name, value, 0) <= width:
+        raise InputError(
+            f"dose_caliper must give from 1 to {MAX_LEVELS:,} levels, and {value:g} does not. "
+            f"For these doses choose it from {width / (2 * MAX_LEVELS):.4g} to {width:.4g}."
+        )
+    return float(value)
+
+
+def _search(
+    x: FloatArray,
+    dose: FloatArray,
+    mean: FloatArray,
+    sd: FloatArray,
+    weights: FloatArray,
+    span: tuple[float, float],
+    settings: Sequence[Setting],
+) -> list[tuple[dict[str, float], DoseMatches]]:
+    """Match under some settings, and measure each."""
+    results = []
+    for setting, matches in zip(
+        settings, match_doses_grid(dose, mean, sd, weights, span, settings), strict=True
+    ):
+        counts, missed = matches.uses.sum(axis=0), matches.unmatched[matches.unmatched < len(dose)]
+        row = {
+            **asdict(setting),
+            "levels": len(matches.levels),
+            "unmatched": 1.0,
+            "imbalance": np.inf,
+            "ess": 0.0,
+        }
+        if missed.size:
+            whitened = dose_correlations(x, dose, counts)[2]
+            row["unmatched"], row["ess"] = missed.mean() / len(dose), effective_sample_size(counts)
+            row["imbalance"] = np.abs(whitened).sum() / max(len(whitened), 1)
+        results.append((row, matches))
+    return results
+
+
+def _best(tuning: pd.DataFrame) -> int:
+    """The best balanced of the settings that leave few units unmatched, or failing that the fewest."""
+    unmatched = tuning["unmatched"].to_numpy()
+    if unmatched.min() == 1:
+        raise InputError("No unit has a match. Choose a smaller dose_caliper, or a larger variance_caliper.")
+    # Rounding must not choose between settings that give the same matches.
+    imbalance = tuning["imbalance"].to_numpy().round(10)
+    return int(np.argmin(np.where(unmatched <= max(FEW_UNMATCHED, unmatched.min()), imbalance, np.inf)))
+
+
+def _unmatched_notes(matches: DoseMatches, n: int) -> list[str]:
+    empty, notes = matches.unmatched == n, []
+    if empty.any():
+        notes.append(
+            f"Left out {empty.sum()} of {counted(len(empty), 'level')}, at which no dose was within the caliper."
+        )
+    if missed := matches.unmatched[~empty].sum():
+        notes.append(
+            f"{missed:,} of {n * np.sum(~empty):,} units at levels found no match within variance_caliper."
+        )
+    return notes

@@ -1,0 +1,40 @@
+"""Weighting on the generalized propensity score."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gpsvar.data.errors import check_flag, check_number, check_option
+from gpsvar.data.records import DoseWeighting
+from gpsvar.design.density_ratio import dose_weights
+from gpsvar.design.dose_design import DoseDesign
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DoseWeights(DoseDesign):
+    """Weights for a dose, from a GPS model's ``weight``."""
+
+    density: str
+    cap: Literal["auto"] | float | None
+    rebalance: bool
+
+    def _build(self) -> DoseWeighting:
+        check_option("density", self.density, ("kernel", "normal"))
+        check_flag("rebalance", self.rebalance)
+        if isinstance(self.cap, str):
+            check_option("cap", self.cap, ("auto",))
+        elif self.cap is not None:
+            check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
+        keep, span, trimmed = self._trim()
+        weights, notes = dose_weights(
+            self._fit, density=self.density, cap=self.cap, rebalance=self.rebalance, within=keep
+        )
+        fit = self._fit.take(keep)
+        return DoseWeighting(fit.sample, weights, (*notes, *trimmed), fit, span)
+
+    @property
+    def _name(self) -> str:
+        return "rebalanced GPS weights" if self.rebalance else "GPS weights"
+
+    def _facts(self) -> dict[str, Any]:
+        weights = self._weighting.weights
+        return {"Density": self.density, "Largest weight / mean": float(weights.max() / weights.mean())}

@@ -1,0 +1,83 @@
+"""Balance under weights that were made elsewhere."""
+
+from typing import Any
+
+import numpy as np
+
+from gpsvar.data.columns import check_not_negative
+from gpsvar.data.errors import InputError, check_number, check_option
+from gpsvar.data.intake import read_formula
+from gpsvar.design.balance import THRESHOLD, Balance
+from gpsvar.design.balance_tables import ESTIMANDS, arm_tables, dose_tables
+from gpsvar.effects.doses import central_doses
+from gpsvar.numerics.imbalance import more_than_two_values
+
+
+def balance(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    estimand: str = "ATE",
+    treated: Any = None,
+    threshold: float = THRESHOLD,
+    sampling_weights: Any = None,
+    missing: str = "drop",
+) -> Balance:
+    """Covariate balance under any weights, for a binary treatment or a dose.
+
+    Parameters
+    ----------
+    formula : str
+        ``"treatment ~ covariates"``.
+    data : DataFrame
+    weights : str, Series or array, optional
+        The final weights, with any sampling weights included, as a design's ``weights`` are.
+    estimand : {"ATE", "ATT", "ATC", "ATO"}
+        For a binary treatment, whose standard deviation the differences are measured in.
+    treated : optional
+        The treated level, where the column is not 0/1, boolean or yes/no.
+    threshold : float
+        The largest absolute imbalance that counts as balanced.
+    sampling_weights : str, optional
+        A column that weights the "before" figures.
+    missing : {"drop", "raise"}
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> report = gv.balance("qsmk ~ age + sex", gv.datasets.load_nhefs())
+    >>> report.table["before"].round(2).to_dict()
+    {'age': 0.28, 'sex': -0.16}
+    """
+    check_option("estimand", estimand, ESTIMANDS)
+    check_number("threshold", threshold, 0)
+    intake = read_formula(
+        formula,
+        data,
+        binary=None,
+        treated=treated,
+        sampling_weights=sampling_weights,
+        missing=missing,
+        extras={"weights": weights},
+    )
+    sample = intake.sample
+    after = intake.extras.get("weights", sample.weights)
+    name = weights if isinstance(weights, str) else "weights"
+    check_not_negative(name, after, "Weights")
+    kept = sample.treatment[after > 0]
+    if not kept.size or np.ptp(kept) == 0:
+        raise InputError(
+            f"The rows where {name!r} is above zero must differ in {sample.name!r}. Check the weights."
+        )
+    if not more_than_two_values(sample.treatment):
+        tables = arm_tables(sample.covariates, sample, after, estimand)
+    elif estimand == "ATE":
+        tables = dose_tables(
+            sample.covariates, sample, after, central_doses([sample], (kept.min(), kept.max()))
+        )
+    else:
+        raise InputError(
+            f"estimand={estimand!r} is for a binary treatment, and {sample.name!r} is a dose. Leave it out."
+        )
+    return Balance({None: tables}, None, sample.name, threshold)

@@ -1,0 +1,149 @@
+"""What weighting, matching and strata for a binary treatment have in common."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, check_option, counted, listed
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import ArmWeighting, ScoreFit
+from gpsvar.design.balance import Tables
+from gpsvar.design.balance_tables import ESTIMANDS, arm_counts, arm_statistics, arm_tables
+from gpsvar.design.base import Design, Range, in_range
+from gpsvar.effects.effect import Effect
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report import design_plots
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SMALL_ARM = 100  # an effective size below which intervals are known to run short
+RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ScoreDesign(Design[ScoreFit, ArmWeighting]):
+    """A design for a binary treatment."""
+
+    estimand: str
+    score_range: Range | None
+
+    def _weigh(self, fit: ScoreFit, notes: tuple[str, ...]) -> ArmWeighting:
+        """The design on the rows in range, with these notes after its own."""
+        raise NotImplementedError
+
+    def _build(self) -> ArmWeighting:
+        check_option("estimand", self.estimand, ESTIMANDS)
+        keep, notes = in_range("score_range", self.score_range, self._fit.scores)
+        fit = self._fit.take(keep)
+        if np.ptp(fit.sample.treatment) == 0:
+            arm = "treated" if fit.sample.treatment[0] else "controls"
+            raise InputError(
+                f"A design needs both arms, but the {counted(len(fit.sample))} in use are all {arm}. Merge any "
+                f"subgroups, or widen any score_range: the scores run from {self._fit.scores.min():.4g} to "
+                f"{self._fit.scores.max():.4g}."
+            )
+        return self._weigh(fit, notes)
+
+    def _check_support(self, fit: ScoreFit, target: FloatArray) -> None:
+        """Refuse a target population with a part that has no one to stand for it in the other arm."""
+        stranded = fit.isolated & (target > 0)
+        if self.estimand != "ATO" and stranded.any():
+            arms = set(fit.sample.treatment[stranded])
+            other = {1.0: 'estimand="ATC", ', 0.0: 'estimand="ATT", '}[arms.pop()] if len(arms) == 1 else ""
+            raise InputError(
+                f"The {self.estimand} needs both arms throughout its target population, but because of "
+                f"{listed(fit.isolating_terms)} there is no one in the other arm like {counted(stranded.sum())} of "
+                f'it. Merge rare levels, drop those rows or that term, or use {other}estimand="ATO" or a score_range.'
+            )
+
+    def _target(self, fit: ScoreFit) -> FloatArray:
+        """Each row's weight in the estimand's population. For the ATT that is the treated rows themselves."""
+        treated, weights = fit.sample.treatment, fit.sample.weights
+        if self.estimand == "ATO":
+            return weights * fit.scores * (1 - fit.scores)
+        return weights if self.estimand == "ATE" else weights * (treated == (self.estimand == "ATT"))
+
+    def effect(
+        self,
+        outcome: str,
+        *,
+        family: Any = None,
+        person_time: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+    ) -> Effect:
+        """Estimate the effect of the treatment in the design's target population.
+
+        Parameters
+        ----------
+        outcome : str
+            ``"y"`` is doubly robust, with the default outcome model in each arm. ``"y ~ age + bs(bmi, df=4)"``
+            uses those covariate terms. ``"y ~ 1"`` uses the design alone.
+        family : {"gaussian", "binomial", "poisson"} or statsmodels family, optional
+            A 0/1, boolean or yes/no outcome is binomial, and any other Gaussian.
+        person_time : str, optional
+            A column. The outcome is then a count, and estimates are events for each unit of person-time.
+        learner : scikit-learn estimator, optional
+            An outcome model, cross-fitted in `folds` folds drawn with `seed`.
+        by : str, optional
+            A column. The design and the outcome model are redone within each of its subgroups.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex + wt71", gv.datasets.load_nhefs()).fit()
+        >>> list(fit.weight().effect("death").summary_frame().index)
+        ['treated', 'control', 'difference', 'ratio', 'odds_ratio']
+        """
+        return Effect(
+            *self._parts(
+                outcome,
+                family=family,
+                person_time=person_time,
+                learner=learner,
+                folds=folds,
+                seed=seed,
+                by=by,
+            )
+        )
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """The scores in each arm, before and after the design."""
+        design, sample = self._weighting, self._weighting.sample
+        return design_plots.overlap(
+            design.fit.scores, sample.treatment, sample.weights, design.weights, sample.name, ax
+        )
+
+    def _added_columns(self) -> dict[str, Any]:
+        return {"score": self._weighting.fit.scores}
+
+    def _tables(self, covariates: Matrix) -> Tables:
+        return arm_tables(covariates, self._weighting.sample, self._weighting.weights, self.estimand)
+
+    def _imbalance(self) -> FloatArray:
+        sample = self._weighting.sample
+        return arm_statistics(sample.covariates.values, sample, self._weighting.weights, self.estimand)[""][1]
+
+    def _counts(self) -> pd.DataFrame:
+        return arm_counts(self._weighting.sample, self._weighting.weights)
+
+    def _cautions(self) -> list[str]:
+        design, scores = self._weighting, self._weighting.fit.scores
+        notes = [
+            f"The effective sample size of the {arm} arm is small, {size:.0f}, so intervals may be too narrow."
+            for arm, size in self._counts()["ess_after"].items()
+            if size < SMALL_ARM
+        ]
+        chance = {"ATT": 1 - scores, "ATC": scores}.get(self.estimand, np.minimum(scores, 1 - scores))
+        if self.estimand != "ATO" and (share := np.average(chance < RARE, weights=design.target)) > 0.01:
+            notes.append(
+                f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm. "
+                'Consider a score_range, or estimand="ATO".'
+            )
+        return notes

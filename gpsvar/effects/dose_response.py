@@ -1,0 +1,245 @@
+"""The dose-response curve, as the user reads it."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.records import DoseWeighting
+from gpsvar.effects.curve import fit_curve
+from gpsvar.effects.doses import POOR_OVERLAP, central_doses, check_doses, common_span, testable, unreachable
+from gpsvar.effects.result import Part, Result, subgroup
+from gpsvar.inference.bands import critical_value, max_t_pvalue
+from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, report, stack, std_err, unlink
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report import effect_plots
+from gpsvar.report.summary import Summary, number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class DoseResponse(Result[DoseWeighting]):
+    """The mean outcome had everyone been given each dose, from a design's ``dose_response``.
+
+    `summary_frame`, `summary` and `plot` take ``reference=``, a dose, and ``scale=``, which is "difference",
+    "ratio" or "odds_ratio". They then give the curve relative to that dose. Both default to what
+    ``dose_response`` was given.
+
+    Attributes
+    ----------
+    doses : ndarray
+        Where the curve is reported.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Part[DoseWeighting]],
+        by: Hashable | None,
+        *,
+        doses: ArrayLike | None,
+        bandwidth: float | None,
+        reference: float | None,
+        scale: str,
+    ) -> None:
+        super().__init__(parts, by)
+        self._designs = [part.design for part in parts]
+        self._reference, self._scale = None, "difference"
+        self._reference, self._scale = self._relative_to(reference, scale)
+        if doses is None:
+            doses = central_doses([design.sample for design in self._designs], common_span(self._designs))
+        self.doses = check_doses("doses", doses, self._designs)
+        self._curves, self._estimates = [], []
+        for part in parts:
+            with subgroup(by, part.level):
+                curve = fit_curve(part.design.sample, part.outcome, part.design.weights, bandwidth=bandwidth)
+                self._curves.append(curve)
+                self._estimates.append(curve.at(self._with(self._reference)))
+        self._unreachable = [unreachable(self.doses, part.design, part.outcome) for part in parts]
+
+    def _with(self, reference: float | None) -> FloatArray:
+        return self.doses if reference is None else np.append(self.doses, reference)
+
+    def _relative_to(self, reference: float | None, scale: str | None) -> tuple[float | None, str]:
+        scale = self._scale if scale is None else scale
+        check_scale(scale, self._family)
+        if reference is not None:
+            check_number("reference", reference, -np.inf)
+            return float(check_doses("reference", reference, self._designs)[0]), scale
+        if self._reference is None and scale != "difference":
+            raise InputError(f"scale={scale!r} compares each dose with one other. Pass it as reference=.")
+        return self._reference, scale
+
+    def _against(self, estimates: Estimates, doses: FloatArray, scale: str) -> Estimates:
+        """Each dose but the last, against the last."""
+        matrix = np.c_[np.eye(len(doses) - 1), -np.ones(len(doses) - 1)] * (doses[:-1, None] != doses[-1])
+        return contrast(estimates, self._family, scale, matrix)
+
+    def summary_frame(
+        self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None
+    ) -> pd.DataFrame:
+        """The curve, indexed by dose.
+
+        `ci_lower` and `ci_upper` hold at each dose, and `band_lower` and `band_upper` at all of them at once.
+        `ess` is the effective number of rows near the dose, and `unreachable` the share of the population
+        that is more than three standard deviations from getting it. A ratio's `std_err` is that of its log.
+        """
+        reference, scale = self._relative_to(reference, scale)
+        shown, frames = None if reference is None else scale, []
+        for curve, estimates, share in zip(self._curves, self._estimates, self._unreachable, strict=True):
+            if reference is not None:
+                doses = self._with(reference)
+                estimates = self._against(
+                    estimates if reference == self._reference else curve.at(doses), doses, scale
+                )
+            frame = report(estimates, self._family, shown, alpha)
+            # The band is the pointwise interval at a stricter level, which lets each dose keep its own df.
+            df = float(estimates.df.max())
+            level = min(alpha, 2 * special.stdtr(df, -critical_value(estimates.covariance, df, alpha)))
+            frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, level), self._family, shown)
+            frame["ess"], frame["unreachable"] = curve.ess(self.doses), share
+            frames.append(frame.set_axis(pd.Index(self.doses, name=self._treatment, copy=True)))
+        return self._joined(frames)
+
+    def contrast(
+        self, dose: float, reference: float, *, scale: str | None = None, alpha: float = 0.05
+    ) -> pd.Series | pd.DataFrame:
+        """One dose against another: the estimate, its error, limits and p-value. With ``by=``, a row each."""
+        check_number("dose", dose, -np.inf)
+        scale = self._relative_to(check_number("reference", reference, -np.inf), scale)[1]
+        doses = check_doses("dose", [dose, reference], self._designs)
+        pairs = stack([self._against(curve.at(doses), doses, scale) for curve in self._curves])
+        frame = report(pairs, self._family, scale, alpha)
+        if self._by is None:
+            return frame.iloc[0].rename(dose)
+        return frame.set_axis(pd.Index([part.level for part in self._parts], name=self._by))
+
+    def _centring(self, shares: FloatArray, most: int = 1000) -> tuple[FloatArray, str]:
+        """The matrix that centres a stored curve over the doses to be tested, and words for those."""
+        chosen, words = testable(self.doses, shares, most)
+        rows = np.eye(len(self._with(self._reference)))[chosen]
+        return rows - rows.mean(axis=0), words
+
+    def _flatness(self) -> list[HypothesisTest]:
+        tests = []
+        for estimates, shares in zip(self._estimates, self._unreachable, strict=True):
+            matrix, words = self._centring(shares)
+            centred = contrast(estimates, self._family, SCALES[self._family.name][-1], matrix)
+            tests.append(_max_t(f"the curve is flat over {words}", centred))
+        return tests
+
+    def test_flat(self) -> HypothesisTest | pd.DataFrame:
+        """Test that the dose has no effect, by the largest |t| of the centred curve. With ``by=``, a row each.
+
+        Doses that over 1% of the population cannot reach are left out, unless too few would remain.
+        """
+        tests = self._flatness()
+        if self._by is None:
+            return tests[0]
+        rows = [{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]
+        return pd.DataFrame(rows, index=pd.Index([part.level for part in self._parts], name=self._by))
+
+    def test_interaction(self, *, scale: str | None = None) -> HypothesisTest:
+        """Test that the subgroups' curves are parallel on `scale`, by the largest |t| of their gaps."""
+        self._check_subgroups()
+        count, scale = len(self._parts), self._scale if scale is None else scale
+        centring, words = self._centring(np.max(self._unreachable, axis=0), most=max(400 // count, 2))
+        gaps = contrast(
+            stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring)
+        )
+        return _max_t(
+            f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}",
+            gaps,
+        )
+
+    @property
+    def levels(self) -> pd.Series:
+        """After matching, the mean matched outcome at each level that has a match."""
+        means = []
+        for part in self._parts:
+            design, outcome = part.design, part.outcome
+            if design.levels is None:
+                raise AttributeError("Only a curve after matching has levels. Use summary_frame().")
+            time = outcome.person_time * outcome.observed
+            total, size = design.uses @ (time * outcome.values), design.uses @ time
+            index = pd.Index(design.levels[size > 0], name=self._treatment)
+            means.append(pd.Series(total[size > 0] / size[size > 0], index=index, name=outcome.name))
+        return self._joined(means)
+
+    def summary(
+        self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None
+    ) -> Summary:
+        """The curve at up to eleven doses, with anything about overlap or balance that bears on it."""
+        frame = self.summary_frame(alpha, reference=reference, scale=scale)
+        reference, scale = self._relative_to(reference, scale)
+        own = [[*self._cautions(k), *curve.notes] for k, curve in enumerate(self._curves)]
+        if len(np.unique(self.doses)) > 1:
+            for notes, test in zip(own, self._flatness(), strict=True):
+                notes.insert(0, f"{test.title}: p = {number(test.pvalue)}.")
+        facts, notes = self._overview(own)
+        facts["Bandwidth"] = ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)
+        caption = f"{100 * (1 - alpha):g}% intervals, and a band for all {len(self.doses)} doses at once"
+        if reference is not None:
+            facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
+            notes += ["A ratio's std_err is that of its log."] * (scale != "difference")
+        shown = np.zeros(len(self.doses), dtype=bool)
+        shown[np.linspace(0, len(shown) - 1, 11).round().astype(int)] = True
+        table = frame[np.tile(shown, len(self._parts))].round({"ess": 0}).astype({"ess": int})
+        table["unreachable"] = table["unreachable"].map("{:.1%}".format)
+        notes.append("The intervals hold the design's weights fixed.")
+        return Summary(
+            f"Dose-response curve of {self._outcome.name} on {self._treatment}",
+            facts,
+            {caption: table},
+            notes,
+        )
+
+    def _cautions(self, k: int) -> list[str]:
+        notes, poor = [], self._unreachable[k] >= POOR_OVERLAP
+        if poor.any():
+            basis = "cannot be trusted" if self._outcome.covariates is None else "rests on the outcome model"
+            notes.append(
+                f"Poor overlap: at {poor.sum()} of the {len(poor)} doses, 1% or more of the population (up to "
+                f"{self._unreachable[k].max():.0%}) almost never gets that dose. There the curve {basis}."
+            )
+        if (least := self._curves[k].ess(self.doses).min()) < 20:
+            notes.append(f"The effective sample size falls to {least:.0f} at some doses, which is small.")
+        return notes
+
+    def plot(
+        self, *, alpha: float = 0.05, reference: float | None = None, scale: str | None = None, ax: Any = None
+    ) -> "Figure":
+        """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor."""
+        frame = self.summary_frame(alpha, reference=reference, scale=scale)
+        reference, scale = self._relative_to(reference, scale)
+        frame["poor"], m = frame["unreachable"] >= POOR_OVERLAP, len(self.doses)
+        curves = {
+            "Estimate" if self._by is None else f"{self._by} = {part.level}": (
+                frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()
+            )
+            for k, part in enumerate(self._parts)
+        }
+        observed = np.concatenate([design.sample.treatment for design in self._designs])
+        mean = (
+            "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
+        )
+        labels = self._treatment, f"{mean} {self._outcome.name}"
+        return effect_plots.curves(curves, observed, labels, reference, scale, alpha, ax)
+
+    def _headline(self) -> str:
+        groups = "" if self._by is None else f", by {self._by}"
+        span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
+        return f"{self._outcome.name} on {self._treatment} from {span}{groups}"
+
+
+def _max_t(null: str, estimates: Estimates) -> HypothesisTest:
+    error = std_err(estimates)
+    t = np.divide(np.abs(estimates.values), error, out=np.zeros(len(error)), where=error > 0)
+    pvalue = max_t_pvalue(estimates.values, estimates.covariance, float(estimates.df.min()))
+    return HypothesisTest(f"Test that {null}", "largest |t|", float(t.max()), pvalue)

@@ -1,0 +1,140 @@
+"""The nonparametric bootstrap of a whole analysis."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.columns import clean, find, snapshot
+from gpsvar.data.errors import GpsvarWarning, InputError, check_count, check_number, counted, warn
+from gpsvar.data.rows import cluster_codes
+from gpsvar.numerics.parallel import parallel_map
+from gpsvar.numerics.ties import expand
+from gpsvar.report.summary import Reported, Summary
+
+Analysis = Callable[[pd.DataFrame], float | pd.Series]
+
+
+class Bootstrap(Reported):
+    """The result of :func:`bootstrap`.
+
+    Attributes
+    ----------
+    replicates : DataFrame
+        A row for each replicate that succeeded.
+    failed : int
+        The number that raised an error or gave a value that was not finite.
+    """
+
+    def __init__(self, estimate: pd.Series, replicates: pd.DataFrame, failed: int, notes: list[str]) -> None:
+        self._estimate, self.replicates, self.failed, self._notes = estimate, replicates, failed, notes
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The estimate on the data themselves, the replicates' standard deviation, and their percentiles."""
+        check_number("alpha", alpha, 0, 1)
+        lower, upper = np.quantile(self.replicates, [alpha / 2, 1 - alpha / 2], axis=0)
+        error = np.std(self.replicates.to_numpy(), axis=0, ddof=1)
+        return pd.DataFrame(
+            {"estimate": self._estimate, "std_err": error, "ci_lower": lower, "ci_upper": upper}
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The frame, with the count of failures."""
+        facts = {"Replicates": len(self.replicates) + self.failed, "Failed": self.failed}
+        table = {f"{100 * (1 - alpha):g}% percentile intervals": self.summary_frame(alpha)}
+        return Summary("Bootstrap", facts, table, self._notes)
+
+    def _headline(self) -> str:
+        return f"{counted(len(self.replicates) + self.failed, 'replicate')}, {self.failed:,} failed"
+
+
+def bootstrap(
+    analysis: Analysis,
+    data: Any,
+    *,
+    reps: int = 500,
+    cluster: Hashable | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> Bootstrap:
+    """Repeat a whole analysis on resamples of the rows, or of the clusters.
+
+    The bootstrap is not valid for nearest-neighbour matching with replacement, and a learner overfits the
+    repeated rows unless it is cross-fitted with ``cluster=`` a column that identifies them.
+
+    Parameters
+    ----------
+    analysis : callable
+        From a pandas frame to a number or a Series. For a curve, fix its ``doses=``.
+    data : DataFrame
+    reps : int
+    cluster : str, optional
+        A column. Whole clusters are drawn, and keep their labels.
+    seed : int
+        The results are the same for any number of workers.
+    n_jobs : int, optional
+        Workers, on the current joblib backend.
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> def effect(data):
+    ...     return gv.PropensityModel.from_formula("qsmk ~ age", data).fit().weight().effect("wt82_71").estimate
+    >>> list(gv.bootstrap(effect, gv.datasets.load_nhefs(), reps=20).summary_frame().columns)
+    ['estimate', 'std_err', 'ci_lower', 'ci_upper']
+    """
+    check_count("reps", reps, 2)
+    check_count("seed", seed, 0)
+    frame = snapshot(data)
+    codes = np.arange(len(frame))
+    if cluster is not None:
+        if gaps := pd.isna(clean(find(frame, cluster))).sum():
+            raise InputError(
+                f"The cluster {cluster!r} is missing in {counted(gaps)}. Fill the gaps, or drop those rows."
+            )
+        codes = cluster_codes(cluster, frame[cluster])
+    order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
+    estimate = _as_series(analysis(frame.copy()))
+    if not np.isfinite(estimate).all():
+        raise InputError(
+            f"The analysis must give finite numbers, but on the data it gives {estimate.to_dict()}."
+        )
+
+    def replicate(number: int) -> np.ndarray | str:
+        drawn = np.random.default_rng([seed, number]).integers(len(ends) - 1, size=len(ends) - 1)
+        resample = frame.take(order[expand(ends[drawn], ends[drawn + 1])[1]]).reset_index(drop=True)
+        try:
+            with warnings.catch_warnings(
+                action="ignore", category=GpsvarWarning
+            ):  # the data's own run has warned
+                values = _as_series(analysis(resample))
+        except (ValueError, ArithmeticError) as error:
+            return str(error)
+        if not values.index.equals(estimate.index):
+            return "Its result had other labels than the data's. For a curve, fix doses=."
+        return values.to_numpy() if np.isfinite(values).all() else "Its result was not finite."
+
+    results = parallel_map(replicate, range(reps), n_jobs=n_jobs, label="Bootstrap")
+    good, reasons = (
+        [r for r in results if not isinstance(r, str)],
+        Counter(r for r in results if isinstance(r, str)),
+    )
+    notes = []
+    if reasons:
+        message = f"{reps - len(good):,} of {reps:,} replicates failed. The commonest cause: {reasons.most_common(1)[0][0]}"
+        if len(good) < max(2, reps / 2):
+            raise InputError(message)
+        notes.append(warn(message))
+    return Bootstrap(estimate, pd.DataFrame(good, columns=estimate.index), reps - len(good), notes)
+
+
+def _as_series(result: Any) -> pd.Series:
+    if np.asarray(result).dtype.kind not in "iufb" or np.ndim(result) > 1:
+        raise InputError(
+            f"The analysis must return a number or a Series, not a {type(result).__name__}. "
+            'Return effect.estimate, or summary_frame()["estimate"].'
+        )
+    return pd.Series(result, index=["estimate"] if np.ndim(result) == 0 else None, dtype=float)

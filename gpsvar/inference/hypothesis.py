@@ -1,0 +1,53 @@
+"""The result of a statistical test, and Wald's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.linalg import inverse
+from gpsvar.report.summary import Reported, Summary
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest(Reported):
+    """A test. As in statsmodels, it unpacks as ``statistic, pvalue, df``; `df` is None for a largest |t|."""
+
+    title: str
+    symbol: str  # of the statistic
+    statistic: float
+    pvalue: float
+    df: int | None = None
+    notes: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[float | None]:
+        return iter((self.statistic, self.pvalue, self.df))
+
+    def __getitem__(self, position: int) -> float | None:
+        return tuple(self)[position]
+
+    def summary(self) -> Summary:
+        """The test, with what it assumes."""
+        facts = {self.symbol: self.statistic, "Degrees of freedom": self.df, "p-value": f"{self.pvalue:.3g}"}
+        return Summary(self.title, facts, notes=self.notes)
+
+    @property
+    def line(self) -> str:
+        """The result in one line."""
+        df = "" if self.df is None else f" on {self.df} df"
+        return f"{self.symbol} = {self.statistic:.2f}{df}, p = {self.pvalue:.3g}"
+
+    def _headline(self) -> str:
+        return f"{self.title}: {self.line}"
+
+
+def wald_test(title: str, values: FloatArray, covariance: FloatArray, df: float) -> HypothesisTest:
+    """Test that all the values are zero: by χ², or where the covariance has `df` degrees of freedom, by F."""
+    count, statistic = len(values), float(values @ inverse(covariance) @ values)
+    if np.isinf(df):
+        return HypothesisTest(title, "χ²", statistic, float(special.chdtrc(count, statistic)), count)
+    return HypothesisTest(
+        title, "F", statistic / count, float(special.fdtrc(count, df, statistic / count)), count
+    )

@@ -1,0 +1,73 @@
+"""Plots of scores and weights."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_POINTS = 4000
+
+
+def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> "Figure":
+    """Weights against the dose. Of very many, the largest and an even selection of the rest are drawn."""
+    figure, (ax,) = panels(ax)
+    shown = np.flatnonzero(weights > 0)
+    if len(shown) > MOST_POINTS:
+        largest = shown[np.argpartition(weights[shown], -500)[-500:]]
+        shown = np.union1d(shown[:: len(shown) // (MOST_POINTS - 500) + 1], largest)
+    ax.axhline(1, color=GREY, linewidth=0.8)
+    ax.plot(dose[shown], weights[shown] / weights.mean(), ".", color=BLUE, alpha=0.4, markeredgewidth=0)
+    ax.set(yscale="log", xlabel=literal(name), ylabel="Weight, over the mean weight")
+    return figure
+
+
+def overlap(
+    scores: FloatArray,
+    treatment: FloatArray,
+    before: FloatArray,
+    after: FloatArray | None,
+    name: str,
+    ax: Any,
+) -> "Figure":
+    """Mirrored histograms of the scores in each arm: as sampled, and if there is a design, after it."""
+    figure, (ax,) = panels(ax)
+    span = float(scores.min()), float(scores.max())
+    for label, arm, sign, colour in (("Treated", 1, 1, ORANGE), ("Control", 0, -1, BLUE)):
+        rows = treatment == arm
+        shares, edges = np.histogram(scores[rows], 40, span, weights=before[rows] / before[rows].sum())
+        ax.stairs(sign * shares, edges, fill=True, color=colour, alpha=0.35, label=label)
+        if after is not None:
+            shares = np.histogram(scores[rows], 40, span, weights=after[rows] / after[rows].sum())[0]
+            ax.stairs(sign * shares, edges, color=colour, linewidth=1.5, label=f"{label}, after the design")
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):.3g}%")
+    ax.set(xlabel=literal(f"Propensity score for {name}"), ylabel="Share of the arm")
+    ax.legend(frameon=False, fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return figure
+
+
+def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> "Figure":
+    """A calibration curve, and the mean score and share treated in each tenth of the scores."""
+    figure, (ax,) = panels(ax, size=(4.8, 4.6))
+    ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=0.8)
+    (line,) = ax.plot(curve.index, curve, linewidth=2, label=f"Smooth, ICI = {ici:.3f}")
+    ax.plot(
+        *tenths,
+        "o",
+        color=line.get_color(),
+        markerfacecolor="white",
+        label="Tenths of the scores",
+        clip_on=False,
+    )
+    top = min(1, 1.1 * max(curve.index.max(), curve.max(), tenths.max()))
+    ax.set(
+        xlim=(0, top), ylim=(0, top), xlabel=literal(f"Propensity score for {name}"), ylabel="Share treated"
+    )
+    ax.legend(frameon=False, loc="upper left")
+    return figure

@@ -1,0 +1,68 @@
+"""Plots of effects and of dose-response curves."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def forest(frame: pd.DataFrame, outcome: str, scale: str, ax: Any) -> "Figure":
+    """An estimate and its interval on each line."""
+    figure, (ax,) = panels(ax, size=(6.4, 1.2 + 0.35 * len(frame)))
+    lines = np.arange(len(frame))
+    ax.axvline(float(scale != "difference"), color=GREY, linewidth=0.8)
+    ax.hlines(lines, frame["ci_lower"], frame["ci_upper"], color=BLUE)
+    ax.plot(frame["estimate"], lines, "o", color=BLUE)
+    ax.set_yticks(lines, [literal(level) for level in frame.index])
+    ax.set(ylim=(len(frame) - 0.5, -0.5), ylabel=literal(frame.index.name or ""))
+    ax.set_xlabel(literal(f"{outcome}: {scale.replace('_', ' ')}, treated against control"))
+    return figure
+
+
+def curves(
+    frames: Mapping[str, pd.DataFrame],
+    observed: FloatArray,
+    labels: tuple[str, str],
+    reference: float | None,
+    scale: str,
+    alpha: float,
+    ax: Any,
+) -> "Figure":
+    """Each curve in its interval and band, dashed where its column `poor` holds, over the observed doses."""
+    figure, (ax,) = panels(ax)
+    for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
+        dose = frame.index.to_numpy()
+        ax.fill_between(dose, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0)
+        ax.fill_between(dose, frame["ci_lower"], frame["ci_upper"], color=colour, alpha=0.2, linewidth=0)
+        ax.plot(
+            dose, frame["estimate"], color=colour, linestyle=(0, (2, 2)), marker="o" if len(dose) < 3 else ""
+        )
+        ax.plot(dose, frame["estimate"].mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
+
+    key = BLUE if len(frames) == 1 else GREY
+    if any(frame["poor"].any() for frame in frames.values()):
+        ax.plot([], [], color=key, linestyle=(0, (2, 2)), label="Poor overlap")
+    for words, shade in (("interval", 0.3), ("simultaneous band", 0.12)):
+        ax.fill_between([], [], color=key, alpha=shade, linewidth=0, label=f"{100 * (1 - alpha):g}% {words}")
+    if reference is not None:
+        ax.axhline(float(scale != "difference"), color=GREY, linewidth=0.8, zorder=0)
+        labels = labels[0], f"{labels[1]}: {scale.replace('_', ' ')} against {reference:g}"
+
+    # The doses stand along the foot of the axes, in room made for them.
+    low, high = ax.get_ylim()
+    counts, edges = np.histogram(observed, bins=40, range=(dose[0], dose[-1]))
+    heights = 0.1 * counts / max(counts.max(), 1)
+    ax.stairs(
+        heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses"
+    )
+    ax.set(ylim=(low - 0.12 * (high - low), high), xlabel=literal(labels[0]), ylabel=literal(labels[1]))
+    ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return figure

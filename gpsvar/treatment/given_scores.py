@@ -1,0 +1,80 @@
+"""Scores with no equations behind them: a learner's, or those made elsewhere."""
+
+from typing import Any
+
+import numpy as np
+
+from gpsvar.data.columns import check_scores
+from gpsvar.data.errors import InputError
+from gpsvar.data.intake import read_formula
+from gpsvar.data.records import Sample, ScoreFit
+from gpsvar.inference.influence import Chain
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report.summary import Summary
+from gpsvar.treatment.scores import Scores
+from gpsvar.treatment.separation import isolated_by_level, report_isolation
+
+
+class GivenScores(Scores):
+    """Scores that standard errors hold fixed, from ``cross_fit`` or ``from_scores``."""
+
+    def __init__(self, fit: ScoreFit, source: str) -> None:
+        self._fit, self._source = fit, source
+
+    def summary(self) -> Summary:
+        """Where the scores came from, their range, and their calibration."""
+        check = self.check_calibration()
+        facts = {"Source": self._source, **self._facts(), "ICI": check.ici, "Brier score": check.brier}
+        facts["Scores of 0 or 1"] = int(np.isin(self._fit.scores, (0, 1)).sum()) or None
+        return Summary("Propensity scores", facts, notes=[*self._fit.notes, *self._fit.sample.notes])
+
+
+def held_fixed(sample: Sample, scores: FloatArray, source: str) -> GivenScores:
+    isolated, names = isolated_by_level(sample)
+    notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
+    fit = ScoreFit(sample, scores, Chain(sample.rows, sample.clusters), True, isolated, names, notes)
+    return GivenScores(fit, source)
+
+
+def from_scores(
+    formula: str,
+    data: Any,
+    scores: Any,
+    *,
+    treated: Any = None,
+    sampling_weights: Any = None,
+    cluster: Any = None,
+    missing: str = "drop",
+) -> GivenScores:
+    """Use propensity scores that were made elsewhere.
+
+    Parameters
+    ----------
+    formula : str
+        ``"treatment ~ covariates"``. The covariates serve the balance table and the default outcome model.
+    data : DataFrame
+    scores : str, Series or array
+        Each row's probability of treatment. A Series is aligned on its index.
+    treated, sampling_weights, cluster, missing
+        As for :meth:`PropensityModel.from_formula`.
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> data = gv.datasets.load_nhefs()
+    >>> scores = gv.from_scores("qsmk ~ age + sex", data, data["age"] / 100)
+    >>> round(float(scores.calibrate().scores.mean()), 4) == round(float(data["qsmk"].mean()), 4)
+    True
+    """
+    if scores is None:
+        raise InputError("from_scores needs scores: a column name, a Series or an array.")
+    options = {
+        "treated": treated,
+        "sampling_weights": sampling_weights,
+        "cluster": cluster,
+        "missing": missing,
+    }
+    intake = read_formula(formula, data, binary=True, extras={"scores": scores}, **options)
+    values = intake.extras["scores"]
+    check_scores(scores if isinstance(scores, str) else "scores", values)
+    return held_fixed(intake.sample, values, "made elsewhere")

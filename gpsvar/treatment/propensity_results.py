@@ -1,0 +1,168 @@
+"""A fitted GLM for a binary treatment: statsmodels' results, labelled, and scores."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
+
+from gpsvar.data.errors import check_option, warn
+from gpsvar.data.records import ScoreFit
+from gpsvar.inference.estimates import from_influence
+from gpsvar.inference.influence import Chain, Regression, ScoreModel
+from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.families import LOGIT, PROBIT
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.linalg import gram, inverse, rowwise_product
+from gpsvar.report.summary import Summary
+from gpsvar.treatment.labelled import Labelled
+from gpsvar.treatment.scores import Scores
+from gpsvar.treatment.separation import isolated_by_fit, report_isolation
+
+if TYPE_CHECKING:
+    from gpsvar.treatment.propensity import PropensityModel
+
+
+def _stock_method(name: str) -> Callable[..., Any]:
+    """An inherited method that refits the model or needs plain arrays, run on statsmodels' own results."""
+
+    @functools.wraps(getattr(GLMResults, name))
+    def method(self: "PropensityResults", *args: Any, **options: Any) -> Any:
+        return getattr(self._stock, name)(*args, **options)
+
+    return method
+
+
+def _labelled_rows(name: str) -> property:
+    return property(
+        lambda self: self._fit.sample.series(getattr(self._stock, name), name), doc=f"{name}, labelled."
+    )
+
+
+class PropensityResults(Scores, Labelled, GLMResults):
+    """A fitted :class:`PropensityModel`: a ``GLMResults`` with labels, and the interface of all scores."""
+
+    _title = "Propensity score model"
+
+    def __init__(self, model: "PropensityModel", cov_type: str | None) -> None:
+        sample, matrix, x = model._sample, model._matrix, model._matrix.standardized
+        family, y, weights = LOGIT if model._link == "logit" else PROBIT, sample.treatment, sample.weights
+        if cov_type is None:
+            cov_type = "nonrobust" if sample.clusters is None and np.ptp(weights) == 0 else "robust"
+        check_option("cov_type", cov_type, ("robust", "nonrobust"))
+        maximum = fit_glm(x, y, weights, family)
+        eta = rowwise_product(x, maximum.coef)
+        scores = family.mean(eta)
+        isolated, names = isolated_by_fit(matrix, sample, scores, maximum.coef)
+        notes = report_isolation(sample, isolated, names)
+        self.converged = maximum.converged
+        if not self.converged:
+            notes += (
+                warn(f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."),
+            )
+
+        logit_slope, information = None, maximum.information
+        if family is PROBIT:
+            bounded = eta.clip(-30, 30)
+            logit_slope = PROBIT.slope(bounded) / (PROBIT.mean(bounded) * PROBIT.mean(-bounded))
+            information = gram(
+                x, weights * logit_slope * PROBIT.slope(bounded)
+            )  # expected, as statsmodels has it
+        self._regression = Regression(
+            x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
+        )
+        chain = Chain(sample.rows, sample.clusters, (ScoreModel(self._regression, logit_slope),))
+        self._fit = ScoreFit(sample, scores, chain, False, isolated, names, notes)
+
+        # A floor, not a pseudo-inverse: a separated coefficient has a vast error, and must not be given none.
+        floor = 1e-14 * np.diag(np.diag(information)) if isolated.any() else 0
+        plain = np.linalg.inv(information + floor) if isolated.any() else inverse(information)
+        params = pd.Series(x.to_raw @ maximum.coef, index=matrix.names)
+        GLMResults.__init__(self, model, params, x.to_raw @ plain @ x.to_raw.T, 1.0)
+        self.cov_type, self.method = cov_type, "Newton"
+        self.cov_kwds = {"description": f"Standard errors are {cov_type}."}
+        self.fit_history = {"iteration": maximum.iterations}
+        if cov_type == "robust" and sample.n_clusters:
+            self.use_t, self.df_resid_inference = True, sample.n_clusters - 1
+
+    @functools.cached_property
+    def cov_params_default(self) -> FloatArray:  # type: ignore[override]
+        if self.cov_type == "nonrobust":
+            return self.normalized_cov_params
+        x, stage = self.model._matrix.standardized, self._regression
+        bread = inverse(stage.information) @ x.to_raw.T
+        influence = ((rows, x[rows] * stage.score[rows, None] @ bread) for rows in blocks(self.nobs))
+        return from_influence(self.params.to_numpy(), influence, self._fit.sample.clusters).covariance
+
+    @property
+    def _terms(self) -> Mapping[str, Sequence[int]]:
+        return self.model._matrix.terms
+
+    @property
+    def _stock(self) -> GLMResultsWrapper:
+        sample = self._fit.sample
+        model = GLM(
+            sample.series(sample.treatment, sample.name),
+            pd.DataFrame(self.model.exog, index=sample.index, columns=self.params.index),
+            self.family,
+            var_weights=sample.weights if np.ptp(sample.weights) else None,
+        )
+        model.scale = 1.0
+        results = GLMResults(model, self.params.to_numpy(), self.normalized_cov_params, 1.0, use_t=self.use_t)
+        for name in ("cov_params_default", "cov_type", "cov_kwds", "method", "fit_history"):
+            setattr(results, name, getattr(self, name))
+        results.df_resid_inference = self._unlabelled.df_resid
+        return GLMResultsWrapper(results)
+
+    get_influence = _stock_method("get_influence")
+    get_margeff = _stock_method("get_margeff")
+    plot_added_variable = _stock_method("plot_added_variable")
+    plot_ceres_residuals = _stock_method("plot_ceres_residuals")
+    plot_partial_residuals = _stock_method("plot_partial_residuals")
+    score_test = _stock_method("score_test")
+    summary2 = _stock_method("summary2")
+    resid_anscombe = _labelled_rows("resid_anscombe")
+    resid_deviance = _labelled_rows("resid_deviance")
+    resid_pearson = _labelled_rows("resid_pearson")
+    resid_response = _labelled_rows("resid_response")
+    resid_working = _labelled_rows("resid_working")
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The scores."""
+        return self.scores
+
+    def _new_rows(self, data: Any) -> Any:
+        """The model's matrix for a frame of new data. An array is taken to be such a matrix already."""
+        if data is None or isinstance(data, np.ndarray):
+            return data
+        return pd.DataFrame(
+            self.model._matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None
+        )
+
+    def predict(self, exog: Any = None, *, which: str = "mean") -> pd.Series:
+        """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN."""
+        check_option("which", which, ("mean", "linear"))
+        rows = self._new_rows(exog)
+        index = self._fit.sample.index if rows is None else getattr(rows, "index", None)
+        return pd.Series(self.model.predict(self.params.to_numpy(), rows, which=which), index=index)
+
+    def get_prediction(self, exog: Any = None, **options: Any) -> Any:
+        """Scores for new data with their intervals, as statsmodels' method gives them."""
+        return self._stock.get_prediction(self._new_rows(exog), **options)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The coefficients, and the range of the scores."""
+        facts = self._facts() | {
+            "Link": self.model._link,
+            "Log-likelihood": float(self.llf),
+            "AIC": float(self.aic),
+            "Covariance": self.cov_type,
+            "Converged": self.converged,
+        }
+        notes = [*self._fit.notes, *self._fit.sample.notes]
+        if self._fit.isolated.any():
+            notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
+        return Summary(self._title, facts, {"": self._coefficient_frame(alpha)}, notes)

@@ -1,0 +1,198 @@
+"""What can be done with propensity scores, wherever they came from."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gpsvar.data.errors import check_converged, check_option
+from gpsvar.data.records import ScoreFit
+from gpsvar.design.base import Range
+from gpsvar.design.score_matches import ScoreMatching
+from gpsvar.design.score_weights import ScoreWeights
+from gpsvar.design.strata import Strata
+from gpsvar.report import design_plots
+from gpsvar.report.summary import Reported
+from gpsvar.treatment.calibration_check import CalibrationCheck
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Scores(Reported):
+    """Propensity scores: of a GLM, of a learner, made elsewhere, or calibrated."""
+
+    converged = True
+    _fit: ScoreFit
+
+    @property
+    def scores(self) -> pd.Series:
+        """Each row's probability of treatment, for the rows in use."""
+        return self._fit.sample.series(self._fit.scores, "score")
+
+    @property
+    def _usable(self) -> ScoreFit:
+        check_converged(self.converged)
+        return self._fit
+
+    def calibrate(self, method: str = "logit") -> "Scores":
+        """Refit the treatment on the scores, so that among those with a score of e, a share e is treated.
+
+        Parameters
+        ----------
+        method : {"logit", "platt", "isotonic"}
+            A logit GLM on the logit of the score, which leaves a correct logistic model as it is; the same on
+            the score itself; or a monotone fit.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit()
+        >>> fit.calibrate().params.round(6).abs().to_dict()
+        {'Intercept': 0.0, 'logit(score)': 1.0}
+        """
+        from gpsvar.treatment import calibration  # calibrated scores are scores, so that module imports this
+
+        check_option("method", method, ("logit", "platt", "isotonic"))
+        if method == "isotonic":
+            return calibration.IsotonicScores(self._usable)
+        return calibration.CalibrationResults(self._usable, method)
+
+    def check_calibration(self, *, robust_iterations: int = 0) -> CalibrationCheck:
+        """Measure how far the scores are from the share treated: ICI, Brier score, intercept and slope.
+
+        Parameters
+        ----------
+        robust_iterations : int
+            Of the lowess smooth. They treat the rarer arm as outliers, so use them only to match other software.
+        """
+        return CalibrationCheck(self._fit, robust_iterations)
+
+    def plot_overlap(self, *, ax: Any = None) -> "Figure":
+        """Mirrored histograms of the scores in the two arms."""
+        sample = self._fit.sample
+        return design_plots.overlap(self._fit.scores, sample.treatment, sample.weights, None, sample.name, ax)
+
+    def weight(
+        self,
+        *,
+        estimand: str = "ATE",
+        stabilize: bool = False,
+        cap: float | None = None,
+        rebalance: bool = False,
+        score_range: Range | None = None,
+    ) -> ScoreWeights:
+        """Weight each row by the inverse of its probability of the treatment that it got.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATC", "ATO"}
+            The effect in everyone, in the treated, in the controls, or in everyone weighted by e(1 − e).
+        stabilize : bool
+            Multiply the weights by their arm's share, which changes no estimate.
+        cap : float, optional
+            Cap the weights at this quantile of them, such as 0.99.
+        rebalance : bool
+            Tilt the weights until each arm has the target population's covariate means.
+        score_range : (low, high), optional
+            Keep only the rows with these scores, in the target population too.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit()
+        >>> fit.weight(estimand="ATT").balance().balanced
+        True
+        """
+        return ScoreWeights(
+            self._usable,
+            estimand=estimand,
+            stabilize=stabilize,
+            cap=cap,
+            rebalance=rebalance,
+            score_range=score_range,
+        )
+
+    def match(
+        self,
+        *,
+        estimand: str = "ATE",
+        k: int = 1,
+        replace: bool = True,
+        caliper: float | None = None,
+        distance: str = "logit",
+        score_range: Range | None = None,
+    ) -> ScoreMatching:
+        """Match each unit of the target population to its nearest neighbours in the other arm. Ties share.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATC"}
+            Match everyone, the treated, or the controls.
+        k : int
+            The number of neighbours.
+        replace : bool
+            Whether a neighbour may serve again. If not, matching is greedy, from the highest score down for the
+            ATT and from the lowest up for the ATC.
+        caliper : float, optional
+            The furthest that a match may be, in standard deviations of the distance.
+        distance : {"logit", "score"}
+        score_range : (low, high), optional
+            Keep only the rows with these scores, in the target population too.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + wt71", gv.datasets.load_nhefs()).fit()
+        >>> round(fit.match(estimand="ATT", replace=False).weights.sum())
+        806
+        """
+        return ScoreMatching(
+            self._usable,
+            estimand=estimand,
+            k=k,
+            replace=replace,
+            caliper=caliper,
+            distance=distance,
+            score_range=score_range,
+        )
+
+    def stratify(
+        self,
+        *,
+        estimand: str = "ATE",
+        strata: int = 10,
+        cut: str = "quantile",
+        score_range: Range | None = None,
+    ) -> Strata:
+        """Compare the arms within strata of the score. One that lacks an arm is merged with a neighbour.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATC", "ATO"}
+        strata : int
+        cut : {"quantile", "interval"}
+            Cut at quantiles of the score, or into equal intervals of [0, 1].
+        score_range : (low, high), optional
+            Keep only the rows with these scores, in the target population too.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + wt71", gv.datasets.load_nhefs()).fit()
+        >>> fit.stratify(strata=5).to_frame()["stratum"].nunique()
+        5
+        """
+        return Strata(self._usable, estimand=estimand, strata=strata, cut=cut, score_range=score_range)
+
+    def _facts(self) -> dict[str, Any]:
+        sample, scores = self._fit.sample, self._fit.scores
+        return {
+            "Treatment": sample.name,
+            "Rows": len(sample),
+            "Treated": int(sample.treatment.sum()),
+            "Clusters": sample.n_clusters,
+            "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
+        }
+
+    def _headline(self) -> str:
+        return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(self._facts())
