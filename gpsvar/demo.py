@@ -27,9 +27,7 @@ def save(figure: "Figure", name: str) -> None:
 def cutting_down(data: pd.DataFrame) -> None:
     print("1. Among those who kept smoking, does cutting down change weight?\n")
     smokers = data[data["qsmk"] == 0]
-    fit = gv.GPSModel.from_formula(
-        f"smkintensity82_71 ~ {TERMS}", smokers, variance="~ log(smokeintensity)"
-    ).fit()
+    fit = gv.GPSModel.from_formula(f"smkintensity82_71 ~ {TERMS}", smokers, variance="~ log(smokeintensity)").fit()
     print(fit.summary(), end="\n\n")
     design = fit.weight()
     balance, curve = design.balance(), design.dose_response("wt82_71")
@@ -49,12 +47,7 @@ def quitting(data: pd.DataFrame) -> None:
     for name, scores in (("boosted", raw), ("calibrated", raw.calibrate())):
         check, design = scores.check_calibration(), scores.weight(estimand="ATT")
         balance, effect = design.balance(), design.effect("wt82_71")
-        rows[name] = {
-            "ICI": check.ici,
-            "imbalance": balance.max_abs,
-            "kg": effect.estimate,
-            "std_err": effect.std_err,
-        }
+        rows[name] = {"ICI": check.ici, "imbalance": balance.max_abs, "kg": effect.estimate, "std_err": effect.std_err}
         save(check.plot(), f"calibration-{name}")
     save(balance.plot(), "quitting-balance")
     print("\nBoosted scores before and after calibration, and the effect among those who quit:")

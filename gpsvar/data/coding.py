@@ -24,9 +24,7 @@ MAX_CELLS = 10**9
 class Coder:
     """Evaluates each factor once, on the rows in use, and builds matrices from them."""
 
-    def __init__(
-        self, expressions: Mapping[str, Expression], table: Table, frame: pd.DataFrame, rows: IntArray
-    ):
+    def __init__(self, expressions: Mapping[str, Expression], table: Table, frame: pd.DataFrame, rows: IntArray):
         self._frame, self._rows = frame, rows
         self._factors: dict[str, Factor] = {}
         self._values: dict[Factor, Any] = {}
@@ -69,9 +67,7 @@ class Coder:
         return self._matrix(columns).varying()
 
     def _matrix(self, columns: Sequence[Column]) -> Matrix:
-        return Matrix(
-            assemble(columns, self._values, len(self._rows)), tuple(columns), self._frame, self._rows
-        )
+        return Matrix(assemble(columns, self._values, len(self._rows)), tuple(columns), self._frame, self._rows)
 
     def _fewest_columns(self, terms: Sequence[Term]) -> int:
         widths = {code: max(f.width - (f.levels is not None), 1) for code, f in self._factors.items()}
@@ -97,9 +93,7 @@ class Coder:
         stand_ins, shapes = {}, {}
         for code in dict.fromkeys(itertools.chain(*terms)):
             factor = self._factors[code]
-            stand_ins[code] = patsy.LookupFactor(
-                code, factor.levels is not None, self._contrasts[code], factor.levels
-            )
+            stand_ins[code] = patsy.LookupFactor(code, factor.levels is not None, self._contrasts[code], factor.levels)
             shapes[code] = np.zeros((1, factor.width))
         termlist = [patsy.Term([stand_ins[code] for code in term]) for term in terms]
         try:
@@ -117,9 +111,7 @@ class Coder:
                     parts = range(factor.width) if contrast is None else contrast.matrix.T
                     choices.append([(factor, part) for part in parts])
                 # patsy runs through the leftmost factor fastest.
-                columns += [
-                    Column(next(names), term.name(), c, plain) for c in itertools.product(*choices[::-1])
-                ]
+                columns += [Column(next(names), term.name(), c, plain) for c in itertools.product(*choices[::-1])]
         return columns
 
     def _level_columns(self, term: Term) -> list[Column]:

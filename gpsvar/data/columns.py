@@ -11,9 +11,7 @@ from gpsvar.data.errors import InputError, counted, listed, suggestion
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
 _NUMBER = re.compile(r"[<>≤≥=~]*\s*[$€£]?\s*[-+−]?[\d.,'\s]*\d[\d.,]*(e[-+]?\d+)?\s*[%$€£]?", re.IGNORECASE)
-_DATE = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?[-/.](\d\d?|[a-z]{3})[-/.](\d\d){1,2}\b.*", re.IGNORECASE
-)
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?[-/.](\d\d?|[a-z]{3})[-/.](\d\d){1,2}\b.*", re.IGNORECASE)
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
 
@@ -35,9 +33,7 @@ def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
         raise InputError(f"The data have no column {name!r}. {suggestion(name, frame.columns)}")
     column = frame[name]
     if column.ndim > 1:
-        raise InputError(
-            f"The data have {column.shape[1]} columns named {name!r}. Rename or drop the others."
-        )
+        raise InputError(f"The data have {column.shape[1]} columns named {name!r}. Rename or drop the others.")
     return column
 
 
@@ -47,9 +43,7 @@ def aligned(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
         return find(frame, values)
     if not isinstance(values, pd.Series):
         if np.shape(values) not in ((len(frame),), (len(frame), 1)):
-            raise InputError(
-                f"{role} must have one value for each of {counted(len(frame))}, not {np.shape(values)}."
-            )
+            raise InputError(f"{role} must have one value for each of {counted(len(frame))}, not {np.shape(values)}.")
         return pd.Series(np.ravel(values), name=role, copy=True)
     values = values.rename(role if values.name is None else values.name).copy()
     if values.index.equals(frame.index):

@@ -35,9 +35,7 @@ def warn(message: str) -> str:
 
 def listed(values: Iterable[Any], limit: int = 6) -> str:
     """Values as they read in a message: 'a', 'b' and 3 more."""
-    shown = [
-        repr(str(v)) if isinstance(v, str) else f"{v:g}" if isinstance(v, float) else str(v) for v in values
-    ]
+    shown = [repr(str(v)) if isinstance(v, str) else f"{v:g}" if isinstance(v, float) else str(v) for v in values]
     return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
 
 
@@ -57,9 +55,7 @@ def check_option(name: str, value: Any, choices: Iterable[str]) -> None:
     """Refuse a value that is not one of an option's choices."""
     choices = list(choices)
     if not (isinstance(value, str) and value in choices):
-        raise InputError(
-            f"{name} must be one of {listed(choices)}, not {value!r}. {suggestion(value, choices)}"
-        )
+        raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}. {suggestion(value, choices)}")
 
 
 def check_flag(name: str, value: Any) -> None:
@@ -68,9 +64,7 @@ def check_flag(name: str, value: Any) -> None:
         raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
-def check_number(
-    name: str, value: Any, low: float, high: float = float("inf"), *, closed: bool = False
-) -> float:
+def check_number(name: str, value: Any, low: float, high: float = float("inf"), *, closed: bool = False) -> float:
     """Refuse what is not a number between the limits, which count only if `closed`."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and (low <= value <= high if closed else low < value < high)):

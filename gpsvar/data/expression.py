@@ -35,9 +35,7 @@ class Expression:
             ) from None
         self.columns = tuple(binder.columns)
         if not self.columns:
-            raise InputError(
-                f"The term {code!r} uses no column of the data. {suggestion(code, frame.columns)}"
-            )
+            raise InputError(f"The term {code!r} uses no column of the data. {suggestion(code, frame.columns)}")
         self.bare = isinstance(tree, ast.Name)
         self.label = str(self.columns[0]) if self.bare else code
         self._source = ast.unparse(tree)
@@ -62,9 +60,7 @@ class Expression:
         values = declared.values if declared else result
         n = len(table[self.columns[0]])
         if np.shape(values)[:1] != (n,) or np.ndim(values) > 2:
-            raise InputError(
-                f"The term {self.code!r} must give a value for each of {counted(n)}, and does not."
-            )
+            raise InputError(f"The term {self.code!r} must give a value for each of {counted(n)}, and does not.")
         values = np.asarray(values) if np.ndim(values) == 2 else clean(pd.Series(values))
         if not isinstance(values, np.ndarray) and values.isna().any():
             raise InputError(

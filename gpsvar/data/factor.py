@@ -31,9 +31,7 @@ class Factor:
         if self.expression.bare:
             return
         part = {name: values[: (len(values) + 1) // 2] for name, values in training.items()}
-        some, whole = (
-            np.asarray(_values(self.expression.evaluate(rows, training))) for rows in (part, training)
-        )
+        some, whole = (np.asarray(_values(self.expression.evaluate(rows, training))) for rows in (part, training))
         same = np.allclose if self.levels is None else np.array_equal
         if not same(some, whole[: len(some)]):
             raise InputError(

@@ -54,9 +54,7 @@ class _Poly(_Learned):
     def memorize_chunk(self, x: ArrayLike, degree: int = 1, raw: bool = False) -> None:
         values = np.asarray(x, dtype=float)
         if not 1 <= degree < min(len(np.unique(values)), 20):
-            raise ValueError(
-                "the degree must be at least 1, and below both 20 and the number of distinct values"
-            )
+            raise ValueError("the degree must be at least 1, and below both 20 and the number of distinct values")
         self.shift, self.scale, self.mix = 0.0, 1.0, np.eye(degree + 1)
         if not raw:
             self.shift, self.scale = values.mean(), values.std()
@@ -64,9 +62,7 @@ class _Poly(_Learned):
             self.mix = np.linalg.inv(factor) * np.sign(np.diag(factor))
 
     def _powers(self, x: ArrayLike) -> FloatArray:
-        return np.vander(
-            (np.asarray(x, dtype=float) - self.shift) / self.scale, len(self.mix), increasing=True
-        )
+        return np.vander((np.asarray(x, dtype=float) - self.shift) / self.scale, len(self.mix), increasing=True)
 
     def transform(self, x: ArrayLike, *args: Any, **options: Any) -> FloatArray:
         return self._powers(x) @ self.mix[:, 1:]

@@ -57,16 +57,12 @@ def read_formula(
     mean = parse(formula, frame.columns, roles)
     response = response_of(mean, frame, "treatment")
     if not mean.terms:
-        raise InputError(
-            f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".'
-        )
+        raise InputError(f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".')
     spread = None if variance is None else _variance_formula(variance, frame, [*roles, *response.columns])
     expressions = expressions_of(filter(None, (mean, spread)), frame)
     covariate_columns = columns_of(expressions.values())
     if set(response.columns) <= set(covariate_columns):
-        raise InputError(
-            f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side."
-        )
+        raise InputError(f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side.")
     roles |= dict.fromkeys(response.columns, "treatment") | dict.fromkeys(covariate_columns, "covariate")
 
     columns = {name: clean(find(frame, name)) for name in (*response.columns, *covariate_columns)}
@@ -83,9 +79,7 @@ def read_formula(
     mean_matrix = coder.model(mean.terms)
     # What shifts only the spread of the dose is a confounder too.
     in_mean = set(columns_of(expressions[code] for term in mean.terms for code in term))
-    others = [
-        t for t in (spread.terms if spread else ()) if set(columns_of(expressions[c] for c in t)) - in_mean
-    ]
+    others = [t for t in (spread.terms if spread else ()) if set(columns_of(expressions[c] for c in t)) - in_mean]
     covariates = coder.covariates([*mean.terms, *others], mean_matrix)
     variance_matrix = coder.model(spread.terms) if spread else None
     scale = float(used.weights.mean())
@@ -107,28 +101,18 @@ def read_formula(
 def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
     """As `read_formula`, from a treatment and a matrix that has its own constant, as statsmodels takes them."""
     if np.ndim(exog) not in (1, 2):
-        raise InputError(
-            "exog must be a matrix with a row for each unit. To use a formula, call from_formula."
-        )
+        raise InputError("exog must be a matrix with a row for each unit. To use a formula, call from_formula.")
     frame = pd.DataFrame(exog.to_pandas() if hasattr(exog, "to_pandas") else exog)
     if isinstance(frame.columns, pd.RangeIndex):
         constant = (frame == 1).all().to_numpy()
         count = np.cumsum(~constant)
-        frame = frame.set_axis(
-            ["const" if one else f"x{i}" for one, i in zip(constant, count, strict=True)], axis=1
-        )
-    if (
-        not isinstance(exog, pd.DataFrame | pd.Series)
-        and isinstance(endog, pd.Series)
-        and len(endog) == len(frame)
-    ):
+        frame = frame.set_axis(["const" if one else f"x{i}" for one, i in zip(constant, count, strict=True)], axis=1)
+    if not isinstance(exog, pd.DataFrame | pd.Series) and isinstance(endog, pd.Series) and len(endog) == len(frame):
         frame = frame.set_axis(endog.index)
     treatment = aligned(frame, endog, "y")
     terms = " + ".join(map(quote, frame.columns))
     if treatment.name in frame.columns:
-        raise InputError(
-            f"The treatment {treatment.name!r} cannot also be a column of exog. Drop or rename it."
-        )
+        raise InputError(f"The treatment {treatment.name!r} cannot also be a column of exog. Drop or rename it.")
     frame = pd.concat([frame, treatment.set_axis(frame.index)], axis=1)
     intake = read_formula(f"{quote(treatment.name)} ~ 0 + {terms}", frame, **options)
     labels = {quote(name): str(name) for name in frame.columns}
@@ -153,7 +137,5 @@ def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
 def _variance_formula(variance: str, frame: pd.DataFrame, not_in_dot: list[Hashable]) -> Formula:
     formula = parse(variance, frame.columns, not_in_dot)
     if formula.response or not formula.terms:
-        raise InputError(
-            f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.'
-        )
+        raise InputError(f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.')
     return formula

@@ -11,9 +11,7 @@ from gpsvar.data.records import Learner, Sample
 def is_classifier(estimator: Any) -> bool:
     """Whether an estimator is a classifier. Anything but an estimator is an error."""
     base = require("sklearn.base", extra="ml")
-    if isinstance(estimator, type) or not all(
-        hasattr(estimator, name) for name in ("fit", "predict", "get_params")
-    ):
+    if isinstance(estimator, type) or not all(hasattr(estimator, name) for name in ("fit", "predict", "get_params")):
         raise InputError(
             f"The learner must be a scikit-learn estimator or pipeline, not {estimator!r}. "
             "Pass an instance, such as HistGradientBoostingClassifier()."
@@ -26,9 +24,7 @@ def is_classifier(estimator: Any) -> bool:
     return base.is_classifier(estimator)
 
 
-def read_learner(
-    sample: Sample, estimator: Any, *, folds: int, seed: int, n_jobs: int | None = None
-) -> Learner:
+def read_learner(sample: Sample, estimator: Any, *, folds: int, seed: int, n_jobs: int | None = None) -> Learner:
     is_classifier(estimator)
     check_count("folds", folds, 2)
     check_count("seed", seed, 0)

@@ -41,15 +41,11 @@ def read_outcome(
     """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``."""
     frame = sample.frame
     if not isinstance(outcome, str):
-        raise InputError(
-            f'The outcome is a column name or a formula, such as "y", not a {type(outcome).__name__}.'
-        )
+        raise InputError(f'The outcome is a column name or a formula, such as "y", not a {type(outcome).__name__}.')
     as_written = "~" in outcome and outcome not in frame.columns
     text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
     not_in_dot = [name for name, role in sample.roles.items() if role != "covariate"]
-    formula = parse(
-        text, frame.columns, [*not_in_dot, *([person_time] if isinstance(person_time, str) else [])]
-    )
+    formula = parse(text, frame.columns, [*not_in_dot, *([person_time] if isinstance(person_time, str) else [])])
     response = response_of(formula, frame, "outcome")
     expressions = expressions_of([formula], frame)
     _check_roles(sample, formula, response, expressions)
@@ -57,20 +53,14 @@ def read_outcome(
     columns = {name: clean(find(frame, name)) for name in response.columns}
     observed = ~np.any([pd.isna(values) for values in columns.values()], axis=0)[sample.rows]
     if not observed.any():
-        raise InputError(
-            f"The outcome {response.label!r} is missing in all {counted(len(sample))}. Check the column."
-        )
+        raise InputError(f"The outcome {response.label!r} is missing in all {counted(len(sample))}. Check the column.")
     notes = []
     if not observed.all():
         count = counted(np.sum(~observed))
-        notes.append(
-            warn(f"The outcome {response.label!r} is missing in {count}, kept in the target population.")
-        )
+        notes.append(warn(f"The outcome {response.label!r} is missing in {count}, kept in the target population."))
     raw = response_values(response, {name: take(v, sample.rows[observed]) for name, v in columns.items()})
     values = np.zeros(len(sample))
-    values[observed], chosen = _values_and_family(
-        response.label, raw, family, has_time=person_time is not None
-    )
+    values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)
 
     time = np.ones(len(sample))
     if person_time is not None:
@@ -80,16 +70,12 @@ def read_outcome(
         if not time.any():
             raise InputError(f"The person-time {name!r} is zero in every row. Check the column.")
         if not time.all():
-            notes.append(
-                warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero.")
-            )
+            notes.append(warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero."))
         values = np.divide(values, time, out=np.zeros(len(sample)), where=time > 0)
 
     covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
     if learner is not None and covariates is None:
-        raise InputError(
-            f'"{outcome}" has no outcome model for learner= to fit. Write "{response.code}" instead.'
-        )
+        raise InputError(f'"{outcome}" has no outcome model for learner= to fit. Write "{response.code}" instead.')
     if learner is not None and covariates is not None:
         check_learner_fits(learner, len(covariates.columns), sample.weights * time)
         if is_classifier(learner.estimator) and (chosen is not LOGIT or as_binary(values) is None):
@@ -107,13 +93,9 @@ def read_terms(sample: Sample, terms: str | Sequence[str]) -> Matrix:
     frame = sample.frame
     if not isinstance(terms, str):
         terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
-    formula = parse(
-        terms, frame.columns, [name for name, role in sample.roles.items() if role != "covariate"]
-    )
+    formula = parse(terms, frame.columns, [name for name, role in sample.roles.items() if role != "covariate"])
     if formula.response or not any(formula.terms):
-        raise InputError(
-            f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.'
-        )
+        raise InputError(f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
     return _coder(sample, expressions_of([formula], frame)).covariates(formula.terms)
 
 
@@ -121,9 +103,7 @@ def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolA
     """The name of a column, and the rows in each of its subgroups."""
     name, column = _complete_column(sample, by, "by")
     if sample.roles.get(name) == "treatment":
-        raise InputError(
-            f"by= cannot be the treatment, {name!r}. Name a column that was fixed before treatment."
-        )
+        raise InputError(f"by= cannot be the treatment, {name!r}. Name a column that was fixed before treatment.")
     groups = categorize(column)
     check_spelling(name, groups, "Clean them first.")
     if len(groups.categories) > MAX_SUBGROUPS:
@@ -145,9 +125,7 @@ def _complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, A
     return column.name, take(values, sample.rows)
 
 
-def _check_roles(
-    sample: Sample, formula: Formula, response: Expression, terms: dict[str, Expression]
-) -> None:
+def _check_roles(sample: Sample, formula: Formula, response: Expression, terms: dict[str, Expression]) -> None:
     roles = sample.roles | dict.fromkeys(columns_of(terms.values()), "covariate")
     named = {code for code, term in terms.items() if "treatment" in map(sample.roles.get, term.columns)}
     if named:
@@ -178,14 +156,10 @@ def _values_and_family(name: str, raw: Any, family: Any, *, has_time: bool) -> t
         model = family() if isinstance(family, type) else family
         family, link = type(model).__name__.lower(), type(getattr(model, "link", None)).__name__
         if link != _LINKS.get(family, link):
-            raise InputError(
-                f"The {family} family takes its usual link, {_LINKS[family]}, not {link}. Leave it out."
-            )
+            raise InputError(f"The {family} family takes its usual link, {_LINKS[family]}, not {link}. Leave it out.")
     check_option("family", family, _FAMILIES)
     if has_time and family != "poisson":
-        raise InputError(
-            f'person_time= goes with family="poisson", not {family!r}. Leave out one or the other.'
-        )
+        raise InputError(f'person_time= goes with family="poisson", not {family!r}. Leave out one or the other.')
     if family == "poisson":
         check_not_negative(name, values, "Counts")
     if family == "binomial" and (outside := values[(values < 0) | (values > 1)]).size:
@@ -194,9 +168,7 @@ def _values_and_family(name: str, raw: Any, family: Any, *, has_time: bool) -> t
             "Recode it, or choose another family."
         )
     if np.ptp(values) == 0 and not (has_time and values[0]):
-        raise InputError(
-            f"The outcome {name!r} is {values[0]:g} in every row, so there is no effect to estimate."
-        )
+        raise InputError(f"The outcome {name!r} is {values[0]:g} in every row, so there is no effect to estimate.")
     return values, _FAMILIES[family]
 
 

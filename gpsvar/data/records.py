@@ -96,9 +96,7 @@ class ScoreFit:
     notes: tuple[str, ...] = ()
 
     def take(self, keep: BoolArray) -> Self:
-        return replace(
-            self, sample=self.sample.take(keep), scores=self.scores[keep], isolated=self.isolated[keep]
-        )
+        return replace(self, sample=self.sample.take(keep), scores=self.scores[keep], isolated=self.isolated[keep])
 
 
 @dataclass(frozen=True, eq=False)

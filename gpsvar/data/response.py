@@ -28,9 +28,7 @@ def response_values(expression: Expression, table: Table) -> Any:
     if isinstance(values, Categories):
         return categorize(values.values)
     if values.ndim > 1:
-        raise InputError(
-            f"The left side of the formula must be one column, and {expression.code!r} is several."
-        )
+        raise InputError(f"The left side of the formula must be one column, and {expression.code!r} is several.")
     return values
 
 
@@ -43,9 +41,7 @@ def as_dose(name: str, values: Any) -> FloatArray:
         return dose
     levels = categorize(values).categories
     if len(levels) == 1:
-        raise InputError(
-            f"A dose must vary, but {name!r} has only one value: {listed(levels)}. Check the rows kept."
-        )
+        raise InputError(f"A dose must vary, but {name!r} has only one value: {listed(levels)}. Check the rows kept.")
     raise InputError(
         f"A dose must have more than two values, but {name!r} has two: {listed(levels)}. "
         "For a binary treatment use PropensityModel, or cross_fit with a classifier."

@@ -23,9 +23,7 @@ class UsedRows:
     notes: tuple[str, ...]
 
 
-def used_rows(
-    frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mapping[str, Any], missing: str
-) -> UsedRows:
+def used_rows(frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mapping[str, Any], missing: str) -> UsedRows:
     """The rows that are complete in the cleaned `columns` and in what was `given` by role, and have weight."""
     series = {role: aligned(frame, values, role) for role, values in given.items()}
     # Identifiers stay whole numbers: as floats, long ones would merge.
@@ -37,20 +35,12 @@ def used_rows(
         weights = as_numbers(name, take(cleaned.pop("sampling_weights"), rows), "sampling weight")
         check_not_negative(name, weights, "Sampling weights")
         if not weights.any():
-            raise InputError(
-                f"Every sampling weight in {name!r} is zero, which leaves 0 rows. Check the column."
-            )
+            raise InputError(f"Every sampling weight in {name!r} is zero, which leaves 0 rows. Check the column.")
         if not weights.all():
-            notes += (
-                warn(f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."),
-            )
+            notes += (warn(f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."),)
             rows, weights = rows[weights > 0], weights[weights > 0]
-    clusters = (
-        cluster_codes(series["cluster"].name, cleaned.pop("cluster")[rows]) if "cluster" in given else None
-    )
-    extras = {
-        role: as_numbers(series[role].name, take(values, rows), role) for role, values in cleaned.items()
-    }
+    clusters = cluster_codes(series["cluster"].name, cleaned.pop("cluster")[rows]) if "cluster" in given else None
+    extras = {role: as_numbers(series[role].name, take(values, rows), role) for role, values in cleaned.items()}
     return UsedRows(rows, weights, clusters, extras, notes)
 
 

@@ -47,16 +47,12 @@ class Balance(Reported):
         Whether that is within the threshold.
     """
 
-    def __init__(
-        self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float
-    ) -> None:
+    def __init__(self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float) -> None:
         self._treatment, self.threshold = treatment, threshold
         levels, parts = list(tables), list(tables.values())
         self.table = by_subgroup(by, levels, [part.table for part in parts])
         self.counts = by_subgroup(by, levels, [part.counts for part in parts])
-        self.by_dose = (
-            None if parts[0].by_dose is None else by_subgroup(by, levels, [p.by_dose for p in parts])
-        )
+        self.by_dose = None if parts[0].by_dose is None else by_subgroup(by, levels, [p.by_dose for p in parts])
         self.max_abs = float(np.abs(self.table["after"].to_numpy()).max(initial=0))
         self.balanced = self.max_abs <= threshold
         self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.items()}
@@ -73,9 +69,7 @@ class Balance(Reported):
         }
         table = self.table[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
         return Summary(
-            f"Covariate balance for {self._treatment}",
-            facts,
-            {"": table, "Rows": self.counts.round().astype(int)},
+            f"Covariate balance for {self._treatment}", facts, {"": table, "Rows": self.counts.round().astype(int)}
         )
 
     def plot(self, *, ax: Any = None) -> "Figure":

@@ -16,9 +16,7 @@ from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
 ESTIMANDS = ("ATE", "ATT", "ATC", "ATO")
 
 
-def arm_statistics(
-    x: FloatArray, sample: Sample, weights: FloatArray, estimand: str
-) -> dict[str, FloatArray]:
+def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand: str) -> dict[str, FloatArray]:
     """The means, spreads and standardized mean differences of two arms, each as two rows: before and after."""
     binary, treated = two_valued(x), sample.treatment
     (mean_1, sd_1), (mean_0, sd_0) = (
@@ -50,9 +48,7 @@ def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand
 
 def dose_tables(covariates: Matrix, sample: Sample, weights: FloatArray, doses: FloatArray) -> Tables:
     x, dose = covariates.values, sample.treatment
-    plain, spread, whitened = np.stack(
-        [dose_correlations(x, dose, w) for w in (sample.weights, weights)], axis=1
-    )
+    plain, spread, whitened = np.stack([dose_correlations(x, dose, w) for w in (sample.weights, weights)], axis=1)
     table = _table(covariates, {"": plain, "spread_correlation_": spread, "whitened_correlation_": whitened})
     smoother = Smoother.of(dose, weights / weights.sum())
     kernel = smoother.tables(doses, 2 * reference_bandwidth(dose, sample.weights))[0]
@@ -74,11 +70,7 @@ def dose_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:
 
 def _counts(sample: Sample, weights: FloatArray, groups: Mapping[str, BoolArray]) -> pd.DataFrame:
     rows = [
-        (
-            g.sum(),
-            np.count_nonzero(weights * g),
-            *(effective_sample_size(w * g) for w in (sample.weights, weights)),
-        )
+        (g.sum(), np.count_nonzero(weights * g), *(effective_sample_size(w * g) for w in (sample.weights, weights)))
         for g in groups.values()
     ]
     return pd.DataFrame(rows, index=list(groups), columns=["rows", "used", "ess_before", "ess_after"])
@@ -92,11 +84,7 @@ def _every_level(covariates: Matrix) -> tuple[pd.Index, list[int], FloatArray]:
         for name, sign in ((column.complement, -1.0), (column.name, 1.0))
         if name is not None
     ]
-    return (
-        pd.Index([r[0] for r in rows], name="covariate"),
-        [r[1] for r in rows],
-        np.array([r[2] for r in rows]),
-    )
+    return (pd.Index([r[0] for r in rows], name="covariate"), [r[1] for r in rows], np.array([r[2] for r in rows]))
 
 
 def _table(covariates: Matrix, statistics: Mapping[str, FloatArray]) -> pd.DataFrame:

@@ -87,11 +87,7 @@ class Design(Reported, Generic[Fit, Kind]):
         return frame
 
     def balance(
-        self,
-        *,
-        terms: str | Sequence[str] | None = None,
-        threshold: float = THRESHOLD,
-        by: Hashable | None = None,
+        self, *, terms: str | Sequence[str] | None = None, threshold: float = THRESHOLD, by: Hashable | None = None
     ) -> Balance:
         """How far each covariate is related to the treatment, before and after the design.
 
@@ -130,20 +126,12 @@ class Design(Reported, Generic[Fit, Kind]):
                 f" exceed {THRESHOLD}, the worst being {sample.covariates.names[imbalance.argmax()]} at "
                 f"{imbalance.max():.3f}. See balance()."
             )
-        return self._name, [
-            *notes,
-            *self._cautions(),
-            *self._weighting.notes,
-            *self._fit.notes,
-            *sample.notes,
-        ]
+        return self._name, [*notes, *self._cautions(), *self._weighting.notes, *self._fit.notes, *sample.notes]
 
     def _headline(self) -> str:
         return f"{self._name} for {self._fit.sample.name}, effective size {self.ess:,.0f} of {len(self._fit.sample):,}"
 
-    def _subgroups(
-        self, by: Hashable | None, rows: BoolArray | None = None
-    ) -> tuple[Hashable | None, dict[Any, Self]]:
+    def _subgroups(self, by: Hashable | None, rows: BoolArray | None = None) -> tuple[Hashable | None, dict[Any, Self]]:
         """The design redone on each subgroup of the treatment model's `rows`."""
         everyone = np.ones(len(self._fit.sample), dtype=bool)
         by, groups = (None, {None: everyone}) if by is None else read_groups(self._fit.sample, by)
@@ -157,29 +145,17 @@ class Design(Reported, Generic[Fit, Kind]):
         return by, designs
 
     def _parts(
-        self,
-        outcome: str,
-        *,
-        family: Any,
-        person_time: Any,
-        learner: Any,
-        folds: int,
-        seed: int,
-        by: Hashable | None,
+        self, outcome: str, *, family: Any, person_time: Any, learner: Any, folds: int, seed: int, by: Hashable | None
     ) -> tuple[list[Part[Kind]], Hashable | None]:
         sample = self._weighting.sample
         learner = None if learner is None else read_learner(sample, learner, folds=folds, seed=seed)
         values = read_outcome(sample, outcome, family=family, person_time=person_time, learner=learner)
         present = (
-            None
-            if values.person_time.all()
-            else ~np.isin(self._fit.sample.rows, sample.rows[values.person_time == 0])
+            None if values.person_time.all() else ~np.isin(self._fit.sample.rows, sample.rows[values.person_time == 0])
         )
         by, designs = self._subgroups(by, present)
         parts = [
-            Part(
-                level, design._weighting, values.take(sample.among(design._weighting.sample)), design._account
-            )
+            Part(level, design._weighting, values.take(sample.among(design._weighting.sample)), design._account)
             for level, design in designs.items()
         ]
         return parts, by

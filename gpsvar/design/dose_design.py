@@ -41,10 +41,7 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
             )
         low, high = dose[keep].min(), dose[keep].max()
         # A limit of the range is within the data if doses lie close to it on both sides.
-        near, (below, above) = (
-            0.01 * (high - low),
-            (None, None) if self.dose_range is None else self.dose_range,
-        )
+        near, (below, above) = (0.01 * (high - low), (None, None) if self.dose_range is None else self.dose_range)
         if below is not None and max(low - near, dose.min()) <= below:
             low = below
         if above is not None and above <= min(high + near, dose.max()):
@@ -115,9 +112,7 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
 
     def _tables(self, covariates: Matrix) -> Tables:
         design = self._weighting
-        return dose_tables(
-            covariates, design.sample, design.weights, central_doses([design.sample], design.span)
-        )
+        return dose_tables(covariates, design.sample, design.weights, central_doses([design.sample], design.span))
 
     def _imbalance(self) -> FloatArray:
         sample = self._weighting.sample

@@ -26,11 +26,7 @@ FEW_UNMATCHED = 0.1
 
 _OWN_OPTION = {"standard": None, "variance_metric": "variance_weight", "variance_caliper": "variance_caliper"}
 _LEVELS = (10, 20, 40)
-_GRIDS = {
-    "gps_weight": (0.2, 0.6, 1.0),
-    "variance_weight": (0.05, 0.2, 0.5),
-    "variance_caliper": (0.1, 0.3, 0.6),
-}
+_GRIDS = {"gps_weight": (0.2, 0.6, 1.0), "variance_weight": (0.05, 0.2, 0.5), "variance_caliper": (0.1, 0.3, 0.6)}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -55,18 +51,14 @@ class DoseMatching(DoseDesign):
         keep, span, trimmed = self._trim()
         fit, grid = self._fit.take(keep), self._grid(span[1] - span[0])
         sample = fit.sample
-        settings = [
-            Setting(**dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())
-        ]
+        settings = [Setting(**dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
         # Settings with one δ and one α or γ share their sorting, so they make one task.
         tasks: dict[tuple[float, ...], list[Setting]] = {}
         for setting in settings:
-            tasks.setdefault(
-                (setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []
-            ).append(setting)
-        search = partial(
-            _search, sample.covariates.values, sample.treatment, fit.mean, fit.sd, sample.weights, span
-        )
+            tasks.setdefault((setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []).append(
+                setting
+            )
+        search = partial(_search, sample.covariates.values, sample.treatment, fit.mean, fit.sd, sample.weights, span)
         results = list(
             itertools.chain(*parallel_map(search, list(tasks.values()), n_jobs=self.n_jobs, label="Matching"))
         )
@@ -103,9 +95,7 @@ class DoseMatching(DoseDesign):
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         """
         design = self._weighting
-        level, *pairs = dose_pairs(
-            design.sample.treatment, design.fit.mean, design.fit.sd, design.span, self._setting
-        )
+        level, *pairs = dose_pairs(design.sample.treatment, design.fit.mean, design.fit.sd, design.span, self._setting)
         frame = pair_frame(design.sample, *pairs)
         frame.insert(0, "level", level)
         return frame
@@ -143,17 +133,9 @@ def _search(
 ) -> list[tuple[dict[str, float], DoseMatches]]:
     """Match under some settings, and measure each."""
     results = []
-    for setting, matches in zip(
-        settings, match_doses_grid(dose, mean, sd, weights, span, settings), strict=True
-    ):
+    for setting, matches in zip(settings, match_doses_grid(dose, mean, sd, weights, span, settings), strict=True):
         counts, missed = matches.uses.sum(axis=0), matches.unmatched[matches.unmatched < len(dose)]
-        row = {
-            **asdict(setting),
-            "levels": len(matches.levels),
-            "unmatched": 1.0,
-            "imbalance": np.inf,
-            "ess": 0.0,
-        }
+        row = {**asdict(setting), "levels": len(matches.levels), "unmatched": 1.0, "imbalance": np.inf, "ess": 0.0}
         if missed.size:
             whitened = dose_correlations(x, dose, counts)[2]
             row["unmatched"], row["ess"] = missed.mean() / len(dose), effective_sample_size(counts)
@@ -179,7 +161,5 @@ def _unmatched_notes(matches: DoseMatches, n: int) -> list[str]:
             f"Left out {empty.sum()} of {counted(len(empty), 'level')}, at which no dose was within the caliper."
         )
     if missed := matches.unmatched[~empty].sum():
-        notes.append(
-            f"{missed:,} of {n * np.sum(~empty):,} units at levels found no match within variance_caliper."
-        )
+        notes.append(f"{missed:,} of {n * np.sum(~empty):,} units at levels found no match within variance_caliper.")
     return notes

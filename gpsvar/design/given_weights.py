@@ -67,15 +67,11 @@ def balance(
     check_not_negative(name, after, "Weights")
     kept = sample.treatment[after > 0]
     if not kept.size or np.ptp(kept) == 0:
-        raise InputError(
-            f"The rows where {name!r} is above zero must differ in {sample.name!r}. Check the weights."
-        )
+        raise InputError(f"The rows where {name!r} is above zero must differ in {sample.name!r}. Check the weights.")
     if not more_than_two_values(sample.treatment):
         tables = arm_tables(sample.covariates, sample, after, estimand)
     elif estimand == "ATE":
-        tables = dose_tables(
-            sample.covariates, sample, after, central_doses([sample], (kept.min(), kept.max()))
-        )
+        tables = dose_tables(sample.covariates, sample, after, central_doses([sample], (kept.min(), kept.max())))
     else:
         raise InputError(
             f"estimand={estimand!r} is for a binary treatment, and {sample.name!r} is a dose. Leave it out."

@@ -11,11 +11,5 @@ def pair_frame(sample: Sample, units: IntArray, matches: IntArray, shares: Float
     labels = sample.frame.index.to_flat_index()
     units, matches = sample.rows[units], sample.rows[matches]
     return pd.DataFrame(
-        {
-            "unit": labels[units],
-            "match": labels[matches],
-            "share": shares,
-            "unit_row": units,
-            "match_row": matches,
-        }
+        {"unit": labels[units], "match": labels[matches], "share": shares, "unit_row": units, "match_row": matches}
     )

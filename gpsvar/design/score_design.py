@@ -103,13 +103,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         """
         return Effect(
             *self._parts(
-                outcome,
-                family=family,
-                person_time=person_time,
-                learner=learner,
-                folds=folds,
-                seed=seed,
-                by=by,
+                outcome, family=family, person_time=person_time, learner=learner, folds=folds, seed=seed, by=by
             )
         )
 

@@ -67,9 +67,7 @@ class ScoreMatching(ScoreDesign):
         ]
         own.append("Standard errors hold the matches fixed.")
         dependence = Dependence(weight_slope(fit, self.estimand))
-        return ArmWeighting(
-            sample, target + uses, (*own, *moved, *notes), fit, target, dependence, matched=True
-        )
+        return ArmWeighting(sample, target + uses, (*own, *moved, *notes), fit, target, dependence, matched=True)
 
     def _check_options(self) -> None:
         check_count("k", self.k, 1)
@@ -79,9 +77,7 @@ class ScoreMatching(ScoreDesign):
         if self.caliper is not None:
             check_number("caliper", self.caliper, 0)
         if self.estimand == "ATO":
-            raise InputError(
-                'Matching cannot estimate the ATO. Use weight(estimand="ATO"), or match with a caliper.'
-            )
+            raise InputError('Matching cannot estimate the ATO. Use weight(estimand="ATO"), or match with a caliper.')
         if self.estimand == "ATE" and not self.replace:
             raise InputError(
                 "Without replacement only one arm can be matched, which does not estimate the ATE. "

@@ -39,17 +39,11 @@ class ScoreWeights(ScoreDesign):
             weights, slope = np.minimum(weights, limit), slope * ~capped
         weights *= sample.weights
         if not (weights @ sample.treatment > 0 and weights @ (1 - sample.treatment) > 0 and target.any()):
-            raise InputError(
-                "The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them."
-            )
+            raise InputError("The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them.")
         tilts = None
         if self.rebalance:
             weights, tilts, exact = _rebalanced(sample, weights, target)
-            notes = (
-                notes
-                if exact
-                else ("No weights balance the covariates exactly, so these only come close.", *notes)
-            )
+            notes = notes if exact else ("No weights balance the covariates exactly, so these only come close.", *notes)
         if self.stabilize:
             share = np.average(sample.treatment, weights=sample.weights)
             weights *= np.where(sample.treatment == 1, share, 1 - share)
@@ -62,9 +56,7 @@ class ScoreWeights(ScoreDesign):
         own = np.where(treated == 1, fit.scores, 1 - fit.scores)
         if self.estimand == "ATO":
             return np.where(treated == 1, 1 - fit.scores, fit.scores)
-        focal = (
-            np.zeros(len(own), dtype=bool) if self.estimand == "ATE" else treated == (self.estimand == "ATT")
-        )
+        focal = np.zeros(len(own), dtype=bool) if self.estimand == "ATE" else treated == (self.estimand == "ATT")
         own[focal] = 1
         if infinite := np.count_nonzero(own < 1e-100):
             raise InputError(
@@ -87,9 +79,7 @@ def weight_slope(fit: ScoreFit, estimand: str) -> FloatArray:
     return k + (1 - m) * fit.scores - fit.sample.treatment
 
 
-def _rebalanced(
-    sample: Sample, weights: FloatArray, target: FloatArray
-) -> tuple[FloatArray, tuple[Tilt, ...], bool]:
+def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray) -> tuple[FloatArray, tuple[Tilt, ...], bool]:
     """Each arm's weights tilted to the target's covariate means, and whether they reach them."""
     x, shares = sample.covariates.values, target / target.sum()
     columns = Centred(x, shares @ x, mean_and_sd(x, sample.weights)[1])

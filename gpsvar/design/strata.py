@@ -33,17 +33,13 @@ class Strata(ScoreDesign):
             edges = quantile(fit.scores, edges, sample.weights)
         # A score on an edge, but for rounding, goes to the side nearer the middle, whichever arm is called treated.
         ranks = np.arange(1, self.strata)
-        stratum = np.searchsorted(
-            np.sort(edges + np.where(2 * ranks <= self.strata, -1e-12, 1e-12)), fit.scores
-        )
+        stratum = np.searchsorted(np.sort(edges + np.where(2 * ranks <= self.strata, -1e-12, 1e-12)), fit.scores)
         arm = sample.treatment.astype(np.intp)
         counts = np.bincount(2 * stratum + arm, minlength=2 * self.strata).reshape(-1, 2)
         self._stratum = _merged(counts)[stratum]
         cell = 2 * self._stratum + arm
         weights = (
-            sample.weights
-            * np.bincount(self._stratum, target)[self._stratum]
-            / np.bincount(cell, sample.weights)[cell]
+            sample.weights * np.bincount(self._stratum, target)[self._stratum] / np.bincount(cell, sample.weights)[cell]
         )
         own = ["Standard errors hold the strata fixed."]
         if lacking := np.count_nonzero(np.count_nonzero(counts, axis=1) == 1):

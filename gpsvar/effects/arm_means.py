@@ -108,13 +108,7 @@ def _outcome_model(design: ArmWeighting, outcome: Outcome, rows: BoolArray) -> _
             assign_folds(len(y), learner.folds, learner.seed, sample.clusters, rows * (1.0 + (y > 0))),
         )
         models = fit_folds(
-            learner.estimator,
-            x,
-            y,
-            weights * outcome.person_time,
-            fold,
-            seed=learner.seed,
-            n_jobs=learner.n_jobs,
+            learner.estimator, x, y, weights * outcome.person_time, fold, seed=learner.seed, n_jobs=learner.n_jobs
         )
         mean = predict_folds(models, x, fold)
         if family is not GAUSSIAN:

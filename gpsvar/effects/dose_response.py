@@ -95,9 +95,7 @@ class DoseResponse(Result[DoseWeighting]):
         for curve, estimates, share in zip(self._curves, self._estimates, self._unreachable, strict=True):
             if reference is not None:
                 doses = self._with(reference)
-                estimates = self._against(
-                    estimates if reference == self._reference else curve.at(doses), doses, scale
-                )
+                estimates = self._against(estimates if reference == self._reference else curve.at(doses), doses, scale)
             frame = report(estimates, self._family, shown, alpha)
             # The band is the pointwise interval at a stricter level, which lets each dose keep its own df.
             df = float(estimates.df.max())
@@ -150,12 +148,9 @@ class DoseResponse(Result[DoseWeighting]):
         self._check_subgroups()
         count, scale = len(self._parts), self._scale if scale is None else scale
         centring, words = self._centring(np.max(self._unreachable, axis=0), most=max(400 // count, 2))
-        gaps = contrast(
-            stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring)
-        )
+        gaps = contrast(stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring))
         return _max_t(
-            f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}",
-            gaps,
+            f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}", gaps
         )
 
     @property
@@ -172,9 +167,7 @@ class DoseResponse(Result[DoseWeighting]):
             means.append(pd.Series(total[size > 0] / size[size > 0], index=index, name=outcome.name))
         return self._joined(means)
 
-    def summary(
-        self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None
-    ) -> Summary:
+    def summary(self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None) -> Summary:
         """The curve at up to eleven doses, with anything about overlap or balance that bears on it."""
         frame = self.summary_frame(alpha, reference=reference, scale=scale)
         reference, scale = self._relative_to(reference, scale)
@@ -194,10 +187,7 @@ class DoseResponse(Result[DoseWeighting]):
         table["unreachable"] = table["unreachable"].map("{:.1%}".format)
         notes.append("The intervals hold the design's weights fixed.")
         return Summary(
-            f"Dose-response curve of {self._outcome.name} on {self._treatment}",
-            facts,
-            {caption: table},
-            notes,
+            f"Dose-response curve of {self._outcome.name} on {self._treatment}", facts, {caption: table}, notes
         )
 
     def _cautions(self, k: int) -> list[str]:
@@ -226,9 +216,7 @@ class DoseResponse(Result[DoseWeighting]):
             for k, part in enumerate(self._parts)
         }
         observed = np.concatenate([design.sample.treatment for design in self._designs])
-        mean = (
-            "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
-        )
+        mean = "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
         labels = self._treatment, f"{mean} {self._outcome.name}"
         return effect_plots.curves(curves, observed, labels, reference, scale, alpha, ax)
 

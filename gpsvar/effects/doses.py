@@ -48,9 +48,7 @@ def check_doses(name: str, doses: ArrayLike, designs: Sequence[DoseWeighting]) -
 
 def unreachable(doses: FloatArray, design: DoseWeighting, outcome: Outcome) -> FloatArray:
     """At each dose, the share of the target population that almost never gets it."""
-    return unreachable_share(
-        doses, design.fit.mean, design.fit.sd, design.sample.weights * outcome.person_time
-    )
+    return unreachable_share(doses, design.fit.mean, design.fit.sd, design.sample.weights * outcome.person_time)
 
 
 def testable(doses: FloatArray, shares: FloatArray, most: int) -> tuple[IntArray, str]:
@@ -64,7 +62,5 @@ def testable(doses: FloatArray, shares: FloatArray, most: int) -> tuple[IntArray
     elif len(chosen) == len(distinct):
         words = "all the doses"
     else:
-        words = (
-            f"the {len(chosen)} doses with good overlap ({doses[chosen[0]]:.4g} to {doses[chosen[-1]]:.4g})"
-        )
+        words = f"the {len(chosen)} doses with good overlap ({doses[chosen[0]]:.4g} to {doses[chosen[-1]]:.4g})"
     return chosen[np.unique(np.linspace(0, len(chosen) - 1, most).round().astype(int))], words

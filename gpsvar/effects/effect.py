@@ -42,9 +42,7 @@ class Effect(Result[ArmWeighting]):
         if clusters is not None:  # a subgroup is only as well known as its own clusters allow
             df = np.repeat([(part.design.sample.n_clusters or 0) - 1.0 for part in parts], 2)
             factor = np.sqrt((1 + 1 / df) / (1 + 1 / self._means.df))
-            self._means = replace(
-                self._means, covariance=self._means.covariance * np.outer(factor, factor), df=df
-            )
+            self._means = replace(self._means, covariance=self._means.covariance * np.outer(factor, factor), df=df)
 
     def _contrasts(self, scale: str) -> Estimates:
         return contrast(self._means, self._family, scale, np.kron(np.eye(len(self._parts)), [1, -1]))

@@ -66,9 +66,7 @@ class Result(Reported, Generic[Kind]):
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary. A note that is not true of every subgroup names its own."""
         names, accounts = zip(*(part.account() for part in self._parts), strict=True)
-        lists = [
-            [*own, *account, *self._outcome.notes] for own, account in zip(own_notes, accounts, strict=True)
-        ]
+        lists = [[*own, *account, *self._outcome.notes] for own, account in zip(own_notes, accounts, strict=True)]
         notes = [
             note if all(note in other for other in lists) else f"Where {self._by} is {part.level}: {note}"
             for part, own in zip(self._parts, lists, strict=True)
@@ -80,8 +78,7 @@ class Result(Reported, Generic[Kind]):
         facts = {
             "Design": names[0],
             "Estimator": "doubly robust: the design and an outcome model" if adjusted else "the design alone",
-            "Family": self._family.name
-            + (", in events per unit of person-time" if self._outcome.is_rate else ""),
+            "Family": self._family.name + (", in events per unit of person-time" if self._outcome.is_rate else ""),
             "Rows": sum(map(len, samples)),
             "Clusters": len(clusters) or None,
         }

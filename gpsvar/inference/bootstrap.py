@@ -37,9 +37,7 @@ class Bootstrap(Reported):
         check_number("alpha", alpha, 0, 1)
         lower, upper = np.quantile(self.replicates, [alpha / 2, 1 - alpha / 2], axis=0)
         error = np.std(self.replicates.to_numpy(), axis=0, ddof=1)
-        return pd.DataFrame(
-            {"estimate": self._estimate, "std_err": error, "ci_lower": lower, "ci_upper": upper}
-        )
+        return pd.DataFrame({"estimate": self._estimate, "std_err": error, "ci_lower": lower, "ci_upper": upper})
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The frame, with the count of failures."""
@@ -99,17 +97,13 @@ def bootstrap(
     order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
     estimate = _as_series(analysis(frame.copy()))
     if not np.isfinite(estimate).all():
-        raise InputError(
-            f"The analysis must give finite numbers, but on the data it gives {estimate.to_dict()}."
-        )
+        raise InputError(f"The analysis must give finite numbers, but on the data it gives {estimate.to_dict()}.")
 
     def replicate(number: int) -> np.ndarray | str:
         drawn = np.random.default_rng([seed, number]).integers(len(ends) - 1, size=len(ends) - 1)
         resample = frame.take(order[expand(ends[drawn], ends[drawn + 1])[1]]).reset_index(drop=True)
         try:
-            with warnings.catch_warnings(
-                action="ignore", category=GpsvarWarning
-            ):  # the data's own run has warned
+            with warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # the data's own run has warned
                 values = _as_series(analysis(resample))
         except (ValueError, ArithmeticError) as error:
             return str(error)
@@ -118,13 +112,12 @@ def bootstrap(
         return values.to_numpy() if np.isfinite(values).all() else "Its result was not finite."
 
     results = parallel_map(replicate, range(reps), n_jobs=n_jobs, label="Bootstrap")
-    good, reasons = (
-        [r for r in results if not isinstance(r, str)],
-        Counter(r for r in results if isinstance(r, str)),
-    )
+    good, reasons = ([r for r in results if not isinstance(r, str)], Counter(r for r in results if isinstance(r, str)))
     notes = []
     if reasons:
-        message = f"{reps - len(good):,} of {reps:,} replicates failed. The commonest cause: {reasons.most_common(1)[0][0]}"
+        message = (
+            f"{reps - len(good):,} of {reps:,} replicates failed. The commonest cause: {reasons.most_common(1)[0][0]}"
+        )
         if len(good) < max(2, reps / 2):
             raise InputError(message)
         notes.append(warn(message))

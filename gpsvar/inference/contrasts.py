@@ -20,9 +20,7 @@ def check_scale(scale: str, family: Family) -> None:
     check_option("scale", scale, _LINKS)
     if scale not in SCALES[family.name]:
         needs = 'a binary outcome, or family="poisson"' if scale == "ratio" else "a binary outcome"
-        raise InputError(
-            f'scale={scale!r} needs {needs}, and this one is {family.name}. Use scale="difference".'
-        )
+        raise InputError(f'scale={scale!r} needs {needs}, and this one is {family.name}. Use scale="difference".')
 
 
 def contrast(estimates: Estimates, family: Family, scale: str, matrix: FloatArray) -> Estimates:

@@ -48,6 +48,4 @@ def wald_test(title: str, values: FloatArray, covariance: FloatArray, df: float)
     count, statistic = len(values), float(values @ inverse(covariance) @ values)
     if np.isinf(df):
         return HypothesisTest(title, "χ²", statistic, float(special.chdtrc(count, statistic)), count)
-    return HypothesisTest(
-        title, "F", statistic / count, float(special.fdtrc(count, df, statistic / count)), count
-    )
+    return HypothesisTest(title, "F", statistic / count, float(special.fdtrc(count, df, statistic / count)), count)

@@ -108,9 +108,7 @@ class Dependence:
     target_slope: FloatArray | None = None
     tilts: tuple[Tilt, ...] | None = None  # for the controls and the treated
 
-    def backward(
-        self, arm: int, by_weight: FloatArray, by_target: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
+    def backward(self, arm: int, by_weight: FloatArray, by_target: FloatArray) -> tuple[FloatArray, FloatArray]:
         """An arm's direct influence, and its derivatives in the logits of the scores."""
         if self.tilts is not None:
             by_weight, by_target = self.tilts[arm].backward(by_weight, by_target)

@@ -23,14 +23,7 @@ def assign_folds(
 
 
 def fit_folds(
-    estimator: Any,
-    x: FloatArray,
-    y: FloatArray,
-    weights: FloatArray,
-    fold: IntArray,
-    *,
-    seed: int,
-    n_jobs: int | None,
+    estimator: Any, x: FloatArray, y: FloatArray, weights: FloatArray, fold: IntArray, *, seed: int, n_jobs: int | None
 ) -> list[Any]:
     """For each fold, a copy of the estimator fitted to the other rows that have any weight."""
     from sklearn.base import clone

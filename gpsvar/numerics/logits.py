@@ -13,9 +13,7 @@ def inner_limits(scores: FloatArray) -> tuple[float, float]:
     return max(low, 1e-300), min(high, 1 - 2**-53)
 
 
-def safe_logit(
-    scores: FloatArray, limits: tuple[float, float] | None = None
-) -> tuple[FloatArray, tuple[str, ...]]:
+def safe_logit(scores: FloatArray, limits: tuple[float, float] | None = None) -> tuple[FloatArray, tuple[str, ...]]:
     """Finite logits, and a note that counts the scores moved."""
     ends = (scores == 0) | (scores == 1)
     if not ends.any():

@@ -39,9 +39,7 @@ def balance(
 
 def _love(ax: "Axes", table: pd.DataFrame, threshold: float, measure: str) -> None:
     sizes = table[["before", "after"]].abs()
-    sizes = sizes.iloc[np.argsort(-sizes.max(axis=1).to_numpy(), kind="stable")[:MOST_ROWS]].sort_values(
-        "before"
-    )
+    sizes = sizes.iloc[np.argsort(-sizes.max(axis=1).to_numpy(), kind="stable")[:MOST_ROWS]].sort_values("before")
     lines = np.arange(len(sizes))
     ax.axvline(threshold, color=GREY, linestyle="--", linewidth=0.8)
     ax.hlines(lines, sizes["before"], sizes["after"], color="0.85", zorder=1)
@@ -49,7 +47,7 @@ def _love(ax: "Axes", table: pd.DataFrame, threshold: float, measure: str) -> No
     ax.plot(sizes["after"], lines, "o", color=BLUE, label="After", clip_on=False)
     ax.set_yticks(lines, [literal(name) for name in sizes.index])
     ax.set(xlim=(0, None), xlabel=f"Absolute {measure}")
-    ax.legend(frameon=False, loc="best")
+    ax.legend(frameon=False, loc="lower right", fontsize="small")
 
 
 def _along_dose(ax: "Axes", by_dose: pd.DataFrame, threshold: float) -> None:

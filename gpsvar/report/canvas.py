@@ -28,9 +28,7 @@ def panels(
     if ax is not None:
         axes = list(np.ravel(ax))
         if len(axes) < count:
-            raise InputError(
-                f"This plot has {count} panels, but ax= has {len(axes)}. Pass {count} axes, or none."
-            )
+            raise InputError(f"This plot has {count} panels, but ax= has {len(axes)}. Pass {count} axes, or none.")
         return axes[0].figure, axes[:count]
     import matplotlib.pyplot as plt
 

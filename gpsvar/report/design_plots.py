@@ -28,12 +28,7 @@ def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> "
 
 
 def overlap(
-    scores: FloatArray,
-    treatment: FloatArray,
-    before: FloatArray,
-    after: FloatArray | None,
-    name: str,
-    ax: Any,
+    scores: FloatArray, treatment: FloatArray, before: FloatArray, after: FloatArray | None, name: str, ax: Any
 ) -> "Figure":
     """Mirrored histograms of the scores in each arm: as sampled, and if there is a design, after it."""
     figure, (ax,) = panels(ax)
@@ -57,17 +52,8 @@ def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax:
     figure, (ax,) = panels(ax, size=(4.8, 4.6))
     ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=0.8)
     (line,) = ax.plot(curve.index, curve, linewidth=2, label=f"Smooth, ICI = {ici:.3f}")
-    ax.plot(
-        *tenths,
-        "o",
-        color=line.get_color(),
-        markerfacecolor="white",
-        label="Tenths of the scores",
-        clip_on=False,
-    )
+    ax.plot(*tenths, "o", color=line.get_color(), markerfacecolor="white", label="Tenths of the scores", clip_on=False)
     top = min(1, 1.1 * max(curve.index.max(), curve.max(), tenths.max()))
-    ax.set(
-        xlim=(0, top), ylim=(0, top), xlabel=literal(f"Propensity score for {name}"), ylabel="Share treated"
-    )
+    ax.set(xlim=(0, top), ylim=(0, top), xlabel=literal(f"Propensity score for {name}"), ylabel="Share treated")
     ax.legend(frameon=False, loc="upper left")
     return figure

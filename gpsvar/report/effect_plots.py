@@ -42,9 +42,7 @@ def curves(
         dose = frame.index.to_numpy()
         ax.fill_between(dose, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0)
         ax.fill_between(dose, frame["ci_lower"], frame["ci_upper"], color=colour, alpha=0.2, linewidth=0)
-        ax.plot(
-            dose, frame["estimate"], color=colour, linestyle=(0, (2, 2)), marker="o" if len(dose) < 3 else ""
-        )
+        ax.plot(dose, frame["estimate"], color=colour, linestyle=(0, (2, 2)), marker="o" if len(dose) < 3 else "")
         ax.plot(dose, frame["estimate"].mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
 
     key = BLUE if len(frames) == 1 else GREY
@@ -60,9 +58,7 @@ def curves(
     low, high = ax.get_ylim()
     counts, edges = np.histogram(observed, bins=40, range=(dose[0], dose[-1]))
     heights = 0.1 * counts / max(counts.max(), 1)
-    ax.stairs(
-        heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses"
-    )
+    ax.stairs(heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses")
     ax.set(ylim=(low - 0.12 * (high - low), high), xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure

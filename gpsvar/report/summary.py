@@ -98,9 +98,7 @@ class Summary(summary.Summary):
                 )
                 for i, row in enumerate(grid)
             ]
-            return (
-                f"<table><caption>{html.escape(caption)}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
-            )
+            return f"<table><caption>{html.escape(caption)}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
 
         parts = [table(self.title, self._facts, header=False)]
         parts += [table(caption, grid, header=True) for caption, grid in self._grids]
@@ -115,14 +113,7 @@ class Summary(summary.Summary):
             title = rf"\multicolumn{{{len(grid[0])}}}{{l}}{{\textbf{{{caption.translate(_LATEX)}}}}} \\"
             rows.insert(int(header), r"\midrule")
             return "\n".join(
-                [
-                    rf"\begin{{tabular}}{{{layout}}}",
-                    r"\toprule",
-                    title,
-                    *rows,
-                    r"\bottomrule",
-                    r"\end{tabular}",
-                ]
+                [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", title, *rows, r"\bottomrule", r"\end{tabular}"]
             )
 
         parts = [table(self.title, self._facts, header=False)]
@@ -164,14 +155,11 @@ def _grid(frame: pd.DataFrame) -> Grid:
 def _aligned(grid: Grid) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     return [
-        row[0].ljust(widths[0])
-        + "".join(cell.rjust(w + 2) for cell, w in zip(row[1:], widths[1:], strict=True))
+        row[0].ljust(widths[0]) + "".join(cell.rjust(w + 2) for cell, w in zip(row[1:], widths[1:], strict=True))
         for row in grid
     ]
 
 
 def _wrapped(text: str, width: int, lead: str) -> list[str]:
     options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
-    return textwrap.wrap(text, width, initial_indent=lead, subsequent_indent=" " * len(lead), **options) or [
-        lead
-    ]
+    return textwrap.wrap(text, width, initial_indent=lead, subsequent_indent=" " * len(lead), **options) or [lead]

@@ -34,11 +34,7 @@ class _Calibrator:
         values = as_numbers("scores", clean(pd.Series(scores)), "scores")
         check_scores("scores", values)
         calibrated = self._map(values)
-        return (
-            pd.Series(calibrated, index=scores.index, name="score")
-            if isinstance(scores, pd.Series)
-            else calibrated
-        )
+        return pd.Series(calibrated, index=scores.index, name="score") if isinstance(scores, pd.Series) else calibrated
 
 
 class CalibrationResults(_Calibrator, PropensityResults):
@@ -54,9 +50,7 @@ class CalibrationResults(_Calibrator, PropensityResults):
         sample, scores, self._on_logit = before.sample, before.scores, method == "logit"
         self._limits = inner_limits(scores)
         regressor, moved = safe_logit(scores) if self._on_logit else (scores, ())
-        columns = tuple(
-            Column(name, name, ()) for name in ("Intercept", "logit(score)" if self._on_logit else "score")
-        )
+        columns = tuple(Column(name, name, ()) for name in ("Intercept", "logit(score)" if self._on_logit else "score"))
         matrix = Matrix(np.array([np.ones(len(scores)), regressor]).T, columns, sample.frame, sample.rows)
         super().__init__(PropensityModel._from_intake(Intake(sample, matrix, None), "logit"), None)
 
@@ -68,9 +62,7 @@ class CalibrationResults(_Calibrator, PropensityResults):
             regressor_slope=(np.ones(len(scores)) if self._on_logit else scores * (1 - scores)) / scale,
         )
         chain = replace(before.chain, stages=(*before.chain.stages, stage))
-        self._fit = replace(
-            before, scores=after, chain=chain, notes=(*self._fit.notes, *moved, *before.notes)
-        )
+        self._fit = replace(before, scores=after, chain=chain, notes=(*self._fit.notes, *moved, *before.notes))
 
     def _map(self, scores: FloatArray) -> FloatArray:
         regressor = safe_logit(scores, self._limits)[0] if self._on_logit else scores
@@ -79,9 +71,7 @@ class CalibrationResults(_Calibrator, PropensityResults):
     def _new_rows(self, data: Any) -> Any:
         if data is None or (np.shape(data)[1:] == (2,) and isinstance(data, np.ndarray)):
             return data
-        raise InputError(
-            "Predicting from covariates does not apply to a calibration. Pass new scores to transform()."
-        )
+        raise InputError("Predicting from covariates does not apply to a calibration. Pass new scores to transform().")
 
 
 class IsotonicScores(_Calibrator, GivenScores):
@@ -112,9 +102,7 @@ class IsotonicScores(_Calibrator, GivenScores):
 def _check_overlap(fit: ScoreFit) -> None:
     treated, controls = (fit.scores[fit.sample.treatment == arm] for arm in (1, 0))
     if np.ptp(fit.scores) <= 1e-12 * fit.scores.max():
-        raise InputError(
-            f"Every score is {fit.scores[0]:.4g}, so there is nothing to calibrate. Use them as they are."
-        )
+        raise InputError(f"Every score is {fit.scores[0]:.4g}, so there is nothing to calibrate. Use them as they are.")
     if treated.min() >= controls.max() or controls.min() >= treated.max():
         raise InputError(
             f"The scores separate the arms of {fit.sample.name!r}: the treated have {treated.min():.4g} to "

@@ -50,9 +50,7 @@ class CalibrationCheck(Reported):
         scores, first = np.unique(self._fit.scores, return_index=True)
         even = np.searchsorted(scores, np.linspace(scores[0], scores[-1], 100))
         shown = np.union1d(even, np.linspace(0, len(scores) - 1, 100).astype(int))
-        return pd.Series(
-            self._smooth[first[shown]].clip(0, 1), pd.Index(scores[shown], name="score"), name="treated"
-        )
+        return pd.Series(self._smooth[first[shown]].clip(0, 1), pd.Index(scores[shown], name="score"), name="treated")
 
     def summary(self) -> Summary:
         """The four measures."""

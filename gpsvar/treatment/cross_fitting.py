@@ -61,20 +61,11 @@ def cross_fit(
     """
     binary = is_classifier(learner)
     if binary and not (isinstance(variance, str) and variance == "auto"):
-        raise InputError(
-            "variance= is for a dose, and the learner is a classifier. Leave it out, or pass a regressor."
-        )
+        raise InputError("variance= is for a dose, and the learner is a classifier. Leave it out, or pass a regressor.")
     if not binary and treated is not None:
-        raise InputError(
-            "treated= is for a binary treatment, and the learner is a regressor. Pass a classifier."
-        )
+        raise InputError("treated= is for a binary treatment, and the learner is a regressor. Pass a classifier.")
     function, spread = read_variance(variance)
-    options = {
-        "treated": treated,
-        "sampling_weights": sampling_weights,
-        "cluster": cluster,
-        "missing": missing,
-    }
+    options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
     intake = read_formula(formula, data, binary=binary, variance=spread, **options)
     sample, x = intake.sample, intake.sample.covariates.values
     settings = read_learner(sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
@@ -89,6 +80,4 @@ def cross_fit(
             "or lies in one fold of clusters. Use more data, or more folds."
         )
     models = fit_folds(learner, x, sample.treatment, sample.weights, fold, seed=seed, n_jobs=n_jobs)
-    return held_fixed(
-        sample, predict_folds(models, x, fold).clip(0, 1), f"{type(learner).__name__}, {folds} folds"
-    )
+    return held_fixed(sample, predict_folds(models, x, fold).clip(0, 1), f"{type(learner).__name__}, {folds} folds")

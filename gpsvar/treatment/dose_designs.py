@@ -55,9 +55,7 @@ class DoseDesigns:
         True
         """
         check_converged(self.converged)
-        return DoseWeights(
-            self._dose_fit, density=density, cap=cap, rebalance=rebalance, dose_range=dose_range
-        )
+        return DoseWeights(self._dose_fit, density=density, cap=cap, rebalance=rebalance, dose_range=dose_range)
 
     def match(
         self,

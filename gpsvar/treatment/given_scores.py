@@ -68,12 +68,7 @@ def from_scores(
     """
     if scores is None:
         raise InputError("from_scores needs scores: a column name, a Series or an array.")
-    options = {
-        "treated": treated,
-        "sampling_weights": sampling_weights,
-        "cluster": cluster,
-        "missing": missing,
-    }
+    options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
     intake = read_formula(formula, data, binary=True, extras={"scores": scores}, **options)
     values = intake.extras["scores"]
     check_scores(scores if isinstance(scores, str) else "scores", values)

@@ -60,17 +60,10 @@ class Labelled(Reported):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Lower (column 0) and upper (column 1) confidence limits for the parameters."""
-        return pd.DataFrame(
-            self._unlabelled.conf_int(check_number("alpha", alpha, 0, 1)), index=self.params.index
-        )
+        return pd.DataFrame(self._unlabelled.conf_int(check_number("alpha", alpha, 0, 1)), index=self.params.index)
 
     def cov_params(
-        self,
-        r_matrix: Any = None,
-        column: Any = None,
-        scale: Any = None,
-        cov_p: Any = None,
-        other: Any = None,
+        self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
     ) -> Any:
         """The covariance of the parameters, labelled unless a part or a contrast is asked for."""
         covariance = self._unlabelled.cov_params(r_matrix, column, scale, cov_p, other)
@@ -112,15 +105,11 @@ class Labelled(Reported):
 
     def t_test_pairwise(self, *args: Any, **options: Any) -> None:
         """Not available: use `t_test`."""
-        raise InputError(
-            't_test_pairwise does not apply here. Name the contrast, as in t_test("g[T.b] = g[T.c]").'
-        )
+        raise InputError('t_test_pairwise does not apply here. Name the contrast, as in t_test("g[T.b] = g[T.c]").')
 
     def remove_data(self) -> None:
         """Not available: later stages need the data."""
-        raise InputError(
-            "remove_data does not apply here: designs and effects need the rows. Keep `params` instead."
-        )
+        raise InputError("remove_data does not apply here: designs and effects need the rows. Keep `params` instead.")
 
     def _coefficient_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The columns of a statsmodels summary."""

@@ -40,12 +40,7 @@ class PropensityModel(GLM):
         cluster: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = {
-            "treated": treated,
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "missing": missing,
-        }
+        options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
         self._set_up(read_arrays(endog, exog, binary=True, **options), link)
 
     @classmethod
@@ -82,12 +77,7 @@ class PropensityModel(GLM):
         >>> list(fit.params.index)
         ['Intercept', 'age', 'sex']
         """
-        options = {
-            "treated": treated,
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "missing": missing,
-        }
+        options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
         model = cls._from_intake(read_formula(formula, data, binary=True, **options), link)
         model.formula = formula
         return model
@@ -104,11 +94,7 @@ class PropensityModel(GLM):
         family = families.Binomial(_LINKS[link]())
         # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
         super().__init__(
-            intake.sample.treatment,
-            intake.mean.values,
-            family,
-            var_weights=intake.sample.weights,
-            hasconst=False,
+            intake.sample.treatment, intake.mean.values, family, var_weights=intake.sample.weights, hasconst=False
         )
         constant = np.flatnonzero(intake.mean.standardized.constant)
         self.k_constant = self.data.k_constant = constant.size

@@ -36,9 +36,7 @@ def _stock_method(name: str) -> Callable[..., Any]:
 
 
 def _labelled_rows(name: str) -> property:
-    return property(
-        lambda self: self._fit.sample.series(getattr(self._stock, name), name), doc=f"{name}, labelled."
-    )
+    return property(lambda self: self._fit.sample.series(getattr(self._stock, name), name), doc=f"{name}, labelled.")
 
 
 class PropensityResults(Scores, Labelled, GLMResults):
@@ -59,17 +57,13 @@ class PropensityResults(Scores, Labelled, GLMResults):
         notes = report_isolation(sample, isolated, names)
         self.converged = maximum.converged
         if not self.converged:
-            notes += (
-                warn(f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."),
-            )
+            notes += (warn(f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."),)
 
         logit_slope, information = None, maximum.information
         if family is PROBIT:
             bounded = eta.clip(-30, 30)
             logit_slope = PROBIT.slope(bounded) / (PROBIT.mean(bounded) * PROBIT.mean(-bounded))
-            information = gram(
-                x, weights * logit_slope * PROBIT.slope(bounded)
-            )  # expected, as statsmodels has it
+            information = gram(x, weights * logit_slope * PROBIT.slope(bounded))  # expected, as statsmodels has it
         self._regression = Regression(
             x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )

@@ -104,12 +104,7 @@ class Scores(Reported):
         True
         """
         return ScoreWeights(
-            self._usable,
-            estimand=estimand,
-            stabilize=stabilize,
-            cap=cap,
-            rebalance=rebalance,
-            score_range=score_range,
+            self._usable, estimand=estimand, stabilize=stabilize, cap=cap, rebalance=rebalance, score_range=score_range
         )
 
     def match(
@@ -157,12 +152,7 @@ class Scores(Reported):
         )
 
     def stratify(
-        self,
-        *,
-        estimand: str = "ATE",
-        strata: int = 10,
-        cut: str = "quantile",
-        score_range: Range | None = None,
+        self, *, estimand: str = "ATE", strata: int = 10, cut: str = "quantile", score_range: Range | None = None
     ) -> Strata:
         """Compare the arms within strata of the score. One that lacks an arm is merged with a neighbour.
 

@@ -35,9 +35,7 @@ def isolated_by_fit(matrix: Matrix, sample: Sample, scores: FloatArray, coef: Fl
     values, vectors = np.linalg.eigh(gram(x, 1.0 - extreme))
     free = vectors[:, values <= COLLINEAR * len(sample)]
     isolated = extreme.copy()
-    isolated[extreme] = (
-        np.abs((take_rows(matrix.values, extreme) - x.center) / x.scale @ free).sum(axis=1) > 1e-6
-    )
+    isolated[extreme] = np.abs((take_rows(matrix.values, extreme) - x.center) / x.scale @ free).sum(axis=1) > 1e-6
     by_level, names = isolated_by_level(sample)
     if (isolated & ~by_level).any():
         blame = np.abs(free @ (free.T @ coef)) * ~x.constant
@@ -60,8 +58,4 @@ def report_isolation(sample: Sample, isolated: BoolArray, names: tuple[str, ...]
         for count, noun in ((treated, "treated row"), (isolated.sum() - treated, "control"))
         if count
     ]
-    return (
-        warn(
-            f"Because of {listed(names)}, no one in the other arm is like {' and '.join(who)} (separation)."
-        ),
-    )
+    return (warn(f"Because of {listed(names)}, no one in the other arm is like {' and '.join(who)} (separation)."),)
