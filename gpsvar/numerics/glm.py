@@ -16,6 +16,7 @@ def fit_glm(
     *,
     start: FloatArray | None = None,
     ridge: FloatArray | None = None,
+    offset: FloatArray | None = None,
 ) -> Maximum:
     """Maximize the weighted log-likelihood minus Σ ridge·coef²/2.
 
@@ -28,7 +29,8 @@ def fit_glm(
         value, gradient, information = -0.5 * float(penalty @ coef**2), -penalty * coef, np.diag(penalty)
         for rows in blocks(n):
             block, w = x[rows], weights[rows]
-            loglike, score, curvature = family.terms(block @ coef, y[rows])
+            eta = block @ coef if offset is None else block @ coef + offset[rows]
+            loglike, score, curvature = family.terms(eta, y[rows])
             value += w @ loglike
             gradient += (w * score) @ block
             information += (block.T * (w * curvature)) @ block
