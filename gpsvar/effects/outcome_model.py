@@ -1,75 +1,92 @@
 """The default outcome model, for one arm of a binary treatment or along a dose."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from scipy.interpolate import BSpline
 
+from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome
 from gpsvar.effects.basis import Basis, Factor, Term
-from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import product
-from gpsvar.numerics.moments import mean_and_sd, quantile
-from gpsvar.numerics.splines import bspline_basis
+from gpsvar.effects.dose_spline import pilot_spline, smooth_spline
+from gpsvar.effects.fitted_model import RIDGE, OutcomeModel, Problem
+from gpsvar.effects.selection import add_terms, candidate_terms
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.moments import mean_and_sd
 
-MAX_COLUMNS = 2000
+__all__ = ["OutcomeModel", "fit_outcome_model"]
 
-
-@dataclass(frozen=True, eq=False)
-class OutcomeModel:
-    """A fitted generalized linear model for the outcome."""
-
-    basis: Basis  # over all rows, fitted or not
-    coef: FloatArray
-    information: FloatArray  # with the ridge; singular where columns are collinear
-    eta: FloatArray
-    description: str
-    weights: FloatArray  # of the fit: those given, times person-time, and zero where the outcome is missing
-    ridge: FloatArray
+MAX_TERMS = 2000
+MAX_UNTESTED = 400  # beyond this many terms, squares and products must earn their place one by one
 
 
-def fit_outcome_model(outcome: Outcome, weights: FloatArray, dose: FloatArray | None = None) -> OutcomeModel:
-    """Fit the outcome on the rows of positive weight, and predict it for all. `dose` is standardized."""
-    family, y, used = outcome.family, outcome.values, (weights > 0) & outcome.observed
-    unit, weights = weights[used].mean(), weights * outcome.person_time * used
-    x = np.empty((len(y), 0)) if outcome.covariates is None else outcome.covariates.values
-    plain = np.empty(0, bool) if outcome.covariates is None else outcome.covariates.plain
+def fit_outcome_model(
+    outcome: Outcome,
+    weights: FloatArray,
+    dose: FloatArray | None = None,
+    *,
+    clusters: IntArray | None = None,
+    offset: FloatArray | None = None,
+) -> OutcomeModel:
+    """Fit the outcome on the rows of positive weight, and predict it for all.
+
+    The model has the covariates; their squares, and their products with the dose, if there are rows enough;
+    whichever bends and other products the data call for; and a smoothed spline in `dose`, which is
+    standardized. `clusters` keep shared noise from being taken for any of these.
+    """
+    assert outcome.covariates is not None
+    x, plain = outcome.covariates.values, outcome.covariates.plain
+    used = (weights > 0) & outcome.observed & (outcome.person_time > 0)
+    unit, size = float(weights[used].mean()), _size(outcome, used)
+    weights = weights * outcome.person_time * used
+    problem = Problem(outcome, weights, 0.0 if outcome.family.name == "gaussian" else RIDGE * unit, clusters, offset)
+
     center, scale = mean_and_sd(x, weights)
     varies = scale > 1e-12 * np.abs(center)
-    size = float(used.sum())
-    if family.name != "gaussian":
-        events = float(y[used] @ outcome.person_time[used])
-        size = min(events, size - events if family.name == "binomial" else size)
-    linear = [Term((Factor(j),)) for j in np.flatnonzero(varies)]
-    squares = (
-        [] if outcome.as_written else [Term(t.factors * 2) for t in linear if plain[t.factors[0].column]]
-    )
-    products = [] if dose is None else [Term(t.factors, 1) for t in linear]
-    terms, description = [Term(), *linear], "the covariates"
-    for extra, words in ((squares, ", their squares"), (products, ", their products with the dose")):
-        if min(size / 2.5 - 4, MAX_COLUMNS) < len(terms) + len(extra):
+    columns, most = np.flatnonzero(varies).tolist(), int(min(size / 2.5 - 4, MAX_TERMS))
+    terms, words = [Term(), *(Term((Factor(j),)) for j in columns)], ["the covariates"]
+    squares = [Term((Factor(j), Factor(j))) for j in columns if plain[j] and not outcome.as_written]
+    products = [Term((Factor(j),), 1) for j in columns if dose is not None]
+    for extra, phrase in ((squares, "their squares"), (products, "their products with the dose")):
+        if len(terms) - 1 + len(extra) > min(most, MAX_UNTESTED):
             break
-        terms, description = terms + extra, description + words * bool(extra)
+        terms, words = terms + extra, words + [phrase] * bool(extra)
     spline = None
     if dose is not None:
-        shares = np.linspace(0, 1, round(size**0.2) + 2)
-        knots = (
-            quantile(dose, shares, weights) + np.interp(shares, [0, 1], quantile(dose, [0.01, 0.99], weights))
-        ) / 2
-        knots[[0, -1]] = dose.min(), dose.max()
-        spline = bspline_basis(knots)
-        spline = BSpline(spline.t, 3 * spline.c, 3)
+        terms, spline = [*terms, Term(power=1)], pilot_spline(dose, weights, size)
+        words.insert(0, "a smoothed spline in the dose")
+
     basis = Basis(x, center, np.where(varies, scale, 1), tuple(terms), dose, spline)
-    ridge, start = np.zeros(basis.shape[1]), np.zeros(basis.shape[1])
-    if family.name != "gaussian":
-        ridge[1:] = 0.25 * unit
-        start[0] = family.link(
-            np.clip(np.average(y, weights=weights), 1e-300, 1 - 1e-16 if family.name == "binomial" else None)
+    model = problem.fit(basis, _constant_fit(outcome, weights, unit))
+    _check_rows(model, int(used.sum()))
+    model = add_terms(model, candidate_terms(model, columns, plain), size, most)
+    if dose is not None:
+        model = smooth_spline(model)
+    added = dict.fromkeys(term.label(outcome.covariates.names) for term in model.basis.terms[len(terms) :])
+    description = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return replace(model, description=description + f"; the data added {', '.join(added)}" * bool(added))
+
+
+def _size(outcome: Outcome, used: BoolArray) -> float:
+    """What limits the model's size: the rows, or the events, or the rows without an event."""
+    rows = float(used.sum())
+    if outcome.family.name == "gaussian":
+        return rows
+    events = round(float(outcome.values[used] @ outcome.person_time[used]), 6)
+    return max(min(events, rows - events if outcome.family.name == "binomial" else rows), 1)
+
+
+def _constant_fit(outcome: Outcome, weights: FloatArray, unit: float) -> FloatArray:
+    """The intercept to start from, with half an event added to keep it finite."""
+    name = outcome.family.name
+    events = weights @ outcome.values + unit / 2 * (name != "gaussian")
+    return outcome.family.link(np.array([events / (weights.sum() + unit * (name == "binomial"))]))
+
+
+def _check_rows(model: OutcomeModel, rows: int) -> None:
+    """Refuse a fit that passes through every row: its residuals would claim that there is no noise."""
+    if not model.problem.ridge and rows <= model.rank:
+        name = model.problem.outcome.name
+        raise InputError(
+            f"The outcome model for {name!r} needs more rows than parameters, but has {counted(rows)} for "
+            f'{len(model.coef):,}. Name fewer terms, as in "{name} ~ x1 + x2", or none, with "{name} ~ 1".'
         )
-    else:
-        start[0] = np.average(y, weights=weights)
-    fit = fit_glm(basis, y, weights, family, start=start, ridge=ridge)
-    return OutcomeModel(
-        basis, fit.coef, fit.information, product(basis, fit.coef), description, weights, ridge
-    )

@@ -64,7 +64,7 @@ class Smoother:
         edges = _bin_edges(ordered)
         codes = np.searchsorted(edges, x, side="right")
         starts = np.concatenate([ordered[:1], edges])
-        mass = np.bincount(codes, weights)
+        mass = np.bincount(codes, weights).astype(float)
         centers = starts + np.bincount(codes, weights * (x - starts[codes])) / mass
         counts = np.diff(np.searchsorted(ordered, starts), append=len(ordered))
         return cls(codes, weights, centers, mass, np.repeat(centers, np.minimum(counts, NEIGHBOURS)))

@@ -1,12 +1,67 @@
-"""Cubic B-splines."""
+"""Linear B-splines on many knots: fine enough for a smooth curve, and able to turn a corner."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy.interpolate import BSpline
+from scipy import sparse
 
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.moments import quantile
 
 
-def bspline_basis(knots: FloatArray) -> BSpline:
-    """A function from values to their rows of the cubic B-spline basis. `knots` include both ends."""
-    padded = np.concatenate([knots[:1].repeat(3), knots, knots[-1:].repeat(3)])
-    return BSpline(padded, np.eye(len(knots) + 2), 3)
+def choose_knots(x: FloatArray, weights: FloatArray, count: int) -> FloatArray:
+    """Both ends of `x` and up to `count` of its weighted values, spread mostly by rank and partly evenly."""
+    shares = np.linspace(0, 1, count + 2)[1:-1]
+    low, high, *by_rank = quantile(x, [0.01, 0.99, *shares], weights)
+    wanted = 0.75 * np.array(by_rank) + 0.25 * (low + shares * (high - low))
+    # A knot on an observed value has data of its own, so heaped values need no other treatment.
+    ordered = np.sort(x[weights > 0])
+    after = np.searchsorted(ordered, wanted).clip(1, len(ordered) - 1)
+    nearest = after - (wanted - ordered[after - 1] < 1.000001 * (ordered[after] - wanted))
+    knots = np.concatenate([ordered[:1], ordered[nearest], ordered[-1:]])
+    return knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """Values placed among knots. A function is given by its heights at the knots, and is straight between."""
+
+    knots: FloatArray
+    position: FloatArray  # 2.25 is a quarter of the way from knot 2 to knot 3
+
+    @classmethod
+    def of(cls, x: FloatArray, knots: FloatArray) -> Self:
+        cell = np.searchsorted(knots[1:-1], x)
+        return cls(knots, cell + (x - knots[cell]) / np.diff(knots)[cell])
+
+    def evaluate(self, heights: FloatArray, rows: slice = slice(None)) -> FloatArray:
+        """Each column of `heights` at the values, carried straight on beyond the last knots."""
+        cell, share = self._split(rows)
+        values = np.diff(heights.T).take(cell, axis=1)
+        values *= share
+        values += heights.T.take(cell, axis=1)
+        return values.T
+
+    def basis(self, rows: slice = slice(None)) -> sparse.csr_array:
+        """The B-spline basis: ``basis() @ heights`` is ``evaluate(heights)``."""
+        cell, share = self._split(rows)
+        entries, columns = np.column_stack([1 - share, share]), np.column_stack([cell, cell + 1])
+        starts = np.arange(0, entries.size + 1, 2)
+        return sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape=(len(cell), len(self.knots)))
+
+    def _split(self, rows: slice) -> tuple[IntArray, FloatArray]:
+        cell = self.position[rows].clip(0, len(self.knots) - 2).astype(np.intp)
+        return cell, self.position[rows] - cell
+
+
+def corners(knots: FloatArray) -> FloatArray:
+    """Heights of the functions whose slope rises by 1 at one inner knot, each less its best straight line."""
+    heights, line = np.abs(knots[:, None] - knots[1:-1]) / 2, np.linalg.qr(np.vander(knots, 2))[0]
+    return heights - line @ (line.T @ heights)
+
+
+def waves(knots: FloatArray, count: int) -> FloatArray:
+    """Heights of a parabola and `count` slow waves, orthogonal to straight lines and of unit spread."""
+    cosines = np.cos(np.outer(np.linspace(0, np.pi, len(knots)), np.arange(1, count + 1)))
+    return np.linalg.qr(np.hstack([np.vander(knots, 3, increasing=True), cosines]))[0][:, 2:] * len(knots) ** 0.5

@@ -1,0 +1,64 @@
+"""The outcome model's spline in the dose: a plain one while terms are chosen, then a smoothed one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpsvar.effects.basis import Spline
+from gpsvar.effects.fitted_model import OutcomeModel
+from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.smoothing import average_priors
+from gpsvar.numerics.splines import Located, choose_knots, corners, waves
+
+MAX_KNOTS = 128
+
+
+def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> Spline:
+    """A few smooth functions, on knots close enough to place a corner within the noise of `size` rows."""
+    knots = choose_knots(dose, weights, min(round(12 * size**0.2), MAX_KNOTS))
+    return Spline(Located.of(dose, knots), waves(knots, min(round(size**0.2), int(size / 10))))
+
+
+def smooth_spline(pilot: OutcomeModel) -> OutcomeModel:
+    """Refit with a spline that may change slope at every knot, smoothed as much as the data suggest."""
+    basis, k = pilot.basis, len(pilot.basis.terms)
+    assert basis.spline is not None
+    located = basis.spline.located
+    if len(located.knots) < 3 or not pilot.dispersion:
+        return replace(pilot, spline_bias=np.zeros((len(pilot.coef) - k,) * 2))
+
+    # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
+    terms, count = basis.only(basis.terms), len(located.knots)
+    products, overlap = np.zeros((count, count)), np.zeros((count, k))
+    for rows in blocks(len(pilot.eta)):
+        hats = located.basis(rows)
+        weighted = hats.T * pilot.precision[rows]
+        products += (weighted @ hats).toarray()
+        overlap += weighted @ terms[rows]
+    information = products - overlap @ inverse(pilot.information[:k, :k]) @ overlap.T
+    score = located.basis().T @ (pilot.weights * pilot.residuals)
+    score += information @ basis.spline.heights @ pilot.coef[k:]
+
+    shapes, dispersion = corners(located.knots), _dispersion(pilot)
+    smoothing = average_priors(
+        shapes.T @ information @ shapes / dispersion,
+        shapes.T @ score / dispersion,
+        located.knots,
+        # A corner turns by about one row's noise for each standard deviation of the dose.
+        corner=dispersion / pilot.precision[pilot.weights > 0].mean(),
+    )
+    smoothed = replace(basis, spline=Spline(located, shapes @ smoothing.directions))
+    model = pilot.problem.fit(smoothed, pilot.coef[:k], dispersion * smoothing.ridge)
+    return replace(model, spline_bias=smoothing.bias)
+
+
+def _dispersion(pilot: OutcomeModel) -> float:
+    """The dispersion along functions of the dose. Clusters raise it, and would else pass for real bends."""
+    if pilot.problem.clusters is None:
+        return pilot.dispersion
+    along = [j for j, term in enumerate(pilot.basis.terms) if term.power and not term.factors]
+    along += range(len(pilot.basis.terms), len(pilot.coef))
+    directions = pilot.inverse_information[:, along]
+    ratio = inverse(directions[along]) @ pilot.score_covariance(pilot.basis, directions)
+    return max(float(np.trace(ratio)) / len(along), pilot.dispersion)
