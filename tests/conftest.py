@@ -1,3 +1,8 @@
+import os
+
+# The tests run in parallel, where more threads only fight. This must come before the libraries load.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import json
 from pathlib import Path
 
@@ -42,3 +47,9 @@ def _close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture(params=["binary", "dose"])
+def kind(request):
+    """Each kind of treatment."""
+    return request.param

@@ -6,13 +6,12 @@ import keyword
 import math
 import re
 import sys
-import tokenize
 import unicodedata
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from patsy import ModelDesc, PatsyError
+from patsy import ModelDesc
 from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
@@ -79,7 +78,9 @@ def parse(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Ha
         raise InputError(f'A formula is text such as "dose ~ age + sex", not a {type(formula).__name__}.')
     try:
         return _expand(respell(formula, columns, not_in_dot))
-    except (PatsyError, SyntaxError, tokenize.TokenError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # besides PatsyError, patsy's tokenizer fails in many ways on stray signs
         raise InputError(
             f"Cannot read the formula {formula!r}: {getattr(error, 'message', error)}. "
             "Put a column name that has spaces or signs in it between backticks."

@@ -36,19 +36,19 @@ _LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
 
 
 def read_outcome(
-    sample: Sample, outcome: str, *, family: Any, person_time: Hashable | None, learner: Learner | None
+    sample: Sample, outcome: Any, *, family: Any, person_time: Hashable | None, learner: Learner | None
 ) -> Outcome:
     """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``."""
-    frame = sample.frame
-    if not isinstance(outcome, str):
-        raise InputError(f'The outcome is a column name or a formula, such as "y", not a {type(outcome).__name__}.')
+    frame, roles = sample.frame, sample.roles
+    if not isinstance(outcome, str):  # the values themselves, as a model built from arrays needs
+        column = aligned(frame, outcome, "outcome")
+        frame, roles, outcome = column.to_frame(str(column.name)), {}, str(column.name)
     as_written = "~" in outcome and outcome not in frame.columns
     text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
-    not_in_dot = [name for name, role in sample.roles.items() if role != "covariate"]
-    formula = parse(text, frame.columns, [*not_in_dot, *([person_time] if isinstance(person_time, str) else [])])
+    formula = parse(text, frame.columns, [*_not_covariates(sample), person_time if np.isscalar(person_time) else None])
     response = response_of(formula, frame, "outcome")
     expressions = expressions_of([formula], frame)
-    _check_roles(sample, formula, response, expressions)
+    _check_roles(sample.name, roles, formula, response, expressions)
 
     columns = {name: clean(find(frame, name)) for name in response.columns}
     observed = ~np.any([pd.isna(values) for values in columns.values()], axis=0)[sample.rows]
@@ -93,7 +93,7 @@ def read_terms(sample: Sample, terms: str | Sequence[str]) -> Matrix:
     frame = sample.frame
     if not isinstance(terms, str):
         terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
-    formula = parse(terms, frame.columns, [name for name, role in sample.roles.items() if role != "covariate"])
+    formula = parse(terms, frame.columns, _not_covariates(sample))
     if formula.response or not any(formula.terms):
         raise InputError(f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
     return _coder(sample, expressions_of([formula], frame)).covariates(formula.terms)
@@ -125,15 +125,21 @@ def _complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, A
     return column.name, take(values, sample.rows)
 
 
-def _check_roles(sample: Sample, formula: Formula, response: Expression, terms: dict[str, Expression]) -> None:
-    roles = sample.roles | dict.fromkeys(columns_of(terms.values()), "covariate")
-    named = {code for code, term in terms.items() if "treatment" in map(sample.roles.get, term.columns)}
+def _not_covariates(sample: Sample) -> list[Hashable]:
+    return [name for name, role in sample.roles.items() if role != "covariate"]
+
+
+def _check_roles(
+    treatment: str, roles: dict[Hashable, str], formula: Formula, response: Expression, terms: dict[str, Expression]
+) -> None:
+    named = {code for code, term in terms.items() if "treatment" in map(roles.get, term.columns)}
     if named:
         rest = " + ".join(":".join(term) for term in formula.terms if term and not named & set(term))
         raise InputError(
-            f"The treatment {sample.name!r} is added to the outcome model for you, so its formula takes covariates "
+            f"The treatment {treatment!r} is added to the outcome model for you, so its formula takes covariates "
             f'only. Write "{response.code} ~ {rest or 1}", or "{response.code}" for the default model.'
         )
+    roles = roles | dict.fromkeys(columns_of(terms.values()), "covariate")
     found = {roles.get(name) for name in response.columns}
     if found <= {"covariate", "treatment"}:
         raise InputError(

@@ -110,6 +110,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
         results.df_resid_inference = self._unlabelled.df_resid
         return GLMResultsWrapper(results)
 
+    get_distribution = _stock_method("get_distribution")
     get_influence = _stock_method("get_influence")
     get_margeff = _stock_method("get_margeff")
     plot_added_variable = _stock_method("plot_added_variable")

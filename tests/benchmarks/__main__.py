@@ -1,0 +1,67 @@
+"""Time gpsvar. From the root of a clone: python -m tests.benchmarks [PART ...]"""
+
+import argparse
+import shutil
+from functools import partial
+
+import matplotlib
+import pandas as pd
+
+from tests.benchmarks import calls, peers
+from tests.benchmarks.largest import ANALYSES, run_alone
+from tests.benchmarks.measure import megabytes, seconds
+from tests.benchmarks.tables import SHAPES
+
+
+def time_calls(n, shape, only):
+    """Seconds and peak megabytes of each call."""
+    scope, rows = calls.scope(n, shape), {}
+    for code in calls.CALLS:
+        call = partial(exec, compile(code, code, "exec"), scope)
+        if only in code:
+            rows[code] = {"MB": megabytes(call), "s": seconds(call)}
+        elif code.partition(" = ")[0].isidentifier():  # later calls need what it makes
+            call()
+    return pd.DataFrame(rows).T[["s", "MB"]]
+
+
+def show(title, frame):
+    print(f"\n{title}\n{frame.to_string(float_format=lambda x: f'{x:.3g}' if x < 100 else f'{x:,.0f}')}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="any of peers, calls, shapes and largest; by default all")
+    parser.add_argument("--sizes", type=float, nargs="+", help="numbers of rows, in place of each part's own")
+    parser.add_argument("--only", default="", help="time only the calls that contain this text")
+    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="where R is, if not on the PATH")
+    args = parser.parse_args()
+    parts = args.parts or ["peers", "calls", "shapes", "largest"]
+    if unknown := set(parts) - {"peers", "calls", "shapes", "largest"}:
+        parser.error(f"no part named {unknown}")
+    matplotlib.use("Agg")
+
+    def sizes(*default):
+        return [int(n) for n in args.sizes or default]
+
+    if "peers" in parts:
+        for n in sizes(1e4, 1e5, 1e6):
+            show("Seconds, side by side", pd.DataFrame(peers.compare(n, args.rscript)))
+        print("\nThe default curve at 200 rows: {:.4f} s, or {:.1f} formula OLS fits".format(*peers.small_analysis()))
+    if "calls" in parts:
+        frames = {n: time_calls(n, "plain", args.only) for n in sizes(1e3, 1e5, 1e6)}
+        if {10**5, 10**6} <= set(frames):
+            frames["growth"] = frames[10**6] / frames[10**5]
+        show("Every call, by rows", pd.concat(frames, axis=1))
+    if "shapes" in parts:
+        for n in sizes(1e3, 1e5):
+            show(
+                f"Other shapes, at {n:,} rows", pd.concat({s: time_calls(n, s, args.only) for s in SHAPES[1:]}, axis=1)
+            )
+    if "largest" in parts:
+        for n in sizes(1e7):
+            show(f"Whole default analyses, at {n:,} rows", pd.DataFrame({a: run_alone(a, n) for a in ANALYSES}).T)
+
+
+if __name__ == "__main__":
+    main()

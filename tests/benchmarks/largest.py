@@ -1,0 +1,27 @@
+"""The two default analyses, each in a process of its own so that its peak memory can be read."""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import gpsvar as gv
+from tests.benchmarks.tables import table
+
+ANALYSES = {
+    "binary": lambda data, terms: gv.PropensityModel.from_formula(f"a ~ {terms}", data).fit().weight().effect("y"),
+    "dose": lambda data, terms: gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response("y"),
+}
+
+
+def _run(name, n):
+    data, terms, _ = table(n)
+    start = time.perf_counter()
+    ANALYSES[name](data, terms).summary_frame()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB
+    return {"seconds": time.perf_counter() - start, "GB, with the frame": peak}
+
+
+def run_alone(name, n):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_run, name, n).result()

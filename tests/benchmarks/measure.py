@@ -1,0 +1,24 @@
+"""Time and memory of one call."""
+
+import time
+import tracemalloc
+
+
+def seconds(call):
+    """The best wall-clock time of up to seven runs, stopping once they have taken two seconds."""
+    times = []
+    while len(times) < 7 and (sum(times) < 2 or (len(times) < 2 and sum(times) < 6)):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def megabytes(call):
+    """The most memory that a run allocates at once, beyond what was there before it."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()

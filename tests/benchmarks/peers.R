@@ -1,0 +1,39 @@
+# Times one job with an R package. Usage: Rscript peers.R JOB FILE COLUMNS
+# FILE holds the table as raw doubles, column by column. Prints the best time in seconds.
+# Loading the packages and the data is not timed.
+args <- commandArgs(TRUE)
+columns <- strsplit(args[3], ",")[[1]]
+d <- as.data.frame(matrix(readBin(args[2], "double", file.size(args[2]) / 8), ncol = length(columns),
+                          dimnames = list(NULL, columns)))
+d$id <- seq_len(nrow(d))
+terms <- paste(grep("^x", columns, value = TRUE), collapse = " + ")
+dose <- as.formula(paste("w ~", terms))
+binary <- as.formula(paste("a ~", terms))
+
+gps_matching <- function(lambda) {
+  suppressMessages({library(CausalGPS); library(SuperLearner)})
+  logger::log_threshold("ERROR", namespace = "CausalGPS")
+  gps <- suppressWarnings(estimate_gps(d, dose, gps_density = "normal", sl_lib = "SL.glm", cvControl = list(V = 2)))
+  function() compute_counter_weight(gps, "matching", nthread = 2, delta_n = diff(range(d$w)) / 50, scale = lambda,
+                                    dist_measure = "l1", bin_seq = NULL)
+}
+
+run <- suppressMessages(switch(args[1],
+  dglm = { library(dglm); function() dglm(dose, ~ x1 + x2, data = d) },
+  ipw = { library(WeightIt); function() vcov(lm_weightit(y ~ a, d, weightit = weightit(binary, d, method = "glm"))) },
+  match_one = gps_matching(1),
+  match_half = gps_matching(0.5),
+  curve = {
+    library(WeightIt); library(splines)
+    outcome <- as.formula(paste("y ~ ns(w, df = 4) +", terms, "+ w:(", terms, ")"))
+    function() vcov(lm_weightit(outcome, d, weightit = weightit(dose, d, method = "glm")))
+  },
+  balance = {
+    library(cobalt)
+    function() bal.tab(binary, data = d, weights = d$u, s.d.denom = "pooled", un = TRUE, stats = c("m", "v", "ks"))
+  },
+  matchit = { library(MatchIt); function() matchit(binary, d, method = "nearest") }))
+
+times <- c()
+while (length(times) < 5 && sum(times) < 3) times <- c(times, system.time(suppressWarnings(run()))[["elapsed"]])
+cat(min(times), "\n")

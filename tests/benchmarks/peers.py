@@ -1,0 +1,104 @@
+"""The jobs that gpsvar shares with R's packages and with statsmodels, timed side by side on one table."""
+
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from statsmodels.treatment.treatment_effects import TreatmentEffect
+
+import gpsvar as gv
+from tests.benchmarks.measure import seconds
+from tests.benchmarks.tables import table
+
+# Beyond these sizes a peer takes more than about ten minutes, or most of the memory.
+LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5}
+
+
+def r_seconds(rscript, job, data):
+    """NaN if R or the package is not installed."""
+    if rscript is None:
+        return np.nan
+    with tempfile.NamedTemporaryFile() as file:
+        data.to_numpy(float).T.tofile(file.name)
+        command = [rscript, Path(__file__).with_name("peers.R"), job, file.name, ",".join(data.columns)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
+    if "there is no package called" in done.stderr:
+        return np.nan
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return float(done.stdout.split()[-1])
+
+
+def compare(n, rscript):
+    """A row for each job: our seconds, the peer's, their ratio, and the ratio aimed at."""
+    data, terms, _ = table(n)
+    data["u"] = np.random.default_rng(0).uniform(0.5, 2, n)
+
+    def gps():
+        return gv.GPSModel.from_formula(f"w ~ {terms}", data, variance="~ x1 + x2").fit()
+
+    def glm():
+        return gv.PropensityModel.from_formula(f"a ~ {terms}", data).fit()
+
+    def ipw():
+        return glm().weight().effect("y ~ 1").std_err
+
+    def curve():
+        return gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response("y").summary_frame()
+
+    def match(**settings):
+        return lambda: fitted.match(dose_caliper=np.ptp(data.w) / 100, **{"gps_weight": 0.5, **settings})
+
+    def stock_ipw():
+        scores = smf.logit(f"a ~ {terms}", data).fit(disp=0)
+        return TreatmentEffect(smf.ols(f"y ~ {terms}", data), data.a.to_numpy(), results_select=scores).ipw()
+
+    stock = {
+        "GLM": lambda: smf.glm(f"a ~ {terms}", data, family=sm.families.Binomial()).fit().bse,
+        "TreatmentEffect": stock_ipw,
+    }
+
+    @cache
+    def peer_seconds(job):
+        if n > LARGEST.get(job, n):
+            return np.nan
+        return seconds(stock[job]) if job in stock else r_seconds(rscript, job, data)
+
+    fitted = gps()
+    jobs = [
+        ("GPS fit and its errors", lambda: gps().bse, "dglm", "dglm", 6),
+        ("Propensity fit, IPW and its error", ipw, "WeightIt", "ipw", 15),
+        ("GPS matching, λ = 1", match(gps_weight=1), "CausalGPS", "match_one", 60),
+        ("GPS matching, λ = 0.5", match(), "CausalGPS", "match_half", 100),
+        ("Method 1", match(method="variance_metric", variance_weight=0.3), "CausalGPS, λ = 0.5", "match_half", 8),
+        ("Method 2", match(method="variance_caliper", variance_caliper=0.1), "CausalGPS, λ = 0.5", "match_half", 8),
+        ("Default match(), whole search", fitted.match, "CausalGPS, one pass", "match_half", 1),
+        ("GPS fit, weights, curve and errors", curve, "WeightIt", "curve", 20),
+        ("Balance table", lambda: gv.balance(f"a ~ {terms}", data, weights="u").table, "cobalt", "balance", 20),
+        (
+            "Propensity fit, greedy matching",
+            lambda: glm().match(estimand="ATT", replace=False),
+            "MatchIt",
+            "matchit",
+            3,
+        ),
+        ("Propensity fit", lambda: glm().bse, "statsmodels GLM", "GLM", 2),
+        ("Propensity fit, IPW and its error", ipw, "statsmodels TreatmentEffect", "TreatmentEffect", 2),
+    ]
+    for name, call, peer, job, target in jobs:
+        ours, theirs = seconds(call), peer_seconds(job)
+        aim = target if n >= 10**5 else 2 if n >= 10**4 else np.nan
+        yield {"job": name, "peer": peer, "rows": n, "ours": ours, "theirs": theirs, "ratio": theirs / ours, "aim": aim}
+
+
+def small_analysis():
+    """The whole default dose-response analysis at 200 rows, in statsmodels formula OLS fits."""
+    data, terms, _ = table(200)
+    ours = seconds(
+        lambda: gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response("y").summary_frame()
+    )
+    return ours, ours / seconds(lambda: smf.ols(f"w ~ {terms}", data).fit())

@@ -1,0 +1,40 @@
+"""The table that every job is timed on, and harder shapes of it."""
+
+import numpy as np
+import pandas as pd
+
+SHAPES = ("plain", "100 covariates", "500-level factor", "20,000 clusters", "heavy ties", "skewed dose")
+
+
+def table(n, shape="plain"):
+    """The frame, the right side of its formulas, and the options of its treatment models."""
+    rng, k = np.random.default_rng(1), 100 if shape == "100 covariates" else 10
+    x = rng.standard_normal((k, n))
+    if shape == "heavy ties":
+        x = np.sign(x) * (np.arange(k) < 3)[:, None]
+        x, k = x[:3], 3
+    s = 0.3 * x[:10].sum(axis=0)
+    noise = rng.exponential(size=n) ** 1.5 if shape == "skewed dose" else rng.standard_normal(n)
+    w = 10 + s + 2 * np.exp(0.2 * x[0] - 0.1 * x[1]) * noise
+    a = (rng.random(n) < 1 / (1 + np.exp(1 - 0.7 * s))).astype(int)
+    data = pd.DataFrame({f"x{j + 1}": x[j] for j in range(k)})
+    terms = " + ".join(data.columns)
+    data = data.assign(w=w.round() if shape == "heavy ties" else w, a=a, y=a + 0.5 * w + s + rng.standard_normal(n))
+    if shape == "500-level factor":
+        data["level"], terms = rng.integers(max(min(500, n // 200), 2), size=n), f"{terms} + C(level)"
+    if shape == "20,000 clusters":
+        data["site"] = rng.integers(min(20_000, n // 5), size=n)
+    return data, terms, {"cluster": "site"} if "site" in data else {}
+
+
+def with_other_columns(data):
+    """The frame with a binary outcome, a count, a subgroup and scores."""
+    rng, risk = np.random.default_rng(2), 1 / (1 + np.exp((data.y.mean() - data.y) / data.y.std() + 1))
+    time = rng.uniform(1, 3, len(data))
+    return data.assign(
+        event=rng.random(len(data)) < risk,
+        count=rng.poisson(time * risk),
+        time=time,
+        group=rng.integers(2, size=len(data)),
+        score=1 / (1 + np.exp(1 - 0.3 * (data.x1 + data.x2))),
+    )

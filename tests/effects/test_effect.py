@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy import stats
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
+
+import gpsvar as gv
+from tests.analyses import TERMS, assert_same, fit, numbers
+
+
+@pytest.mark.parametrize(
+    ("case", "options", "estimand"),
+    [
+        *((estimand, {}, estimand) for estimand in ("ATE", "ATT", "ATC", "ATO")),
+        ("cluster", {"cluster": "site"}, "ATE"),
+        ("sampling_weights", {"sampling_weights": "sw"}, "ATE"),
+        ("probit", {"link": "probit"}, "ATE"),
+    ],
+)
+def test_plain_weighting_equals_weightit(sample, expected, case, options, estimand):
+    effect = fit("binary", sample, **options).weight(estimand=estimand).effect("y ~ 1")
+    assert {"estimate": effect.estimate, "std_err": effect.std_err} == pytest.approx(expected["ipw"][case], abs=1e-6)
+
+
+@pytest.mark.parametrize(("row", "case"), [("ratio", "log_risk_ratio"), ("odds_ratio", "log_odds_ratio")])
+def test_ratios_equal_weightit(sample, expected, row, case):
+    line, wanted = fit("binary", sample).weight().effect("event ~ 1").summary_frame().loc[row], expected["ipw"][case]
+    assert {"estimate": np.log(line.estimate), "std_err": line.std_err} == pytest.approx(wanted, abs=1e-6)
+    assert np.log(line.ci_upper) == pytest.approx(wanted["estimate"] + 1.959964 * wanted["std_err"], abs=1e-5)
+
+
+def test_nhefs_gives_the_textbook_estimate():
+    squared = " + ".join(f"{x} + I({x}^2)" for x in ("age", "smokeintensity", "smokeyrs", "wt71"))
+    formula = f"qsmk ~ sex + race + C(education) + C(exercise) + C(active) + {squared}"
+    design = gv.PropensityModel.from_formula(formula, gv.datasets.load_nhefs()).fit().weight()
+    assert design.effect("wt82_71 ~ 1").estimate == pytest.approx(3.4405, abs=5e-5)
+
+
+@pytest.mark.parametrize("estimand", ["ATE", "ATT"])
+@pytest.mark.parametrize(("outcome", "terms"), [("y ~ x1 + region", "x1 + region"), ("y", None)])
+def test_doubly_robust_estimate_by_hand(sample, estimand, outcome, terms):
+    design = fit("binary", sample).weight(estimand=estimand)
+    target, means = sample if estimand == "ATE" else sample[sample.a == 1], []
+    for arm in (1, 0):
+        rows = sample[sample.a == arm]
+        model = smf.ols(f"y ~ {terms or TERMS + ' + I(x1**2) + I(x2**2) + I(x3**2)'}", rows).fit()
+        means.append(model.predict(target).mean() + np.average(model.resid, weights=design.weights[rows.index]))
+    assert design.effect(outcome).estimate == pytest.approx(means[0] - means[1])
+
+
+def test_rates_equal_a_weighted_poisson_model(sample):
+    design = fit("binary", sample).weight()
+    model = smf.glm("event ~ a", sample, family=sm.families.Poisson(), exposure=sample.sw, var_weights=design.weights)
+    frame = design.effect("event ~ 1", person_time="sw", family=sm.families.Poisson()).summary_frame()
+    assert_same(frame.estimate[["control", "ratio"]], np.exp(model.fit().params))
+
+
+def test_clusters_use_t_quantiles(sample):
+    effect = fit("binary", sample, cluster="site").weight().effect("y")
+    assert effect.conf_int(0.1) == pytest.approx(stats.t.interval(0.9, 39, effect.estimate, effect.std_err))
+    assert effect.pvalue == pytest.approx(2 * stats.t.sf(effect.estimate / effect.std_err, 39))
+
+
+@pytest.mark.parametrize("design", ["weight", "match", "stratify"])
+def test_subgroups_are_separate_analyses_on_the_same_scores(sample, design):
+    def effect(data, terms, **options):
+        return getattr(gv.from_scores(f"a ~ {terms}", data, "risk", cluster="site"), design)().effect(
+            "event", **options
+        )
+
+    by = effect(sample, "x1 + male", by="male")
+    for male, rows in sample.groupby("male"):
+        assert_same(by.summary_frame().loc[male].iloc[:, :4], effect(rows, "x1").summary_frame().iloc[:, :4])
+    assert list(by.estimate.index) == list(by.conf_int().index) == [0, 1]
+
+
+def test_interaction(sample):
+    scores = gv.from_scores("a ~ x1 + x2", sample.assign(high=sample.x1 > 0), "risk")
+    by = scores.weight().effect("y", by="high")
+    statistic, pvalue, df = by.test_interaction()
+    assert statistic == pytest.approx(by.estimate.diff().iloc[1] ** 2 / (by.std_err**2).sum())
+    assert (pvalue, df) == pytest.approx((stats.chi2.sf(statistic, 1), 1))
+    with pytest.raises(gv.InputError, match="Pass by="):
+        scores.weight().effect("y").test_interaction()
+
+
+def test_subgroup_errors_name_the_subgroup(sample):
+    with pytest.raises(gv.InputError, match="In the subgroup site = 16.*all controls"):
+        fit("binary", sample[sample.site.isin([16, 17, 18])], "x1").weight().effect("y", by="site")
+    with pytest.raises(gv.InputError, match="In the subgroup region = 'east'.*two clusters"):
+        fit("binary", sample, cluster="region").weight().effect("y", by="region")
+
+
+def test_an_outcome_learner_removes_what_the_default_model_leaves():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 4000)
+    bump = np.cos(3 * x)
+    a = rng.random(4000) < 1 / (1 + np.exp(-bump))
+    design = fit("binary", {"x": x, "a": a, "y": a + 2 * bump + rng.normal(size=4000)}, "x").weight()
+    assert design.effect("y").estimate > 1.5
+    learned = design.effect("y", learner=HistGradientBoostingRegressor(max_iter=40), folds=3)
+    assert learned.estimate == pytest.approx(1, abs=3 * learned.std_err)
+
+
+def test_learners_suit_the_outcome(sample):
+    design = fit("binary", sample).weight()
+    for outcome, learner in ((f"y ~ {TERMS}", LinearRegression()), (f"event ~ {TERMS}", LogisticRegression())):
+        own = design.effect(outcome)
+        assert design.effect(outcome, learner=learner).estimate == pytest.approx(own.estimate, abs=own.std_err / 3)
+    with pytest.raises(gv.InputError, match="classifier needs a binary outcome"):
+        design.effect("y", learner=LogisticRegression())
+    with pytest.raises(gv.InputError, match="no outcome model"):
+        design.effect("y ~ 1", learner=LinearRegression())
+    with pytest.raises(gv.InputError, match="takes no sample_weight"):
+        fit("binary", sample, sampling_weights="sw").weight().effect("y", learner=KNeighborsRegressor())
+
+
+def test_rare_outcomes_stay_in_range_or_are_refused(sample):
+    data = sample.assign(rare=sample.id % 100 == 1, only=(sample.a == 1) & (sample.x1 > 1))
+    design = fit("binary", data).weight()
+    limits = design.effect("rare").summary_frame().loc[["treated", "control"], ["ci_lower", "ci_upper"]]
+    assert ((limits > 0) & (limits < 1)).all(axis=None)
+    with pytest.raises(gv.InputError, match="is 0 in all 402 rows.*control"):
+        design.effect("only")
+
+
+def test_the_summary_says_what_bears_on_the_estimate(sample):
+    extreme = sample.risk**6 / (sample.risk**6 + (1 - sample.risk) ** 6)
+    text = " ".join(str(gv.from_scores(f"a ~ {TERMS}", sample, extreme).weight().effect("y ~ 1").summary()).split())
+    for words in ("cannot be trusted", "not balanced", "treated arm is small", "Poor overlap", "hold the scores"):
+        assert words in text
+    assert not fit("binary", sample).weight().effect("y ~ 1").summary().notes
+
+
+def test_matching_errors_shrink_to_the_doubly_robust_ones(sample):
+    # The outcome is almost a function of the score, so matching on it leaves almost no noise.
+    model = fit("binary", sample)
+    logit = np.log(model.scores / (1 - model.scores))
+    data = sample.assign(y=5 * logit + np.random.default_rng(0).normal(size=600))
+    design = fit("binary", data).match(estimand="ATT")
+    assert design.effect("y ~ 1").std_err == pytest.approx(numbers(design.effect("y"))[2, 1], rel=0.15)

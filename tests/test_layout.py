@@ -1,0 +1,42 @@
+"""Imports run one way, and each outside library is known in one place."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "gpsvar"
+STAGES = {"gpsvar.treatment", "gpsvar.design", "gpsvar.effects", "gpsvar.studies"}
+FORBIDDEN = {
+    "treatment": {"gpsvar.studies"},
+    "design": {"gpsvar.treatment", "gpsvar.studies"},
+    "effects": STAGES - {"gpsvar.effects"},
+    "inference": STAGES,
+    "report": STAGES | {"gpsvar.inference"},
+    "data": STAGES | {"gpsvar.report"},
+    "variance": STAGES,
+    "numerics": STAGES | {"gpsvar.data", "gpsvar.inference", "gpsvar.report"},
+    "studies": STAGES - {"gpsvar.studies"},
+}
+HOMES = {"patsy": "data", "matplotlib": "report", "joblib": "numerics", "numba": "numerics"}
+
+
+def imported(node):
+    """The modules imported when the code runs: those that only annotations need do not count."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported(child)
+
+
+@pytest.mark.parametrize("part", FORBIDDEN)
+def test_imports(part):
+    banned = FORBIDDEN[part] | {library for library, home in HOMES.items() if home != part}
+    paths = [*PACKAGE.glob(f"{part}/*.py"), *PACKAGE.glob(f"{part}.py")]
+    assert paths
+    for path in paths:
+        for module in imported(ast.parse(path.read_text(encoding="utf-8"))):
+            assert not any(f"{module}.".startswith(f"{name}.") for name in banned), f"{path.name} imports {module}"
