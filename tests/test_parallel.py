@@ -48,10 +48,13 @@ class Counted:
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's own sockets, as the cluster closes
 def test_dask_cluster(sample, tmp_path):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
-        with joblib.parallel_config("dask"):
-            results = every_loop(sample, -1)
-            data = Counted(tmp_path / "log")
-            assert parallel_map(lambda i: data.values[i], range(200), n_jobs=-1, label="") == list(range(200))
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster),
+        joblib.parallel_config("dask"),
+    ):
+        results = every_loop(sample, -1)
+        data = Counted(tmp_path / "log")
+        assert parallel_map(lambda i: data.values[i], range(200), n_jobs=-1, label="") == list(range(200))
     assert_as_in_one_process(results, sample)
     assert 1 <= len(data.log.read_text().split()) <= 2

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, counted, listed, suggestion
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
-_NUMBER = re.compile(r"[<>≤≥=~]*\s*[$€£]?\s*[-+−]?[\d.,'\s]*\d[\d.,]*(e[-+]?\d+)?\s*[%$€£]?", re.IGNORECASE)
+_NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?[-/.](\d\d?|[a-z]{3})[-/.](\d\d){1,2}\b.*", re.IGNORECASE)
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
@@ -125,10 +126,10 @@ def check_not_numbers(name: Hashable, values: pd.Categorical, remedy: str) -> No
 
 def check_spelling(name: Hashable, values: pd.Categorical, remedy: str) -> None:
     """Refuse levels that differ only by case or outer spaces."""
-    folded = pd.Index([str(level).strip().casefold() for level in values.categories])
+    folded = pd.Index([normalize("NFKC", str(level)).strip().casefold() for level in values.categories])
     if not folded.is_unique:
         raise InputError(
-            f"{name!r} has levels that differ only by case or outer spaces: "
+            f"{name!r} has levels that differ only by case, outer spaces or Unicode form: "
             f"{listed(values.categories[folded.duplicated(keep=False)])}. {remedy}"
         )
 

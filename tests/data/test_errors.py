@@ -26,6 +26,12 @@ def test_numbers_as_text(sample, kind, odd):
         fit(kind, sample.assign(x3=as_text(sample.x3, odd)), "log(x3)")
 
 
+@pytest.mark.parametrize("form", ["({:.3f})", "{:.3f}-", "${:,.2f}", "{:.1e}", "{:.2f} %"])
+def test_a_whole_column_of_numbers_as_text(sample, form):
+    with pytest.raises(gv.InputError, match="'x3' holds numbers as text"):
+        fit("binary", sample.assign(x3=(1000 * sample.x3).map(form.format)))
+
+
 @pytest.mark.parametrize("dates", [DATES, DATES.date, DATES.strftime("%d/%m/%Y"), DATES - DATES[0]])
 def test_dates(sample, kind, dates):
     with pytest.raises(gv.InputError, match="'x1' holds dates"):
@@ -49,6 +55,7 @@ MODELS = [
     (lambda d: d.assign(region=[f"p{i}" for i in d.id]), {}, "'region' has 600 levels.*identifier"),
     (lambda d: d.assign(region=d.region.mask(d.id == 1, "East")), {}, r"'East', 'east'.*C\(region\)"),
     (lambda d: d.assign(region=d.region.mask(d.id == 1, "east ")), {}, "'east', 'east '"),
+    (lambda d: d.assign(region=np.where(d.male, "caf\u00e9", "cafe\u0301")), {}, "Unicode form"),
     (lambda d: d, {"terms": "x1 + x2**2"}, r"Write I\(x2\*\*2\)"),
     (lambda d: d, {"terms": "x1 + log(x3)^2"}, r"Write I\(log\(x3\)\*\*2\)"),
     (lambda d: d.assign(x2=d.x2.mask(d.id < 4, np.inf)), {}, "'x2' is infinite.* 3 rows"),
