@@ -32,9 +32,9 @@ class VarianceFunction(ABC):
     ...     def g(self, mu, z, theta):
     ...         return np.sqrt(1 + z @ theta)
     >>> data = gv.datasets.load_nhefs()
-    >>> fit = gv.GPSModel.from_formula("wt71 ~ sex + age", data, variance=Additive("~ ht")).fit()
+    >>> fit = gv.GPSModel.from_formula("wt71 ~ sex + ht", data, variance=Additive("~ age")).fit()
     >>> list(fit.theta.index)
-    ['ht']
+    ['age']
     """
 
     formula: str | None = None

@@ -44,9 +44,13 @@ class Terms:
         for a, (left, i) in enumerate(zip(self.designs, self.spans, strict=True)):
             for b, (right, j) in enumerate(zip(self.designs, self.spans, strict=True)):
                 weights = self.curvature[a, b]
-                total[i, j] = (
-                    (left * weights) @ right.T if len(left) < len(right) else left @ (right * weights).T
-                )
+                if b < a and np.array_equal(weights, self.curvature[b, a]):
+                    total[i, j] = total[j, i].T
+                elif b == a and len(left) > 16 and weights.min() >= 0:  # BLAS then does half the work
+                    root = left * np.sqrt(weights)
+                    total[i, j] = root @ root.T
+                else:
+                    total[i, j] = left @ (right * weights).T
         return total
 
 
@@ -62,16 +66,16 @@ def jackknife(
     A direction that one row or cluster alone determines, as for a level with one row, is lost with it. The
     step then leaves that direction as H⁻¹u has it. The second matrix is Σvv' over the lost directions v.
     """
-    bread = np.linalg.inv(curvature)
-    meat, lost = np.zeros_like(bread), np.zeros_like(bread)
-    steps = (
-        _row_steps(equations, n, bread) if clusters is None else _cluster_steps(equations, clusters, bread)
-    )
+    bread = np.linalg.inv(curvature).astype(float)
+    covariance, lost = np.zeros_like(bread), np.zeros_like(bread)
+    steps = _row_steps(equations, n, bread) if clusters is None else _cluster_steps(equations, clusters, bread)
     for step, null in steps:
-        meat += step @ step.T
+        step = bread @ step  # before squaring, or an ill-conditioned H could give a negative variance
+        covariance += step @ step.T
         if null.size:
+            null = bread @ null
             lost += null @ null.T
-    return bread @ meat @ bread.T, bread @ lost @ bread.T
+    return covariance, lost
 
 
 def _row_steps(equations: Equations, n: int, bread: FloatArray) -> Steps:
@@ -129,29 +133,21 @@ def _group_steps(equations: Equations, members: IntArray, bread: FloatArray) -> 
 
 def _by_group(values: FloatArray, groups: int) -> FloatArray:
     """From (P, k, groups·size) to (groups, P, k·size)."""
-    return (
-        values.reshape(*values.shape[:2], groups, -1).transpose(2, 0, 1, 3).reshape(groups, len(values), -1)
-    )
+    return values.reshape(*values.shape[:2], groups, -1).transpose(2, 0, 1, 3).reshape(groups, len(values), -1)
 
 
-def _through_rows(
-    equations: Equations, members: IntArray, bread: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+def _through_rows(equations: Equations, members: IntArray, bread: FloatArray) -> tuple[FloatArray, FloatArray]:
     """With U = J·C, the step H·d is u + U·t, where (I − J'H⁻¹U)·t = J'H⁻¹u."""
     groups, terms = len(members), equations(members.ravel())
     score = terms.expand(terms.score).reshape(len(bread), groups, -1).sum(axis=2).T
-    reach = np.stack(
-        [bread[span].T @ design for design, span in zip(terms.designs, terms.spans, strict=True)], 1
-    )
+    reach = np.stack([bread[span].T @ design for design, span in zip(terms.designs, terms.spans, strict=True)], 1)
     curved = np.stack([terms.expand(terms.curvature[:, b]) for b in range(len(terms.designs))], axis=1)
     reach, curved = _by_group(reach, groups).mT, _by_group(curved, groups)
     solution, null, singular = _solve(reach @ curved, reach @ score[:, :, None])
     return (score + (curved @ solution)[:, :, 0]).T, (curved[singular] @ null)[:, :, 0].T
 
 
-def _through_parameters(
-    equations: Equations, members: IntArray, bread: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+def _through_parameters(equations: Equations, members: IntArray, bread: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The step H·d solves (I − Hᵢ·H⁻¹)·t = u."""
     groups, size = len(members), len(bread)
     score, curvature = np.zeros((groups, size)), np.zeros((groups, size, size))
@@ -167,7 +163,7 @@ def _through_parameters(
     return solution[:, :, 0].T, null[:, :, 0].T
 
 
-def _solve(share: FloatArray, values: FloatArray) -> tuple[FloatArray, FloatArray, BoolArray]:
+def _solve(share: FloatArray, values: FloatArray) -> tuple[FloatArray, FloatArray, IntArray]:
     """Solve a stack of systems (I − share)·t = values, and give a null vector of each singular one.
 
     With R the inverse of the system plus εI, εR projects on the null space. That finds null vectors and
@@ -177,7 +173,8 @@ def _solve(share: FloatArray, values: FloatArray) -> tuple[FloatArray, FloatArra
     system = (1 + SINGULAR) * np.eye(size) - share
     probe = np.broadcast_to(np.cos(np.arange(1.0, size + 1) ** 2)[:, None], values.shape)
     first = np.linalg.solve(system, np.concatenate([values, SINGULAR * probe], axis=2))
-    singular = np.abs(first[:, :, 1]).max(axis=1) > 1e-5
-    second = SINGULAR * np.linalg.solve(system[singular], first[singular])
-    first[singular, :, 0] -= second[:, :, 0]
-    return first[:, :, :1], second[:, :, 1:], singular
+    suspect = np.flatnonzero(np.abs(first[:, :, 1]).max(axis=1) > 1e-5)
+    second = SINGULAR * np.linalg.solve(system[suspect], first[suspect])
+    first[suspect, :, 0] -= second[:, :, 0]
+    singular = np.abs(second[:, :, 1]).max(axis=1) > 1e-4
+    return first[:, :, :1], second[singular, :, 1:], suspect[singular]

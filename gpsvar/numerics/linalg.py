@@ -111,7 +111,7 @@ class Whitened:
         self.rotation: FloatArray | None = None
         self.products = gram(self, weights)
         values, vectors = np.linalg.eigh(self.products / weights.sum())
-        if values.size and values[0] < 1e-3:
+        if values.size and values[0] < 1e-4:
             self.rotation = vectors / np.sqrt(values.clip(1e-15))
             self.to_raw, self.products = self.to_raw @ self.rotation, gram(self, weights)
 

@@ -1,7 +1,7 @@
 """Residual plots, for choosing a variance function and checking it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ MAX_PANELS = 12
 MAX_POINTS = 3000  # drawn in a panel; the smooths use every row
 MAX_LABELS = 12
 
-Covariate = FloatArray | pd.Categorical
+Covariate: TypeAlias = FloatArray | pd.Categorical
 
 
 def plot_variance(
@@ -49,16 +49,12 @@ def plot_variance(
         draw(panel, x, size, expected, weights, shown)
         beyond = shown[size[shown] > top]  # one outlier would flatten every curve
         position = x.codes if isinstance(x, pd.Categorical) else x
-        panel.plot(
-            position[beyond], np.full(len(beyond), top), "^", color=GREY, ms=3, alpha=0.6, clip_on=False
-        )
+        panel.plot(position[beyond], np.full(len(beyond), top), "^", color=GREY, ms=3, alpha=0.6, clip_on=False)
         panel.set(xlabel=literal(name), ylim=(0, top))
         if ax is not None or k % columns == 0:
             panel.set_ylabel("Absolute residual")
     if ax is None:
-        figure.legend(
-            *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
-        )
+        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     else:
         axes[0].legend(frameon=False)
     return figure
@@ -106,15 +102,14 @@ def _smooths(x: FloatArray, weights: FloatArray, *curves: FloatArray) -> tuple[F
     """Local-linear smooths over the central 98% of x, beyond which they would rest on a few rows."""
     if np.ptp(x) <= 1e-12 * np.abs(x).max():
         return x[:1], [np.array([np.average(y, weights=weights)]) for y in curves]
-    grid, smoother = np.linspace(*quantile(x, [0.01, 0.99], weights), 80), Smoother.of(x, weights)
-    bandwidth = max(1.5 * reference_bandwidth(x, weights), np.ptp(grid) / 30 * len(x) ** -0.05)
+    low, high = quantile(x, [0.01, 0.99], weights)
+    grid, smoother = np.linspace(low, high, 80), Smoother.of(x, weights)
+    bandwidth = max(2 * reference_bandwidth(x, weights), (high - low) / 2 * len(x) ** -0.2)
     table = smoother.tables(grid, bandwidth)[1]
     return grid, [smoother.totals(y) @ table for y in curves]
 
 
-def _along(
-    panel: "Axes", x: Any, size: FloatArray, expected: FloatArray, weights: FloatArray, shown: IntArray
-) -> None:
+def _along(panel: "Axes", x: Any, size: FloatArray, expected: FloatArray, weights: FloatArray, shown: IntArray) -> None:
     _points(panel, x[shown], size[shown])
     grid, (observed, fitted) = _smooths(x, weights, size, expected)
     panel.plot(grid, observed, color=BLUE, lw=2, label="Observed, smoothed")
@@ -126,16 +121,14 @@ def _by_level(
 ) -> None:
     levels = np.arange(len(x.categories))
     _points(panel, x.codes[shown] + np.random.default_rng(0).uniform(-0.25, 0.25, len(shown)), size[shown])
-    observed, fitted = (
-        np.bincount(x.codes, weights * y) / np.bincount(x.codes, weights) for y in (size, expected)
-    )
+    observed, fitted = (np.bincount(x.codes, weights * y) / np.bincount(x.codes, weights) for y in (size, expected))
     ends = levels - 0.35, levels + 0.35
     panel.hlines(observed, *ends, color=BLUE, lw=2, zorder=3, label="Observed, smoothed")
     panel.hlines(fitted, *ends, color=ORANGE, lw=2, ls="--", zorder=4, label="Fitted variance function")
     ticks = levels[:: -(-len(levels) // MAX_LABELS)]
     labels = [literal(f"{level:g}" if isinstance(level, float) else level) for level in x.categories[ticks]]
     crowded = len(labels) * max(map(len, labels)) > 30
-    panel.set_xticks(ticks, labels, **({"rotation": 45, "ha": "right"} if crowded else {}))
+    panel.set_xticks(ticks, labels, rotation=45 if crowded else 0, ha="right" if crowded else "center")
 
 
 def _association(x: Covariate, size: FloatArray) -> float:
@@ -146,5 +139,5 @@ def _association(x: Covariate, size: FloatArray) -> float:
         codes = np.searchsorted(np.quantile(x[_thinned(len(x))], np.linspace(0.1, 0.9, 9)), x)
     counts = np.bincount(codes)
     between = np.sum(np.bincount(codes, size - size.mean()) ** 2 / counts.clip(1))
-    df = max(np.count_nonzero(counts) - 1, 1)
+    df = max(int(np.count_nonzero(counts)) - 1, 1)
     return float((between - df * size.var()) / np.sqrt(df))

@@ -17,6 +17,7 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.parallel import parallel_map
 
 NAMES = ["x1", "x2", "x3", "x4", "x5", "x6"]
+FORMULA = f"dose ~ {' + '.join(NAMES)}"
 SLOPES = np.array([0.9, 1.8, -0.9, 0.9, 0.9, 0.9])
 
 # Each has mean 0 and variance 1.
@@ -27,10 +28,14 @@ ERRORS: dict[str, Callable[[np.random.Generator, int], FloatArray]] = {
 }
 
 
+def _covariates(rng: np.random.Generator, n: int) -> FloatArray:
+    return np.column_stack([rng.standard_normal((n, 4)), rng.uniform(-2, 2, n), rng.uniform(-3, 3, n)])
+
+
 def _replicate(form: str, errors: str, n: int, seed: int, rep: int) -> dict[str, float]:
     """Fit one simulated data set with the right form, and compare with the truth."""
     rng = np.random.default_rng([seed, rep, n, *f"{form} {errors}".encode()])
-    x = np.column_stack([rng.standard_normal((n, 4)), rng.uniform(-2, 2, n), rng.uniform(-3, 3, n)])
+    x = _covariates(rng, n)
     beta = np.append(10, SLOPES / 2 if form == "power" else SLOPES)  # Power needs a positive mean
     mean, x4, x6 = beta[0] + x @ beta[1:], x[:, 3], x[:, 5]
     variance: gv.variance.VarianceFunction
@@ -44,7 +49,7 @@ def _replicate(form: str, errors: str, n: int, seed: int, rep: int) -> dict[str,
         theta, variance = np.array([1.5]), gv.variance.Power()
         sd = 0.05 * mean ** theta[0]
     data = pd.DataFrame(x, columns=NAMES).assign(dose=mean + sd * ERRORS[errors](rng, n))
-    fit = gv.GPSModel.from_formula(f"dose ~ {' + '.join(NAMES)}", data, variance=variance).fit()
+    fit = gv.GPSModel.from_formula(FORMULA, data, variance=variance).fit()
     truth = np.append(beta, theta)
     low, high = fit.conf_int().to_numpy()[: len(truth)].T
     covered = (low <= truth) & (truth <= high)
@@ -104,5 +109,46 @@ def variance_study(
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["form", "errors", "n"])
 
 
+def _null_replicate(sampling: str, errors: str, n: int, seed: int, rep: int) -> dict[str, float]:
+    """The default fit, where no covariate affects the variance."""
+    rng = np.random.default_rng([seed, rep, n, *f"{sampling} {errors}".encode()])
+    x, noise, site = _covariates(rng, n), ERRORS[errors](rng, n), np.arange(n) % 40
+    if sampling == "clustered":  # two covariates, part of the error and its spread belong to the cluster
+        x[:, :2] = x[site, :2]
+        noise = noise * rng.lognormal(0, 0.3, 40)[site] + rng.normal(0, 0.5, 40)[site]
+    data = pd.DataFrame(x, columns=NAMES).assign(dose=x @ SLOPES + noise, site=site, w=rng.lognormal(0, 0.7, n))
+    weights, cluster = "w" if sampling == "weighted" else None, "site" if sampling == "clustered" else None
+    fit = gv.GPSModel.from_formula(FORMULA, data, sampling_weights=weights, cluster=cluster).fit()
+    low, high = fit.conf_int().loc[NAMES].to_numpy().T
+    return {
+        "test_rejects": fit.test_variance().pvalue < 0.05,
+        "auto_keeps_constant": fit.theta.empty,
+        "beta_coverage": np.mean((low <= SLOPES) & (high >= SLOPES)),
+    }
+
+
+def constant_variance_study(
+    *, n: int = 1000, reps: int = 1000, seed: int = 0, n_jobs: int | None = None
+) -> pd.DataFrame:
+    """How often ``test_variance`` (at 5%) and ``variance="auto"`` find a variance function that is not there.
+
+    The rows are independent, or have lognormal sampling weights, or lie in 40 clusters that differ in their
+    mean and spread. The arguments are as in :func:`variance_study`.
+
+    Examples
+    --------
+    >>> list(constant_variance_study(n=200, reps=1))
+    ['test_rejects', 'auto_keeps_constant', 'beta_coverage']
+    """
+    check_count("reps", reps, 1)
+    rows = {}
+    for sampling, kind in product(("independent", "weighted", "clustered"), ERRORS):
+        replicate = partial(_null_replicate, sampling, kind, n, seed)
+        runs = parallel_map(replicate, range(reps), n_jobs=n_jobs, label=f"{sampling}, {kind}")
+        rows[sampling, kind] = pd.DataFrame(runs).mean()
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["rows", "errors"])
+
+
 if __name__ == "__main__":
-    print(variance_study().round(3).to_string())
+    for study in (variance_study, constant_variance_study):
+        print(study().round(3).to_string(), end="\n\n")

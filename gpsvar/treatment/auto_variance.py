@@ -54,9 +54,7 @@ class Candidates:
         x = self.covariates.values[rows].T
         centred = x - self.center[:, None]
         logs = np.log(x[self.logs] / self.center[self.logs, None])
-        return np.concatenate(
-            [np.ones((1, x.shape[1])), centred[self.lines], centred[self.squares] ** 2, logs]
-        ).T
+        return np.concatenate([np.ones((1, x.shape[1])), centred[self.lines], centred[self.squares] ** 2, logs]).T
 
     def column(self, candidate: int, source: FloatArray) -> FloatArray:
         """A candidate as its name has it, given the values of the covariate that it is made from."""
@@ -170,9 +168,7 @@ def _refit(
 
 
 def _skipped(candidates: Candidates, candidate: int) -> str:
-    note = (
-        f'variance="auto" left out {candidates.names[candidate]!r}, which would drive the variance to zero.'
-    )
+    note = f'variance="auto" left out {candidates.names[candidate]!r}, which would drive the variance to zero.'
     if not candidates.is_dummy(candidate):
         return note
     return warn(f"{note} The dose does not vary at one of its levels: leave those rows out of the analysis.")

@@ -22,15 +22,11 @@ class Probe:
         # Each column's extremes are among the rows, so that no rare level is missed.
         rows = np.r_[z.argmin(axis=0), z.argmax(axis=0), np.linspace(0, len(z) - 1, 31).astype(int)]
         self.mean, self.z = mean[rows], z[rows]
-        self.size = self._count() if variance.start is None else len(given_start(variance))
+        self.size = self._count() if variance.start is None else self._given_count()
         self._check_rows()
-        self.uses_mean = self._changes(
-            self.size, lambda theta: self._g(theta, mean=1.5 * self.mean[::-1] + 1)
-        )
+        self.uses_mean = self._changes(self.size, lambda theta: self._g(theta, mean=1.5 * self.mean[::-1] + 1))
 
-    def _g(
-        self, theta: FloatArray, mean: FloatArray | None = None, z: FloatArray | None = None
-    ) -> FloatArray:
+    def _g(self, theta: FloatArray, mean: FloatArray | None = None, z: FloatArray | None = None) -> FloatArray:
         return call(self.variance, self.mean if mean is None else mean, self.z if z is None else z, theta)
 
     def _trials(self, size: int) -> list[FloatArray]:
@@ -49,6 +45,17 @@ class Probe:
             for t in self._trials(size)
         )
 
+    def _given_count(self) -> int:
+        start = given_start(self.variance)
+        try:
+            self._g(start)
+        except (IndexError, ValueError) as error:
+            raise InputError(
+                f"start has {len(start)} values, but g of {self.variance!r} fails with them and the "
+                f"{self.z.shape[1]} columns of z: {error}"
+            ) from error
+        return len(start)
+
     def _count(self) -> int:
         """The longest θ that g takes and uses in full. A shorter one may pass by broadcasting."""
         limit, failure = self.z.shape[1] + EXTRA_PARAMETERS, None
@@ -60,6 +67,8 @@ class Probe:
                         return size
                     failure = None
                     break
+            except InputError:
+                raise
             except (IndexError, ValueError, TypeError) as error:
                 failure = failure or error
         reason = f"it failed for every length ({failure})" if failure else "it takes any number"
@@ -120,9 +129,7 @@ def call(variance: VarianceFunction, mean: FloatArray, z: FloatArray, theta: Flo
     """g, on copies, so that one which works in place cannot change the data."""
     g = np.asarray(variance.g(mean.copy(), z.copy(order="K"), theta.copy()), dtype=float)
     if g.shape not in ((), mean.shape, (len(mean), 1)):
-        raise InputError(
-            f"g must return one value a row, but for {len(mean)} rows it gave the shape {g.shape}."
-        )
+        raise InputError(f"g must return one value a row, but for {len(mean)} rows it gave the shape {g.shape}.")
     return np.broadcast_to(g.ravel(), mean.shape)
 
 

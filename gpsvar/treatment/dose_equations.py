@@ -115,9 +115,7 @@ class DoseEquations:
         return total
 
 
-def evaluate_form(
-    form: Form, coef: FloatArray, mean: FloatArray, z: FloatArray
-) -> tuple[list[FloatArray], LogSd]:
+def evaluate_form(form: Form, coef: FloatArray, mean: FloatArray, z: FloatArray) -> tuple[list[FloatArray], LogSd]:
     """A form's designs and log standard deviation on any rows."""
     designs, indices, start = form.designs(z), [], 0
     for design in designs:

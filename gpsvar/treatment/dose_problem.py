@@ -64,17 +64,13 @@ class DoseProblem:
         self.z: fit_checks.Columns = intake.variance
         self.notes: list[str] = []
         sample, n = self.sample, len(self.sample)
-        x = Whitened(
-            intake.mean.standardized if learned is None else Standardized(np.empty((n, 0))), sample.weights
-        )
+        x = Whitened(intake.mean.standardized if learned is None else Standardized(np.empty((n, 0))), sample.weights)
         self.beta, residuals = _least_squares(x, sample.treatment - (0 if learned is None else learned))
         unit = float(np.sqrt(sample.weights @ residuals**2 / n))
         fit_checks.check_varies(sample, unit)
         residuals /= unit
         z = Whitened(intake.variance.standardized, sample.weights)
-        self.equations = DoseEquations(
-            sample.treatment, residuals, x, z.x, sample.weights, ExponentialForm(z, unit)
-        )
+        self.equations = DoseEquations(sample.treatment, residuals, x, z.x, sample.weights, ExponentialForm(z, unit))
         self.names = [name for name in self.z.names if name != "Intercept"]
         self.starts = [Start(self.equations, np.zeros(x.shape[1] + z.shape[1]))]
 
@@ -93,11 +89,7 @@ class DoseProblem:
             self.starts = self._custom_starts(variance)
         self.equations = self.starts[0].equations
         fit_checks.check_rows(n, x.shape[1], len(self.starts[0].coef) - x.shape[1])
-        if (
-            g in (Exponential.g, Power.g, Linear.g)
-            and z.shape[1] > 1
-            and (lone := fit_checks.lone_rows(z)).any()
-        ):
+        if g in (Exponential.g, Power.g, Linear.g) and z.shape[1] > 1 and (lone := fit_checks.lone_rows(z)).any():
             raise fit_checks.zero_variance(self.z, lone, variance)
 
     @property
@@ -175,6 +167,8 @@ class DoseProblem:
             root = fit_from(start.equations, start.coef, method)
             form, p = root.equations.form, len(self.beta)
             assert isinstance(form, CustomForm)
+            if root.converged and not _is_determined(root):
+                root = replace(root, converged=False)
             if root.converged:  # the finite differences were sized for the start
                 mean = self.sample.treatment - root.equations.fitted(root.coef)[0]
                 resized = form.near(mean, self.z.values, form.params(root.coef[p:])[0][:-1])
@@ -188,6 +182,15 @@ class DoseProblem:
 
 def _can_start(start: Start) -> bool:
     return identified(start.equations.totals(start.coef, expected=True)[2])
+
+
+def _is_determined(root: Root) -> bool:
+    """Whether θ has neither run off to where g ignores it, nor lies along a ridge.
+
+    The expected information needs no second differences, whose rounding errors would hide a ridge.
+    """
+    information = root.equations.totals(root.coef, expected=True)[2]
+    return identified(information) and bool(np.diag(information).min() > 1e-14 * len(root.equations))
 
 
 def _least_squares(x: Whitened, y: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -37,7 +37,8 @@ class DoseSolution:
             notes.append(
                 warn(
                     f"The model of {self.problem.sample.name!r} did not converge, so its estimates cannot be "
-                    "trusted and have no standard errors. Use a simpler variance, or give another start."
+                    "trusted and have no standard errors. The variance function may have no best θ on these "
+                    "data: use a simpler one, or give it another start."
                 )
             )
         if self.form.floor:
@@ -67,7 +68,7 @@ class DoseSolution:
                 self.problem.sample.clusters,
             )
         if self.maximizes_likelihood:
-            return np.linalg.inv(equations.totals(coef)[2]), nothing
+            return np.linalg.inv(equations.totals(coef)[2]).astype(float), nothing
         bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
         return bread @ equations.score_variance(coef) @ bread.T, nothing
 
@@ -126,9 +127,7 @@ class DoseSolution:
     @np.errstate(all="ignore")
     def sd_at(self, mean: FloatArray, z: FloatArray) -> FloatArray:
         """The standard deviation. It is not finite where the form is out of bounds."""
-        log_sd = _by_block(
-            lambda rows: evaluate_form(self.form, self.form_coef, mean[rows], z[rows])[1].value, len(z)
-        )
+        log_sd = _by_block(lambda rows: evaluate_form(self.form, self.form_coef, mean[rows], z[rows])[1].value, len(z))
         return self.form.unit * np.exp(log_sd)
 
 

@@ -70,9 +70,9 @@ def zero_variance(z: Columns, rows: BoolArray, variance: object) -> InputError:
     terms = [term for term in z.terms if term != "Intercept"]
     cause = f"the term {max(terms, key=explained)!r}" if terms else repr(variance)
     return InputError(
-        f"The variance must stay above zero, but {cause} drives it to zero in {counted(rows.sum())}, which the "
-        "mean can fit exactly. That happens in a level with one row or very few, or with only one dose. Merge "
-        "rare levels, leave those rows out, or use a simpler variance."
+        f"The variance must stay above zero, but {cause} drives it to zero in {counted(rows.sum())}, which "
+        "the mean can fit exactly. That happens in a level with very few rows or only one dose, or at a far "
+        "outlier. Merge rare levels, transform the term, leave those rows out, or use a simpler variance."
     )
 
 

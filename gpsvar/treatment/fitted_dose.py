@@ -1,5 +1,6 @@
 """What every fitted model of a dose has, whether its mean is linear or learned."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -98,9 +99,7 @@ class FittedDose(DoseDesigns):
         1
         """
         if self._variance_test is None:
-            raise InputError(
-                "There are no terms to test the variance against. Add covariates to the formula."
-            )
+            raise InputError("There are no terms to test the variance against. Add covariates to the formula.")
         return self._variance_test
 
     def plot_variance(self, *, terms: str | list[str] | None = None, ax: Any = None) -> "Figure":
@@ -131,9 +130,7 @@ class FittedDose(DoseDesigns):
             shown[f"Fitted mean of {sample.name}"] = self._mean
         for name in names if terms is None else [terms] if isinstance(terms, str) else terms or [""]:
             if name not in names:
-                raise InputError(
-                    f"terms must name covariates' columns, not {name!r}. {suggestion(name, names)}"
-                )
+                raise InputError(f"terms must name covariates' columns, not {name!r}. {suggestion(name, names)}")
             shown[str(name)] = _covariate(sample, name)
         return variance_plots.plot_variance(shown, solution.residuals, solution.sd, sample.weights, ax=ax)
 
@@ -185,7 +182,7 @@ class FittedDose(DoseDesigns):
         ]
 
 
-def _covariate(sample: Sample, name: str) -> variance_plots.Covariate:
+def _covariate(sample: Sample, name: Hashable) -> variance_plots.Covariate:
     """A column on the sample's rows: its levels if it is a factor or has few values, or else its numbers."""
     values = take(clean(sample.frame[name]), sample.rows)
     factors = {factor for column in sample.covariates.columns for factor, _ in column.parts if factor.levels}

@@ -181,9 +181,7 @@ class GPSModel(LikelihoodModel):
         (coef, slope), p = self._coef(params), self.exog.shape[1]
         _, score, curvature = self._problem.equations.totals(coef)
         hessian = -slope.T @ curvature @ slope
-        hessian[p:, p:] += self._problem.equations.form.bend(
-            np.asarray(params, float)[p:], (score @ slope)[p:]
-        )
+        hessian[p:, p:] += self._problem.equations.form.bend(np.asarray(params, float)[p:], (score @ slope)[p:])
         return hessian
 
     def information(self, params: ArrayLike) -> FloatArray:

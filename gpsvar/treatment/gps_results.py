@@ -99,9 +99,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         columns, rows = self.model._mean.frame.columns[:-1], np.asarray(data)
         rows = rows[:, None] if rows.ndim == 1 and len(columns) == 1 else np.atleast_2d(rows)
         if rows.shape[1:] != (len(columns),):
-            raise InputError(
-                f"New rows need a column for each of {listed(columns)}, not the shape {rows.shape}."
-            )
+            raise InputError(f"New rows need a column for each of {listed(columns)}, not the shape {rows.shape}.")
         return pd.DataFrame(rows, columns=columns)
 
     def _moments(self, data: Any) -> tuple[pd.Index, FloatArray, FloatArray, FloatArray]:
@@ -143,9 +141,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         check_option("which", which, ("mean", "sd"))
         if which == "mean" and data is not None:  # the variance's columns need not be there
             frame = self._frame(data)
-            return pd.Series(
-                self._solution.mean_at(self.model._mean.transform(frame)), frame.index, name=which
-            )
+            return pd.Series(self._solution.mean_at(self.model._mean.transform(frame)), frame.index, name=which)
         index, _, mean, sd = self._moments(data)
         return pd.Series(mean if which == "mean" else sd, index, name=which)
 
@@ -216,8 +212,9 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         table, p = self._coefficient_frame(alpha), len(self.beta)
         if self._solution.form.has_sigma:  # σ = 0 is no hypothesis
             table.iloc[-1, 2:4] = ""
+        method = {"iwls": "iterated WLS", "ml": "maximum likelihood"}[self.method]
         facts = self._facts() | {
-            "Method": {"iwls": "iterated WLS", "ml": "maximum likelihood"}[self.method],
+            "Method": f"{method}, with a floor" if self._solution.floor else method,
             "Covariance": "robust (one-step jackknife)" if self.cov_type == "robust" else "nonrobust",
             "Log-likelihood": f"{self.llf:.2f}",
             "AIC, BIC": f"{self.aic:.2f}, {self.bic:.2f}",

@@ -10,7 +10,7 @@ from gpsvar.treatment.dose_equations import DoseEquations
 
 # The gain in log-likelihood per row at which a climb takes its last step. Newton's method squares the error.
 TOLERANCE = 1e-11
-MAX_ROUNDS = 60
+MAX_ROUNDS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ def identified(information: FloatArray) -> bool:
     return bool(np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > 1e-10)
 
 
-def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None) -> Root:
+def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None, steps: int = 100) -> Root:
     """Maximize the objective.
 
     Where it is not concave the step uses the expected information. For a g that is free of the mean, that is
@@ -50,7 +50,7 @@ def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | Non
         return value, score, curvature
 
     with np.errstate(all="ignore"):
-        top = maximize(objective, start, tolerance=tolerance or TOLERANCE * len(equations))
+        top = maximize(objective, start, tolerance=tolerance or TOLERANCE * len(equations), max_steps=steps)
     converged = top.converged and bool(np.isfinite(top.value)) and identified(top.information)
     return Root(equations, top.coef, top.value, top.information, top.iterations, converged)
 
@@ -67,7 +67,7 @@ def _iterate(equations: DoseEquations, start: FloatArray) -> Root:
     """Fit β and θ with the mean inside g held, update that mean, and repeat."""
     coef, p = start, equations.x.shape[1]
     for iteration in range(1, MAX_ROUNDS + 1):
-        held = climb(replace(equations, held=coef[:p]), coef, tolerance=1e-5 * len(equations))
+        held = climb(replace(equations, held=coef[:p]), coef, tolerance=1e-5 * len(equations), steps=12)
         # Full steps can circle the fixed point for ever.
         step = (held.coef - coef) * (1 if iteration < 5 else 0.5)
         for _ in range(30):

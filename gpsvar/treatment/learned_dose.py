@@ -37,9 +37,7 @@ class LearnedDose(FittedDose, Reported):
         error = sample.weights @ solution.residuals**2 / len(sample)
         explained = float(1 - error / mean_and_sd(sample.treatment, sample.weights)[1] ** 2)
         facts = self._facts() | {"Learner": self._learner, "Out-of-fold R²": explained}
-        table = pd.DataFrame(
-            {"coef": solution.params, "std err": np.sqrt(np.diag(solution.covariance))}, names
-        )
+        table = pd.DataFrame({"coef": solution.params, "std err": np.sqrt(np.diag(solution.covariance))}, names)
         notes = [
             *self._notes(names),
             "The standard errors hold the learner's means fixed, and the spread includes the error of those means.",

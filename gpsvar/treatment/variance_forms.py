@@ -109,9 +109,7 @@ class PowerForm(ExponentialForm):
 class LinearForm(Form):
     """sd² = s² + floor, where s = z'γ. With an intercept, which is z's first column, γ = σ·(1, θ)."""
 
-    def __init__(
-        self, z: Whitened, unit: float, has_sigma: bool, floor: float = 0.0, *, positive: bool = False
-    ):
+    def __init__(self, z: Whitened, unit: float, has_sigma: bool, floor: float = 0.0, *, positive: bool = False):
         self.z, self.unit, self.has_sigma, self.floor = z, unit, has_sigma, floor
         self.positive = positive  # whether a row with s below zero is out of bounds
         self.to_raw = unit * (np.roll(z.to_raw, -1, axis=0) if has_sigma else z.to_raw)

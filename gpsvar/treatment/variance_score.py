@@ -33,7 +33,7 @@ def spread_scores(
     values = cross(columns, weighted)
     values -= values[held] @ slopes
     # The floor is for squares that are all alike but for rounding.
-    covariance = (products - products[:, held] @ slopes) * max(weighted @ excess / n, 1e-12)
+    covariance = (products - products[:, held] @ slopes) * max(float(weighted @ excess) / n, 1e-12)
     if not is_complex(sample):
         return Scores(values, covariance, None)
 

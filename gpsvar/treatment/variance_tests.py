@@ -91,7 +91,7 @@ def likelihood_ratio_test(full: DoseSolution, restricted: DoseSolution) -> ChiSq
             "A likelihood ratio test needs independent rows of equal weight, but these fits have clusters or "
             "sampling weights. Use wald_test or wald_test_terms on the larger model."
         )
-    if not np.array_equal(*(np.sort(sample.treatment) for sample in samples)):
+    if not np.array_equal(np.sort(samples[0].treatment), np.sort(samples[1].treatment)):
         raise InputError(
             "Both fits must be of the same dose on the same rows, but they have "
             f"{' and '.join(f'{s.name!r} on {len(s):,}' for s in samples)} rows, with other values. Drop the "
@@ -108,9 +108,7 @@ def likelihood_ratio_test(full: DoseSolution, restricted: DoseSolution) -> ChiSq
             f"parameters against {len(full.params)}, and the likelihood ratio statistic is {statistic:.4g}. "
             "Call compare_lr_test on the larger model, or compare aic."
         )
-    notes = [
-        "Under heavy-tailed or skewed errors it rejects far too often. wald_test does not assume normality."
-    ]
+    notes = ["Under heavy-tailed or skewed errors it rejects far too often. wald_test does not assume normality."]
     if not exact:
         notes.append('A fit that is floored, or whose g uses μ without method="ml", makes it approximate.')
     if full.problem.variance is None:
