@@ -12,8 +12,9 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
 
-# Prior variances, in units of the sampling variance of the best determined direction.
-SCALES = np.exp(np.arange(-3.0, 30))[:, None]
+# Prior variances, in units of the sampling variance of the best determined direction. Smaller ones would stake
+# much on a straight line, and narrow the intervals around a curve that bends too little to be seen.
+SCALES = np.exp(np.arange(1.0, 30))[:, None]
 # A direction is left out when the data would move it by less than this share of its least-squares value.
 NEGLIGIBLE = 1e-3
 
