@@ -66,7 +66,7 @@ def jackknife(
     A direction that one row or cluster alone determines, as for a level with one row, is lost with it. The
     step then leaves that direction as H⁻¹u has it. The second matrix is Σvv' over the lost directions v.
     """
-    bread = np.linalg.inv(curvature).astype(float)
+    bread = np.linalg.inv(curvature)
     covariance, lost = np.zeros_like(bread), np.zeros_like(bread)
     steps = _row_steps(equations, n, bread) if clusters is None else _cluster_steps(equations, clusters, bread)
     for step, null in steps:
@@ -142,9 +142,9 @@ def _through_rows(equations: Equations, members: IntArray, bread: FloatArray) ->
     score = terms.expand(terms.score).reshape(len(bread), groups, -1).sum(axis=2).T
     reach = np.stack([bread[span].T @ design for design, span in zip(terms.designs, terms.spans, strict=True)], 1)
     curved = np.stack([terms.expand(terms.curvature[:, b]) for b in range(len(terms.designs))], axis=1)
-    reach, curved = _by_group(reach, groups).mT, _by_group(curved, groups)
-    solution, null, singular = _solve(reach @ curved, reach @ score[:, :, None])
-    return (score + (curved @ solution)[:, :, 0]).T, (curved[singular] @ null)[:, :, 0].T
+    left, right = _by_group(reach, groups).mT, _by_group(curved, groups)
+    solution, null, singular = _solve(left @ right, left @ score[:, :, None])
+    return (score + (right @ solution)[:, :, 0]).T, (right[singular] @ null)[:, :, 0].T
 
 
 def _through_parameters(equations: Equations, members: IntArray, bread: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -117,7 +117,8 @@ class DoseEquations:
 
 def evaluate_form(form: Form, coef: FloatArray, mean: FloatArray, z: FloatArray) -> tuple[list[FloatArray], LogSd]:
     """A form's designs and log standard deviation on any rows."""
-    designs, indices, start = form.designs(z), [], 0
+    designs, start = form.designs(z), 0
+    indices: list[FloatArray] = []
     for design in designs:
         indices.append(coef[start : start + len(design)] @ design)
         start += len(design)

@@ -131,7 +131,7 @@ class DoseProblem:
         if mean.min() * mean.max() <= 0 <= dose.min() * dose.max() and x.shape[1]:
             # Least squares fits small doses worst. Weighted, their means may well keep the dose's sign.
             average = weights @ dose / len(dose)
-            coef = x.regress((1 - 0.9 / (1 - (mean / average).min())) * (average - mean) / unit)
+            coef += x.regress((1 - 0.9 / (1 - (mean / average).min())) * (average - mean) / unit)
             mean = mean + unit * product(x, coef)
         if mean.min() * mean.max() <= 0:
             raise fit_checks.changes_sign(self.sample, self.first_mean)

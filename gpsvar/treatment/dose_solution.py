@@ -68,7 +68,7 @@ class DoseSolution:
                 self.problem.sample.clusters,
             )
         if self.maximizes_likelihood:
-            return np.linalg.inv(equations.totals(coef)[2]).astype(float), nothing
+            return np.linalg.inv(equations.totals(coef)[2]), nothing
         bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
         return bread @ equations.score_variance(coef) @ bread.T, nothing
 
