@@ -1,0 +1,59 @@
+"""Run a study: ``python -m gpsvar.studies NAME --reps 100 --seed 0 --n-jobs 2 --out FOLDER``."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import gpsvar as gv
+from gpsvar.studies.catalog import STUDIES
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m gpsvar.studies",
+        description="Run a study, print its table, and save the table and its figures.",
+        epilog="studies:\n" + "\n".join(f"  {name:19}{study.about}" for name, study in STUDIES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("name", choices=STUDIES, metavar="NAME", help="one of the studies below")
+    parser.add_argument("--reps", type=int, help="the number of replicates (default: the study's own)")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--n-jobs", type=int, help="worker processes, which change no result (default: 1)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("gpsvar-studies"),
+        metavar="FOLDER",
+        help="where to save, over an earlier run's files (default: gpsvar-studies)",
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    if given.seed < 0 or given.n_jobs == 0:
+        parser.error("--seed must not be negative, and --n-jobs must not be 0.")
+    study, size = STUDIES[given.name], {} if given.reps is None else {"reps": given.reps}
+    try:
+        given.out.mkdir(parents=True, exist_ok=True)  # fail now, and not after a long run
+        frame = study.run(seed=given.seed, n_jobs=given.n_jobs, **size)
+    except (gv.InputError, ModuleNotFoundError, OSError) as error:
+        parser.error(str(error))
+
+    table = study.table(frame)
+    print(table.to_string(float_format=_number), end="\n\n")
+    table.to_csv(path := given.out / f"{given.name}.csv")
+    print(f"Saved {path}")
+    for name, figure in study.figures(frame).items():
+        figure.savefig(path := given.out / f"{given.name}-{name}.png", dpi=200)
+        print(f"Saved {path}")
+
+
+def _number(value: float) -> str:
+    """Three decimals, unless they would show a small p-value as 0."""
+    return f"{value:.0e}" if 1e-300 < abs(value) < 5e-4 else f"{value:z.3f}"
+
+
+if __name__ == "__main__":
+    main()

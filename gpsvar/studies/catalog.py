@@ -1,0 +1,104 @@
+"""Each study by name: how to run it, and the table and figures that its frame gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from gpsvar.report import calibration_study_plots, dose_study_plots
+from gpsvar.report.calibration_study_plots import error_plane, slope_graph
+from gpsvar.studies import applications, calibration, poster
+from gpsvar.studies.accuracy import accuracy_study
+from gpsvar.studies.binary_coverage import binary_coverage
+from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
+from gpsvar.studies.poster_tables import balance_table, metric_table
+from gpsvar.studies.variance_model import variance_study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Figures = dict[str, "Figure"]
+
+
+@dataclass(frozen=True)
+class Study:
+    """`run` takes `reps`, `seed` and `n_jobs`. `table` and `figures` take the frame that it returns."""
+
+    about: str
+    run: Callable[..., pd.DataFrame]
+    table: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame
+    figures: Callable[[pd.DataFrame], Figures] = lambda frame: {}
+
+
+def _deformation_figures(runs: pd.DataFrame) -> Figures:
+    return {"plane": error_plane(runs), "slopes": slope_graph(runs)}
+
+
+def _weighting_figures(runs: pd.DataFrame, by: str | None = None) -> Figures:
+    runs = runs[(runs["calibration"] == "platt") & (runs["estimator"] == calibration.PAPER_IPW)]
+    return {"plane": error_plane(runs, by=by), "balance": error_plane(runs, measure="imbalance", by=by)}
+
+
+def _design_figures(runs: pd.DataFrame) -> Figures:
+    runs = runs[runs["estimator"].str.match("matching|10 ")]
+    return {"slopes": slope_graph(runs, by="estimator")}
+
+
+def _metric_figures(runs: pd.DataFrame) -> Figures:
+    return {"metrics": dose_study_plots.metrics(metric_table(runs))}
+
+
+def _application_figures(runs: pd.DataFrame) -> Figures:
+    labels = {name: application.labels for name, application in applications.APPLICATIONS.items()}
+    return {"curves": dose_study_plots.applications(runs, labels)}
+
+
+STUDIES = {
+    "deformation": Study(
+        "calibrating deformed true scores (eTable 1)",
+        calibration.deformation_study,
+        slope_table,
+        _deformation_figures,
+    ),
+    "learners": Study(
+        "calibrating five learners, with a confounder observed, hidden or noisy",
+        calibration.learner_study,
+        change_table,
+        partial(_weighting_figures, by="setting"),
+    ),
+    "calibration": Study(
+        "the learners' calibration curves",
+        calibration.curve_study,
+        curve_table,
+        lambda curves: {"curves": calibration_study_plots.calibration_curves(curves)},
+    ),
+    "designs": Study(
+        "calibration before matching and stratification", calibration.design_study, change_table, _design_figures
+    ),
+    "acic": Study("calibration on ACIC 2016", calibration.acic_study, change_table, _weighting_figures),
+    "poster": Study("the poster's seven settings", poster.poster_study, metric_table, _metric_figures),
+    "poster-full-range": Study(
+        "the same over every dose, weighted by its density",
+        partial(poster.poster_study, full_range=True),
+        metric_table,
+        _metric_figures,
+    ),
+    "poster-balance": Study(
+        "balance in the poster's first setting",
+        poster.balance_study,
+        balance_table,
+        lambda runs: {"correlations": dose_study_plots.balance(runs)},
+    ),
+    "matching": Study("the three methods of match", poster.matching_study, metric_table, _metric_figures),
+    "applications": Study(
+        "two real data sets with a variance that is not constant",
+        applications.application_study,
+        applications.application_table,
+        _application_figures,
+    ),
+    "variance": Study("how well the GPS model recovers its parameters", variance_study),
+    "accuracy": Study("the error and coverage of the dose-response curve", accuracy_study),
+    "binary-coverage": Study("the coverage of intervals for a binary treatment", binary_coverage),
+}
