@@ -46,6 +46,7 @@ class Basis:
     center: FloatArray
     scale: FloatArray
     terms: tuple[Term, ...]
+    limit: float | None  # the largest |z| in a square or a product
     dose: FloatArray | None = None  # standardized
     spline: Spline | None = None
 
@@ -77,9 +78,11 @@ class Basis:
     def _columns(self, rows: slice, width: int, powers: list[FloatArray]) -> FloatArray:
         z = np.subtract(self.x[rows], self.center, order="F").T
         z *= 1 / self.scale[:, None]
+        limited = z if self.limit is None else z.clip(-self.limit, self.limit)
         block = np.empty((z.shape[1], width), order="F")
         for out, (factors, power) in zip(block.T, self.terms, strict=False):
-            parts = [z[j] if knot is None else np.abs(z[j] - knot) for j, knot in factors]
+            source = limited if len(factors) + power > 1 else z
+            parts = [source[j] if knot is None else np.abs(source[j] - knot) for j, knot in factors]
             parts += powers[power - 1 : power] if power else []
             out[:] = parts[0] if parts else 1
             for part in parts[1:]:

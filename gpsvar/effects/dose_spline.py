@@ -9,7 +9,7 @@ from gpsvar.effects.fitted_model import OutcomeModel
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.smoothing import average_priors
-from gpsvar.numerics.splines import Located, choose_knots, corners, waves
+from gpsvar.numerics.splines import Located, choose_knots, waves
 
 MAX_KNOTS = 128
 
@@ -25,8 +25,8 @@ def smooth_spline(pilot: OutcomeModel) -> OutcomeModel:
     basis, k = pilot.basis, len(pilot.basis.terms)
     assert basis.spline is not None
     located = basis.spline.located
-    if len(located.knots) < 3 or not pilot.dispersion:
-        return replace(pilot, spline_bias=np.zeros((len(pilot.coef) - k,) * 2))
+    if len(located.knots) < 3:
+        return pilot
 
     # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
     terms, count = basis.only(basis.terms), len(located.knots)
@@ -36,21 +36,23 @@ def smooth_spline(pilot: OutcomeModel) -> OutcomeModel:
         weighted = hats.T * pilot.precision[rows]
         products += (weighted @ hats).toarray()
         overlap += weighted @ terms[rows]
-    information = products - overlap @ inverse(pilot.information[:k, :k]) @ overlap.T
+    profile = inverse(pilot.information[:k, :k])
+    information = products - overlap @ profile @ overlap.T
     score = located.basis().T @ (pilot.weights * pilot.residuals)
     score += information @ basis.spline.heights @ pilot.coef[k:]
 
-    shapes, dispersion = corners(located.knots), _dispersion(pilot)
-    smoothing = average_priors(
-        shapes.T @ information @ shapes / dispersion,
-        shapes.T @ score / dispersion,
-        located.knots,
-        # A corner turns by about one row's noise for each standard deviation of the dose.
-        corner=dispersion / pilot.precision[pilot.weights > 0].mean(),
-    )
-    smoothed = replace(basis, spline=Spline(located, shapes @ smoothing.directions))
+    dispersion = _dispersion(pilot)
+    # A corner turns by about one row's noise for each standard deviation of the dose.
+    corner = dispersion / pilot.precision[pilot.weights > 0].mean()
+    smoothing = average_priors(information / dispersion, score / dispersion, located.knots, corner)
+    # Columns that the data cannot tell from a straight line would be lost to rounding, so take that line out.
+    line = np.vander(located.knots, 2)
+    heights = smoothing.heights - line @ inverse(line.T @ products @ line) @ line.T @ products @ smoothing.heights
+    smoothed = replace(basis, spline=Spline(located, heights))
     model = pilot.problem.fit(smoothed, pilot.coef[:k], dispersion * smoothing.ridge)
-    return replace(model, spline_bias=smoothing.bias)
+    # The other terms make up for what they can of an error in the spline.
+    response = np.vstack([-profile @ overlap.T @ heights, np.eye(heights.shape[1])])
+    return replace(model, bias=response @ smoothing.bias @ response.T)
 
 
 def _dispersion(pilot: OutcomeModel) -> float:

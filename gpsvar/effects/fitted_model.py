@@ -41,7 +41,7 @@ class Problem:
         start = np.concatenate([start, np.zeros(p - len(start))])
         fit = fit_glm(basis, outcome.values, self.weights, outcome.family, start=start, ridge=ridge, offset=self.offset)
         eta = product(basis, fit.coef) + (0 if self.offset is None else self.offset)
-        return OutcomeModel(self, basis, fit.coef, fit.information, eta, np.zeros((0, 0)), "")
+        return OutcomeModel(self, basis, fit.coef, fit.information, eta, np.zeros((p, p)), "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class OutcomeModel:
     coef: FloatArray
     information: FloatArray  # with the ridge; singular where columns are collinear
     eta: FloatArray
-    spline_bias: FloatArray  # the expected outer product of the error that smoothing leaves in the spline
+    bias: FloatArray  # the expected outer product of the error that smoothing leaves in the coefficients
     description: str
 
     @property
@@ -79,7 +79,9 @@ class OutcomeModel:
     def dispersion(self) -> float:
         """The variance of a typical score over its information: the residual variance, if unweighted."""
         scores, rows = self.weights * self.residuals, np.count_nonzero(self.weights)
-        return float(scores @ scores / self.precision.sum() * rows / max(rows - self.rank, 1))
+        # After an exact fit the residuals are rounding error, in which no pattern must be found.
+        rounding = 1e-22 * np.sum((self.weights * self.problem.outcome.values) ** 2) + 1e-100
+        return float(max(scores @ scores, rounding) / self.precision.sum() * rows / max(rows - self.rank, 1))
 
     @cached_property
     def rank(self) -> int:

@@ -46,8 +46,9 @@ def fit_outcome_model(
     terms, words = [Term(), *(Term((Factor(j),)) for j in columns)], ["the covariates"]
     squares = [Term((Factor(j), Factor(j))) for j in columns if plain[j] and not outcome.as_written]
     products = [Term((Factor(j),), 1) for j in columns if dose is not None]
+    untested = min(most if outcome.family.name == "gaussian" else size / 5 - 4, MAX_UNTESTED)
     for extra, phrase in ((squares, "their squares"), (products, "their products with the dose")):
-        if len(terms) - 1 + len(extra) > min(most, MAX_UNTESTED):
+        if len(terms) - 1 + len(extra) > untested:
             break
         terms, words = terms + extra, words + [phrase] * bool(extra)
     spline = None
@@ -55,7 +56,9 @@ def fit_outcome_model(
         terms, spline = [*terms, Term(power=1)], pilot_spline(dose, weights, size)
         words.insert(0, "a smoothed spline in the dose")
 
-    basis = Basis(x, center, np.where(varies, scale, 1), tuple(terms), dose, spline)
+    # Through an exponential, one outlier's square or product could swamp the whole population's mean.
+    limit = 4 if outcome.family.name == "poisson" else None
+    basis = Basis(x, center, np.where(varies, scale, 1), tuple(terms), limit, dose, spline)
     model = problem.fit(basis, _constant_fit(outcome, weights, unit))
     _check_rows(model, int(used.sum()))
     model = add_terms(model, candidate_terms(model, columns, plain), size, most)

@@ -58,6 +58,7 @@ class RobustCurve(Curve):
             )
 
     def at(self, doses: FloatArray) -> Estimates:
+        self._check(doses)
         offsets = None if self.learned is None else (self.learned.heights, self.learned.mixture(doses))
         population = Population(self.model, self.target, (doses - self.center) / self.spread, offsets)
         correction, table, gradient = self._correction(doses)
@@ -66,9 +67,7 @@ class RobustCurve(Curve):
         root = np.sqrt(self.share)
         values, gradient = population.level + self.share * correction, population.gradient + root * gradient
         estimates = self._estimates(values, root * table, gradient, population)
-        spline = gradient[len(self.model.basis.terms) :]
-        smoothing = spline.T @ self.model.spline_bias @ spline
-        return replace(estimates, covariance=estimates.covariance + smoothing)
+        return replace(estimates, covariance=estimates.covariance + gradient.T @ self.model.bias @ gradient)
 
     def _share(self, ends: FloatArray) -> float:
         estimates = self._estimates(*self._correction(np.linspace(ends[0], ends[1], 10)), None)

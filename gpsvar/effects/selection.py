@@ -46,7 +46,7 @@ def add_terms(model: OutcomeModel, candidates: Sequence[Term], size: float, most
         terms = model.basis.terms
         present = set(terms)
         left, room = [term for term in candidates if term not in present], most - len(terms)
-        if not left or room < 1 or not model.dispersion:
+        if not left or room < 1:
             break
         chosen = _select(model, left, bar, min(room, TERMS_A_ROUND))
         if not chosen:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpsvar.data.errors import InputError
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.fitted_model import inflation
 from gpsvar.inference.estimates import Estimates, from_influence
@@ -20,6 +21,9 @@ class Curve(ABC):
     def __init__(self, sample: Sample, outcome: Outcome, smoother: Smoother, bandwidth: float) -> None:
         self.family, self.clusters = outcome.family, sample.clusters
         self.smoother, self.bandwidth = smoother, bandwidth
+        # A design may leave rows unused, but an outcome model uses all that have an outcome.
+        used = sample.treatment[smoother.weights > 0 if outcome.covariates is None else outcome.observed]
+        self.span, self.reach = (used.min(), used.max()), np.ptp(sample.treatment) / 10
         self.observed, self.squares = smoother.totals(outcome.values), smoother.totals(smoother.weights)
         # The variance of each bin's total, in units of the family's variance function.
         self.noise = smoother.totals(per_time(smoother.weights, outcome))
@@ -31,6 +35,15 @@ class Curve(ABC):
     def ess(self, doses: FloatArray) -> FloatArray:
         """The effective number of rows in the smoother's window at each dose."""
         return 1 / (self.squares @ self.smoother.tables(doses, self.bandwidth)[0] ** 2)
+
+    def _check(self, doses: FloatArray) -> None:
+        """Refuse to carry the curve far beyond its outcomes, which may span less than the design's doses."""
+        low, high = self.span
+        if (beyond := doses[np.abs(doses - doses.clip(low, high)) > self.reach]).size:
+            raise InputError(
+                f"There is no estimate at the dose {beyond[0]:g}: the rows that have an outcome and are used "
+                f"run from {low:.7g} to {high:.7g}. Pass doses= within that range."
+            )
 
     def _level(self, totals: FloatArray, mean: FloatArray, line: FloatArray) -> FloatArray:
         """The link of the local line through binned totals, given the smoother's two tables."""
@@ -59,6 +72,7 @@ class DesignCurve(Curve):
         self.fourth_powers = smoother.totals(smoother.weights**3)
 
     def at(self, doses: FloatArray) -> Estimates:
+        self._check(doses)
         mean, line = self.smoother.tables(doses, self.bandwidth)
         values = self._level(self.observed, mean, line)
         slope = self.family.slope(values)

@@ -32,7 +32,7 @@ def tilt(columns: Rows, weights: FloatArray, ridge: float) -> tuple[FloatArray, 
         information = second / total - np.outer(mean, mean) + ridge * np.eye(p)
         return -top - np.log(total) - ridge * (coef @ coef) / 2, -mean - ridge * coef, information
 
-    maximum = maximize(objective, np.zeros(p), tolerance=1e-13)
+    maximum = maximize(objective, np.zeros(p), tolerance=1e-11)
     exponent = log_weights + product(columns, maximum.coef)
     tilted = np.exp(exponent - exponent.max())
     return tilted * (weights.sum() / tilted.sum()), maximum

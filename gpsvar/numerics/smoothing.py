@@ -11,47 +11,47 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.splines import corners
 
 # Prior variances, in units of the sampling variance of the best determined direction. Smaller ones would stake
 # much on a straight line, and narrow the intervals around a curve that bends too little to be seen.
 SCALES = np.exp(np.arange(1.0, 30))[:, None]
-# A direction is left out when the data would move it by less than this share of its least-squares value.
-NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Smoothing:
     """A ridge regression that reproduces the posterior mean."""
 
-    directions: FloatArray  # changes of slope, by the regression's coefficients
+    heights: FloatArray  # of its columns, at the knots
     ridge: FloatArray
-    bias: FloatArray  # the coefficients' posterior covariance, less what sampling explains
+    bias: FloatArray  # its coefficients' posterior covariance, less what sampling explains
 
 
 def average_priors(information: FloatArray, score: FloatArray, knots: FloatArray, corner: float) -> Smoothing:
-    """Smooth the changes of slope u at the inner knots, whose log-likelihood is u'·score − u'·information·u/2.
+    """Smooth the heights h at the knots, whose log-likelihood is h'·score − h'·information·h/2.
 
-    `corner` is the prior variance of the change of slope at a sharp corner.
+    Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner.
     """
+    shapes = corners(knots)
+    information, score = shapes.T @ information @ shapes, shapes.T @ score
     fits = [_Fits(information, score, root, corner) for root in _prior_roots(knots)]
     top = max(fit.log_evidence.max() for fit in fits)
-    total = sum(np.exp(fit.log_evidence - top).sum() for fit in fits)
-    within, squares = np.zeros_like(information), np.zeros_like(information)
-    for fit in fits:
-        for covariance, second_moment in fit.moments(np.exp(fit.log_evidence - top) / total):
-            within += covariance
-            squares += second_moment
-    # Each prior's posterior mean is its covariance times the score, so the average is that of one ridge.
-    mean = within @ score
+    posteriors = [posterior for fit in fits for posterior in fit.posteriors(top)]
+    chances, means, covariances = zip(*posteriors, strict=True)
+    chance, mean = np.concatenate(chances), np.hstack(means)
+    within, chance = sum(covariances) / chance.sum(), chance / chance.sum()
+
+    # Each posterior mean is its covariance times the score, so their average is that of a single ridge.
+    # In coordinates where `within` is the identity and the information is diagonal, so is that ridge.
     values, vectors = np.linalg.eigh(within)
-    root = vectors * np.sqrt(values.clip(0))
-    share, rotation = np.linalg.eigh(root.T @ information @ root)
-    kept = share > NEGLIGIBLE
-    share, directions = np.minimum(share[kept], 1), root @ rotation[:, kept]
-    coordinates = information @ directions / share
-    between = coordinates.T @ (squares - np.outer(mean, mean)) @ coordinates
-    values, vectors = np.linalg.eigh(between)  # rounding must not leave a negative variance
-    return Smoothing(directions, 1 - share, np.diag(1 - share) + (vectors * values.clip(0)) @ vectors.T)
+    sd, vectors = np.sqrt(values[values > 1e-14 * values[-1]]), vectors[:, values > 1e-14 * values[-1]]
+    share, rotation = np.linalg.eigh((vectors * sd).T @ information @ (vectors * sd))
+    heights = shapes @ (vectors * sd) @ rotation
+    # Most coordinates neither move with the data nor add to the doubt at any knot, and would only cost time.
+    kept = (share > 1e-3) | np.any(heights**2 > 0.01 * np.sum(heights**2, axis=1, keepdims=True), axis=0)
+    between = rotation[:, kept].T @ (vectors / sd).T @ (mean - (mean @ chance)[:, None])
+    ridge = 1 - share[kept].clip(0, 1)
+    return Smoothing(heights[:, kept], ridge, np.diag(ridge) + (between * chance) @ between.T)
 
 
 def _prior_roots(knots: FloatArray) -> list[FloatArray]:
@@ -81,15 +81,16 @@ class _Fits:
         self.corner_variance = corner / (1 + corner * left_information)
         gain = (self.corner_variance * self.left_score**2 - np.log1p(corner * left_information)) / 2
         self.log_evidence = np.hstack([plain, plain + gain - np.log(len(score))])  # even odds of a corner
+        # With few distinct doses the evidence fades so slowly that vast scales would swamp the variance.
+        best = np.logaddexp.reduce(self.log_evidence, axis=1).argmax()
+        self.log_evidence[best + 4 :] = -np.inf
 
-    def moments(self, chances: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
-        """For each scale that counts, the weighted sums of the posterior covariances and of mean·mean'."""
-        for k in np.flatnonzero(chances.sum(axis=1) > 1e-9):
-            plain, cornered = chances[k, 0], chances[k, 1:]
-            mean, shrunk = self.root @ self.mean[k], self.root * self.variance[k]
-            corners = np.eye(len(mean)) - shrunk @ self.overlap  # each corner less its own smooth
-            means = mean[:, None] + corners * (self.corner_variance[k] * self.left_score[k])
-            yield (
-                chances[k].sum() * shrunk @ self.root.T + (corners * (cornered * self.corner_variance[k])) @ corners.T,
-                plain * np.outer(mean, mean) + (means * cornered) @ means.T,
-            )
+    def posteriors(self, top: float) -> Iterator[tuple[FloatArray, FloatArray, FloatArray]]:
+        """For each scale that counts: the evidence over exp(top), the means, and the covariances summed by it."""
+        evidence = np.exp(self.log_evidence - top)
+        for k in np.flatnonzero(evidence.sum(axis=1) > 1e-7):
+            mean, shrunk = self.root @ self.mean[k, :, None], self.root * self.variance[k]
+            sharp = np.eye(len(mean)) - shrunk @ self.overlap  # each corner less its own smooth
+            added = sharp * self.corner_variance[k]
+            covariance = evidence[k].sum() * shrunk @ self.root.T + (added * evidence[k, 1:]) @ sharp.T
+            yield evidence[k], np.hstack([mean, mean + added * self.left_score[k]]), covariance

@@ -11,16 +11,21 @@ from gpsvar.numerics.moments import quantile
 
 
 def choose_knots(x: FloatArray, weights: FloatArray, count: int) -> FloatArray:
-    """Both ends of `x` and up to `count` of its weighted values, spread mostly by rank and partly evenly."""
+    """Both ends of the weighted values and about `count` points between, mostly by rank and partly evenly."""
     shares = np.linspace(0, 1, count + 2)[1:-1]
     low, high, *by_rank = quantile(x, [0.01, 0.99, *shares], weights)
     wanted = 0.75 * np.array(by_rank) + 0.25 * (low + shares * (high - low))
-    # A knot on an observed value has data of its own, so heaped values need no other treatment.
+    # Moved to the nearest observed value, the many knots that a heap attracts become one.
     ordered = np.sort(x[weights > 0])
     after = np.searchsorted(ordered, wanted).clip(1, len(ordered) - 1)
     nearest = after - (wanted - ordered[after - 1] < 1.000001 * (ordered[after] - wanted))
     knots = np.concatenate([ordered[:1], ordered[nearest], ordered[-1:]])
-    return knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
+    # Knots inside wide gaps let the curve bend between heaps, and show how little is known there.
+    inside, step = (knots[:-1] >= low) & (knots[1:] <= high), (high - low) / 20
+    parts = np.divide(np.diff(knots), step, out=np.ones(len(inside)), where=inside)
+    ends = np.concatenate([[0], np.ceil(parts * 0.999).cumsum()])
+    return np.interp(np.arange(ends[-1] + 1), ends, knots)
 
 
 @dataclass(frozen=True, eq=False)
