@@ -4,11 +4,11 @@ from gpsvar import datasets, variance
 from gpsvar.data.errors import GpsvarWarning, InputError
 from gpsvar.design.given_weights import balance
 from gpsvar.inference.bootstrap import bootstrap
+from gpsvar.treatment.binary.given_scores import from_scores
+from gpsvar.treatment.binary.model import PropensityModel
 from gpsvar.treatment.cross_fitting import cross_fit
-from gpsvar.treatment.given_scores import from_scores
-from gpsvar.treatment.gps_model import GPSModel
-from gpsvar.treatment.gps_results import GPSResults
-from gpsvar.treatment.propensity import PropensityModel
+from gpsvar.treatment.dose.model import GPSModel
+from gpsvar.treatment.dose.results import GPSResults
 
 __all__ = [
     "GPSModel",

@@ -35,7 +35,7 @@ def imported(node):
 @pytest.mark.parametrize("part", FORBIDDEN)
 def test_imports(part):
     banned = FORBIDDEN[part] | {library for library, home in HOMES.items() if home != part}
-    paths = [*PACKAGE.glob(f"{part}/*.py"), *PACKAGE.glob(f"{part}.py")]
+    paths = [*PACKAGE.glob(f"{part}/**/*.py"), *PACKAGE.glob(f"{part}.py")]
     assert paths
     for path in paths:
         for module in imported(ast.parse(path.read_text(encoding="utf-8"))):

@@ -11,8 +11,10 @@ import pandas as pd
 from gpsvar.data.errors import InputError, counted, listed, suggestion
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
-_NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*", re.IGNORECASE)
-_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?[-/.](\d\d?|[a-z]{3})[-/.](\d\d){1,2}\b.*", re.IGNORECASE)
+_NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*(?: [a-z/µ]+)?", re.IGNORECASE)
+_DATE = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?([-/.]\d\d?[-/.]|[- ]?[a-z]{3}[- ]?)(\d\d){1,2}\b.*", re.IGNORECASE
+)
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
 
@@ -22,7 +24,7 @@ def snapshot(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.copy()
     if isinstance(data, Mapping):
-        return pd.DataFrame(data, copy=True)
+        return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data], copy=True)
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
     raise InputError(f"The data must be a pandas or polars DataFrame, not a {type(data).__name__}.")
@@ -33,6 +35,8 @@ def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     if name not in frame.columns:
         raise InputError(f"The data have no column {name!r}. {suggestion(name, frame.columns)}")
     column = frame[name]
+    if frame.columns.nlevels > 1:
+        raise InputError("The data's columns have several levels of names. Flatten them to one first.")
     if column.ndim > 1:
         raise InputError(f"The data have {column.shape[1]} columns named {name!r}. Rename or drop the others.")
     return column
@@ -43,6 +47,8 @@ def aligned(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
     if np.ndim(values) == 0:
         return find(frame, values)
     if not isinstance(values, pd.Series):
+        if isinstance(values, list | tuple) and len(values) < len(frame) and set(values) <= set(frame.columns):
+            raise InputError(f"{role} takes one column, not {listed(values)}. Combine them into one first.")
         if np.shape(values) not in ((len(frame),), (len(frame), 1)):
             raise InputError(f"{role} must have one value for each of {counted(len(frame))}, not {np.shape(values)}.")
         return pd.Series(np.ravel(values), name=role, copy=True)
@@ -64,12 +70,16 @@ def clean(column: pd.Series) -> Any:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array
     if column.dtype.kind in "iuf":  # floats, so that no square overflows
-        return column.to_numpy(dtype=float, na_value=np.nan)
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        return _as_typed(values) if column.dtype.kind == "f" and column.dtype.itemsize == 4 else values
     if column.dtype.kind in "mM":
         return column.array
     if column.dtype.kind == "b":
         return column.astype("boolean").array
-    codes, uniques = pd.factorize(column)
+    try:
+        codes, uniques = pd.factorize(column)
+    except TypeError:
+        raise InputError(f"{column.name!r} holds lists or the like. Each cell must hold one value.") from None
     levels = np.asarray(uniques, dtype=object)
     kind = pd.api.types.infer_dtype(levels)
     if kind in _NUMERIC_KINDS:
@@ -78,6 +88,17 @@ def clean(column: pd.Series) -> Any:
         return pd.array(levels, dtype="boolean").take(codes, allow_fill=True)
     text = pd.Categorical([str(level) if str(level).strip() else None for level in levels])
     return text.take(codes, allow_fill=True)
+
+
+def _as_typed(values: FloatArray) -> FloatArray:
+    """The decimals that a float32 column stands for, if none has over six digits: its 0.3 is 0.30000001."""
+    for part in (values[:100], values):
+        with np.errstate(all="ignore"):
+            scale = 10 ** (5 - np.floor(np.log10(np.abs(part)))).clip(0, 22)
+            decimals = np.round(part * scale) / scale
+        if not np.array_equal(decimals.astype(np.float32), part, equal_nan=True):
+            return values
+    return decimals
 
 
 def take(values: Any, rows: IntArray | BoolArray) -> Any:
@@ -116,7 +137,8 @@ def check_not_numbers(name: Hashable, values: pd.Categorical, remedy: str) -> No
     share = np.bincount(values.codes, minlength=len(levels)) / len(values)
     for pattern, what in ((_DATE, "dates"), (_NUMBER, "numbers")):
         fits = np.array([pattern.fullmatch(level) is not None for level in levels])
-        bands = all(level[0] in "<>≤≥" for level in levels[fits])  # "<65" and ">=65" are categories
+        # "<65" and ">=65" are categories, and so are a few such as "1 child" and "2 children".
+        bands = all(level[0] in "<>≤≥" or (level[-1].isalpha() and len(levels) <= 12) for level in levels[fits])
         if (fits.mean() > 0.5 or share[fits].sum() > 0.5) and not bands:
             blockers = levels[pd.to_numeric(levels, errors="coerce").isna()]
             raise InputError(

@@ -67,6 +67,8 @@ def check_flag(name: str, value: Any) -> None:
 def check_number(name: str, value: Any, low: float, high: float = float("inf"), *, closed: bool = False) -> float:
     """Refuse what is not a number between the limits, which count only if `closed`."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number and low == -high:
+        raise InputError(f"{name} must be one number, not {value!r}.")
     if not (is_number and (low <= value <= high if closed else low < value < high)):
         span = f"from {low:g} to {high:g}" if closed else f"above {low:g} and below {high:g}"
         raise InputError(f"{name} must be a number {span.removesuffix(' and below inf')}, not {value!r}.")

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import copy
+import difflib
 import inspect
 from collections import ChainMap
 from collections.abc import Hashable, Mapping
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 from patsy import EvalEnvironment, EvalFactor, PatsyError
 
-from gpsvar.data.columns import as_numbers, clean, find
+from gpsvar.data.columns import as_numbers, clean, find, take
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
 from gpsvar.data.functions import FUNCTIONS, Categories
 
@@ -67,7 +68,7 @@ class Expression:
                 f"The term {self.code!r} is undefined in {counted(values.isna().sum())}. "
                 "Make it cover them, or drop those rows."
             )
-        values = values.to_numpy(dtype=bool) if isinstance(values.dtype, pd.BooleanDtype) else values
+        values = take(values, np.arange(n))
         return Categories(values, declared.contrast, declared.levels) if declared else values
 
     def _run(self, table: Table, training: Table) -> Any:
@@ -83,6 +84,8 @@ class Expression:
 
     def _failure(self, table: Table, error: PatsyError) -> str:
         message = f"Cannot compute the term {self.code!r}: {error.__cause__ or error.message}."
+        if "&" in self.code or "|" in self.code:
+            return f"{message} Put each comparison in parentheses, as in I((age > 30) & (bmi > 25))."
         try:
             for name in self.columns:
                 as_numbers(name, table[name], "argument of arithmetic")
@@ -115,7 +118,9 @@ class _Binder(ast.NodeTransformer):
         if node.id in FUNCTIONS and not own and (called or node.id not in scope or node.id in ("np", "pd")):
             return node
         if called and not callable(value):
-            raise InputError(f"There is no function {node.id!r}. {suggestion(node.id, FUNCTIONS)}")
+            near = difflib.get_close_matches(node.id, [name for name in FUNCTIONS if name.islower()], n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else "Make it a column first, or define the function."
+            raise InputError(f"There is no function {node.id!r}. {hint}")
         if node.id not in scope:
             find(self.frame, node.id)
         if isinstance(value, np.ndarray | pd.Series | list) and np.shape(value)[:1] == (len(self.frame),):
@@ -143,5 +148,13 @@ class _Binder(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):  # True + True is 2, as in R; numpy would make it True
-            node.left = ast.BinOp(ast.Constant(1), ast.Mult(), node.left)
+            node.left, node.right = (ast.Call(ast.Name("_summable"), [x], []) for x in (node.left, node.right))
+            self.names["_summable"] = _summable
         return node
+
+
+def _summable(values: Any) -> Any:
+    """An operand that + and - work on as a reader expects: booleans as numbers, and categories as text."""
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
+        return values.astype(object)
+    return 1 * values if np.asarray(values).dtype == bool else values

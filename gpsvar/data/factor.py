@@ -63,6 +63,7 @@ def read_factor(expression: Expression, table: Table, frame: pd.DataFrame) -> tu
             "identifier. Leave it out of the formula."
         )
     if declared and declared.levels is not None:
+        _recode(expression, values, tuple(declared.levels))  # refuses a value that is not among them
         levels = tuple(level for level in declared.levels if level in levels)
         codes = _recode(expression, values, levels)
     return Factor(expression, levels, len(levels)), codes, declared.contrast if declared else None

@@ -10,12 +10,13 @@ import unicodedata
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
-from patsy import ModelDesc
+from patsy import DesignInfo, ModelDesc, PatsyError
 from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, listed
 
 MAX_COLUMNS = 2000
 
@@ -90,6 +91,9 @@ def parse(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Ha
 @lru_cache(maxsize=128)
 def _expand(formula: str) -> Formula:
     tree = parse_formula(formula)
+    if len(tree.args) == 2 and tree.args[0].args:  # patsy would read "after - before" as "after"
+        left = formula[: tree.token.origin.start].strip()
+        raise InputError(f"The left side of a formula is one column or term. For arithmetic write I({left}).")
     mentioned: list[str] = []
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + len(formula))  # patsy recurses for every "+", and would stop at 300 terms
@@ -133,3 +137,15 @@ def too_many_columns(size: int) -> InputError:
         f"A formula may make at most {MAX_COLUMNS:,} columns, but this one makes about {size:,}. "
         "Use fewer interactions, or merge the levels of its largest factor."
     )
+
+
+def read_hypothesis(hypothesis: Any, names: list[str]) -> tuple[Any, Any]:
+    """The matrix R and the values q of a hypothesis R·params = q, from any form that statsmodels takes."""
+    try:
+        constraint = DesignInfo(names).linear_constraint(hypothesis)
+    except (PatsyError, ValueError) as error:
+        raise InputError(
+            f"Cannot read the hypothesis {hypothesis!r}: {getattr(error, 'message', error)}. "
+            f"The parameters are {listed(names, 20)}."
+        ) from None
+    return constraint.coefs, constraint.constants

@@ -122,7 +122,7 @@ def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
 
 def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str, Expression]:
     """The factors on the right sides, by their code."""
-    expressions = {}
+    expressions: dict[str, Expression] = {}
     for formula in formulas:
         expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
         for code in set(formula.mentioned) - set(expressions):

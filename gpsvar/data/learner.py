@@ -1,11 +1,15 @@
 """Checks on a scikit-learn estimator, made before any of it is fitted."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpsvar.data.errors import InputError, check_count, counted, require
 from gpsvar.data.records import Learner, Sample
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.folds import assign_folds, innermost
 
 
 def is_classifier(estimator: Any) -> bool:
@@ -34,16 +38,34 @@ def read_learner(sample: Sample, estimator: Any, *, folds: int, seed: int, n_job
     return Learner(estimator, folds, seed, n_jobs)
 
 
-def check_learner_fits(learner: Learner, n_covariates: int, weights: np.ndarray) -> None:
+def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray) -> None:
     """Refuse a learner that would have nothing to learn from, or that cannot be given the weights."""
     if not n_covariates:
         raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
-    last = learner.estimator
-    while hasattr(last, "steps") or (hasattr(last, "estimator") and hasattr(last, "scoring")):
-        last = last.steps[-1][1] if hasattr(last, "steps") else last.estimator
+    last = innermost(learner.estimator)[0]
     takes_weights = require("sklearn.utils.validation", extra="ml").has_fit_parameter(last, "sample_weight")
     if np.ptp(weights[weights > 0]) > 0 and not takes_weights:
         raise InputError(
             f"The rows have sampling weights or person-time, but {type(last).__name__} takes no sample_weight. "
             "Choose a learner that does."
         )
+
+
+def with_names(estimator: Any, names: list[str]) -> Any:
+    """A pipeline that picks columns by name gets a frame. Others get an array: many refuse a "[" in a name."""
+    if not any(hasattr(part, "transformers") for part in estimator.get_params().values()):
+        return estimator
+    naming = require("sklearn.preprocessing", extra="ml").FunctionTransformer(partial(pd.DataFrame, columns=names))
+    return require("sklearn.pipeline", extra="ml").make_pipeline(naming, estimator)
+
+
+def training_folds(learner: Learner, sample: Sample, name: str, y: FloatArray, used: BoolArray) -> IntArray:
+    """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, both classes."""
+    kinds = used * (1.0 + (y > 0) * is_classifier(learner.estimator))
+    fold = assign_folds(len(y), learner.folds, learner.seed, sample.clusters, kinds)
+    if any(np.ptp(fold[kinds == kind]) == 0 for kind in np.unique(kinds[used])):
+        raise InputError(
+            f"Cross-fitting needs each value of {name!r} in at least two folds, but one is in a single row or "
+            "cluster. Use more data, or no learner."
+        )
+    return fold

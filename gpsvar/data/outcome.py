@@ -57,7 +57,8 @@ def read_outcome(
     notes = []
     if not observed.all():
         count = counted(np.sum(~observed))
-        notes.append(warn(f"The outcome {response.label!r} is missing in {count}, kept in the target population."))
+        filled = "which stay in the target population" if expressions or not as_written else "so only the others count"
+        notes.append(warn(f"The outcome {response.label!r} is missing in {count}, {filled}."))
     raw = response_values(response, {name: take(v, sample.rows[observed]) for name, v in columns.items()})
     values = np.zeros(len(sample))
     values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)

@@ -1,7 +1,7 @@
 """The frozen records that pass from one stage to the next."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -67,36 +67,40 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class DoseFit:
-    """What a design needs of a model for a dose: each row's conditional mean and standard deviation."""
+class TreatmentFit:
+    """What a design needs of a treatment model. Every array has one entry for each of the sample's rows."""
 
     sample: Sample
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def take(self, keep: BoolArray) -> Self:
+        if keep.all():
+            return self
+        arrays: dict[str, Any] = {name: v[keep] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, sample=self.sample.take(keep), **arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class DoseFit(TreatmentFit):
+    """Each row's conditional mean and standard deviation of the dose."""
+
     mean: FloatArray
     sd: FloatArray
-    notes: tuple[str, ...] = ()
 
     def density(self, dose: FloatArray | float) -> FloatArray:
         """The generalized propensity score of each row at a dose."""
         return np.exp(-0.5 * ((dose - self.mean) / self.sd) ** 2) / (self.sd * np.sqrt(2 * np.pi))
 
-    def take(self, keep: BoolArray) -> Self:
-        return replace(self, sample=self.sample.take(keep), mean=self.mean[keep], sd=self.sd[keep])
-
 
 @dataclass(frozen=True, eq=False)
-class ScoreFit:
-    """What a design needs of a model for a binary treatment."""
+class ScoreFit(TreatmentFit):
+    """Each row's probability of a binary treatment."""
 
-    sample: Sample
     scores: FloatArray
     chain: Chain  # the fitted stages behind the scores
     learned: bool  # whether the scores come from a model whose own error the chain cannot see
     isolated: BoolArray  # rows whose covariates occur in their own arm alone
     isolating_terms: tuple[str, ...]
-    notes: tuple[str, ...] = ()
-
-    def take(self, keep: BoolArray) -> Self:
-        return replace(self, sample=self.sample.take(keep), scores=self.scores[keep], isolated=self.isolated[keep])
 
 
 @dataclass(frozen=True, eq=False)

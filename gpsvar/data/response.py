@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import as_binary, as_numbers, categorize
+from gpsvar.data.columns import as_binary, as_numbers, categorize, check_spelling
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.formula import Formula
@@ -16,10 +16,7 @@ from gpsvar.numerics.imbalance import more_than_two_values
 
 def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
     if len(formula.response) != 1 or len(formula.response[0]) != 1:
-        raise InputError(
-            f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex". '
-            "Put arithmetic inside I()."
-        )
+        raise InputError(f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex".')
     return Expression(formula.response[0][0], frame)
 
 
@@ -61,6 +58,7 @@ def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tupl
             "The rows in use must include both the treated and controls."
         )
     if evident is None and len(levels) > 2:
+        check_spelling(name, values, "Clean them first.")
         count = "three" if len(levels) == 3 else f"{len(levels):,}"
         raise InputError(
             f"The treatment must have two values, but {name!r} has {count}: {listed(levels)}. Keep two of them, "

@@ -1,6 +1,6 @@
 """The balance report."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -47,8 +47,10 @@ class Balance(Reported):
         Whether that is within the threshold.
     """
 
-    def __init__(self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float) -> None:
-        self._treatment, self.threshold = treatment, threshold
+    def __init__(
+        self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float, notes: Sequence[str]
+    ) -> None:
+        self._treatment, self.threshold, self._notes = treatment, threshold, notes
         levels, parts = list(tables), list(tables.values())
         self.table = by_subgroup(by, levels, [part.table for part in parts])
         self.counts = by_subgroup(by, levels, [part.counts for part in parts])
@@ -69,7 +71,10 @@ class Balance(Reported):
         }
         table = self.table[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
         return Summary(
-            f"Covariate balance for {self._treatment}", facts, {"": table, "Rows": self.counts.round().astype(int)}
+            f"Covariate balance for {self._treatment}",
+            facts,
+            {"": table, "Rows": self.counts.round().astype(int)},
+            self._notes,
         )
 
     def plot(self, *, ax: Any = None) -> "Figure":

@@ -11,14 +11,14 @@ from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.outcome import read_groups, read_outcome, read_terms
-from gpsvar.data.records import DoseFit, ScoreFit, Weighting
+from gpsvar.data.records import TreatmentFit, Weighting
 from gpsvar.design.balance import THRESHOLD, Balance, Tables
 from gpsvar.effects.result import Part, subgroup
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.report.summary import Reported, Summary
 
-Fit = TypeVar("Fit", DoseFit, ScoreFit)
+Fit = TypeVar("Fit", bound=TreatmentFit)
 Kind = TypeVar("Kind", bound=Weighting)
 Range = tuple[float | None, float | None]
 
@@ -108,7 +108,8 @@ class Design(Reported, Generic[Fit, Kind]):
             level: design._tables(covariates.take(sample.among(design._weighting.sample)))
             for level, design in designs.items()
         }
-        return Balance(tables, by, sample.name, threshold)
+        notes = [f"The figures before the design are for the {counted(len(sample))} in its range."]
+        return Balance(tables, by, sample.name, threshold, notes if len(sample) < len(self._fit.sample) else [])
 
     def summary(self) -> Summary:
         """The settings, the rows used, and a count of each row dropped, capped or left unmatched."""
@@ -165,7 +166,7 @@ def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[Boo
     """Which values lie within the limits, either of which may be None; and a note that counts the rest."""
     if limits is None:
         return np.ones(len(values), dtype=bool), ()
-    if np.shape(limits) != (2,):
+    if np.array(limits, dtype=object).shape != (2,):
         raise InputError(f"{option} must be a pair, (low, high), not {limits!r}.")
     low, high = (
         end if given is None else check_number(option, given, -np.inf, np.inf, closed=True)

@@ -25,8 +25,9 @@ MAX_LEVELS = 1000
 FEW_UNMATCHED = 0.1
 
 _OWN_OPTION = {"standard": None, "variance_metric": "variance_weight", "variance_caliper": "variance_caliper"}
-_LEVELS = (10, 20, 40)
-_GRIDS = {"gps_weight": (0.2, 0.6, 1.0), "variance_weight": (0.05, 0.2, 0.5), "variance_caliper": (0.1, 0.3, 0.6)}
+_LEVELS = (20, 40, 80)
+# With λ below 1, matches pile onto the few rows nearest each level, and the curve is worse (docs/papers.md).
+_GRIDS = {"gps_weight": (1.0,), "variance_weight": (0.05, 0.2, 0.5), "variance_caliper": (0.1, 0.3, 0.6)}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -95,8 +96,10 @@ class DoseMatching(DoseDesign):
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         """
         design = self._weighting
-        level, *pairs = dose_pairs(design.sample.treatment, design.fit.mean, design.fit.sd, design.span, self._setting)
-        frame = pair_frame(design.sample, *pairs)
+        level, unit, match, share = dose_pairs(
+            design.sample.treatment, design.fit.mean, design.fit.sd, design.span, self._setting
+        )
+        frame = pair_frame(design.sample, unit, match, share)
         frame.insert(0, "level", level)
         return frame
 
@@ -106,7 +109,7 @@ class DoseMatching(DoseDesign):
 
     def _facts(self) -> dict[str, Any]:
         chosen = {name: float(value) for name, value in asdict(self._setting).items() if name in self.tuning}
-        return {"Settings tried": len(self.tuning), **chosen, "Levels": np.size(self._weighting.levels)}
+        return {"Settings tried": len(self.tuning), **chosen, "Levels": self._weighting.uses.shape[0]}
 
 
 def _checked(name: str, value: Any, width: float) -> float:

@@ -76,4 +76,4 @@ def balance(
         raise InputError(
             f"estimand={estimand!r} is for a binary treatment, and {sample.name!r} is a dose. Leave it out."
         )
-    return Balance({None: tables}, None, sample.name, threshold)
+    return Balance({None: tables}, None, sample.name, threshold, sample.notes)

@@ -20,7 +20,6 @@ from gpsvar.report import design_plots
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SMALL_ARM = 100  # an effective size below which intervals are known to run short
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
 
 
@@ -129,15 +128,10 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
 
     def _cautions(self) -> list[str]:
         design, scores = self._weighting, self._weighting.fit.scores
-        notes = [
-            f"The effective sample size of the {arm} arm is small, {size:.0f}, so intervals may be too narrow."
-            for arm, size in self._counts()["ess_after"].items()
-            if size < SMALL_ARM
-        ]
         chance = {"ATT": 1 - scores, "ATC": scores}.get(self.estimand, np.minimum(scores, 1 - scores))
         if self.estimand != "ATO" and (share := np.average(chance < RARE, weights=design.target)) > 0.01:
-            notes.append(
+            return [
                 f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm. "
                 'Consider a score_range, or estimand="ATO".'
-            )
-        return notes
+            ]
+        return []

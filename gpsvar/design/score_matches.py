@@ -97,7 +97,8 @@ class ScoreMatching(ScoreDesign):
 
     @property
     def _name(self) -> str:
-        return f"{self.estimand} matching, 1:{self.k} with{'' if self.replace else 'out'} replacement"
+        up_to = f", to at most {self.k} neighbours" if self.k > 1 else ""
+        return f"{self.estimand} matching with{'' if self.replace else 'out'} replacement{up_to}"
 
     def _facts(self) -> dict[str, Any]:
         return {"Distance": self.distance, "Caliper, in standard deviations": self.caliper}

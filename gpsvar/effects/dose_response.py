@@ -11,13 +11,21 @@ from scipy import special
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.records import DoseWeighting
 from gpsvar.effects.curve import fit_curve
-from gpsvar.effects.doses import POOR_OVERLAP, central_doses, check_doses, common_span, testable, unreachable
+from gpsvar.effects.doses import (
+    POOR_OVERLAP,
+    central_doses,
+    check_doses,
+    common_span,
+    support,
+    testable,
+    where_observed,
+)
 from gpsvar.effects.result import Part, Result, subgroup
 from gpsvar.inference.bands import critical_value, max_t_pvalue
 from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, report, stack, std_err, unlink
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
 
@@ -49,7 +57,7 @@ class DoseResponse(Result[DoseWeighting]):
         scale: str,
     ) -> None:
         super().__init__(parts, by)
-        self._designs = [part.design for part in parts]
+        self._designs = [where_observed(part.design, part.outcome) for part in parts]
         self._reference, self._scale = None, "difference"
         self._reference, self._scale = self._relative_to(reference, scale)
         if doses is None:
@@ -61,7 +69,7 @@ class DoseResponse(Result[DoseWeighting]):
                 curve = fit_curve(part.design.sample, part.outcome, part.design.weights, bandwidth=bandwidth)
                 self._curves.append(curve)
                 self._estimates.append(curve.at(self._with(self._reference)))
-        self._unreachable = [unreachable(self.doses, part.design, part.outcome) for part in parts]
+        self._support = [support(self.doses, part.design, part.outcome) for part in parts]
 
     def _with(self, reference: float | None) -> FloatArray:
         return self.doses if reference is None else np.append(self.doses, reference)
@@ -92,7 +100,7 @@ class DoseResponse(Result[DoseWeighting]):
         """
         reference, scale = self._relative_to(reference, scale)
         shown, frames = None if reference is None else scale, []
-        for curve, estimates, share in zip(self._curves, self._estimates, self._unreachable, strict=True):
+        for k, (curve, estimates) in enumerate(zip(self._curves, self._estimates, strict=True)):
             if reference is not None:
                 doses = self._with(reference)
                 estimates = self._against(estimates if reference == self._reference else curve.at(doses), doses, scale)
@@ -101,9 +109,13 @@ class DoseResponse(Result[DoseWeighting]):
             df = float(estimates.df.max())
             level = min(alpha, 2 * special.stdtr(df, -critical_value(estimates.covariance, df, alpha)))
             frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, level), self._family, shown)
-            frame["ess"], frame["unreachable"] = curve.ess(self.doses), share
+            frame["ess"], frame["unreachable"] = self._ess(k), self._support[k].unreachable
             frames.append(frame.set_axis(pd.Index(self.doses, name=self._treatment, copy=True)))
         return self._joined(frames)
+
+    def _ess(self, k: int) -> FloatArray:
+        """The smoother bridges a gap with the rows at its ends, which count for less the further they are."""
+        return self._curves[k].ess(self.doses) * np.exp(1 - self._support[k].gap.clip(1, 20) ** 2)
 
     def contrast(
         self, dose: float, reference: float, *, scale: str | None = None, alpha: float = 0.05
@@ -118,16 +130,16 @@ class DoseResponse(Result[DoseWeighting]):
             return frame.iloc[0].rename(dose)
         return frame.set_axis(pd.Index([part.level for part in self._parts], name=self._by))
 
-    def _centring(self, shares: FloatArray, most: int = 1000) -> tuple[FloatArray, str]:
+    def _centring(self, poor: BoolArray, most: int = 1000) -> tuple[FloatArray, str]:
         """The matrix that centres a stored curve over the doses to be tested, and words for those."""
-        chosen, words = testable(self.doses, shares, most)
+        chosen, words = testable(self.doses, poor, most)
         rows = np.eye(len(self._with(self._reference)))[chosen]
         return rows - rows.mean(axis=0), words
 
     def _flatness(self) -> list[HypothesisTest]:
         tests = []
-        for estimates, shares in zip(self._estimates, self._unreachable, strict=True):
-            matrix, words = self._centring(shares)
+        for estimates, reach in zip(self._estimates, self._support, strict=True):
+            matrix, words = self._centring(reach.poor)
             centred = contrast(estimates, self._family, SCALES[self._family.name][-1], matrix)
             tests.append(_max_t(f"the curve is flat over {words}", centred))
         return tests
@@ -147,7 +159,9 @@ class DoseResponse(Result[DoseWeighting]):
         """Test that the subgroups' curves are parallel on `scale`, by the largest |t| of their gaps."""
         self._check_subgroups()
         count, scale = len(self._parts), self._scale if scale is None else scale
-        centring, words = self._centring(np.max(self._unreachable, axis=0), most=max(400 // count, 2))
+        centring, words = self._centring(
+            np.any([reach.poor for reach in self._support], axis=0), most=max(400 // count, 2)
+        )
         gaps = contrast(stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring))
         return _max_t(
             f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}", gaps
@@ -191,14 +205,20 @@ class DoseResponse(Result[DoseWeighting]):
         )
 
     def _cautions(self, k: int) -> list[str]:
-        notes, poor = [], self._unreachable[k] >= POOR_OVERLAP
+        notes, reach = [], self._support[k]
+        poor = reach.unreachable >= POOR_OVERLAP
         if poor.any():
             basis = "cannot be trusted" if self._outcome.covariates is None else "rests on the outcome model"
             notes.append(
                 f"Poor overlap: at {poor.sum()} of the {len(poor)} doses, 1% or more of the population (up to "
-                f"{self._unreachable[k].max():.0%}) almost never gets that dose. There the curve {basis}."
+                f"{reach.unreachable.max():.0%}) almost never gets that dose. There the curve {basis}."
             )
-        if (least := self._curves[k].ess(self.doses).min()) < 20:
+        if gaps := np.count_nonzero(reach.gap > 1):
+            notes.append(
+                f"No row has a dose near {gaps} of the {len(poor)} doses. There the curve only joins its two sides, "
+                "and its interval does not allow for any bend between them."
+            )
+        if (least := self._ess(k).min(where=reach.gap <= 1, initial=np.inf)) < 20:
             notes.append(f"The effective sample size falls to {least:.0f} at some doses, which is small.")
         return notes
 
@@ -208,7 +228,7 @@ class DoseResponse(Result[DoseWeighting]):
         """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor."""
         frame = self.summary_frame(alpha, reference=reference, scale=scale)
         reference, scale = self._relative_to(reference, scale)
-        frame["poor"], m = frame["unreachable"] >= POOR_OVERLAP, len(self.doses)
+        frame["poor"], m = np.concatenate([reach.poor for reach in self._support]), len(self.doses)
         curves = {
             "Estimate" if self._by is None else f"{self._by} = {part.level}": (
                 frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()

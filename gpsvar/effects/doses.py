@@ -1,15 +1,16 @@
 """The doses at which a curve may be read, and those at which it may be tested."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.records import DoseWeighting, Outcome, Sample
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.imbalance import unreachable_share
-from gpsvar.numerics.moments import quantile
+from gpsvar.numerics.moments import mean_and_sd, quantile
 
 MAX_DOSES = 1000
 POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
@@ -19,6 +20,8 @@ def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
     """The doses within every design's data."""
     low, high = max(design.span[0] for design in designs), min(design.span[1] for design in designs)
     if low >= high:
+        if len(designs) == 1:
+            raise InputError(f"A curve needs outcomes at two doses or more, and all are at {low:g}. Fill the gaps.")
         raise InputError("The subgroups have no range of doses in common. Analyse each of them separately.")
     return low, high
 
@@ -28,7 +31,7 @@ def central_doses(samples: Sequence[Sample], span: tuple[float, float]) -> Float
     doses = np.concatenate([sample.treatment for sample in samples])
     weights = np.concatenate([sample.weights * sample.weight_scale for sample in samples])
     low, high = quantile(doses, [0.05, 0.95], weights).clip(*span)
-    return np.linspace(*((low, high) if low < high else span), 50)
+    return np.linspace(low, high, 50) if low < high else np.linspace(span[0], span[1], 50)
 
 
 def check_doses(name: str, doses: ArrayLike, designs: Sequence[DoseWeighting]) -> FloatArray:
@@ -46,17 +49,39 @@ def check_doses(name: str, doses: ArrayLike, designs: Sequence[DoseWeighting]) -
     return values.astype(float)
 
 
-def unreachable(doses: FloatArray, design: DoseWeighting, outcome: Outcome) -> FloatArray:
-    """At each dose, the share of the target population that almost never gets it."""
-    return unreachable_share(doses, design.fit.mean, design.fit.sd, design.sample.weights * outcome.person_time)
+@dataclass(frozen=True, eq=False)
+class Support:
+    """How well the data reach each of some doses."""
+
+    unreachable: FloatArray  # the share of the target population that almost never gets the dose
+    gap: FloatArray  # the distance to the nearest dose with an outcome, in quarters of the dose's spread
+
+    @property
+    def poor(self) -> BoolArray:
+        return (self.unreachable >= POOR_OVERLAP) | (self.gap > 1)
 
 
-def testable(doses: FloatArray, shares: FloatArray, most: int) -> tuple[IntArray, str]:
+def support(doses: FloatArray, design: DoseWeighting, outcome: Outcome) -> Support:
+    sample = design.sample
+    share = unreachable_share(doses, design.fit.mean, design.fit.sd, sample.weights * outcome.person_time)
+    seen = np.sort(sample.treatment[outcome.observed])
+    after = np.searchsorted(seen, doses)
+    gap = np.abs(seen.take([after - 1, after], mode="clip") - doses).min(axis=0)
+    return Support(share, 4 * gap / mean_and_sd(sample.treatment, sample.weights)[1])
+
+
+def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
+    """The design, with its span cut to the doses that have an outcome."""
+    seen = design.sample.treatment[outcome.observed]
+    return design if len(seen) in (0, len(design.sample)) else replace(design, span=(seen.min(), seen.max()))
+
+
+def testable(doses: FloatArray, poor: BoolArray, most: int) -> tuple[IntArray, str]:
     """The positions of at most `most` doses to test, and words for them: those with good overlap, if enough are."""
     distinct = np.unique(doses, return_index=True)[1]
     if len(distinct) < 2:
         raise InputError("A test of the curve's shape needs two doses or more. Pass more of them as doses=.")
-    chosen = distinct[shares[distinct] < POOR_OVERLAP]
+    chosen = distinct[~poor[distinct]]
     if len(chosen) < max(2, len(distinct) / 5):
         chosen, words = distinct, "all the doses, as too few have good overlap"
     elif len(chosen) == len(distinct):

@@ -33,14 +33,14 @@ class Effect(Result[ArmWeighting]):
         for part in parts:
             with subgroup(by, part.level):
                 means.append(arm_means(part.design, part.outcome))
-        self._notes = [mean.notes for mean in means]
+        self._notes, self._sizes = [mean.notes for mean in means], sum(mean.sizes for mean in means)
         # Subgroups share the treatment model, so every row can move every estimate.
         influence = np.hstack([mean.influence for mean in means])
         values = np.concatenate([mean.values for mean in means])
         clusters = parts[0].design.fit.chain.clusters
         self._means = from_influence(values, [(slice(None), influence)], clusters)
-        if clusters is not None:  # a subgroup is only as well known as its own clusters allow
-            df = np.repeat([(part.design.sample.n_clusters or 0) - 1.0 for part in parts], 2)
+        if clusters is not None:  # a mean is only as well known as its own clusters allow
+            df = np.concatenate([mean.clusters for mean in means]) - 1
             factor = np.sqrt((1 + 1 / df) / (1 + 1 / self._means.df))
             self._means = replace(self._means, covariance=self._means.covariance * np.outer(factor, factor), df=df)
 
@@ -97,6 +97,7 @@ class Effect(Result[ArmWeighting]):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with anything about overlap, balance or sample size that bears on them."""
         facts, notes = self._overview(self._notes)
+        facts["Effective sizes"] = "{:,.0f} treated, {:,.0f} controls".format(*np.ravel(self._sizes))
         if len(self._parts) > 1:
             facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
         design = self._parts[0].design

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import clean, find, snapshot
+from gpsvar.data.columns import aligned, clean, snapshot
 from gpsvar.data.errors import GpsvarWarning, InputError, check_count, check_number, counted, warn
 from gpsvar.data.rows import cluster_codes
 from gpsvar.numerics.parallel import parallel_map
@@ -66,7 +66,8 @@ def bootstrap(
     Parameters
     ----------
     analysis : callable
-        From a pandas frame to a number or a Series. For a curve, fix its ``doses=``.
+        From a pandas frame to a number or a Series. It must take all that it needs from that frame. For
+        a curve, fix its ``doses=``.
     data : DataFrame
     reps : int
     cluster : str, optional
@@ -89,11 +90,12 @@ def bootstrap(
     frame = snapshot(data)
     codes = np.arange(len(frame))
     if cluster is not None:
-        if gaps := pd.isna(clean(find(frame, cluster))).sum():
+        column = aligned(frame, cluster, "cluster")
+        if gaps := pd.isna(clean(column)).sum():
             raise InputError(
-                f"The cluster {cluster!r} is missing in {counted(gaps)}. Fill the gaps, or drop those rows."
+                f"The cluster {column.name!r} is missing in {counted(gaps)}. Fill the gaps, or drop those rows."
             )
-        codes = cluster_codes(cluster, frame[cluster])
+        codes = cluster_codes(column.name, column)
     order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
     estimate = _as_series(analysis(frame.copy()))
     if not np.isfinite(estimate).all():
@@ -101,7 +103,8 @@ def bootstrap(
 
     def replicate(number: int) -> np.ndarray | str:
         drawn = np.random.default_rng([seed, number]).integers(len(ends) - 1, size=len(ends) - 1)
-        resample = frame.take(order[expand(ends[drawn], ends[drawn + 1])[1]]).reset_index(drop=True)
+        # The rows keep their labels. Under new ones, a Series from outside would align with the wrong rows.
+        resample = frame.take(order[expand(ends[drawn], ends[drawn + 1])[1]])
         try:
             with warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # the data's own run has warned
                 values = _as_series(analysis(resample))

@@ -1,12 +1,12 @@
 """Array types, and the blocks of rows in which large matrices are worked through."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-FloatArray = NDArray[np.float64]
+FloatArray = NDArray[Any]  # of float64. numpy's stubs lose the precision in most arithmetic
 IntArray = NDArray[np.intp]
 BoolArray = NDArray[np.bool_]
 

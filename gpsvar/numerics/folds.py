@@ -34,7 +34,7 @@ def fit_folds(
     def fit(held_out: int) -> Any:
         train = (fold != held_out) & (weights > 0)
         w = weights[train]
-        options = {weight_argument(template): w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
+        options = {innermost(template)[1]: w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
         return clone(template).fit(x[train], y[train], **options)
 
     return parallel_map(fit, range(fold.max() + 1), n_jobs=n_jobs, label="Cross-fitting")
@@ -54,9 +54,10 @@ def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray) -> Float
     return predictions
 
 
-def weight_argument(estimator: Any) -> str:
-    """The name under which `fit` takes weights: a pipeline passes them to its last step."""
+def innermost(estimator: Any) -> tuple[Any, str]:
+    """The estimator within any pipelines and searches, and the name under which `fit` passes it weights."""
     if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
-        return f"{name}__{weight_argument(last)}"
-    return "sample_weight"
+        inner, argument = innermost(last)
+        return inner, f"{name}__{argument}"
+    return innermost(estimator.estimator) if hasattr(estimator, "refit") else (estimator, "sample_weight")

@@ -31,7 +31,7 @@ def fit_glm(
             block, w = x[rows], weights[rows]
             eta = block @ coef if offset is None else block @ coef + offset[rows]
             loglike, score, curvature = family.terms(eta, y[rows])
-            value += w @ loglike
+            value += float(w @ loglike)
             gradient += (w * score) @ block
             information += (block.T * (w * curvature)) @ block
         return value, gradient, information
@@ -40,5 +40,5 @@ def fit_glm(
     if family.name == "gaussian":  # one step is exact
         value, gradient, information = objective(coef)
         step = inverse(information) @ gradient
-        return Maximum(coef + step, value + step @ gradient / 2, information, 1, converged=True)
+        return Maximum(coef + step, value + float(step @ gradient) / 2, information, 1, converged=True)
     return maximize(objective, coef, tolerance=1e-17 * (weights.sum() + weights @ y))

@@ -57,8 +57,7 @@ def _glm(data: pd.DataFrame, terms: str = TERMS, **options: Any) -> Any:
 
 def _learner(data: pd.DataFrame, name: str, **settings: Any) -> Any:
     learner = getattr(require("sklearn.ensemble", extra="studies"), name)(**settings)
-    scores: Any = gv.cross_fit(f"a ~ {TERMS}", data, learner, folds=5)
-    return scores.calibrate()
+    return gv.cross_fit(f"a ~ {TERMS}", data, learner, folds=5).calibrate()
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
-from gpsvar.data.learner import check_learner_fits, is_classifier, read_learner
-from gpsvar.numerics.folds import assign_folds, fit_folds, predict_folds
-from gpsvar.treatment.dose_problem import read_variance
-from gpsvar.treatment.given_scores import GivenScores, held_fixed
-from gpsvar.treatment.learned_dose import LearnedDose, learned_dose
+from gpsvar.data.learner import check_learner_fits, is_classifier, read_learner, training_folds, with_names
+from gpsvar.numerics.folds import fit_folds, predict_folds
+from gpsvar.treatment.binary.given_scores import held_fixed
+from gpsvar.treatment.dose.learned import learned_dose
+from gpsvar.treatment.dose.problem import read_variance
 from gpsvar.variance import VarianceFunction
 
 
@@ -27,7 +27,7 @@ def cross_fit(
     sampling_weights: Any = None,
     cluster: Any = None,
     missing: str = "drop",
-) -> GivenScores | LearnedDose:
+) -> Any:
     """Model the treatment with a learner, predicting each row from folds that leave it and its cluster out.
 
     A classifier gives propensity scores for a binary treatment. A regressor gives mean doses, to whose
@@ -36,7 +36,8 @@ def cross_fit(
     Parameters
     ----------
     formula : str
-        ``"treatment ~ covariates"``. The learner gets an array of the covariates, with factors as dummies.
+        ``"treatment ~ covariates"``. The learner gets the covariates with factors as dummies: as an array, or if
+        it has a ``ColumnTransformer``, as a frame named like the balance table.
     data : DataFrame
     learner : scikit-learn estimator or pipeline
         It is copied, not fitted. Any `random_state` in it that is None is set to `seed`.
@@ -50,6 +51,11 @@ def cross_fit(
     sampling_weights, cluster : str, optional
         Column names. Every later stage honours them.
     missing : {"drop", "raise"}
+
+    Returns
+    -------
+    Scores or LearnedDose
+        For a classifier or for a regressor.
 
     Examples
     --------
@@ -68,16 +74,11 @@ def cross_fit(
     options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
     intake = read_formula(formula, data, binary=binary, variance=spread, **options)
     sample, x = intake.sample, intake.sample.covariates.values
-    settings = read_learner(sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
+    settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, x.shape[1], sample.weights)
     if not binary:
         return learned_dose(intake, function, settings)
 
-    fold = assign_folds(len(sample), folds, seed, sample.clusters, sample.treatment)
-    if any(np.ptp(fold[sample.treatment == arm]) == 0 for arm in (0, 1)):
-        raise InputError(
-            f"Cross-fitting needs each arm of {sample.name!r} in at least two folds, but one arm is a single row "
-            "or lies in one fold of clusters. Use more data, or more folds."
-        )
-    models = fit_folds(learner, x, sample.treatment, sample.weights, fold, seed=seed, n_jobs=n_jobs)
+    fold = training_folds(settings, sample, sample.name, sample.treatment, np.ones(len(sample), dtype=bool))
+    models = fit_folds(settings.estimator, x, sample.treatment, sample.weights, fold, seed=seed, n_jobs=n_jobs)
     return held_fixed(sample, predict_folds(models, x, fold).clip(0, 1), f"{type(learner).__name__}, {folds} folds")

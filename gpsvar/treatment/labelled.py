@@ -13,6 +13,8 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.formula import read_hypothesis
+from gpsvar.numerics.linalg import inverse
 from gpsvar.report.summary import Reported
 
 
@@ -73,7 +75,7 @@ class Labelled(Reported):
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
         """Test linear hypotheses one by one, as in ``t_test("age = 0")``."""
-        return self._unlabelled.t_test(r_matrix, cov_p, use_t)
+        return self._unlabelled.t_test(read_hypothesis(r_matrix, list(self.params.index)), cov_p, use_t)
 
     def wald_test(
         self,
@@ -85,7 +87,13 @@ class Labelled(Reported):
         scalar: bool = True,
     ) -> ContrastResults:
         """Test linear hypotheses jointly."""
-        return self._unlabelled.wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
+        rows, values = read_hypothesis(r_matrix, list(self.params.index))
+        if invcov is None:
+            # The rank is judged on correlations, or the test would lose a parameter whose units are small.
+            covariance = self._unlabelled.cov_params(rows, cov_p=cov_p)
+            invcov = inverse(covariance)
+            df_constraints = df_constraints or max(round(np.sum(invcov * covariance)), 1)
+        return self._unlabelled.wald_test((rows, values), cov_p, invcov, use_f, df_constraints, scalar)
 
     def wald_test_terms(
         self,
@@ -95,9 +103,8 @@ class Labelled(Reported):
         scalar: bool = True,
     ) -> WaldTestResults:
         """A joint test of each term's parameters, with the arguments of statsmodels' method."""
-        twin = self._unlabelled
-        # Each row is scaled to unit variance, or the test would lose a parameter whose units are small.
-        rows = np.diag(1 / np.where(twin.bse > 0, twin.bse, 1))
+        twin, rows = self._unlabelled, np.eye(len(self.params))
+        twin.wald_test = self.wald_test
         tests = [(name, rows[list(at)]) for name, at in self._terms.items() if len(at) > skip_single]
         for part in combine_terms or ():
             tests.append((part, rows[[i for name, at in self._terms.items() if part in name for i in at]]))

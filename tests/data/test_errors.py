@@ -32,7 +32,9 @@ def test_a_whole_column_of_numbers_as_text(sample, form):
         fit("binary", sample.assign(x3=(1000 * sample.x3).map(form.format)))
 
 
-@pytest.mark.parametrize("dates", [DATES, DATES.date, DATES.strftime("%d/%m/%Y"), DATES - DATES[0]])
+@pytest.mark.parametrize(
+    "dates", [DATES, DATES.date, DATES.strftime("%d/%m/%Y"), DATES.strftime("%d%b%Y"), DATES - DATES[0]]
+)
 def test_dates(sample, kind, dates):
     with pytest.raises(gv.InputError, match="'x1' holds dates"):
         fit(kind, sample.assign(x1=dates))
@@ -77,6 +79,11 @@ MODELS = [
     (lambda d: d.join(pd.DataFrame(np.eye(600, 60)).add_prefix("v")), {"terms": ".^6"}, "at most 2,000 columns"),
     (lambda d: d, {"terms": "C(region, Treatment('moon'))"}, "moon"),
     (lambda d: d, {"terms": "pd.cut(x1, [0, 1, 2])"}, r"undefined in \d+ rows"),
+    (lambda d: d, {"terms": "I(x1 > 0 & x2 > 0)"}, "parentheses"),
+    (lambda d: d, {"terms": "x1 + offset(x2)"}, "no function 'offset'.*Make it a column"),
+    (lambda d: d, {"terms": "C(male, levels=['1', '0'])"}, "no level 0, 1.*'1', '0'"),
+    (lambda d: d.assign(x1=[[1]] * 600), {}, "'x1' holds lists"),
+    (lambda d: d.assign(x1=(d.id % 40).astype(str) + " yrs"), {}, "'x1' holds numbers as text"),
     (lambda d: d.to_numpy(), {}, "must be a pandas or polars DataFrame"),
 ]
 
@@ -127,7 +134,8 @@ def test_other_labels_need_treated(sample, labels):
         ("dose", "a", "two: 0, 1.*PropensityModel"),
         ("dose", "I(0 * a)", "only one value"),
         ("dose", "region", "must be numeric"),
-        ("dose", "dose + a", "treatment alone"),
+        ("dose", "dose - x2", r"write I\(dose - x2\)"),
+        ("dose", " ", "treatment alone"),
     ],
 )
 def test_wrong_number_of_treatment_values(sample, kind, treatment, message):
@@ -139,6 +147,9 @@ OUTCOMES = [
     ("word", {}, "'word' holds text.*numeric"),
     ("status", {}, r"I\(status == 'dead'\)"),
     ("x1", {}, "'x1' is also a covariate"),
+    ("y - x1", {}, r"write I\(y - x1\)"),
+    ("(y - x1) / 2 ~ x2", {}, r"write I\(\(y - x1\) / 2\)"),
+    ("y", {"by": ["male", "region"]}, "one column"),
     ("yy", {}, "Did you mean 'y'"),
     ("y ~ x1 + gappy", {}, "'gappy' is missing in 3 rows.*Fill"),
     ("log(event)", {}, "infinite"),

@@ -180,3 +180,18 @@ def test_added_columns_overwrite_none(sample, kind):
     frame = fit(kind, sample.assign(weights="mine", score="mine", gps="mine")).weight().to_frame()
     assert (frame[["weights", "score", "gps"]] == "mine").all(axis=None)
     assert (frame["weights_"] > 0).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]"])
+def test_float32_decimals_compare_as_typed(sample, kind, dtype):
+    data, terms = sample.assign(x2=sample.x2.round(1)), "x1 + I(x2 > 0.3) + I(x2 == -0.7)"
+    assert_same(analyse(kind, data.astype({"x2": dtype}), terms), analyse(kind, data, terms))
+
+
+def test_arithmetic_on_dates_and_text(sample, kind):
+    start = pd.Timestamp("2020-01-01")
+    data = sample.assign(
+        start=start, end=start + pd.to_timedelta(sample.site, "D"), sex=sample.male.map({0: "f", 1: "m"})
+    )
+    wanted = analyse(kind, data.assign(cell=data.sex + data.region), "I(site) + cell")
+    assert_same(analyse(kind, data, "I((end - start).dt.days) + C(sex + region)"), wanted)

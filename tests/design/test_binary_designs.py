@@ -45,11 +45,18 @@ def test_rebalancing_reaches_the_target_means(sample, estimand):
     assert design.balance().max_abs < 1e-8
 
 
-def test_impossible_rebalancing_says_so(sample):
-    data = sample.assign(z=sample.x1 + 20 * sample.a)
-    design = gv.from_scores("a ~ z", data, "risk").weight(rebalance=True)
-    assert np.isfinite(design.weights).all()
+def test_impossible_rebalancing_is_refused_unless_it_comes_close(sample):
+    with pytest.raises(gv.InputError, match="No weights give the controls.*'z'"):
+        gv.from_scores("a ~ z", sample.assign(z=sample.x1 + 20 * sample.a), "risk").weight(rebalance=True)
+    just_beyond = sample.assign(z=sample.x1.clip(upper=0).mask(sample.a == 1, 0.02))
+    design = gv.from_scores("a ~ z", just_beyond, "risk").weight(estimand="ATT", rebalance=True)
     assert "only come close" in str(design.summary())
+    assert design.balance().balanced
+
+
+def test_the_focal_arm_is_never_capped(model, sample):
+    raw, capped = (model.weight(estimand="ATT", cap=cap).weights for cap in (None, 0.6))
+    assert_same(capped, raw.clip(upper=raw[sample.a == 0].quantile(0.6)).mask(sample.a == 1, 1))
 
 
 def test_matches_equal_matchits(model, sample, expected_rows):

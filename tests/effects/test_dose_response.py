@@ -76,7 +76,7 @@ def test_subgroups_that_share_clusters_covary():
     clustered, naive = (
         fit("dose", data, "x", variance="~ 1", cluster=cluster)
         .weight()
-        .dose_response("y", by="copy")
+        .dose_response("y ~ 1", by="copy")
         .test_interaction()
         for cluster in ("site", None)
     )
@@ -128,3 +128,24 @@ def test_a_ratio_needs_a_reference_and_levels_need_matching(design):
     with pytest.raises(gv.InputError, match="reference="):
         curve.summary_frame(scale="ratio")
     assert not hasattr(curve, "levels")
+
+
+def test_a_gap_in_the_doses_is_marked():
+    rng = np.random.default_rng(0)
+    data = {
+        "x": rng.normal(size=2000),
+        "dose": rng.choice([0, 10], 2000) + rng.random(2000),
+        "y": rng.normal(size=2000),
+    }
+    curve = fit("dose", data, "x").weight().dose_response("y", doses=[0.5, 5.5, 10.5])
+    assert list(curve.summary_frame().ess > 1) == [True, False, True]
+    assert "No row has a dose near 1 of the 3" in str(curve.summary())
+    assert "the 2 doses" in curve.test_flat().title
+
+
+@pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
+def test_there_is_no_curve_where_there_are_no_outcomes(sample):
+    design = fit("dose", sample.assign(y=sample.y.mask(sample.dose < 10))).weight()
+    assert design.dose_response("y").doses.min() >= 10
+    with pytest.raises(gv.InputError, match="runs from 10"):
+        design.dose_response("y", doses=[9])

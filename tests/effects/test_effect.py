@@ -94,13 +94,13 @@ def test_subgroup_errors_name_the_subgroup(sample):
         fit("binary", sample, cluster="region").weight().effect("y", by="region")
 
 
-def test_an_outcome_learner_removes_what_the_default_model_leaves():
+def test_an_outcome_learner_removes_what_a_straight_line_leaves():
     rng = np.random.default_rng(0)
     x = rng.uniform(-3, 3, 4000)
     bump = np.cos(3 * x)
     a = rng.random(4000) < 1 / (1 + np.exp(-bump))
     design = fit("binary", {"x": x, "a": a, "y": a + 2 * bump + rng.normal(size=4000)}, "x").weight()
-    assert design.effect("y").estimate > 1.5
+    assert design.effect("y ~ x").estimate > 1.5
     learned = design.effect("y", learner=HistGradientBoostingRegressor(max_iter=40), folds=3)
     assert learned.estimate == pytest.approx(1, abs=3 * learned.std_err)
 
@@ -142,3 +142,33 @@ def test_matching_errors_shrink_to_the_doubly_robust_ones(sample):
     data = sample.assign(y=5 * logit + np.random.default_rng(0).normal(size=600))
     design = fit("binary", data).match(estimand="ATT")
     assert design.effect("y ~ 1").std_err == pytest.approx(numbers(design.effect("y"))[2, 1], rel=0.15)
+
+
+def test_an_arm_in_few_clusters(sample):
+    with pytest.raises(gv.InputError, match="treated arm is in one"):
+        fit("binary", sample.assign(a=sample.site == 1), "x1", cluster="site").weight(estimand="ATT").effect("y")
+    effect = fit("binary", sample.assign(a=sample.site <= 4), "1", cluster="site").weight().effect("y ~ 1")
+    treated = sample.y[sample.site <= 4]
+    totals = (treated - treated.mean()).groupby(sample.site).sum() / len(treated)
+    assert effect.summary_frame().std_err["treated"] == pytest.approx(np.sqrt(4 / 3) * np.linalg.norm(totals))
+    assert effect.conf_int() == pytest.approx(stats.t.interval(0.95, 3, effect.estimate, effect.std_err))
+    assert "only 4 clusters" in str(effect.summary())
+
+
+def test_a_small_arm_gets_errors_that_allow_for_leverage(sample):
+    # With constant scores the estimate is the mean prediction, whose error is then that of HC3.
+    data = sample[:60]
+    effect = gv.from_scores("a ~ x1 + x2 + x3", data, np.full(60, 0.3)).weight().effect("y ~ x1 + x2 + x3")
+    model = smf.ols("y ~ x1 + x2 + x3", data[data.a == 1]).fit()
+    x, fitted = model.model.exog, model.predict(data)
+    through_model = x @ np.linalg.solve(x.T @ x, [1, *data[["x1", "x2", "x3"]].mean()])
+    influence = ((fitted - fitted.mean()) / 60).add(
+        through_model * model.resid / (1 - model.get_influence().hat_matrix_diag), fill_value=0
+    )
+    assert effect.summary_frame().std_err["treated"] == pytest.approx(np.linalg.norm(influence))
+
+
+def test_few_outcomes_make_an_arm_small(sample):
+    data = sample.assign(y=sample.y.mask((sample.a == 1) & (sample.id > 60)))
+    with pytest.warns(gv.GpsvarWarning, match="only the others count"):
+        assert "treated arm is small" in str(fit("binary", data).weight().effect("y ~ 1").summary())

@@ -45,3 +45,8 @@ def test_bad_analyses(sample):
         gv.bootstrap(lambda data: fit("binary", data).weight().effect("y"), sample)
     with pytest.raises(gv.InputError, match="fix doses="):
         gv.bootstrap(lambda d: fit("dose", d).weight().dose_response("y").summary_frame().estimate, sample, reps=3)
+
+
+def test_a_series_from_outside_is_never_misaligned(sample):
+    with pytest.raises(gv.InputError, match="ambiguous"):
+        gv.bootstrap(lambda data: gv.from_scores("a ~ x1", data, sample.risk).scores.mean(), sample, reps=3)

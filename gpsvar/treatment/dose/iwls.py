@@ -6,7 +6,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.newton import maximize
-from gpsvar.treatment.dose_equations import DoseEquations
+from gpsvar.treatment.dose.equations import DoseEquations
 
 # The gain in log-likelihood per row at which a climb takes its last step. Newton's method squares the error.
 TOLERANCE = 1e-11
@@ -99,7 +99,7 @@ def _finish(
             step = np.linalg.solve(curvature, score)
         except np.linalg.LinAlgError:
             break
-        size = step @ information @ step / 2 if np.isfinite(value) else np.inf
+        size = float(step @ information @ step) / 2 if np.isfinite(value) else np.inf
         if not size < limit:
             break
         coef, limit = coef + step, size / 2

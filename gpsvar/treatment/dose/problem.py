@@ -11,13 +11,13 @@ from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.intake import Intake
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import Standardized, Whitened, product
-from gpsvar.treatment import fit_checks
-from gpsvar.treatment.auto_variance import select
-from gpsvar.treatment.custom_form import CustomForm, Probe
-from gpsvar.treatment.dose_equations import DoseEquations
-from gpsvar.treatment.floored_fit import fit_linear
-from gpsvar.treatment.iwls import Root, fit_from, identified
-from gpsvar.treatment.variance_forms import ExponentialForm, LinearForm, PowerForm
+from gpsvar.treatment.dose import fit_checks
+from gpsvar.treatment.dose.auto_variance import select
+from gpsvar.treatment.dose.custom_form import CustomForm, Probe
+from gpsvar.treatment.dose.equations import DoseEquations
+from gpsvar.treatment.dose.floored_fit import fit_linear
+from gpsvar.treatment.dose.iwls import Root, fit_from, identified
+from gpsvar.treatment.dose.variance_forms import ExponentialForm, LinearForm, PowerForm
 from gpsvar.variance import Exponential, Linear, Power, VarianceFunction
 
 

@@ -9,15 +9,16 @@ from statsmodels.regression._prediction import PredictionResults
 
 from gpsvar.data.columns import snapshot
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
+from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.summary import Summary
-from gpsvar.treatment.dose_solution import DoseSolution
-from gpsvar.treatment.fitted_dose import FittedDose, density
+from gpsvar.treatment.dose.fitted import FittedDose, density
+from gpsvar.treatment.dose.solution import DoseSolution
+from gpsvar.treatment.dose.variance_tests import likelihood_ratio_test, log_likelihood
 from gpsvar.treatment.labelled import Labelled
-from gpsvar.treatment.variance_tests import ChiSquareTest, likelihood_ratio_test, log_likelihood
 
 if TYPE_CHECKING:
-    from gpsvar.treatment.gps_model import GPSModel
+    from gpsvar.treatment.dose.model import GPSModel
 
 
 class Prediction(PredictionResults):
@@ -182,7 +183,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         index, _, mean, sd = self._moments(data)
         return density(dose, index, mean, sd)
 
-    def compare_lr_test(self, restricted: "GPSResults") -> ChiSquareTest:
+    def compare_lr_test(self, restricted: "GPSResults") -> HypothesisTest:
         """The likelihood ratio test against a special case of this model, on the same rows.
 
         It assumes normal errors, and under heavy-tailed or skewed ones it rejects far too often.
@@ -190,7 +191,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
 
         Returns
         -------
-        ChiSquareTest
+        HypothesisTest
             It unpacks as ``statistic, pvalue, df``.
 
         Examples
@@ -207,7 +208,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
             )
         return likelihood_ratio_test(self._solution, restricted._solution)
 
-    def summary(self, *, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05) -> Summary:
         """A table for β and one for θ and σ, with a test of constant variance."""
         table, p = self._coefficient_frame(alpha), len(self.beta)
         if self._solution.form.has_sigma:  # σ = 0 is no hypothesis

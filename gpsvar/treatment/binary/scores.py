@@ -12,7 +12,7 @@ from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.design.strata import Strata
 from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported
-from gpsvar.treatment.calibration_check import CalibrationCheck
+from gpsvar.treatment.binary.calibration_check import CalibrationCheck
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ class Scores(Reported):
         >>> fit.calibrate().params.round(6).abs().to_dict()
         {'Intercept': 0.0, 'logit(score)': 1.0}
         """
-        from gpsvar.treatment import calibration  # calibrated scores are scores, so that module imports this
+        from gpsvar.treatment.binary import calibration  # calibrated scores are scores, so that module imports this
 
         check_option("method", method, ("logit", "platt", "isotonic"))
         if method == "isotonic":
@@ -90,7 +90,7 @@ class Scores(Reported):
         stabilize : bool
             Multiply the weights by their arm's share, which changes no estimate.
         cap : float, optional
-            Cap the weights at this quantile of them, such as 0.99.
+            Cap the weights at this quantile of them, such as 0.99. For the ATT and ATC, only the other arm's.
         rebalance : bool
             Tilt the weights until each arm has the target population's covariate means.
         score_range : (low, high), optional

@@ -9,9 +9,9 @@ from gpsvar.data.records import Learner
 from gpsvar.numerics.folds import assign_folds, fit_folds, predict_folds
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.treatment.dose_problem import DoseProblem
-from gpsvar.treatment.dose_solution import DoseSolution
-from gpsvar.treatment.fitted_dose import FittedDose
+from gpsvar.treatment.dose.fitted import FittedDose
+from gpsvar.treatment.dose.problem import DoseProblem
+from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.variance import VarianceFunction
 
 

@@ -11,8 +11,8 @@ from gpsvar.data.records import Sample, ScoreFit
 from gpsvar.inference.influence import Chain
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.summary import Summary
-from gpsvar.treatment.scores import Scores
-from gpsvar.treatment.separation import isolated_by_level, report_isolation
+from gpsvar.treatment.binary.scores import Scores
+from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
 
 
 class GivenScores(Scores):
@@ -32,7 +32,7 @@ class GivenScores(Scores):
 def held_fixed(sample: Sample, scores: FloatArray, source: str) -> GivenScores:
     isolated, names = isolated_by_level(sample)
     notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
-    fit = ScoreFit(sample, scores, Chain(sample.rows, sample.clusters), True, isolated, names, notes)
+    fit = ScoreFit(sample, scores, Chain(sample.rows, sample.clusters), True, isolated, names, notes=notes)
     return GivenScores(fit, source)
 
 
@@ -72,4 +72,15 @@ def from_scores(
     intake = read_formula(formula, data, binary=True, extras={"scores": scores}, **options)
     values = intake.extras["scores"]
     check_scores(scores if isinstance(scores, str) else "scores", values)
+    _check_direction(intake.sample, values)
     return held_fixed(intake.sample, values, "made elsewhere")
+
+
+def _check_direction(sample: Sample, scores: FloatArray) -> None:
+    """Refuse scores that are lower in the treated by several standard errors."""
+    means = [np.average(scores, weights=sample.weights * (sample.treatment == arm)) for arm in (0, 1)]
+    if means[0] - means[1] > 1e-9 + 4 * scores.std() / np.sqrt(np.bincount(sample.treatment.astype(int)).min()):
+        raise InputError(
+            f"Scores are chances of treatment, but these average {means[1]:.3g} in the treated and {means[0]:.3g} in "
+            "the controls. If they are chances of being a control, pass 1 - scores, or change treated=."
+        )

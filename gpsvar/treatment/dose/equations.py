@@ -7,7 +7,7 @@ import numpy as np
 from gpsvar.inference.jackknife import Terms
 from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
 from gpsvar.numerics.linalg import Whitened
-from gpsvar.treatment.variance_forms import Form, LogSd
+from gpsvar.treatment.dose.variance_forms import Form, LogSd
 
 Selection = slice | IntArray
 

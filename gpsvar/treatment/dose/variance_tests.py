@@ -1,49 +1,17 @@
 """Tests of a dose's variance function."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import InputError, listed
+from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray, Rows
-from gpsvar.report.summary import Reported, Summary
-from gpsvar.treatment.auto_variance import Candidates
-from gpsvar.treatment.dose_equations import normal_log_density
-from gpsvar.treatment.dose_problem import DoseProblem
-from gpsvar.treatment.dose_solution import DoseSolution
-from gpsvar.treatment.variance_forms import LinearForm
-from gpsvar.treatment.variance_score import is_complex, koenker_test
-
-
-@dataclass(frozen=True, repr=False)
-class ChiSquareTest(Reported):
-    """A test. As in statsmodels, it unpacks as ``statistic, pvalue, df``."""
-
-    statistic: float
-    pvalue: float
-    df: int
-    title: str
-    notes: tuple[str, ...]
-
-    def __iter__(self) -> Iterator[float]:
-        return iter((self.statistic, self.pvalue, self.df))
-
-    def __getitem__(self, position: int) -> float:
-        return tuple(self)[position]
-
-    def summary(self) -> Summary:
-        """The test, with what it assumes."""
-        facts = {"Statistic": self.statistic, "Degrees of freedom": self.df, "p-value": f"{self.pvalue:.3g}"}
-        return Summary(self.title, facts, notes=self.notes)
-
-    @property
-    def line(self) -> str:
-        return f"χ² = {self.statistic:.2f} on {self.df} df, p = {self.pvalue:.3g}"
-
-    def _headline(self) -> str:
-        return f"{self.title}: {self.line}"
+from gpsvar.treatment.dose.auto_variance import Candidates
+from gpsvar.treatment.dose.equations import normal_log_density
+from gpsvar.treatment.dose.problem import DoseProblem
+from gpsvar.treatment.dose.solution import DoseSolution
+from gpsvar.treatment.dose.variance_forms import LinearForm
+from gpsvar.treatment.dose.variance_score import is_complex, koenker_test
 
 
 class _Departures:
@@ -64,7 +32,7 @@ class _Departures:
         return np.vstack([np.ones(len(columns)), columns.T]).T
 
 
-def constant_variance_test(problem: DoseProblem) -> ChiSquareTest | None:
+def constant_variance_test(problem: DoseProblem) -> HypothesisTest | None:
     """Koenker's test on the least-squares residuals, or None if there is nothing to test."""
     columns: Rows
     if problem.variance is None or not problem.names:  # a test of terms chosen for their scores would reject
@@ -77,14 +45,14 @@ def constant_variance_test(problem: DoseProblem) -> ChiSquareTest | None:
     if is_complex(problem.sample):
         notes.append("That test has Rao and Scott's correction for the sampling weights or clusters.")
     title = "Studentized score test of constant variance"
-    return ChiSquareTest(statistic, pvalue, df, title, tuple(notes)) if df else None
+    return HypothesisTest(title, "χ²", statistic, pvalue, df, tuple(notes)) if df else None
 
 
 def log_likelihood(solution: DoseSolution) -> float:
     return float(solution.problem.sample.weights @ normal_log_density(solution.residuals, solution.sd))
 
 
-def likelihood_ratio_test(full: DoseSolution, restricted: DoseSolution) -> ChiSquareTest:
+def likelihood_ratio_test(full: DoseSolution, restricted: DoseSolution) -> HypothesisTest:
     samples = full.problem.sample, restricted.problem.sample
     if any(map(is_complex, samples)):
         raise InputError(
@@ -114,4 +82,4 @@ def likelihood_ratio_test(full: DoseSolution, restricted: DoseSolution) -> ChiSq
     if full.problem.variance is None:
         notes.append('variance="auto" chose its terms for their fit, so the p-value is too small.')
     pvalue = float(special.chdtrc(df, max(statistic, 0)))
-    return ChiSquareTest(statistic, pvalue, df, "Likelihood ratio test, assuming normal errors", tuple(notes))
+    return HypothesisTest("Likelihood ratio test, assuming normal errors", "χ²", statistic, pvalue, df, tuple(notes))

@@ -9,7 +9,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.intake import Intake, read_arrays, read_formula
-from gpsvar.treatment.propensity_results import PropensityResults
+from gpsvar.treatment.binary.results import PropensityResults
 
 _LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
 

@@ -10,12 +10,13 @@ import pandas as pd
 from gpsvar.data.columns import aligned, as_numbers, categorize, clean, take
 from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.records import DoseFit, Sample
+from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report import variance_plots
-from gpsvar.treatment.dose_designs import DoseDesigns
-from gpsvar.treatment.dose_equations import normal_log_density
-from gpsvar.treatment.dose_solution import DoseSolution
-from gpsvar.treatment.variance_tests import ChiSquareTest, constant_variance_test
+from gpsvar.treatment.dose.designs import DoseDesigns
+from gpsvar.treatment.dose.equations import normal_log_density
+from gpsvar.treatment.dose.solution import DoseSolution
+from gpsvar.treatment.dose.variance_tests import constant_variance_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +37,7 @@ class FittedDose(DoseDesigns):
 
     @cached_property
     def _dose_fit(self) -> DoseFit:
-        return DoseFit(self._sample, self._mean, self._solution.sd, self._solution.notes)
+        return DoseFit(self._sample, self._mean, self._solution.sd, notes=self._solution.notes)
 
     @property
     def theta(self) -> pd.Series:
@@ -77,10 +78,10 @@ class FittedDose(DoseDesigns):
         return density(dose, sample.index, self._mean, self._solution.sd)
 
     @cached_property
-    def _variance_test(self) -> ChiSquareTest | None:
+    def _variance_test(self) -> HypothesisTest | None:
         return constant_variance_test(self._solution.problem)
 
-    def test_variance(self) -> ChiSquareTest:
+    def test_variance(self) -> HypothesisTest:
         """Test for a constant variance, by the studentized (Koenker) score test.
 
         The alternative is the model's variance function. After ``variance="auto"`` or ``"~ 1"`` it is all the
@@ -88,7 +89,7 @@ class FittedDose(DoseDesigns):
 
         Returns
         -------
-        ChiSquareTest
+        HypothesisTest
             With ``statistic``, ``pvalue`` and ``df``.
 
         Examples

@@ -11,11 +11,11 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.linalg import Standardized, Whitened, gram, solve_scaled
-from gpsvar.treatment.dose_equations import DoseEquations
-from gpsvar.treatment.fit_checks import collapsed_rows, lone_rows
-from gpsvar.treatment.iwls import climb
-from gpsvar.treatment.variance_forms import ExponentialForm
-from gpsvar.treatment.variance_score import Scores, spread_scores
+from gpsvar.treatment.dose.equations import DoseEquations
+from gpsvar.treatment.dose.fit_checks import collapsed_rows, lone_rows
+from gpsvar.treatment.dose.iwls import climb
+from gpsvar.treatment.dose.variance_forms import ExponentialForm
+from gpsvar.treatment.dose.variance_score import Scores, spread_scores
 
 FEWEST_ROWS = 20  # on either side of a dummy
 # A log that spans less than this ratio is a straight line and a square, with an absurd coefficient.

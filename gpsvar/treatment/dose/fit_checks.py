@@ -9,7 +9,7 @@ from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.linalg import Standardized, Whitened, cross, gram, inverse
-from gpsvar.treatment.iwls import Root
+from gpsvar.treatment.dose.iwls import Root
 
 
 class Columns(Protocol):

@@ -11,10 +11,10 @@ from gpsvar.data.errors import InputError, check_option, listed
 from gpsvar.data.intake import Intake, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.linalg import solve_scaled
-from gpsvar.treatment.dose_equations import normal_log_density
-from gpsvar.treatment.dose_problem import DoseProblem, read_variance
-from gpsvar.treatment.dose_solution import DoseSolution
-from gpsvar.treatment.gps_results import GPSResults
+from gpsvar.treatment.dose.equations import normal_log_density
+from gpsvar.treatment.dose.problem import DoseProblem, read_variance
+from gpsvar.treatment.dose.results import GPSResults
+from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.variance import VarianceFunction
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.linalg import Whitened, inverse_root, product
-from gpsvar.treatment.dose_equations import DoseEquations, normal_log_density
-from gpsvar.treatment.iwls import Root, climb
-from gpsvar.treatment.variance_forms import LinearForm
+from gpsvar.treatment.dose.equations import DoseEquations, normal_log_density
+from gpsvar.treatment.dose.iwls import Root, climb
+from gpsvar.treatment.dose.variance_forms import LinearForm
 
 FLOORS = (1, 0.3, 0.09, 0.027, 0.01)  # as shares of the least-squares residual variance
 MAX_SPECTRAL_COLUMNS = 40  # the spectral start regresses on every product of two columns

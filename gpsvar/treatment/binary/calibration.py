@@ -18,9 +18,9 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.logits import inner_limits, safe_logit
 from gpsvar.numerics.ties import merge_ties
-from gpsvar.treatment.given_scores import GivenScores
-from gpsvar.treatment.propensity import PropensityModel
-from gpsvar.treatment.propensity_results import PropensityResults
+from gpsvar.treatment.binary.given_scores import GivenScores
+from gpsvar.treatment.binary.model import PropensityModel
+from gpsvar.treatment.binary.results import PropensityResults
 
 
 class _Calibrator:
@@ -31,6 +31,8 @@ class _Calibrator:
 
     def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
         """Calibrate new scores from the same model. A Series keeps its index."""
+        if np.ndim(scores) > 1:
+            raise InputError("transform takes one score for each row. Of predict_proba, pass the column [:, 1].")
         values = as_numbers("scores", clean(pd.Series(scores)), "scores")
         check_scores("scores", values)
         calibrated = self._map(values)

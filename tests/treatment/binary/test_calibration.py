@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
@@ -143,3 +145,18 @@ def test_the_seed_decides_the_folds_and_the_learner(sample):
 def test_bad_learners(sample, learner, options, message):
     with pytest.raises(gv.InputError, match=message):
         gv.cross_fit(FORMULA, sample, learner, **options)
+
+
+def test_reversed_scores_are_refused(sample):
+    with pytest.raises(gv.InputError, match="1 - scores"):
+        gv.from_scores(FORMULA, sample, 1 - sample.risk)
+
+
+def test_a_search_over_a_pipeline_that_names_its_columns(sample):
+    by_name = make_pipeline(make_column_transformer((StandardScaler(), ["x2"])), LogisticRegression())
+    search = GridSearchCV(by_name, {"logisticregression__C": [1.0]}, cv=2)
+    plain = make_pipeline(StandardScaler(), LogisticRegression())
+    options = {"folds": 2, "sampling_weights": "sw"}
+    assert_same(
+        gv.cross_fit(FORMULA, sample, search, **options).scores, gv.cross_fit("a ~ x2", sample, plain, **options).scores
+    )

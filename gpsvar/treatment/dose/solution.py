@@ -9,10 +9,10 @@ from scipy.linalg import block_diag
 from gpsvar.data.errors import counted, listed, warn
 from gpsvar.inference.jackknife import jackknife
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
-from gpsvar.treatment.dose_equations import evaluate_form
-from gpsvar.treatment.dose_problem import DoseProblem
-from gpsvar.treatment.variance_forms import LOG_SIGMA_LIMIT
-from gpsvar.treatment.variance_score import is_complex
+from gpsvar.treatment.dose.equations import evaluate_form
+from gpsvar.treatment.dose.problem import DoseProblem
+from gpsvar.treatment.dose.variance_forms import LOG_SIGMA_LIMIT
+from gpsvar.treatment.dose.variance_score import is_complex
 
 
 class DoseSolution:

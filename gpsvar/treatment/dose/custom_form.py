@@ -7,7 +7,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.treatment.variance_forms import Form, LogSd
+from gpsvar.treatment.dose.variance_forms import Form, LogSd
 from gpsvar.variance import VarianceFunction
 
 STEP = 2e-4  # the change in log g over a finite difference: rounding and truncation then each cost 1e-8

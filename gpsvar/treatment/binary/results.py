@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
-from gpsvar.data.errors import check_option, warn
+from gpsvar.data.errors import InputError, check_option, listed, warn
 from gpsvar.data.records import ScoreFit
 from gpsvar.inference.estimates import from_influence
 from gpsvar.inference.influence import Chain, Regression, ScoreModel
@@ -17,12 +17,12 @@ from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse, rowwise_product
 from gpsvar.report.summary import Summary
+from gpsvar.treatment.binary.scores import Scores
+from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled
-from gpsvar.treatment.scores import Scores
-from gpsvar.treatment.separation import isolated_by_fit, report_isolation
 
 if TYPE_CHECKING:
-    from gpsvar.treatment.propensity import PropensityModel
+    from gpsvar.treatment.binary.model import PropensityModel
 
 
 def _stock_method(name: str) -> Callable[..., Any]:
@@ -68,7 +68,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
             x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )
         chain = Chain(sample.rows, sample.clusters, (ScoreModel(self._regression, logit_slope),))
-        self._fit = ScoreFit(sample, scores, chain, False, isolated, names, notes)
+        self._fit = ScoreFit(sample, scores, chain, False, isolated, names, notes=notes)
 
         # A floor, not a pseudo-inverse: a separated coefficient has a vast error, and must not be given none.
         floor = 1e-14 * np.diag(np.diag(information)) if isolated.any() else 0
@@ -82,7 +82,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
             self.use_t, self.df_resid_inference = True, sample.n_clusters - 1
 
     @functools.cached_property
-    def cov_params_default(self) -> FloatArray:  # type: ignore[override]
+    def cov_params_default(self) -> FloatArray:
         if self.cov_type == "nonrobust":
             return self.normalized_cov_params
         x, stage = self.model._matrix.standardized, self._regression
@@ -131,22 +131,27 @@ class PropensityResults(Scores, Labelled, GLMResults):
 
     def _new_rows(self, data: Any) -> Any:
         """The model's matrix for a frame of new data. An array is taken to be such a matrix already."""
+        if isinstance(data, np.ndarray) and data.shape[1:] != self.params.shape:
+            raise InputError(
+                f"An array of new rows needs a column for each of {listed(self.params.index)}, and this one has "
+                f"the shape {data.shape}. Pass a DataFrame instead."
+            )
         if data is None or isinstance(data, np.ndarray):
             return data
         return pd.DataFrame(
             self.model._matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None
         )
 
-    def predict(self, exog: Any = None, *, which: str = "mean") -> pd.Series:
+    def predict(self, data: Any = None, *, which: str = "mean") -> pd.Series:
         """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN."""
         check_option("which", which, ("mean", "linear"))
-        rows = self._new_rows(exog)
+        rows = self._new_rows(data)
         index = self._fit.sample.index if rows is None else getattr(rows, "index", None)
         return pd.Series(self.model.predict(self.params.to_numpy(), rows, which=which), index=index)
 
-    def get_prediction(self, exog: Any = None, **options: Any) -> Any:
+    def get_prediction(self, data: Any = None, **options: Any) -> Any:
         """Scores for new data with their intervals, as statsmodels' method gives them."""
-        return self._stock.get_prediction(self._new_rows(exog), **options)
+        return self._stock.get_prediction(self._new_rows(data), **options)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, and the range of the scores."""

@@ -113,3 +113,12 @@ def test_tiny_scores_are_not_separation():
     results = fit("binary", {"x": x, "a": 8 * x + rng.logistic(size=5000) > 0}, "x")
     assert results.scores.min() < 1e-10
     assert results.params["x"] == pytest.approx(8, abs=3 * results.bse["x"])
+
+
+def test_wald_tests_do_not_depend_on_units(sample, kind):
+    def test(data):
+        return fit(kind, data, "x1 + x3 + I(x3**2)").wald_test("x1 = 0, I(x3 ** 2) = 0")
+
+    assert test(sample.assign(x3=sample.x3 * 1e7)).pvalue == pytest.approx(test(sample).pvalue)
+    with pytest.raises(gv.InputError, match="The parameters are 'Intercept', 'x1'"):
+        fit(kind, sample, "x1").t_test("x = 0")

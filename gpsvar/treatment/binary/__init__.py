@@ -1,0 +1,1 @@
+"""Propensity scores for a binary treatment, and their calibration."""

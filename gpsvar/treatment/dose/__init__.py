@@ -1,0 +1,1 @@
+"""The generalized propensity score: a model of the mean and spread of a dose."""
