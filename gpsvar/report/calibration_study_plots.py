@@ -21,18 +21,21 @@ MOST_LINES = 10  # data sets drawn for each source of scores
 MARKERS = {"before": "s", "after": "o"}
 
 
-def error_plane(runs: pd.DataFrame, *, measure: str = "error", by: str | None = None, ax: Any = None) -> "Figure":
+def error_plane(
+    runs: pd.DataFrame, *, measure: str = "error", by: str | None = None, log: bool = False, ax: Any = None
+) -> "Figure":
     """The effect's "error", or the "imbalance", against calibration error, with a line from before to after.
 
-    There is a panel for each value of the column `by`.
+    There is a panel for each value of the column `by`. `log` is for the vertical scale.
     """
     figure, parts, colours = _start(runs, by, ax)
     for axes, part in parts:
         for name, rows in part.groupby("scores", sort=False):
             x, y = (rows[[f"{m}_before", f"{m}_after"]].to_numpy().T for m in ("ici", measure))
             _join(axes, x, y, colours[name])
-        axes.set(xlabel=LABELS["ici"], ylabel=LABELS[measure], xlim=(0, None), ylim=(0, None))
-    _legend(figure, colours)
+        axes.set(xlabel=LABELS["ici"], ylabel=LABELS[measure])
+    parts[0][0].set(xlim=(0, None), **({"yscale": "log"} if log else {"ylim": (0, None)}))
+    _legend(figure, {} if by == "scores" else colours)
     return figure
 
 
@@ -43,7 +46,8 @@ def slope_graph(runs: pd.DataFrame, *, by: str | None = None, ax: Any = None) ->
         for place, (name, rows) in enumerate(part.groupby("scores", sort=False)):
             y = rows[["error_before", "error_after"]].to_numpy().T
             _join(axes, np.broadcast_to([[place - 0.3], [place + 0.3]], y.shape), y, colours[name])
-        axes.set(xticks=[], xlabel="Before and after calibration", ylabel=LABELS["error"], ylim=(0, None))
+        axes.set(xticks=[], xlabel="Before and after calibration", ylabel=LABELS["error"])
+    parts[0][0].set_ylim(0, None)
     _legend(figure, colours)
     return figure
 
@@ -79,11 +83,14 @@ def _start(
     figure, axes = panels(ax, len(parts), columns=columns, size=size)
     for each, name in zip(axes, parts, strict=True):
         each.set_title(name and _title(name))
+    for each in axes[1:]:
+        each.sharex(axes[0])
+        each.sharey(axes[0])
     return figure, list(zip(axes, parts.values(), strict=True)), _colours(runs["scores"].unique())
 
 
 def _colours(names: Iterable[str]) -> dict[str, Any]:
-    """Learners take the palette's. Deformations diverge from grey at γ = 1: blue below it, and red above."""
+    """Learners take the palette's. Deformations diverge from grey at γ = 1: blue below it, and orange above."""
     from matplotlib import colormaps
 
     def shade(gamma: float) -> Any:

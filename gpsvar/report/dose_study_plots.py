@@ -27,6 +27,7 @@ def metrics(table: pd.DataFrame, *, ax: Any = None) -> "Figure":
             errors = 2 * part[f"{name}_se"].fillna(0)
             each.errorbar(part[name], row, xerr=errors, fmt=shape, color=colour, ms=4, lw=1, label=_title(method))
         each.set(xlabel=label, xlim=(0, None))
+    axes[0].set_ylabel("Setting (θ₁, θ₂, θ₃)")
     axes[1].set_yticklabels([])
     _legend(figure, axes[0])
     return figure
@@ -66,7 +67,7 @@ def applications(runs: pd.DataFrame, labels: Mapping[str, tuple[str, str]], *, a
 
 
 def _title(name: str) -> str:
-    return name if "_" in name else name[0].upper() + name[1:]
+    return (name[0].upper() + name[1:]).replace("_", " ")
 
 
 def _dodged(ax: "Axes", groups: Any, count: int) -> np.ndarray:

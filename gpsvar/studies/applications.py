@@ -55,7 +55,7 @@ APPLICATIONS = {
 }
 
 # Whether the variance is fitted, and the design.
-ANALYSES = {
+ANALYSES: dict[str, tuple[bool, Callable[[gv.GPSResults], Any]]] = {
     "weighting, constant variance": (False, gv.GPSResults.weight),
     "weighting, fitted variance": (True, gv.GPSResults.weight),
     "matching, fitted variance": (True, gv.GPSResults.match),

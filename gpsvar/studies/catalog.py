@@ -13,7 +13,7 @@ from gpsvar.studies import applications, calibration, poster
 from gpsvar.studies.accuracy import accuracy_study
 from gpsvar.studies.binary_coverage import binary_coverage
 from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
-from gpsvar.studies.poster_tables import balance_table, metric_table
+from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
 from gpsvar.studies.variance_model import variance_study
 
 if TYPE_CHECKING:
@@ -36,18 +36,27 @@ def _deformation_figures(runs: pd.DataFrame) -> Figures:
     return {"plane": error_plane(runs), "slopes": slope_graph(runs)}
 
 
-def _weighting_figures(runs: pd.DataFrame, by: str | None = None) -> Figures:
+def _weighting_figures(runs: pd.DataFrame, by: str, log: bool = False) -> Figures:
     runs = runs[(runs["calibration"] == "platt") & (runs["estimator"] == calibration.PAPER_IPW)]
-    return {"plane": error_plane(runs, by=by), "balance": error_plane(runs, measure="imbalance", by=by)}
+    return {measure: error_plane(runs, measure=measure, by=by, log=log) for measure in ("error", "imbalance")}
 
 
 def _design_figures(runs: pd.DataFrame) -> Figures:
     runs = runs[runs["estimator"].str.match("matching|10 ")]
-    return {"slopes": slope_graph(runs, by="estimator")}
+    deformed = runs["scores"].str.startswith("γ")
+    return {
+        "learners": slope_graph(runs[~deformed], by="estimator"),
+        "deformed": slope_graph(runs[deformed], by="estimator"),
+    }
 
 
 def _metric_figures(runs: pd.DataFrame) -> Figures:
     return {"metrics": dose_study_plots.metrics(metric_table(runs))}
+
+
+def _matching_figures(runs: pd.DataFrame) -> Figures:
+    table = matching_table(runs)
+    return {name: dose_study_plots.metrics(table.loc[name]) for name in table.index.unique("matching")}
 
 
 def _application_figures(runs: pd.DataFrame) -> Figures:
@@ -77,7 +86,12 @@ STUDIES = {
     "designs": Study(
         "calibration before matching and stratification", calibration.design_study, change_table, _design_figures
     ),
-    "acic": Study("calibration on ACIC 2016", calibration.acic_study, change_table, _weighting_figures),
+    "acic": Study(
+        "calibration on ACIC 2016",
+        calibration.acic_study,
+        change_table,
+        partial(_weighting_figures, by="scores", log=True),
+    ),
     "poster": Study("the poster's seven settings", poster.poster_study, metric_table, _metric_figures),
     "poster-full-range": Study(
         "the same over every dose, weighted by its density",
@@ -91,7 +105,7 @@ STUDIES = {
         balance_table,
         lambda runs: {"correlations": dose_study_plots.balance(runs)},
     ),
-    "matching": Study("the three methods of match", poster.matching_study, metric_table, _metric_figures),
+    "matching": Study("the three methods of match", poster.matching_study, matching_table, _matching_figures),
     "applications": Study(
         "two real data sets with a variance that is not constant",
         applications.application_study,

@@ -1,7 +1,7 @@
 """The experiments of Kim and Kim's poster, and of its future study.
 
-Those on curves return *runs*: a row for each `setting`, data set (`rep`), `method` and `dose`, with the
-`estimate`, the `truth` and the dose's `weight` in the metrics. `metric_table` summarises them.
+Those on curves return *runs*: a row for each `setting`, data set (`rep`), `method`, `outcome` formula and `dose`,
+with the `estimate`, the `truth` and the dose's `weight` in the metrics. `metric_table` summarises them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,22 +29,27 @@ def _fit(data: pd.DataFrame, variance: Any) -> gv.GPSResults:
 
 def _poster_methods(setting: Setting, data: pd.DataFrame) -> Iterator[tuple[str, Any, str]]:
     fit = _fit(data, setting.variance)
-    standard = fit.match(method="standard")
-    yield "Prev", _fit(data, "~ 1").match(method="standard"), "y ~ 1"
-    yield "Method 1", fit.match(method="variance_metric"), "y ~ 1"
-    yield "Method 2", fit.match(method="variance_caliper"), "y ~ 1"
-    yield "standard matching", standard, "y ~ 1"
-    yield "bias-corrected matching", standard, "y"
+    for name, model, method in (
+        ("Prev", _fit(data, "~ 1"), "standard"),
+        ("Method 1", fit, "variance_metric"),
+        ("Method 2", fit, "variance_caliper"),
+        ("standard matching", fit, "standard"),
+    ):
+        yield name, model.match(method=method, gps_weight=(0.6, 1)), "y ~ 1"  # the poster searches λ
+    yield "bias-corrected matching", fit.match(), "y"
     yield "doubly robust weighting", fit.weight(), "y"
     yield "default", _fit(data, "auto").weight(), "y"
 
 
 def _matching_methods(setting: Setting, data: pd.DataFrame) -> Iterator[tuple[str, Any, str]]:
-    fit = _fit(data, setting.variance)
-    for method in MATCHING:
-        design = fit.match(method=method)
-        yield f"{method}, alone", design, "y ~ 1"
-        yield f"{method}, corrected", design, "y"
+    fit, width = _fit(data, setting.variance), np.ptp(data["w"])
+    designs = {method: fit.match(method=method) for method in MATCHING}
+    designs["standard, other grid"] = fit.match(
+        method="standard", dose_caliper=[width / (2 * levels) for levels in (10, 20, 40)], gps_weight=(0.2, 0.6, 1)
+    )
+    for name, design in designs.items():
+        for outcome in ("y ~ 1", "y"):
+            yield name, design, outcome
 
 
 def _settings(names: Sequence[str]) -> dict[str, Setting]:
@@ -60,18 +65,18 @@ def _doses(setting: Setting, full_range: bool) -> pd.DataFrame:
         doses = np.linspace(population.min(), population.max(), 200)
         weights = gaussian_kde(population)(doses)
     else:
-        doses, weights = np.linspace(*population.quantile([0.05, 0.95]), 50), np.ones(50)
+        doses, weights = np.linspace(population.quantile(0.05), population.quantile(0.95), 50), np.ones(50)
     return pd.DataFrame({"dose": doses, "weight": weights / weights.sum(), "truth": setting.curve(doses)})
 
 
 def _curves(methods: Methods, setting: Setting, doses: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     data = setting.simulate(rng, setting.n)
     doses = doses[doses["dose"].between(data["w"].min(), data["w"].max())]
-    frames = {}
+    frames = []
     for name, design, outcome in methods(setting, data):
         curve = design.dose_response(outcome, doses=doses["dose"]).summary_frame()
-        frames[name] = doses.assign(estimate=curve["estimate"].to_numpy())
-    return stacked(frames, "method")
+        frames.append(doses.assign(method=name, outcome=outcome, estimate=curve["estimate"].to_numpy()))
+    return pd.concat(frames)
 
 
 def _study(
@@ -109,7 +114,7 @@ def poster_study(
     Examples
     --------
     >>> list(poster_study(settings=["(0.3, 1.2, 1.2)"], reps=1))
-    ['setting', 'rep', 'method', 'dose', 'weight', 'truth', 'estimate']
+    ['setting', 'rep', 'dose', 'weight', 'truth', 'method', 'outcome', 'estimate']
     """
     return _study(_poster_methods, settings, full_range, reps, seed, n_jobs)
 
@@ -117,7 +122,10 @@ def poster_study(
 def matching_study(
     *, settings: Sequence[str] = tuple(SETTINGS), reps: int = 100, seed: int = 0, n_jobs: int | None = None
 ) -> pd.DataFrame:
-    """The three methods of ``match``, alone and bias-corrected, on the poster's settings and two others."""
+    """The three methods of ``match``, alone and bias-corrected, on the poster's settings and two others.
+
+    Beside them is "standard" with another grid: 10, 20 or 40 levels, and λ of 0.2, 0.6 or 1.
+    """
     return _study(_matching_methods, settings, False, reps, seed, n_jobs)
 
 
@@ -136,8 +144,7 @@ def balance_study(
 
     def run(rng: np.random.Generator) -> pd.DataFrame:
         methods = _poster_methods(chosen, chosen.simulate(rng, chosen.n))
-        # Bias correction changes no weights.
-        tables = {name: design.balance().table for name, design, _ in methods if "corrected" not in name}
+        tables = {name: design.balance().table for name, design, _ in methods}
         frames = {name: sizes(table, "after") for name, table in tables.items()}
         return stacked({"unadjusted": sizes(tables["Prev"], "before")} | frames, "method")
 

@@ -23,6 +23,13 @@ def metric_table(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["setting", "method"])
 
 
+def matching_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """`metric_table` for matching alone, and for bias-corrected matching."""
+    outcomes = {"alone": "y ~ 1", "corrected": "y"}
+    tables = {name: metric_table(runs[runs["outcome"] == outcome]) for name, outcome in outcomes.items()}
+    return pd.concat(tables, names=["matching"])
+
+
 def _metrics(runs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Bias and RMSE: first over all the data sets, then, if there are several, without each in turn."""
     errors = (runs["estimate"] - runs["truth"]).set_axis(pd.MultiIndex.from_frame(runs[["rep", "dose"]])).unstack()
