@@ -18,6 +18,7 @@ from gpsvar.data.response import as_dose, as_treatment, response_of, response_va
 from gpsvar.data.rows import used_rows
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.threads import one_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Intake:
     extras: dict[str, FloatArray] = field(default_factory=dict)  # other numbers given for each row
 
 
+@one_thread
 def read_formula(
     formula: str,
     data: Any,

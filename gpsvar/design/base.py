@@ -16,6 +16,7 @@ from gpsvar.design.balance import THRESHOLD, Balance, Tables
 from gpsvar.effects.result import Part, subgroup
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Reported, Summary
 
 Fit = TypeVar("Fit", bound=TreatmentFit)
@@ -32,6 +33,7 @@ class Design(Reported, Generic[Fit, Kind]):
 
     _fit: Fit
 
+    @one_thread
     def __post_init__(self) -> None:
         self._weighting: Kind = self._build()
 
@@ -86,6 +88,7 @@ class Design(Reported, Generic[Fit, Kind]):
             frame[name] = values[weights > 0]
         return frame
 
+    @one_thread
     def balance(
         self, *, terms: str | Sequence[str] | None = None, threshold: float = THRESHOLD, by: Hashable | None = None
     ) -> Balance:
@@ -119,6 +122,7 @@ class Design(Reported, Generic[Fit, Kind]):
         facts["Largest imbalance"] = float(np.abs(self._imbalance()).max(initial=0))
         return Summary(f"Design for {sample.name}", facts, {"": self._counts().round().astype(int)}, notes)
 
+    @one_thread
     def _account(self) -> tuple[str, list[str]]:
         sample, imbalance, notes = self._weighting.sample, np.abs(self._imbalance()), []
         if imbalance.max(initial=0) > THRESHOLD:

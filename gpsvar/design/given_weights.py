@@ -11,8 +11,10 @@ from gpsvar.design.balance import THRESHOLD, Balance
 from gpsvar.design.balance_tables import ESTIMANDS, arm_tables, dose_tables
 from gpsvar.effects.doses import central_doses
 from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.threads import one_thread
 
 
+@one_thread
 def balance(
     formula: str,
     data: Any,

@@ -26,6 +26,7 @@ from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, re
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
 
@@ -46,6 +47,7 @@ class DoseResponse(Result[DoseWeighting]):
         Where the curve is reported.
     """
 
+    @one_thread
     def __init__(
         self,
         parts: Sequence[Part[DoseWeighting]],
@@ -89,6 +91,7 @@ class DoseResponse(Result[DoseWeighting]):
         matrix = np.c_[np.eye(len(doses) - 1), -np.ones(len(doses) - 1)] * (doses[:-1, None] != doses[-1])
         return contrast(estimates, self._family, scale, matrix)
 
+    @one_thread
     def summary_frame(
         self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None
     ) -> pd.DataFrame:
@@ -117,6 +120,7 @@ class DoseResponse(Result[DoseWeighting]):
         """The smoother bridges a gap with the rows at its ends, which count for less the further they are."""
         return self._curves[k].ess(self.doses) * np.exp(1 - self._support[k].gap.clip(1, 20) ** 2)
 
+    @one_thread
     def contrast(
         self, dose: float, reference: float, *, scale: str | None = None, alpha: float = 0.05
     ) -> pd.Series | pd.DataFrame:
@@ -136,6 +140,7 @@ class DoseResponse(Result[DoseWeighting]):
         rows = np.eye(len(self._with(self._reference)))[chosen]
         return rows - rows.mean(axis=0), words
 
+    @one_thread
     def _flatness(self) -> list[HypothesisTest]:
         tests = []
         for estimates, reach in zip(self._estimates, self._support, strict=True):

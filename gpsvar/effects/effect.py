@@ -13,6 +13,7 @@ from gpsvar.effects.result import Part, Result, subgroup
 from gpsvar.inference.contrasts import SCALES, contrast, report
 from gpsvar.inference.estimates import Estimates, from_influence
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
+from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
 
@@ -27,6 +28,7 @@ class Effect(Result[ArmWeighting]):
     each is a Series, with an entry for each subgroup.
     """
 
+    @one_thread
     def __init__(self, parts: Sequence[Part[ArmWeighting]], by: Hashable | None) -> None:
         super().__init__(parts, by)
         means = []

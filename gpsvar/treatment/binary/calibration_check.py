@@ -12,6 +12,7 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.numerics.lowess import lowess
 from gpsvar.numerics.moments import quantile
+from gpsvar.numerics.threads import one_thread
 from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
 
@@ -33,6 +34,7 @@ class CalibrationCheck(Reported):
         below 1 means that they are too extreme.
     """
 
+    @one_thread
     def __init__(self, fit: ScoreFit, robust_iterations: int) -> None:
         check_count("robust_iterations", robust_iterations, 0)
         self._fit, scores, treated, weights = fit, fit.scores, fit.sample.treatment, fit.sample.weights

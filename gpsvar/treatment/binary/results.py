@@ -16,6 +16,7 @@ from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse, rowwise_product
+from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
 from gpsvar.treatment.binary.scores import Scores
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
@@ -44,6 +45,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
 
     _title = "Propensity score model"
 
+    @one_thread
     def __init__(self, model: "PropensityModel", cov_type: str | None) -> None:
         sample, matrix, x = model._sample, model._matrix, model._matrix.standardized
         family, y, weights = LOGIT if model._link == "logit" else PROBIT, sample.treatment, sample.weights
@@ -82,6 +84,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
             self.use_t, self.df_resid_inference = True, sample.n_clusters - 1
 
     @functools.cached_property
+    @one_thread
     def cov_params_default(self) -> FloatArray:
         if self.cov_type == "nonrobust":
             return self.normalized_cov_params

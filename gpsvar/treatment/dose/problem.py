@@ -11,6 +11,7 @@ from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.intake import Intake
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import Standardized, Whitened, product
+from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose import fit_checks
 from gpsvar.treatment.dose.auto_variance import select
 from gpsvar.treatment.dose.custom_form import CustomForm, Probe
@@ -58,6 +59,7 @@ class DoseProblem:
     coefficients, and `names` are θ's.
     """
 
+    @one_thread
     def __init__(self, intake: Intake, variance: VarianceFunction | None, learned: FloatArray | None = None):
         assert intake.variance is not None
         self.sample, self.variance = intake.sample, variance

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from gpsvar.data.errors import counted, listed, warn
 from gpsvar.inference.jackknife import jackknife
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
+from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
 from gpsvar.treatment.dose.variance_forms import LOG_SIGMA_LIMIT
@@ -18,6 +19,7 @@ from gpsvar.treatment.dose.variance_score import is_complex
 class DoseSolution:
     """A solved problem. `params` are β, θ and σ, of which β is empty for a learned mean."""
 
+    @one_thread
     def __init__(self, problem: DoseProblem, method: str, cov_type: str) -> None:
         self.problem, self.cov_type = problem, cov_type
         self.root, self.residuals, self.sd = problem.solve(method)
@@ -54,6 +56,7 @@ class DoseSolution:
         return self.form.floor * self.form.unit**2
 
     @cached_property
+    @one_thread
     def _covariance(self) -> tuple[FloatArray, FloatArray]:
         """That of the solver's coefficients, and the directions that it cannot see."""
         equations, coef = self.root.equations, self.root.coef
@@ -113,6 +116,7 @@ class DoseSolution:
     def mean_at(self, x: FloatArray) -> FloatArray:
         return _by_block(lambda rows: self.x.transform(x[rows]) @ self.mean_coef, len(x))
 
+    @one_thread
     def mean_variance_at(self, x: FloatArray) -> FloatArray:
         """The sampling variance of the fitted mean."""
         p = x.shape[1]

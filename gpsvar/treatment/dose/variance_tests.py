@@ -6,6 +6,7 @@ from scipy import special
 from gpsvar.data.errors import InputError, listed
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray, Rows
+from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.auto_variance import Candidates
 from gpsvar.treatment.dose.equations import normal_log_density
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -32,6 +33,7 @@ class _Departures:
         return np.vstack([np.ones(len(columns)), columns.T]).T
 
 
+@one_thread
 def constant_variance_test(problem: DoseProblem) -> HypothesisTest | None:
     """Koenker's test on the least-squares residuals, or None if there is nothing to test."""
     columns: Rows
