@@ -60,7 +60,7 @@ class Expression:
         declared = result if isinstance(result, Categories) else None
         values = declared.values if declared else result
         n = len(table[self.columns[0]])
-        if np.shape(values)[:1] != (n,) or np.ndim(values) > 2:
+        if isinstance(values, tuple) or np.shape(values)[:1] != (n,) or np.ndim(values) > 2:
             raise InputError(f"The term {self.code!r} must give a value for each of {counted(n)}, and does not.")
         values = np.asarray(values) if np.ndim(values) == 2 else clean(pd.Series(values))
         if not isinstance(values, np.ndarray) and values.isna().any():

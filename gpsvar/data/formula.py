@@ -45,8 +45,9 @@ def quote(name: Hashable) -> str:
     """A column's name as it is written in a formula."""
     if not isinstance(name, str):
         return f"Q({name!r})"
-    # Python rewrites some letters in identifiers, such as the micro sign.
-    bare = name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
+    # Python rewrites some letters in identifiers, such as the micro sign, and patsy reads "inf" as a number.
+    reserved = keyword.iskeyword(name) or name.lower() in ("inf", "infinity", "nan")
+    bare = name.isidentifier() and not reserved and unicodedata.is_normalized("NFKC", name)
     return name if bare else f"Q({json.dumps(name, ensure_ascii=False)})"
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gpsvar as gv
@@ -57,6 +57,7 @@ def test_strings_are_left_alone():
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=8).filter(lambda s: s not in "tg"))
+@example("Inf")
 @settings(max_examples=200)
 def test_any_name_can_be_quoted(name):
     frame = FRAME.rename(columns={"x": name})
