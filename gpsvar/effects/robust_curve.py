@@ -19,7 +19,7 @@ from gpsvar.effects.smoothed_curve import Curve, at_least, per_time
 from gpsvar.inference.estimates import Estimates, cluster_totals, from_influence
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.kernels import Smoother
-from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.numerics.moments import effective_sample_size, mean_and_sd, quantile
 
 
 class RobustCurve(Curve):
@@ -67,6 +67,10 @@ class RobustCurve(Curve):
         root = np.sqrt(self.share)
         values, gradient = population.level + self.share * correction, population.gradient + root * gradient
         estimates = self._estimates(values, root * table, gradient, population)
+        if self.clusters is not None:
+            # Unequal clusters count for fewer: with equal ones this is G − 1.
+            count = effective_sample_size(np.bincount(self.clusters, self.target))
+            estimates = replace(estimates, df=np.full(len(doses), max(round(count - 1, 6), 1)))
         return replace(estimates, covariance=estimates.covariance + gradient.T @ self.model.bias @ gradient)
 
     def _share(self, ends: FloatArray) -> float:

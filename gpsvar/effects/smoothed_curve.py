@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.records import Outcome, Sample
@@ -81,11 +82,16 @@ class DesignCurve(Curve):
             (rows, self._row_weights(table, rows) * self.residuals[rows, None]) for rows in blocks(len(self.residuals))
         )
         estimates = from_influence(values, influence, self.clusters)
+        # Satterthwaite's count of the rows on which each variance rests.
+        df = (self.squares @ line**2) ** 2 / (self.fourth_powers @ (line**2) ** 2)
+        if self.clusters is not None and estimates.totals is not None:
+            # One cluster can fill much of a window, and then draws the smooth toward itself as a row does.
+            shares = sparse.csr_array((self.smoother.weights, (self.clusters, self.smoother.codes))) @ mean
+            totals, df = estimates.totals * inflation(shares), np.minimum(df, 1 / np.sum(shares**2, axis=0))
+            estimates = replace(estimates, covariance=totals.T @ totals, totals=totals)
         if self.family.name != "gaussian":
             scaled = line / np.sqrt(slope)
             estimates = at_least(estimates, (scaled.T * self.noise) @ scaled)
-        # Satterthwaite's count of the rows on which each variance rests.
-        df = (self.squares @ line**2) ** 2 / (self.fourth_powers @ (line**2) ** 2)
         return replace(estimates, df=np.minimum(estimates.df, df))
 
 
