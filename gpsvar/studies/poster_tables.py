@@ -53,4 +53,4 @@ def balance_table(runs: pd.DataFrame) -> pd.DataFrame:
     """Each method's mean absolute correlations, over covariates and data sets, with their Monte Carlo errors."""
     measures = ["correlation", "spread_correlation"]
     groups = runs.groupby(["method", "rep"], sort=False)[measures].mean().groupby("method", sort=False)
-    return groups.mean().join(groups.sem(), rsuffix="_se").sort_index(axis=1)
+    return groups.mean().join(groups.sem().add_suffix("_se")).sort_index(axis=1)
