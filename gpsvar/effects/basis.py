@@ -46,7 +46,7 @@ class Basis:
     center: FloatArray
     scale: FloatArray
     terms: tuple[Term, ...]
-    limit: float | None  # the largest |z| in a square or a product
+    fences: FloatArray | None  # two rows, between which each z is held in squares and products
     dose: FloatArray | None = None  # standardized
     spline: Spline | None = None
 
@@ -78,7 +78,7 @@ class Basis:
     def _columns(self, rows: slice, width: int, powers: list[FloatArray]) -> FloatArray:
         z = np.subtract(self.x[rows], self.center, order="F").T
         z *= 1 / self.scale[:, None]
-        limited = z if self.limit is None else z.clip(-self.limit, self.limit)
+        limited = z if self.fences is None else z.clip(self.fences[0, :, None], self.fences[1, :, None])
         block = np.empty((z.shape[1], width), order="F")
         for out, (factors, power) in zip(block.T, self.terms, strict=False):
             source = limited if len(factors) + power > 1 else z

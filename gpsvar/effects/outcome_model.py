@@ -42,6 +42,7 @@ def fit_outcome_model(
 
     center, scale = mean_and_sd(x, weights)
     varies = scale > 1e-12 * np.abs(center)
+    scale = np.where(varies, scale, 1)
     columns, most = np.flatnonzero(varies).tolist(), int(min(size / 2.5 - 4, MAX_TERMS))
     terms, words = [Term(), *(Term((Factor(j),)) for j in columns)], ["the covariates"]
     squares = [Term((Factor(j), Factor(j))) for j in columns if plain[j] and not outcome.as_written]
@@ -57,8 +58,8 @@ def fit_outcome_model(
         words.insert(0, "a smoothed spline in the dose")
 
     # Through an exponential, one outlier's square or product could swamp the whole population's mean.
-    limit = 4 if outcome.family.name == "poisson" else None
-    basis = Basis(x, center, np.where(varies, scale, 1), tuple(terms), limit, dose, spline)
+    fences = (_fences(x, used) - center) / scale if outcome.family.name == "poisson" else None
+    basis = Basis(x, center, scale, tuple(terms), fences, dose, spline)
     model = problem.fit(basis, _constant_fit(outcome, weights, unit))
     _check_rows(model, int(used.sum()))
     model = add_terms(model, candidate_terms(model, columns, plain), size, most)
@@ -76,6 +77,14 @@ def _size(outcome: Outcome, used: BoolArray) -> float:
         return rows
     events = round(float(outcome.values[used] @ outcome.person_time[used]), 6)
     return max(min(events, rows - events if outcome.family.name == "binomial" else rows), 1)
+
+
+def _fences(x: FloatArray, used: BoolArray) -> FloatArray:
+    """The range of the central 98% of each column, widened by half at each end: ±4.7 for a standard normal."""
+    rows = int(used.sum())
+    ends = [min(rows // 100 + 1, rows - 1), max(rows - rows // 100 - 2, 0)]
+    low, high = np.sort(np.reshape([np.sort(column[used])[ends] for column in x.T], (-1, 2))).T
+    return np.array([low - (high - low) / 2, high + (high - low) / 2])
 
 
 def _constant_fit(outcome: Outcome, weights: FloatArray, unit: float) -> FloatArray:

@@ -9,19 +9,13 @@ from gpsvar.numerics.arrays import FloatArray, blocks
 class Population:
     """That mean on the link scale, as `level`, and its derivatives in the coefficients, as `gradient`.
 
-    `target` sums to 1 and `doses` are standardized. A learner's offsets at the doses are
-    ``offsets[0] @ offsets[1]``, and have a mean of zero.
+    `target` sums to 1 and `doses` are standardized. `lines` are each row's offset from a learner, as an intercept
+    and a slope in the dose, both of mean zero.
     """
 
-    def __init__(
-        self,
-        model: OutcomeModel,
-        target: FloatArray,
-        doses: FloatArray,
-        offsets: tuple[FloatArray, FloatArray] | None,
-    ) -> None:
+    def __init__(self, model: OutcomeModel, target: FloatArray, doses: FloatArray, lines: FloatArray | None) -> None:
         self.basis, self.family = model.basis, model.problem.outcome.family
-        self.target, self.offsets = target, offsets
+        self.target, self.doses, self.lines = target, doses, lines
         powers, spline = self.basis.dose_part(doses)
         self.coef = powers * model.coef[: len(powers), None]
         self.coef[0] += model.coef[len(powers) :] @ spline  # the first term is the constant
@@ -36,6 +30,8 @@ class Population:
                 eta = self._eta(block, rows)
                 self.mean += target[rows] @ self.family.mean(eta)
                 gradient += (block.T * target[rows]) @ self.family.slope(eta)
+        if self.family.name != "gaussian":  # far from most of the data, a mean can round to the end of its range
+            self.mean = self.mean.clip(1e-100, 1 - 1e-15 if self.family.name == "binomial" else None)
         self.level = self.family.link(self.mean)
         self.gradient = np.vstack([gradient * powers, gradient[0] * spline]) / self.family.slope(self.level)
 
@@ -50,4 +46,4 @@ class Population:
 
     def _eta(self, block: FloatArray, rows: slice) -> FloatArray:
         eta = block @ self.coef
-        return eta if self.offsets is None else eta + self.offsets[0][rows] @ self.offsets[1]
+        return eta if self.lines is None else eta + self.lines[rows, :1] + self.lines[rows, 1:] * self.doses

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpsvar.data.records import Outcome, Sample
-from gpsvar.effects.learned import Learned
+from gpsvar.effects.learned import learned_lines
 from gpsvar.effects.outcome_model import fit_outcome_model
 from gpsvar.effects.population import Population
 from gpsvar.effects.smoothed_curve import Curve, at_least, per_time
@@ -31,13 +31,14 @@ class RobustCurve(Curve):
         super().__init__(sample, outcome, smoother, bandwidth)
         dose = sample.treatment
         self.center, self.spread = mean_and_sd(dose, sample.weights)
-        self.learned = None if outcome.learner is None else Learned.of(sample, outcome)
+        standardized = (dose - self.center) / self.spread
+        self.lines = lines = None if outcome.learner is None else learned_lines(sample, outcome)
         self.model = model = fit_outcome_model(
-            outcome if self.learned is None else replace(outcome, as_written=True),
+            outcome if lines is None else replace(outcome, as_written=True),
             sample.weights,
-            (dose - self.center) / self.spread,
+            standardized,
             clusters=sample.clusters,
-            offset=None if self.learned is None else self.learned.own(dose),
+            offset=None if lines is None else lines[:, 0] + lines[:, 1] * standardized,
         )
         self.residuals = model.enlarged_residuals(1)
         self.target = sample.weights * outcome.person_time / (sample.weights @ outcome.person_time)
@@ -59,8 +60,7 @@ class RobustCurve(Curve):
 
     def at(self, doses: FloatArray) -> Estimates:
         self._check(doses)
-        offsets = None if self.learned is None else (self.learned.heights, self.learned.mixture(doses))
-        population = Population(self.model, self.target, (doses - self.center) / self.spread, offsets)
+        population = Population(self.model, self.target, (doses - self.center) / self.spread, self.lines)
         correction, table, gradient = self._correction(doses)
         # Taking a share s of the correction leaves s² of its variance as noise, and s(1 − s) as expected
         # squared bias. Together they are s.

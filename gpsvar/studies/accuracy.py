@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,13 +21,13 @@ class Case(NamedTuple):
     analysis: str = "default"
 
 
-# The design, the outcome and the options of dose_response.
-ANALYSES: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "default": ("weight", "y", {}),
-    "matching": ("match", "y", {}),
-    "linear terms only": ("weight", f"y ~ {TERMS}", {}),
-    "x2 left out": ("weight", "y ~ x1 + x3 + x4 + x5 + x6", {}),
-    "no outcome model": ("weight", "y ~ 1", {}),
+# The design and the outcome.
+ANALYSES = {
+    "default": ("weight", "y"),
+    "matching": ("match", "y"),
+    "linear terms only": ("weight", f"y ~ {TERMS}"),
+    "x2 left out": ("weight", "y ~ x1 + x3 + x4 + x5 + x6"),
+    "no outcome model": ("weight", "y ~ 1"),
 }
 
 BENCHMARK_CASES = (Case("poster", 200), *(Case(name, 1000) for name in ("poster", "spread", "wu", "misfit")))
@@ -55,7 +55,7 @@ CASES = (
 
 def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
     data, world = simulate(case.scenario, case.n, seed), WORLDS.get(case.scenario, World())
-    design, outcome, options = ANALYSES[case.analysis]
+    design, outcome = ANALYSES[case.analysis]
     fit = gv.GPSModel.from_formula(
         f"w ~ {TERMS}",
         data,
@@ -64,7 +64,7 @@ def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
     ).fit()
     true = true[(true.index >= data["w"].min()) & (true.index <= data["w"].max())]
     curve = getattr(fit, design)().dose_response(
-        outcome, doses=true.index, person_time="years" if world.family == "poisson" else None, **options
+        outcome, doses=true.index, person_time="years" if world.family == "poisson" else None
     )
     frame = curve.summary_frame().set_axis(true.index)
     return pd.DataFrame(
@@ -108,7 +108,3 @@ def accuracy_study(
         run = partial(_replicate, case, truth(case.scenario))
         rows.append(_summarize(parallel_map(run, range(seed, seed + reps), n_jobs=n_jobs, label=case.scenario)))
     return pd.DataFrame(rows, index=pd.MultiIndex.from_tuples(cases, names=Case._fields))
-
-
-if __name__ == "__main__":
-    print(accuracy_study().round(3).to_string())

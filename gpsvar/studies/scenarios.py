@@ -64,7 +64,7 @@ class World:
     recorded: Function = lambda w: w  # from a normal variable to the dose
     family: str = "gaussian"
     cluster_size: int = 1
-    dose_shared: float = 0  # how much of the variance of the dose's error a cluster shares
+    dose_shared: float = 0  # how much of the variance of the dose's error a cluster shares; at 1, the dose itself
     sampled: bool = False  # whether rows are kept with a chance that depends on the dose and the outcome
 
     def draw(self, n: int, rng: np.random.Generator) -> Draw:
@@ -72,7 +72,8 @@ class World:
         shared = rng.standard_normal((3, n))[:, site]
         x = np.vstack([shared[0], rng.standard_normal((2, n)), rng.uniform(-1.7, 1.7, (2, n)), rng.random(n) < 0.4])
         error = np.sqrt(self.dose_shared) * shared[1] + np.sqrt(1 - self.dose_shared) * rng.standard_normal(n)
-        w = self.recorded(np.dot([0.4, 0.3, 0, 0.3, 0, -0.4], x) + self.in_dose(x) + 1.2 * error)
+        own = np.dot([0, 0.3, 0, 0.3, 0, -0.4], x) if self.dose_shared < 1 else 0
+        w = self.recorded(0.4 * x[0] + own + self.in_dose(x) + 1.2 * error)
         mean, noise = self.mean(w, x), 0.6 * shared[2] + 0.8 * rng.standard_normal(n)
         data = pd.DataFrame(x.T, columns=NAMES).assign(w=w, y=mean + noise, site=site, years=1.0, weight=1.0)
         if self.family == "binomial":
