@@ -1,0 +1,70 @@
+"""The curve against known truths, on samples large enough for a bias to show."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+
+import gpsvar as gv
+from gpsvar.studies.scenarios import TERMS, simulate, truth
+
+
+def fit(data, **options):
+    return gv.GPSModel.from_formula(f"w ~ {TERMS}", data, **options).fit()
+
+
+def check(design, true, outcome="y", *, within, **options):
+    frame = design.dose_response(outcome, doses=true.index, **options).summary_frame(alpha=0.01).set_axis(true.index)
+    assert true.between(frame["band_lower"], frame["band_upper"]).all()
+    assert (frame["estimate"] - true).abs().max() < within
+
+
+@pytest.mark.parametrize(
+    ("name", "within"),
+    [("misfit", 0.2), ("wrong GPS", 0.08), ("kink", 0.08), ("skewed dose", 0.08), ("binary outcome", 0.03)],
+)
+def test_the_default_finds_the_curve(name, within):
+    check(fit(simulate(name, 20_000, 0)).weight(), truth(name), within=within)
+
+
+def test_rates_with_person_time():
+    name = "overdispersed counts"
+    check(fit(simulate(name, 20_000, 0)).weight(), truth(name), within=0.06, person_time="years")
+
+
+def test_sampling_weights_restore_the_population():
+    name = "sampling weights"
+    check(fit(simulate(name, 40_000, 0), sampling_weights="weight").weight(), truth(name), within=0.1)
+
+
+def test_the_design_corrects_an_outcome_model_that_omits_a_confounder():
+    data, true, outcome = simulate("plain", 20_000, 0), truth("plain"), "y ~ x2 + x3 + x4 + x5 + x6"
+    check(fit(data).weight(), true, outcome, within=0.12)
+    blind = gv.GPSModel.from_formula(outcome.replace("y", "w"), data).fit().weight()
+    assert (
+        np.abs(blind.dose_response(outcome, doses=true.index).summary_frame()["estimate"].to_numpy() - true).max() > 0.4
+    )
+
+
+def test_the_curve_bends_between_heaps():
+    doses = np.array([-1.5, -0.5, 0.5, 1.5])
+    true = pd.Series(np.sin(doses) + 0.3 * doses + 0.4, index=doses)
+    check(fit(simulate("heaped dose", 50_000, 0)).weight(), true, within=0.06)  # a straight line is off by 0.12
+
+
+def test_a_learner_removes_confounding_that_neither_default_model_sees():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.uniform(-1, 1, (4000, 2)), columns=["a", "b"])
+    ripple = np.sign(np.sin(9 * data.a)) * (1 + (data.b > 0))
+    data["w"] = 0.4 * ripple + rng.normal(size=4000)
+    data["y"] = data.w + ripple + rng.normal(0, 0.5, 4000)
+    design = gv.GPSModel.from_formula("w ~ a + b", data).fit().weight()
+    assert design.dose_response("y").contrast(1, -1)["estimate"] > 2.5
+    learned = design.dose_response("y", learner=HistGradientBoostingRegressor(max_iter=60, max_leaf_nodes=15), folds=3)
+    assert learned.contrast(1, -1)["estimate"] == pytest.approx(2, abs=0.15)
+
+
+def test_a_classifier_as_the_learner():
+    name = "binary outcome"
+    check(fit(simulate(name, 10_000, 0)).weight(), truth(name), within=0.04, learner=LogisticRegression(), folds=2)

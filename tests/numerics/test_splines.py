@@ -1,0 +1,50 @@
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy.interpolate import make_interp_spline
+
+from gpsvar.numerics.smoothing import average_priors
+from gpsvar.numerics.splines import Located, choose_knots, corners
+
+KNOTS = np.linspace(-2, 2, 41)
+
+
+def test_evaluation_and_basis_agree_with_scipy():
+    rng = np.random.default_rng(0)
+    knots, heights, x = np.sort(rng.normal(size=8)), rng.normal(size=(8, 3)), rng.normal(0, 2, 100)
+    located, expected = Located.of(x, knots), make_interp_spline(knots, heights, k=1)(x)
+    assert_allclose(located.evaluate(heights), expected)
+    assert_allclose(located.basis() @ heights, expected)
+
+
+def test_each_corner_turns_once():
+    knots = np.array([0, 1, 1.5, 4, 7])
+    slopes = np.diff(corners(knots), axis=0) / np.diff(knots)[:, None]
+    assert_allclose(np.diff(slopes, axis=0), np.eye(3), atol=1e-12)
+
+
+def test_knots_sit_on_heaps_and_between_them_and_ignore_unweighted_rows():
+    x = np.repeat([0.0, 1, 3, 50], 100)
+    knots = choose_knots(x, 1.0 * (x < 50), 30)
+    assert {0, 1, 3} <= set(knots)
+    assert knots[-1] == 3
+    assert 0.1 < np.diff(knots).min() <= np.diff(knots).max() < 0.16
+
+
+def posterior(heights, noise):
+    """The smooth of noisy heights less their straight line, as an error, and a bound on its standard deviation."""
+    line = np.vander(KNOTS, 2)
+    bends = np.eye(41) - line @ np.linalg.pinv(line)
+    information = bends / noise**2
+    score = information @ (heights + np.random.default_rng(0).normal(0, noise, 41))
+    fit = average_priors(information, score, KNOTS, corner=1.0)
+    seen = fit.heights.T @ information @ fit.heights
+    assert_allclose(seen + np.diag(fit.ridge), np.eye(len(seen)), atol=1e-8)
+    error = fit.heights @ fit.heights.T @ score - bends @ heights
+    return error, np.sqrt(np.diag(fit.heights @ (seen + fit.bias) @ fit.heights.T))
+
+
+def test_smoothing_removes_noise_but_keeps_a_corner_sharp():
+    for heights in (0 * KNOTS, KNOTS**2, np.abs(KNOTS - 0.5)):
+        error, sd = posterior(heights, 0.05)
+        assert np.sqrt(np.mean(error**2)) < 0.025
+        assert np.all(np.abs(error) < 3 * sd)
