@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gpsvar.numerics.arrays import BLOCK_ROWS, BoolArray, FloatArray, IntArray, blocks
+from gpsvar.numerics.linalg import block_gram
 
 # A direction is lost with a row or cluster when the rest hold less than this share of its information.
 SINGULAR = 1e-9
@@ -46,9 +47,8 @@ class Terms:
                 weights = self.curvature[a, b]
                 if b < a and np.array_equal(weights, self.curvature[b, a]):
                     total[i, j] = total[j, i].T
-                elif b == a and len(left) > 16 and weights.min() >= 0:  # BLAS then does half the work
-                    root = left * np.sqrt(weights)
-                    total[i, j] = root @ root.T
+                elif b == a and weights.min() >= 0:
+                    total[i, j] = block_gram(left.T, weights)
                 else:
                     total[i, j] = left @ (right * weights).T
         return total

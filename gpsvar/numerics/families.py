@@ -84,7 +84,7 @@ class Probit(Family):
         sign = 2 * y - 1
         loglike = special.log_ndtr(sign * eta)
         score = sign * np.exp(-0.5 * eta**2 - loglike) / np.sqrt(2 * np.pi)
-        return loglike, score, score * (score + eta)
+        return loglike, score, (score * (score + eta)).clip(0)
 
 
 class Poisson(Family):

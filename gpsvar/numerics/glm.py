@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, Rows, blocks
+from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, Rows, blocks
 from gpsvar.numerics.families import Family
-from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.linalg import block_gram, inverse
 from gpsvar.numerics.newton import Maximum, maximize
 
 
@@ -33,9 +33,14 @@ def fit_glm(
             loglike, score, curvature = family.terms(eta, y[rows])
             value += float(w @ loglike)
             gradient += (w * score) @ block
-            information += (block.T * (w * curvature)) @ block
+            information += block_gram(block, w * curvature)
         return value, gradient, information
 
+    if start is None and family.name != "gaussian" and (stride := n // max(BLOCK_ROWS, 50 * p)) >= 8:
+        # A fit to a few of the rows saves steps on them all. Its ridge keeps a rare level from running off.
+        some = slice(None, None, stride)
+        few = np.asfortranarray(x[some]), y[some], weights[some]
+        start = fit_glm(*few, family, ridge=penalty + 1, offset=None if offset is None else offset[some]).coef
     coef = np.zeros(p) if start is None else start
     if family.name == "gaussian":  # one step is exact
         value, gradient, information = objective(coef)

@@ -9,12 +9,17 @@ COLLINEAR = 1e-11
 
 
 def gram(x: Rows, weights: FloatArray) -> FloatArray:
-    """X'WX."""
+    """X'WX, for weights that are not negative."""
     total = np.zeros((x.shape[1], x.shape[1]))
     for rows in blocks(x.shape[0]):
-        block = x[rows]
-        total += (block.T * weights[rows]) @ block
+        total += block_gram(x[rows], weights[rows])
     return total
+
+
+def block_gram(block: FloatArray, weights: FloatArray) -> FloatArray:
+    """X'WX for one block, as a matrix times its own transpose, for which BLAS does half the work."""
+    root = block.T * np.sqrt(weights)
+    return root @ root.T
 
 
 def product(x: Rows, coef: FloatArray) -> FloatArray:

@@ -43,7 +43,7 @@ class CalibrationCheck(Reported):
         self.brier = float(np.average((treated - scores) ** 2, weights=weights))
         logit, self._notes = safe_logit(scores)
         x = np.array([np.ones(len(logit)), logit - logit.mean() if np.ptp(logit) else 0 * logit]).T
-        level, self.slope = map(float, fit_glm(x, treated, weights, LOGIT, start=np.array([0.0, 0.0])).coef)
+        level, self.slope = map(float, fit_glm(x, treated, weights, LOGIT).coef)
         self.intercept = level - self.slope * float(logit.mean())
 
     @property
