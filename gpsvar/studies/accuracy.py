@@ -67,13 +67,15 @@ def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
         outcome, doses=true.index, person_time="years" if world.family == "poisson" else None
     )
     frame = curve.summary_frame().set_axis(true.index)
+    inside, overlap = true.between(frame["band_lower"], frame["band_upper"]), frame["unreachable"] < 0.01
     return pd.DataFrame(
         {
             "error": frame["estimate"] - true,
             "covered": true.between(frame["ci_lower"], frame["ci_upper"]),
-            "band": true.between(frame["band_lower"], frame["band_upper"]).all(),
+            "band": inside.all(),
+            "band_overlap": inside[overlap].all() if overlap.any() else np.nan,
             "rejected": curve.test_flat().pvalue < 0.05,
-            "overlap": frame["unreachable"] < 0.01,
+            "overlap": overlap,
         }
     )
 
@@ -81,13 +83,14 @@ def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
 def _summarize(runs: list[pd.DataFrame]) -> dict[str, float]:
     every = pd.concat(runs).astype(float)
     by_dose = every.assign(square=every["error"] ** 2).groupby(level=0).mean()
-    by_run = pd.DataFrame([run.iloc[0] for run in runs])
+    by_run = pd.DataFrame([run.iloc[0] for run in runs]).astype(float)
     return {
         "rmse": np.sqrt(by_dose["square"]).mean(),
         "bias": by_dose["error"].abs().mean(),
         "coverage": by_dose["covered"].mean(),
         "lowest": by_dose["covered"].min(),
         "band": by_run["band"].mean(),
+        "band_overlap": by_run["band_overlap"].mean(),
         "rejected": by_run["rejected"].mean(),
         "overlap": by_dose["overlap"].mean(),
     }
@@ -99,8 +102,9 @@ def accuracy_study(
     """A row for each case, over the data sets with seeds from `seed` to ``seed + reps − 1``.
 
     `rmse`, the absolute `bias` and the pointwise `coverage` are averaged over doses, and `lowest` is the coverage
-    at the worst dose. `band` is how often the band covers the whole curve, `rejected` how often ``test_flat``
-    rejects at 5%, and `overlap` the share of doses that under 1% of the population cannot reach.
+    at the worst dose. `overlap` is the share of doses that under 1% of the population cannot reach. `band` is how
+    often the band covers the whole curve, `band_overlap` how often it covers those doses, and `rejected` how often
+    ``test_flat`` rejects at 5%.
     """
     check_count("reps", reps, 1)
     rows = []
