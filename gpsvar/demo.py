@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import gpsvar as gv
 from gpsvar.data.errors import require
@@ -42,7 +43,8 @@ def cutting_down(data: pd.DataFrame) -> None:
 def quitting(data: pd.DataFrame) -> None:
     print("\n2. Does quitting smoking change weight?\n")
     boosting = require("sklearn.ensemble", extra="examples").HistGradientBoostingClassifier()
-    raw = gv.cross_fit(f"qsmk ~ {TERMS}", data, boosting)
+    with threadpool_limits(1):  # on so few rows, the booster's threads only wait for each other
+        raw = gv.cross_fit(f"qsmk ~ {TERMS}", data, boosting)
     rows = {}
     for name, scores in (("boosted", raw), ("calibrated", raw.calibrate())):
         check, design = scores.check_calibration(), scores.weight(estimand="ATT")

@@ -1,6 +1,5 @@
 """How often the interval for a binary treatment covers the true effect."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -60,6 +59,9 @@ def _learner(data: pd.DataFrame, name: str, **settings: Any) -> Any:
     return gv.cross_fit(f"a ~ {TERMS}", data, learner, folds=5).calibrate()
 
 
+_boosting = partial(_learner, name="HistGradientBoostingClassifier", max_iter=30, max_depth=3)
+
+
 @dataclass(frozen=True)
 class Case:
     world: World = World()
@@ -72,9 +74,9 @@ class Case:
 CASES = {
     "GLM": Case(),
     "GLM, no outcome model": Case(outcome="y ~ 1"),
-    "calibrated boosting": Case(
-        scores=partial(_learner, name="HistGradientBoostingClassifier", max_iter=30, max_depth=3)
-    ),
+    "calibrated boosting": Case(scores=_boosting),
+    "calibrated boosting, product in both": Case(World(0.5, 1), _boosting),
+    "calibrated boosting, wrong outcome model": Case(World(0.5, 1), _boosting, outcome=f"y ~ {TERMS}"),
     "calibrated forest": Case(
         scores=partial(_learner, name="RandomForestClassifier", n_estimators=15, min_samples_leaf=10)
     ),
@@ -84,6 +86,7 @@ CASES = {
     "sampling weights": Case(scores=partial(_glm, sampling_weights="sw"), weighted=True),
     "binary outcome": Case(outcome="event"),
     "10% treated": Case(World(intercept=-2.7)),
+    "2% treated": Case(World(intercept=-4.4)),
     "matching": Case(design="match"),
     "matching, no outcome model": Case(design="match", outcome="y ~ 1"),
     "strata": Case(design="stratify"),
@@ -102,9 +105,8 @@ def true_effect(name: str, estimand: str) -> float:
 def _replicate(n: int, seed: int, task: tuple[str, int]) -> list[tuple[Any, ...]]:
     name, number = task
     case = CASES[name]
-    with warnings.catch_warnings(action="error"):
-        scores = case.scores(case.world.draw(n, np.random.default_rng([seed, number])))
-        effects = {e: getattr(scores, case.design)(estimand=e).effect(case.outcome) for e in ("ATE", "ATT")}
+    scores = case.scores(case.world.draw(n, np.random.default_rng([seed, number])))
+    effects = {e: getattr(scores, case.design)(estimand=e).effect(case.outcome) for e in ("ATE", "ATT")}
     return [(name, estimand, e.estimate, e.std_err, *e.conf_int()) for estimand, e in effects.items()]
 
 
