@@ -16,7 +16,7 @@ LEARNERS = ("logistic", "lasso", "ridge", "boosted trees", "random forest")
 def _candidates(deep: bool) -> dict[str, tuple[Any, dict[str, Sequence[float]]]]:
     """Each learner with its grid. As in the paper, trees are small for the simulation and `deep` for ACIC."""
     linear, ensemble, pipeline, preprocessing = (
-        require(f"sklearn.{name}", extra="studies")
+        require(f"sklearn.{name}", extra="ml")
         for name in ("linear_model", "ensemble", "pipeline", "preprocessing")
     )
 
@@ -45,7 +45,7 @@ def learned_scores(
 
     The setting is chosen once, and not again within each fold, which would cost ten times as much.
     """
-    search = require("sklearn.model_selection", extra="studies").GridSearchCV
+    search = require("sklearn.model_selection", extra="ml").GridSearchCV
     candidates, seed = _candidates(deep), int(rng.integers(2**31))
     if unknown := set(names) - set(candidates):
         raise gv.InputError(f"learners must be among {list(candidates)}, not {sorted(unknown)}.")
