@@ -1,8 +1,8 @@
 """How much to smooth a spline: an average over priors for its changes of slope, weighted by their evidence.
 
 The priors are of two shapes, each at many scales. Under the rough one the changes of slope are independent,
-and under the smooth one the curvature drifts slowly. Each may also have one sharp corner, at any knot.
-Averaging, rather than choosing, carries the doubt about smoothness and corners into the intervals.
+and under the smooth one the curvature drifts slowly. Each may also have a sharp corner at any knot, and the smooth
+one two. Averaging, rather than choosing, carries the doubt about smoothness and corners into the intervals.
 """
 
 from collections.abc import Iterator
@@ -32,9 +32,20 @@ def average_priors(information: FloatArray, score: FloatArray, knots: FloatArray
 
     Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner.
     """
-    shapes = corners(knots)
+    shapes, observed = corners(knots), np.sum(np.diag(information) > 1e-9 * information.max())
     information, score = shapes.T @ information @ shapes, shapes.T @ score
-    fits = [_Fits(information, score, root, corner) for root in _prior_roots(knots)]
+    rough, smooth = (
+        root / np.sqrt(max(np.linalg.eigvalsh(root.T @ information @ root)[-1], 1e-200)) for root in _prior_roots(knots)
+    )
+    fits = [_Fits(information, score, root, corner) for root in (rough, smooth)]
+    # Pairs of corners are too many to try. Hold the likeliest one and let another range, and then swap their parts.
+    # On a few heaps, two corners could mimic any bend.
+    for _ in range(2 if observed > 20 else 0):
+        held = np.arange(len(score)) == np.logaddexp.reduce(fits[-1].log_evidence[:, 1:], axis=0).argmax()
+        pairs = _Fits(information, score, np.column_stack([smooth, held * np.sqrt(corner / SCALES[0])]), corner)
+        pairs.log_evidence[:, 0] = -np.inf  # the held corner alone has been counted
+        pairs.log_evidence -= np.log(len(score))
+        fits.append(pairs)
     top = max(fit.log_evidence.max() for fit in fits)
     posteriors = [posterior for fit in fits for posterior in fit.posteriors(top)]
     chances, means, covariances = zip(*posteriors, strict=True)
@@ -69,8 +80,7 @@ class _Fits:
 
     def __init__(self, information: FloatArray, score: FloatArray, root: FloatArray, corner: float) -> None:
         values, vectors = np.linalg.eigh(root.T @ information @ root)
-        largest = max(values[-1], 1e-200)
-        self.root, values = root @ vectors / np.sqrt(largest), values.clip(0) / largest
+        self.root, values = root @ vectors, values.clip(0)
         self.overlap, projected = self.root.T @ information, self.root.T @ score
         self.variance = SCALES / (1 + SCALES * values)
         self.mean = self.variance * projected
