@@ -21,10 +21,10 @@ from gpsvar.effects.doses import (
     where_observed,
 )
 from gpsvar.effects.result import Part, Result, subgroup
-from gpsvar.inference.bands import critical_value, max_t_pvalue
-from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, report, stack, std_err, unlink
+from gpsvar.inference.bands import critical_value
+from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, report, stack, unlink
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -146,7 +146,7 @@ class DoseResponse(Result[DoseWeighting]):
         for estimates, reach in zip(self._estimates, self._support, strict=True):
             matrix, words = self._centring(reach.poor)
             centred = contrast(estimates, self._family, SCALES[self._family.name][-1], matrix)
-            tests.append(_max_t(f"the curve is flat over {words}", centred))
+            tests.append(max_t_test(f"Test that the curve is flat over {words}", centred))
         return tests
 
     def test_flat(self) -> HypothesisTest | pd.DataFrame:
@@ -168,9 +168,8 @@ class DoseResponse(Result[DoseWeighting]):
             np.any([reach.poor for reach in self._support], axis=0), most=max(400 // count, 2)
         )
         gaps = contrast(stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring))
-        return _max_t(
-            f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}", gaps
-        )
+        null = f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}"
+        return max_t_test(f"Test that {null}", gaps)
 
     @property
     def levels(self) -> pd.Series:
@@ -249,10 +248,3 @@ class DoseResponse(Result[DoseWeighting]):
         groups = "" if self._by is None else f", by {self._by}"
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
         return f"{self._outcome.name} on {self._treatment} from {span}{groups}"
-
-
-def _max_t(null: str, estimates: Estimates) -> HypothesisTest:
-    error = std_err(estimates)
-    t = np.divide(np.abs(estimates.values), error, out=np.zeros(len(error)), where=error > 0)
-    pvalue = max_t_pvalue(estimates.values, estimates.covariance, float(estimates.df.min()))
-    return HypothesisTest(f"Test that {null}", "largest |t|", float(t.max()), pvalue)

@@ -7,9 +7,10 @@ learner leaves of the covariates' straight-line effects.
 
 import numpy as np
 
+from gpsvar.data.learner import training_folds
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.folds import assign_folds, fit_folds, predict_folds
+from gpsvar.numerics.folds import fit_folds, predict_folds
 from gpsvar.numerics.moments import mean_and_sd, quantile
 
 
@@ -20,7 +21,7 @@ def learned_lines(sample: Sample, outcome: Outcome) -> FloatArray:
     x = np.column_stack([outcome.covariates.values, dose])
     target = sample.weights * outcome.person_time
     weights = target * outcome.observed
-    fold = assign_folds(len(y), learner.folds, learner.seed, sample.clusters, outcome.observed * (1.0 + (y > 0)))
+    fold = training_folds(learner, sample, outcome.name, y, weights > 0)
     models = fit_folds(learner.estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)
     mean = np.average(y, weights=weights)
 

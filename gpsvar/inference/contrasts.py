@@ -29,7 +29,10 @@ def contrast(estimates: Estimates, family: Family, scale: str, matrix: FloatArra
     link = _LINKS[scale]
     values = estimates.values if link is family else link.link(family.mean(estimates.values))
     jacobian = matrix * (family.slope(estimates.values) / link.slope(values))
-    df = np.where(matrix != 0, estimates.df, np.inf).min(axis=1)
+    # The degrees of freedom are a harmonic mean of the parts', weighted by their shares of the variance.
+    shares = jacobian**2 * np.diag(estimates.covariance)
+    slack = shares @ (1 / estimates.df)
+    df = np.divide(shares.sum(axis=1), slack, out=np.full(len(slack), float(estimates.df.max())), where=slack > 0)
     return Estimates(matrix @ values, jacobian @ estimates.covariance @ jacobian.T, df)
 
 

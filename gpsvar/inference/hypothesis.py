@@ -1,4 +1,4 @@
-"""The result of a statistical test, and Wald's."""
+"""The result of a statistical test, and two tests of several estimates at once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from gpsvar.inference.bands import max_t_pvalue
+from gpsvar.inference.contrasts import std_err
+from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
 from gpsvar.report.summary import Reported, Summary
@@ -49,3 +52,12 @@ def wald_test(title: str, values: FloatArray, covariance: FloatArray, df: float)
     if np.isinf(df):
         return HypothesisTest(title, "χ²", statistic, float(special.chdtrc(count, statistic)), count)
     return HypothesisTest(title, "F", statistic / count, float(special.fdtrc(count, df, statistic / count)), count)
+
+
+def max_t_test(title: str, estimates: Estimates) -> HypothesisTest:
+    """Test that all the estimates are zero, by the largest |t| once all have the same degrees of freedom."""
+    error, df = std_err(estimates), float(estimates.df.max())
+    t = np.divide(np.abs(estimates.values), error, out=np.zeros(len(error)), where=error > 0)
+    tail = special.stdtr(estimates.df, -t)
+    t = np.where(tail > 1e-100, -special.stdtrit(df, tail.clip(1e-100)), t)
+    return HypothesisTest(title, "largest |t|", float(t.max()), max_t_pvalue(t * error, estimates.covariance, df))

@@ -149,3 +149,11 @@ def test_there_is_no_curve_where_there_are_no_outcomes(sample):
     assert design.dose_response("y").doses.min() >= 10
     with pytest.raises(gv.InputError, match="runs from 10"):
         design.dose_response("y", doses=[9])
+
+
+def test_the_design_alone_can_find_a_clear_effect():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    dose = 0.5 * x + rng.normal(size=2000)
+    design = fit("dose", {"x": x, "dose": dose, "event": dose + rng.logistic(size=2000) > 0}, "x").weight()
+    assert design.dose_response("event ~ 1").test_flat().pvalue < 0.001

@@ -151,7 +151,9 @@ def test_an_arm_in_few_clusters(sample):
     treated = sample.y[sample.site <= 4]
     totals = (treated - treated.mean()).groupby(sample.site).sum() / len(treated)
     assert effect.summary_frame().std_err["treated"] == pytest.approx(np.sqrt(4 / 3) * np.linalg.norm(totals))
-    assert effect.conf_int() == pytest.approx(stats.t.interval(0.95, 3, effect.estimate, effect.std_err))
+    variances = effect.summary_frame().std_err[:2] ** 2
+    df = variances.sum() / (variances / [3, 39]).sum()
+    assert effect.conf_int() == pytest.approx(stats.t.interval(0.95, df, effect.estimate, effect.std_err))
     assert "only 4 clusters" in str(effect.summary())
 
 
