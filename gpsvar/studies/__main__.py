@@ -32,8 +32,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     given = parser.parse_args(arguments)
-    if given.seed < 0 or given.n_jobs == 0:
-        parser.error("--seed must not be negative, and --n-jobs must not be 0.")
+    if (given.reps is not None and given.reps < 1) or given.seed < 0 or given.n_jobs == 0:
+        parser.error("--reps must be at least 1, --seed must not be negative, and --n-jobs must not be 0.")
     study, size = STUDIES[given.name], {} if given.reps is None else {"reps": given.reps}
     try:
         given.out.mkdir(parents=True, exist_ok=True)  # fail now, and not after a long run

@@ -16,8 +16,7 @@ LEARNERS = ("logistic", "lasso", "ridge", "boosted trees", "random forest")
 def _candidates(deep: bool) -> dict[str, tuple[Any, dict[str, Sequence[float]]]]:
     """Each learner with its grid. As in the paper, trees are small for the simulation and `deep` for ACIC."""
     linear, ensemble, pipeline, preprocessing = (
-        require(f"sklearn.{name}", extra="ml")
-        for name in ("linear_model", "ensemble", "pipeline", "preprocessing")
+        require(f"sklearn.{name}", extra="ml") for name in ("linear_model", "ensemble", "pipeline", "preprocessing")
     )
 
     def logistic(**options: Any) -> Any:
