@@ -38,6 +38,8 @@ def smooth_spline(pilot: OutcomeModel) -> OutcomeModel:
         overlap += weighted @ terms[rows]
     profile = inverse(pilot.information[:k, :k])
     information = products - overlap @ profile @ overlap.T
+    if np.trace(information) <= 1e-9 * np.trace(products):  # the covariates leave nothing to tell a bend by
+        return pilot
     score = located.basis().T @ (pilot.weights * pilot.residuals)
     score += information @ basis.spline.heights @ pilot.coef[k:]
 

@@ -62,8 +62,7 @@ class _Smoother:
         """The fit at each knot, or `otherwise` where its window has no weight."""
         wx = weights * self.offsets
         w, sx, sxx, sy, sxy = (
-            np.add.reduceat(terms, self.starts)
-            for terms in (weights, wx, wx * self.offsets, weights * y, wx * y)
+            np.add.reduceat(terms, self.starts) for terms in (weights, wx, wx * self.offsets, weights * y, wx * y)
         )
         shift = sx / np.where(w > 0, w, 1)
         bins = np.array([self.origins + shift, w, sy, sxx - shift * sx, sxy - shift * sy])

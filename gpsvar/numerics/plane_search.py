@@ -43,9 +43,7 @@ class Plane:
         match, member = expand(starts[pool], starts[pool + 1])
         return target[match], order[member], 1 / rivals[match]
 
-    def _search(
-        self, weights: FloatArray, *, record: bool
-    ) -> tuple[IntArray, IntArray, FloatArray, int, IntArray]:
+    def _search(self, weights: FloatArray, *, record: bool) -> tuple[IntArray, IntArray, FloatArray, int, IntArray]:
         """The candidates in order, where each pool of identical ones starts, and what the sweep finds."""
         x = merge_ties(self.x, TIE * self.slope, TIE)
         order = np.lexsort((self.y, self.cost, x))

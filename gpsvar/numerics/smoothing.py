@@ -33,9 +33,11 @@ def average_priors(information: FloatArray, score: FloatArray, knots: FloatArray
     Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner.
     """
     shapes, observed = corners(knots), np.sum(np.diag(information) > 1e-9 * information.max())
+    rounding = 1e-14 * information.max()  # all that is left of it if the doses tell nothing of a bend
     information, score = shapes.T @ information @ shapes, shapes.T @ score
     rough, smooth = (
-        root / np.sqrt(max(np.linalg.eigvalsh(root.T @ information @ root)[-1], 1e-200)) for root in _prior_roots(knots)
+        root / np.sqrt(max(np.linalg.eigvalsh(root.T @ information @ root)[-1], rounding * np.sum(root**2)))
+        for root in _prior_roots(knots)
     )
     fits = [_Fits(information, score, root, corner) for root in (rough, smooth)]
     # Pairs of corners are too many to try. Hold the likeliest one and let another range, and then swap their parts.
