@@ -14,7 +14,7 @@ from gpsvar.studies.accuracy import accuracy_study
 from gpsvar.studies.binary_coverage import binary_coverage
 from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
-from gpsvar.studies.variance_model import variance_study
+from gpsvar.studies.variance_model import constant_variance_study, variance_study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -113,6 +113,7 @@ STUDIES = {
         _application_figures,
     ),
     "variance": Study("how well the GPS model recovers its parameters", variance_study),
+    "constant-variance": Study("how often a constant variance is taken for another", constant_variance_study),
     "accuracy": Study("the error and coverage of the dose-response curve", accuracy_study),
     "binary-coverage": Study("the coverage of intervals for a binary treatment", binary_coverage),
 }

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from gpsvar.studies.poster_data import DOSE_SLOPES, NAMES, OUTCOME_SLOPES, covariates, true_curve
+from gpsvar.studies.poster_data import DOSE_SLOPES, NAMES, OUTCOME_SLOPES, covariates, simulate_poster, true_curve
 
 Function = Callable[[np.ndarray], np.ndarray]
 TERMS = " + ".join(NAMES)
@@ -33,16 +33,15 @@ def _cubic(w: np.ndarray) -> np.ndarray:
 
 def _benchmark(name: str, n: int, rng: np.random.Generator) -> Draw:
     """The four scenarios on the poster's covariates, whose curves are known in closed form."""
+    if name == "poster":
+        return Draw(simulate_poster(rng, n), true_curve)
     normal, x = rng.standard_normal, covariates(rng, n)
     if name == "wu":
         x[:, 4] = rng.integers(-2, 3, n)
     x1, x2, x3, x4, x5, x6 = x.T
     m, linear, noise = x @ DOSE_SLOPES, x @ OUTCOME_SLOPES, 1.5 * normal(n)
     curve: Function = _wave
-    if name == "poster":
-        w, curve = 10 + m + (0.3 * x4**2 + 1.2 * x4 + 1.44 * x6) * normal(n), true_curve
-        rest = linear + 0.25 * x2 * w + 0.1 * x5 * w + noise
-    elif name == "spread":
+    if name == "spread":
         w, rest = 10 + 0.5 * m + 3 * np.exp(0.25 * x6) * normal(n), linear + x6**2 - 3 + noise
     elif name == "wu":
         w, curve = 17 + 9 * (-0.8 + x @ [0.1, 0.1, -0.1, 0.2, 0.1, 0.1]) + 5 * normal(n), _cubic

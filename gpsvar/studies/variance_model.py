@@ -1,4 +1,4 @@
-"""How well the GPS model recovers its parameters. Run it with ``python -m gpsvar.studies.variance_model``.
+"""How well the GPS model recovers its parameters.
 
 The covariates and the mean are those of Kim and Kim's poster, "Nonconstant Error Variance in Generalized
 Propensity Score Model".
@@ -15,10 +15,9 @@ import gpsvar as gv
 from gpsvar.data.errors import check_count, check_option
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.parallel import parallel_map
+from gpsvar.studies.poster_data import DOSE_SLOPES, NAMES, THETAS, VARIANCE, covariates, spread
 
-NAMES = ["x1", "x2", "x3", "x4", "x5", "x6"]
 FORMULA = f"dose ~ {' + '.join(NAMES)}"
-SLOPES = np.array([0.9, 1.8, -0.9, 0.9, 0.9, 0.9])
 
 # Each has mean 0 and variance 1.
 ERRORS: dict[str, Callable[[np.random.Generator, int], FloatArray]] = {
@@ -28,20 +27,16 @@ ERRORS: dict[str, Callable[[np.random.Generator, int], FloatArray]] = {
 }
 
 
-def _covariates(rng: np.random.Generator, n: int) -> FloatArray:
-    return np.column_stack([rng.standard_normal((n, 4)), rng.uniform(-2, 2, n), rng.uniform(-3, 3, n)])
-
-
 def _replicate(form: str, errors: str, n: int, seed: int, rep: int) -> dict[str, float]:
     """Fit one simulated data set with the right form, and compare with the truth."""
     rng = np.random.default_rng([seed, rep, n, *f"{form} {errors}".encode()])
-    x = _covariates(rng, n)
-    beta = np.append(10, SLOPES / 2 if form == "power" else SLOPES)  # Power needs a positive mean
+    x = covariates(rng, n)
+    beta = np.append(10, DOSE_SLOPES / 2 if form == "power" else DOSE_SLOPES)  # Power needs a positive mean
     mean, x4, x6 = beta[0] + x @ beta[1:], x[:, 3], x[:, 5]
     variance: gv.variance.VarianceFunction
     if form == "poster":
-        theta, variance = np.array([0.3, 1.2, 1.2]), gv.variance.Linear("~ 0 + I(x4**2) + x4 + I(1.2 * x6)")
-        sd = theta @ [x4**2, x4, 1.2 * x6]
+        theta, variance = np.array(THETAS[0]), VARIANCE
+        sd = spread(x, THETAS[0])
     elif form == "exponential":
         theta, variance = np.array([0.3, 0.2]), gv.variance.Exponential("~ x4 + x6")
         sd = 1.5 * np.exp(theta @ [x4, x6])
@@ -112,18 +107,18 @@ def variance_study(
 def _null_replicate(sampling: str, errors: str, n: int, seed: int, rep: int) -> dict[str, float]:
     """The default fit, where no covariate affects the variance."""
     rng = np.random.default_rng([seed, rep, n, *f"{sampling} {errors}".encode()])
-    x, noise, site = _covariates(rng, n), ERRORS[errors](rng, n), np.arange(n) % 40
+    x, noise, site = covariates(rng, n), ERRORS[errors](rng, n), np.arange(n) % 40
     if sampling == "clustered":  # two covariates, part of the error and its spread belong to the cluster
         x[:, :2] = x[site, :2]
         noise = noise * rng.lognormal(0, 0.3, 40)[site] + rng.normal(0, 0.5, 40)[site]
-    data = pd.DataFrame(x, columns=NAMES).assign(dose=x @ SLOPES + noise, site=site, w=rng.lognormal(0, 0.7, n))
+    data = pd.DataFrame(x, columns=NAMES).assign(dose=x @ DOSE_SLOPES + noise, site=site, w=rng.lognormal(0, 0.7, n))
     weights, cluster = "w" if sampling == "weighted" else None, "site" if sampling == "clustered" else None
     fit = gv.GPSModel.from_formula(FORMULA, data, sampling_weights=weights, cluster=cluster).fit()
     low, high = fit.conf_int().loc[NAMES].to_numpy().T
     return {
         "test_rejects": fit.test_variance().pvalue < 0.05,
         "auto_keeps_constant": fit.theta.empty,
-        "beta_coverage": np.mean((low <= SLOPES) & (high >= SLOPES)),
+        "beta_coverage": np.mean((low <= DOSE_SLOPES) & (high >= DOSE_SLOPES)),
     }
 
 
@@ -147,8 +142,3 @@ def constant_variance_study(
         runs = parallel_map(replicate, range(reps), n_jobs=n_jobs, label=f"{sampling}, {kind}")
         rows[sampling, kind] = pd.DataFrame(runs).mean()
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["rows", "errors"])
-
-
-if __name__ == "__main__":
-    for study in (variance_study, constant_variance_study):
-        print(study().round(3).to_string(), end="\n\n")

@@ -137,9 +137,7 @@ def test_row_order_and_last_digits_do_not_matter(setting, constant_sd):
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_many_rows_equal_brute_force(setting):
     dose, mean, sd = simulate(5, 700)
-    assert_allclose(
-        match(dose, mean, sd, setting).uses.toarray(), brute_force(dose, mean, sd, setting)[1].sum(1)
-    )
+    assert_allclose(match(dose, mean, sd, setting).uses.toarray(), brute_force(dose, mean, sd, setting)[1].sum(1))
 
 
 @pytest.mark.parametrize("setting", SETTINGS)

@@ -70,8 +70,9 @@ class DoseDesigns:
     ) -> DoseMatching:
         """At each of several doses, match every row to one that got about that dose and has a like GPS.
 
-        Each of the four settings is a number, a list to search, or "auto" for a grid. The search keeps the
-        best balanced of those that leave at most a tenth of the units unmatched.
+        Each of the four settings is a number, a list to search, or "auto": 20, 40 and 80 levels, λ = 1, and
+        three values of α or γ. The search keeps the best balanced of those that leave at most a tenth of the
+        units unmatched.
 
         Parameters
         ----------
