@@ -57,8 +57,9 @@ def fit_outcome_model(
         terms, spline = [*terms, Term(power=1)], pilot_spline(dose, weights, size)
         words.insert(0, "a smoothed spline in the dose")
 
-    # Through an exponential, one outlier's square or product could swamp the whole population's mean.
-    fences = (_fences(x, used) - center) / scale if outcome.family.name == "poisson" else None
+    # One outlier's square or product could swamp the population's mean: if it was not fitted, or through exp.
+    poisson = outcome.family.name == "poisson"
+    fences = (_fences(x, used, trim=poisson) - center) / scale if poisson or not used.all() else None
     basis = Basis(x, center, scale, tuple(terms), fences, dose, spline)
     model = problem.fit(basis, _constant_fit(outcome, weights, unit))
     _check_rows(model, int(used.sum()))
@@ -79,11 +80,13 @@ def _size(outcome: Outcome, used: BoolArray) -> float:
     return max(min(events, rows - events if outcome.family.name == "binomial" else rows), 1)
 
 
-def _fences(x: FloatArray, used: BoolArray) -> FloatArray:
-    """The range of the central 98% of each column, widened by half at each end: ±4.7 for a standard normal."""
-    rows = int(used.sum())
-    ends = [min(rows // 100 + 1, rows - 1), max(rows - rows // 100 - 2, 0)]
-    low, high = np.sort(np.reshape([np.sort(column[used])[ends] for column in x.T], (-1, 2))).T
+def _fences(x: FloatArray, used: BoolArray, *, trim: bool) -> FloatArray:
+    """The range of each column on the rows used, or of its central 98%, widened by half at each end."""
+    rows = np.flatnonzero(used)
+    cut = min(len(rows) // 100 + 1, (len(rows) - 1) // 2) * trim
+    columns = (column.take(rows) for column in x.T)
+    ends = [np.sort(column)[[cut, -1 - cut]] if cut else (column.min(), column.max()) for column in columns]
+    low, high = np.reshape(ends, (-1, 2)).T
     return np.array([low - (high - low) / 2, high + (high - low) / 2])
 
 

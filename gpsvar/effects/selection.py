@@ -65,7 +65,8 @@ def _select(model: OutcomeModel, terms: list[Term], bar: float, most: int) -> li
         score += residuals[rows] @ block
         squares += precision @ np.square(block, out=block)
     explained = model.inverse_information @ overlap
-    floor = 1e-7 * squares  # of the information in a column that adds anything
+    # A column that the others nearly make up would get a vast coefficient, and wild values on rows not fitted.
+    floor = 1e-4 * squares
     statistics = _statistics(score, squares - np.sum(overlap * explained, axis=0), floor) / model.dispersion
     if statistics.max() < bar:
         return []

@@ -174,3 +174,11 @@ def test_few_outcomes_make_an_arm_small(sample):
     data = sample.assign(y=sample.y.mask((sample.a == 1) & (sample.id > 60)))
     with pytest.warns(gv.GpsvarWarning, match="only the others count"):
         assert "treated arm is small" in str(fit("binary", data).weight().effect("y ~ 1").summary())
+
+
+def test_one_far_row_in_the_other_arm_does_not_carry_a_square_away():
+    rng = np.random.default_rng(0)
+    a, x = np.arange(2000) % 2, rng.normal(size=2000)
+    x[1] = 300  # a treated row, far beyond every control
+    data = {"a": a, "x": x, "y": a + np.minimum(x**2, 9) + rng.normal(size=2000)}
+    assert gv.from_scores("a ~ x", data, np.full(2000, 0.5)).weight().effect("y").estimate == pytest.approx(1, abs=0.2)
