@@ -63,7 +63,7 @@ def read_outcome(
     values = np.zeros(len(sample))
     values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)
 
-    time = np.ones(len(sample))
+    time, events = np.ones(len(sample)), values[observed]
     if person_time is not None:
         name, column = _complete_column(sample, person_time, "person_time")
         time = as_numbers(name, column, "person-time")
@@ -74,7 +74,13 @@ def read_outcome(
             notes.append(warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero."))
         values = np.divide(values, time, out=np.zeros(len(sample)), where=time > 0)
 
+    if chosen is POISSON and np.any(events % 1) and np.ptp(events):
+        # Amounts such as costs are no counts, and must not be taken for few events because their unit is large.
+        time = time * (100 * events.mean() / events.var())
+
     covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
+    if covariates is not None and not observed.all():
+        _check_observed(response.label, covariates, observed)
     if learner is not None and covariates is None:
         raise InputError(f'"{outcome}" has no outcome model for learner= to fit. Write "{response.code}" instead.')
     if learner is not None and covariates is not None:
@@ -147,6 +153,18 @@ def _check_roles(
             f"The outcome {response.label!r} is also {'a covariate' if 'covariate' in found else 'the treatment'}, "
             f'which would erase or invent its effect. Take it out of that formula: "~ . - {response.code}".'
         )
+
+
+def _check_observed(name: str, covariates: Matrix, observed: BoolArray) -> None:
+    """Refuse a level that has over 1% of the rows and no outcome in any: no model can fill those in."""
+    for column, values in zip(covariates.columns, covariates.values.T, strict=True):
+        seen = values[observed]
+        if np.ptp(seen) == 0 and (blind := values != seen[0]).mean() > 0.01:
+            level = column.complement if column.complement and seen[0] else column.name
+            raise InputError(
+                f"The outcome {name!r} is missing in all {counted(blind.sum())} that {level!r} sets apart, so their "
+                "mean cannot be estimated. Drop those rows before the design, and report the effect for the rest."
+            )
 
 
 def _values_and_family(name: str, raw: Any, family: Any, *, has_time: bool) -> tuple[FloatArray, Family]:

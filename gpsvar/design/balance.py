@@ -24,6 +24,7 @@ class Tables:
     table: pd.DataFrame
     counts: pd.DataFrame
     by_dose: pd.DataFrame | None = None
+    notes: Sequence[str] = ()
 
 
 class Balance(Reported):
@@ -50,8 +51,9 @@ class Balance(Reported):
     def __init__(
         self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float, notes: Sequence[str]
     ) -> None:
-        self._treatment, self.threshold, self._notes = treatment, threshold, notes
         levels, parts = list(tables), list(tables.values())
+        self._treatment, self.threshold = treatment, threshold
+        self._notes = [*(note for part in parts for note in part.notes), *notes]
         self.table = by_subgroup(by, levels, [part.table for part in parts])
         self.counts = by_subgroup(by, levels, [part.counts for part in parts])
         self.by_dose = None if parts[0].by_dose is None else by_subgroup(by, levels, [p.by_dose for p in parts])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
-from gpsvar.design.balance import Tables
+from gpsvar.design.balance import THRESHOLD, Tables
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import describe, dose_correlations, ks_distances, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
@@ -50,14 +50,28 @@ def dose_tables(covariates: Matrix, sample: Sample, weights: FloatArray, doses: 
     x, dose = covariates.values, sample.treatment
     plain, spread, whitened = np.stack([dose_correlations(x, dose, w) for w in (sample.weights, weights)], axis=1)
     table = _table(covariates, {"": plain, "spread_correlation_": spread, "whitened_correlation_": whitened})
-    smoother = Smoother.of(dose, weights / weights.sum())
-    kernel = smoother.tables(doses, 2 * reference_bandwidth(dose, sample.weights))[0]
+    by_dose, notes = along_dose(covariates, sample, weights, doses)
+    return Tables(table, dose_counts(sample, weights), by_dose, notes)
+
+
+def along_dose(
+    covariates: Matrix, sample: Sample, weights: FloatArray, doses: FloatArray
+) -> tuple[pd.DataFrame, list[str]]:
+    """Standardized differences near each dose, and a note if one exceeds the threshold by more than chance."""
+    x, smoother = covariates.values, Smoother.of(sample.treatment, weights / weights.sum())
+    kernel = smoother.tables(doses, 2 * reference_bandwidth(sample.treatment, sample.weights))[0]
     totals = np.reshape([smoother.totals(column) for column in x.T], (x.shape[1], len(kernel)))
     mean, sd = mean_and_sd(x, sample.weights)
+    along, notes = ((totals @ kernel).T - mean) / sd, []
+    excess = np.abs(along) - 3 * np.sqrt(smoother.totals(smoother.weights) @ kernel**2)[:, None]
+    if excess.max(initial=0) > THRESHOLD:
+        at, j = np.unravel_index(excess.argmax(), excess.shape)
+        notes.append(
+            f"The design is not balanced along the dose: near {doses[at]:.4g}, {covariates.names[j]} is "
+            f"{abs(along[at, j]):.2f} standard deviations from its mean. Only an outcome model can correct that."
+        )
     names, rows, sign = _every_level(covariates)
-    along = ((totals @ kernel).T - mean) / sd
-    by_dose = pd.DataFrame(along[:, rows] * sign, index=pd.Index(doses, name=sample.name), columns=names)
-    return Tables(table, dose_counts(sample, weights), by_dose)
+    return pd.DataFrame(along[:, rows] * sign, index=pd.Index(doses, name=sample.name), columns=names), notes
 
 
 def arm_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:

@@ -4,17 +4,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import DoseFit, DoseWeighting
 from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import dose_counts, dose_tables
+from gpsvar.design.balance_tables import along_dose, dose_counts, dose_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.dose_response import DoseResponse
-from gpsvar.effects.doses import central_doses
+from gpsvar.effects.doses import NEAR, central_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
 from gpsvar.report import design_plots
@@ -41,7 +40,7 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
             )
         low, high = dose[keep].min(), dose[keep].max()
         # A limit of the range is within the data if doses lie close to it on both sides.
-        near, (below, above) = (0.01 * (high - low), (None, None) if self.dose_range is None else self.dose_range)
+        near, (below, above) = (NEAR * (high - low), (None, None) if self.dose_range is None else self.dose_range)
         if below is not None and max(low - near, dose.min()) <= below:
             low = below
         if above is not None and above <= min(high + near, dose.max()):
@@ -122,7 +121,8 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
         return dose_counts(self._weighting.sample, self._weighting.weights)
 
     def _cautions(self) -> list[str]:
-        small = self.ess < min(100, np.size(self._weighting.weights) / 2)
-        return [
-            f"The effective sample size is small: {self.ess:.0f} of {counted(len(self._weighting.sample))}."
-        ] * small
+        design, sample = self._weighting, self._weighting.sample
+        notes = along_dose(sample.covariates, sample, design.weights, central_doses([sample], design.span))[1]
+        if self.ess < min(100, len(sample) / 2):
+            notes.append(f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.")
+        return notes

@@ -36,6 +36,7 @@ class Spline:
 
     located: Located
     heights: FloatArray  # knots by functions
+    logs: FloatArray | None = None  # the knots on a log scale, if the dose is skewed
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,15 +9,21 @@ from gpsvar.effects.fitted_model import OutcomeModel
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.smoothing import average_priors
-from gpsvar.numerics.splines import Located, choose_knots, waves
+from gpsvar.numerics.splines import Located, choose_knots, log_origin, waves
 
 MAX_KNOTS = 128
 
 
 def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> Spline:
     """A few smooth functions, on knots close enough to place a corner within the noise of `size` rows."""
-    knots = choose_knots(dose, weights, min(round(12 * size**0.2), MAX_KNOTS))
-    return Spline(Located.of(dose, knots), waves(knots, min(round(size**0.2), int(size / 10))))
+    count, logs, used = min(round(12 * size**0.2), MAX_KNOTS), None, weights > 0
+    if (origin := log_origin(dose, weights)) is None:
+        knots = choose_knots(dose, weights, count)
+    else:  # most rows then lie in a sliver of the range, which is where such curves bend most
+        side = np.sign(dose[used][0] - origin)
+        logs = choose_knots(side * np.log(np.abs(dose[used] - origin)), weights[used], count)
+        knots = origin + side * np.exp(side * logs)
+    return Spline(Located.of(dose, knots), waves(knots, min(round(size**0.2), int(size / 10))), logs)
 
 
 def smooth_spline(pilot: OutcomeModel) -> OutcomeModel:
@@ -46,7 +52,7 @@ def smooth_spline(pilot: OutcomeModel) -> OutcomeModel:
     dispersion = _dispersion(pilot)
     # A corner turns by about one row's noise for each standard deviation of the dose.
     corner = dispersion / pilot.precision[pilot.weights > 0].mean()
-    smoothing = average_priors(information / dispersion, score / dispersion, located.knots, corner)
+    smoothing = average_priors(information / dispersion, score / dispersion, located.knots, corner, basis.spline.logs)
     # Columns that the data cannot tell from a straight line would be lost to rounding, so take that line out.
     line = np.vander(located.knots, 2)
     heights = smoothing.heights - line @ inverse(line.T @ products @ line) @ line.T @ products @ smoothing.heights

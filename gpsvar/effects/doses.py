@@ -13,6 +13,7 @@ from gpsvar.numerics.imbalance import unreachable_share
 from gpsvar.numerics.moments import mean_and_sd, quantile
 
 MAX_DOSES = 1000
+NEAR = 0.025  # the share of a range of doses by which the data may fall short of its ends
 POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
 
 
@@ -72,8 +73,12 @@ def support(doses: FloatArray, design: DoseWeighting, outcome: Outcome) -> Suppo
 
 def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
     """The design, with its span cut to the doses that have an outcome."""
-    seen = design.sample.treatment[outcome.observed]
-    return design if len(seen) in (0, len(design.sample)) else replace(design, span=(seen.min(), seen.max()))
+    seen, (low, high) = design.sample.treatment[outcome.observed], design.span
+    if len(seen) in (0, len(design.sample)):
+        return design
+    ends = ((low, seen.min()), (high, seen.max()))
+    low, high = (end if abs(end - last) <= NEAR * (high - low) else last for end, last in ends)
+    return replace(design, span=(low, high))
 
 
 def testable(doses: FloatArray, poor: BoolArray, most: int) -> tuple[IntArray, str]:

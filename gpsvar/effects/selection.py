@@ -39,9 +39,10 @@ def candidate_terms(model: OutcomeModel, columns: Sequence[int], plain: BoolArra
 def add_terms(model: OutcomeModel, candidates: Sequence[Term], size: float, most: int) -> OutcomeModel:
     """Refit with the candidates that the data call for, up to `most` terms in all.
 
-    The bar for a statistic is the extended BIC's: log `size`, plus the log of the number of candidates.
+    The bar for a statistic is the extended BIC's: log `size`, plus the log of the number of candidates. Beyond
+    a million it grows with the size, or terms too slight to matter would keep entering, each at a cost in time.
     """
-    bar = np.log(size * max(len(candidates), 1))
+    bar = np.log(size * max(len(candidates), 1)) * max(size / 1e6, 1)
     for _ in range(ROUNDS):
         terms = model.basis.terms
         present = set(terms)

@@ -27,19 +27,23 @@ class Smoothing:
     bias: FloatArray  # its coefficients' posterior covariance, less what sampling explains
 
 
-def average_priors(information: FloatArray, score: FloatArray, knots: FloatArray, corner: float) -> Smoothing:
+def average_priors(
+    information: FloatArray, score: FloatArray, knots: FloatArray, corner: float, logs: FloatArray | None = None
+) -> Smoothing:
     """Smooth the heights h at the knots, whose log-likelihood is h'·score − h'·information·h/2.
 
     Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner.
+    Given the `logs` of the knots, a third shape is smooth in those.
     """
     shapes, observed = corners(knots), np.sum(np.diag(information) > 1e-9 * information.max())
     rounding = 1e-14 * information.max()  # all that is left of it if the doses tell nothing of a bend
     information, score = shapes.T @ information @ shapes, shapes.T @ score
-    rough, smooth = (
+    roots = _prior_roots(knots) + ([] if logs is None else [_log_root(knots, logs)])
+    rough, smooth, *on_logs = (
         root / np.sqrt(max(np.linalg.eigvalsh(root.T @ information @ root)[-1], rounding * np.sum(root**2)))
-        for root in _prior_roots(knots)
+        for root in roots
     )
-    fits = [_Fits(information, score, root, corner) for root in (rough, smooth)]
+    fits = [_Fits(information, score, root, corner) for root in (rough, *on_logs, smooth)]
     # Pairs of corners are too many to try. Hold the likeliest one and let another range, and then swap their parts.
     # On a few heaps, two corners could mimic any bend.
     for _ in range(2 if observed > 20 else 0):
@@ -75,6 +79,13 @@ def _prior_roots(knots: FloatArray) -> list[FloatArray]:
     span = np.ptp(inner) or 1.0
     correlation = 1 - np.abs(inner[:, None] - inner) / (5 * span)
     return [np.eye(len(inner)), spacing[:, None] * np.linalg.cholesky(correlation)]
+
+
+def _log_root(knots: FloatArray, logs: FloatArray) -> FloatArray:
+    """The smooth prior along the logs, around a line in them, as changes of slope along the knots."""
+    bends, line = corners(logs) @ _prior_roots(logs)[1], logs - logs.mean()
+    heights = np.column_stack([bends, 10 * np.linalg.norm(bends) / np.linalg.norm(line) * line])
+    return np.diff(np.diff(heights, axis=0) / np.diff(knots)[:, None], axis=0)
 
 
 class _Fits:

@@ -28,6 +28,17 @@ def choose_knots(x: FloatArray, weights: FloatArray, count: int) -> FloatArray:
     return np.interp(np.arange(ends[-1] + 1), ends, knots)
 
 
+def log_origin(x: FloatArray, weights: FloatArray) -> float | None:
+    """For skewed values, the point beyond them from which the logs of their distances are about symmetric."""
+    least, low, middle, high, most = quantile(x, [0, 0.05, 0.5, 0.95, 1], weights)
+    below, above = middle - low, high - middle
+    short = min(below, above)
+    if not 0 < 2.01 * short < max(below, above):  # heaped values would sit on a round ratio
+        return None
+    origin = middle - below * above / (above - below)
+    return float(min(origin, least - short / 100) if above > below else max(origin, most + short / 100))
+
+
 @dataclass(frozen=True, eq=False)
 class Located:
     """Values placed among knots. A function is given by its heights at the knots, and is straight between."""

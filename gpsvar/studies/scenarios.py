@@ -109,6 +109,7 @@ WORLDS = {
     "plain": World(),
     "tangled": World(lambda w: np.cos(w / 1.5), lambda w, x: _tangle(w, x) + 0.5 * np.sin(w) * x[1]),
     "wrong GPS": World(in_outcome=lambda w, x: 0.7 * x[1] ** 2, in_dose=lambda x: 0.4 * x[1] ** 2 + 0.4 * x[0] * x[3]),
+    "very skewed dose": World(np.log, recorded=lambda w: np.exp(1.2 * w)),
     "skewed dose": World(lambda w: 3 * w / (1 + w), recorded=lambda w: np.exp(0.6 * w)),
     "heaped dose": World(recorded=lambda w: np.round(w).clip(-3, 3)),
     "spike at zero": World(lambda w: np.sqrt(w + 0.5), recorded=lambda w: np.maximum(w + 0.5, 0)),

@@ -203,3 +203,9 @@ def test_bad_scores(sample):
         gv.from_scores(f"a ~ {TERMS}", sample[100:], sample.risk[100:].reset_index(drop=True))
     with pytest.raises(gv.InputError, match="each of 600 rows"):
         gv.from_scores(f"a ~ {TERMS}", sample, sample.risk.to_numpy()[1:])
+
+
+@pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
+def test_a_level_with_no_outcome_at_all(sample, kind):
+    with pytest.raises(gv.InputError, match=r"'y' is missing in all \d+ rows that 'region\[west\]' sets apart"):
+        estimate(fit(kind, sample.assign(y=sample.y.mask(sample.region == "west"))).weight())

@@ -157,3 +157,33 @@ def test_the_design_alone_can_find_a_clear_effect():
     dose = 0.5 * x + rng.normal(size=2000)
     design = fit("dose", {"x": x, "dose": dose, "event": dose + rng.logistic(size=2000) > 0}, "x").weight()
     assert design.dose_response("event ~ 1").test_flat().pvalue < 0.001
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_log_curve_along_a_very_skewed_dose(side):
+    rng = np.random.default_rng(0)
+    x, chance, noise = rng.normal(size=(3, 20_000))
+    logs = 0.4 * x + 1.4 * chance
+    design = fit("dose", {"x": x, "dose": side * np.exp(logs), "y": logs + x + noise}, "x").weight()
+    frame = design.dose_response("y").summary_frame()
+    assert (np.abs(frame.estimate - np.log(side * frame.index)) < 3 * frame.std_err).all()
+    assert frame.std_err.max() < 0.06
+
+
+def test_imbalance_along_the_dose_reaches_the_summary(design):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=5000)
+    wrong = fit("dose", {"x": x, "dose": np.exp(0.5 * x) * rng.normal(size=5000), "y": x}, "x", variance="~ 1").weight()
+    for summary in (wrong.balance().summary(), wrong.dose_response("y ~ 1").summary()):
+        assert any("not balanced along the dose" in note for note in summary.notes)
+    assert not design.balance().summary().notes
+
+
+def test_ratios_of_amounts_do_not_depend_on_their_unit(sample, kind):
+    def ratio(unit):
+        design = fit(kind, sample.assign(cost=np.exp(sample.y / 5) * unit)).weight()
+        if kind == "binary":
+            return design.effect("cost", family="poisson").summary_frame().loc["ratio"]
+        return design.dose_response("cost", family="poisson").contrast(12, 10, scale="ratio")
+
+    assert_same(ratio(1e-6), ratio(1e3))
