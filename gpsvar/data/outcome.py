@@ -1,19 +1,17 @@
-"""The columns that only the effect stage reads: the outcome and its terms, person-time and subgroups."""
+"""The outcome, with its family, its person-time and any terms written for it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.coding import Coder
 from gpsvar.data.columns import (
     aligned,
     as_binary,
     as_numbers,
     categorize,
     check_not_negative,
-    check_spelling,
     clean,
     find,
     take,
@@ -22,14 +20,13 @@ from gpsvar.data.errors import InputError, check_option, counted, listed, warn
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.intake import columns_of, expressions_of
+from gpsvar.data.later_columns import coder_for, complete_column, not_covariates
 from gpsvar.data.learner import check_learner_fits, is_classifier
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Learner, Outcome, Sample
 from gpsvar.data.response import response_of, response_values
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
-
-MAX_SUBGROUPS = 200
 
 _FAMILIES = {family.name: family for family in (GAUSSIAN, LOGIT, POISSON)}
 _LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
@@ -45,7 +42,7 @@ def read_outcome(
         frame, roles, outcome = column.to_frame(str(column.name)), {}, str(column.name)
     as_written = "~" in outcome and outcome not in frame.columns
     text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
-    formula = parse(text, frame.columns, [*_not_covariates(sample), person_time if np.isscalar(person_time) else None])
+    formula = parse(text, frame.columns, [*not_covariates(sample), person_time if np.isscalar(person_time) else None])
     response = response_of(formula, frame, "outcome")
     expressions = expressions_of([formula], frame)
     _check_roles(sample.name, roles, formula, response, expressions)
@@ -65,7 +62,7 @@ def read_outcome(
 
     time, events = np.ones(len(sample)), values[observed]
     if person_time is not None:
-        name, column = _complete_column(sample, person_time, "person_time")
+        name, column = complete_column(sample, person_time, "person_time")
         time = as_numbers(name, column, "person-time")
         check_not_negative(name, time, "Person-time")
         if not time.any():
@@ -93,47 +90,6 @@ def read_outcome(
     return Outcome(
         response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes), is_rate
     )
-
-
-def read_terms(sample: Sample, terms: str | Sequence[str]) -> Matrix:
-    """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
-    frame = sample.frame
-    if not isinstance(terms, str):
-        terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
-    formula = parse(terms, frame.columns, _not_covariates(sample))
-    if formula.response or not any(formula.terms):
-        raise InputError(f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
-    return _coder(sample, expressions_of([formula], frame)).covariates(formula.terms)
-
-
-def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
-    """The name of a column, and the rows in each of its subgroups."""
-    name, column = _complete_column(sample, by, "by")
-    if sample.roles.get(name) == "treatment":
-        raise InputError(f"by= cannot be the treatment, {name!r}. Name a column that was fixed before treatment.")
-    groups = categorize(column)
-    check_spelling(name, groups, "Clean them first.")
-    if len(groups.categories) > MAX_SUBGROUPS:
-        raise InputError(
-            f"by= takes at most {MAX_SUBGROUPS} subgroups, but {name!r} has {len(groups.categories):,} values. "
-            "Group them first, for example with pd.cut."
-        )
-    return name, {level: groups.codes == code for code, level in enumerate(groups.categories.tolist())}
-
-
-def _complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, Any]:
-    column = aligned(sample.frame, given, role)
-    values = clean(column)
-    if gaps := int(pd.isna(values)[sample.rows].sum()):
-        raise InputError(
-            f"{column.name!r} is missing in {counted(gaps)} that the design uses. "
-            "Fill the gaps, or drop those rows before fitting the treatment model."
-        )
-    return column.name, take(values, sample.rows)
-
-
-def _not_covariates(sample: Sample) -> list[Hashable]:
-    return [name for name, role in sample.roles.items() if role != "covariate"]
 
 
 def _check_roles(
@@ -202,13 +158,10 @@ def _written_covariates(
 ) -> Matrix | None:
     if not expressions:
         return None
-    coder = _coder(sample, expressions)
+    coder = coder_for(sample, expressions)
     terms = [(), *filter(None, formula.terms)]
     covariates = coder.covariates(terms, coder.model(terms))
     notes += coder.notes
     return covariates
 
 
-def _coder(sample: Sample, expressions: dict[str, Expression]) -> Coder:
-    table = dict(_complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
-    return Coder(expressions, table, sample.frame, sample.rows)

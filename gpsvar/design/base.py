@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, counted
+from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.outcome import read_groups, read_outcome, read_terms
+from gpsvar.data.outcome import read_outcome
 from gpsvar.data.records import TreatmentFit, Weighting
 from gpsvar.design.balance import THRESHOLD, Balance, Tables
 from gpsvar.effects.result import Part, subgroup

@@ -70,8 +70,10 @@ class RobustCurve(Curve):
         if self.clusters is not None:
             # Unequal clusters count for fewer: with equal ones this is G − 1.
             count = effective_sample_size(np.bincount(self.clusters, self.target))
-            estimates = replace(estimates, df=np.full(len(doses), max(round(count - 1, 6), 1)))
-        return replace(estimates, covariance=estimates.covariance + gradient.T @ self.model.bias @ gradient)
+            estimates = replace(estimates, df=np.full(len(doses), max(round(count - 1, 6), 1.0)))
+        covariance = estimates.covariance + gradient.T @ self.model.bias @ gradient
+        # If the model is exact, doses differ by rounding alone, which must not pass for an effect.
+        return replace(estimates, covariance=covariance + np.diag(1e-12 * np.diag(covariance) + 1e-24 * values**2))
 
     def _share(self, ends: FloatArray) -> float:
         estimates = self._estimates(*self._correction(np.linspace(ends[0], ends[1], 10)), None)

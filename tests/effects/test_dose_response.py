@@ -187,3 +187,7 @@ def test_ratios_of_amounts_do_not_depend_on_their_unit(sample, kind):
         return design.dose_response("cost", family="poisson").contrast(12, 10, scale="ratio")
 
     assert_same(ratio(1e-6), ratio(1e3))
+
+
+def test_an_exact_outcome_with_no_effect_is_flat(design):
+    assert design.dose_response(2 * design.to_frame().x1).test_flat().pvalue > 0.5

@@ -129,7 +129,10 @@ def call(variance: VarianceFunction, mean: FloatArray, z: FloatArray, theta: Flo
     """g, on copies, so that one which works in place cannot change the data."""
     g = np.asarray(variance.g(mean.copy(), z.copy(order="K"), theta.copy()), dtype=float)
     if g.shape not in ((), mean.shape, (len(mean), 1)):
-        raise InputError(f"g must return one value a row, but for {len(mean)} rows it gave the shape {g.shape}.")
+        raise InputError(
+            f"g must return one value a row, but tried on {len(mean)} rows and a θ of length {len(theta)}, it gave "
+            f"the shape {g.shape}. If θ has another length, pass start= with a value for each parameter."
+        )
     return np.broadcast_to(g.ravel(), mean.shape)
 
 

@@ -1,0 +1,72 @@
+"""Columns that are named after the treatment model, when its rows are already fixed."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from gpsvar.data.coding import Coder
+from gpsvar.data.columns import (
+    aligned,
+    categorize,
+    check_spelling,
+    clean,
+    take,
+)
+from gpsvar.data.errors import InputError, counted
+from gpsvar.data.expression import Expression
+from gpsvar.data.formula import parse, quote
+from gpsvar.data.intake import columns_of, expressions_of
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Sample
+from gpsvar.numerics.arrays import BoolArray
+
+MAX_SUBGROUPS = 200
+
+
+def read_terms(sample: Sample, terms: str | Sequence[str]) -> Matrix:
+    """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
+    frame = sample.frame
+    if not isinstance(terms, str):
+        terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
+    formula = parse(terms, frame.columns, not_covariates(sample))
+    if formula.response or not any(formula.terms):
+        raise InputError(f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
+    return coder_for(sample, expressions_of([formula], frame)).covariates(formula.terms)
+
+
+def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
+    """The name of a column, and the rows in each of its subgroups."""
+    name, column = complete_column(sample, by, "by")
+    if sample.roles.get(name) == "treatment":
+        raise InputError(f"by= cannot be the treatment, {name!r}. Name a column that was fixed before treatment.")
+    groups = categorize(column)
+    check_spelling(name, groups, "Clean them first.")
+    if len(groups.categories) > MAX_SUBGROUPS:
+        raise InputError(
+            f"by= takes at most {MAX_SUBGROUPS} subgroups, but {name!r} has {len(groups.categories):,} values. "
+            "Group them first, for example with pd.cut."
+        )
+    return name, {level: groups.codes == code for code, level in enumerate(groups.categories.tolist())}
+
+
+def complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, Any]:
+    column = aligned(sample.frame, given, role)
+    values = clean(column)
+    if gaps := int(pd.isna(values)[sample.rows].sum()):
+        raise InputError(
+            f"{column.name!r} is missing in {counted(gaps)} that the design uses. "
+            "Fill the gaps, or drop those rows before fitting the treatment model."
+        )
+    return column.name, take(values, sample.rows)
+
+
+def not_covariates(sample: Sample) -> list[Hashable]:
+    return [name for name, role in sample.roles.items() if role != "covariate"]
+
+
+def coder_for(sample: Sample, expressions: dict[str, Expression]) -> Coder:
+    table = dict(complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
+    return Coder(expressions, table, sample.frame, sample.rows)
+
+
