@@ -68,5 +68,3 @@ def not_covariates(sample: Sample) -> list[Hashable]:
 def coder_for(sample: Sample, expressions: dict[str, Expression]) -> Coder:
     table = dict(complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
     return Coder(expressions, table, sample.frame, sample.rows)
-
-

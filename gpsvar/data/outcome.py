@@ -163,5 +163,3 @@ def _written_covariates(
     covariates = coder.covariates(terms, coder.model(terms))
     notes += coder.notes
     return covariates
-
-

@@ -1,5 +1,7 @@
 """Measures of how far covariates depend on a treatment. The definitions are cobalt's."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
@@ -31,15 +33,23 @@ def ks_distances(x: FloatArray, arm: BoolArray, before: FloatArray, after: Float
     both = first + 1j * second  # one gather and one running sum then serve both
     distances = np.zeros((2, x.shape[1]))
     for j, column in enumerate(x.T):
-        if more_than_two_values(column):
-            order = np.argsort(column)
-            gaps, ordered = np.cumsum(both[order])[:-1], column[order]
-            if not (steps := ordered[1:] > ordered[:-1]).all():
-                gaps = gaps[steps]
-        else:
-            gaps = both[column == column[0]].sum(keepdims=True)
-        distances[:, j] = np.abs(gaps.real).max(), np.abs(gaps.imag).max()
+        for gaps in _running_gaps(column, both):
+            largest = np.abs(gaps.real).max(initial=0), np.abs(gaps.imag).max(initial=0)
+            distances[:, j] = np.maximum(distances[:, j], largest)
     return distances
+
+
+def _running_gaps(column: FloatArray, signed: FloatArray) -> Iterator[FloatArray]:
+    """The sum of the signed weights up to each distinct value but the last, a block at a time."""
+    if not more_than_two_values(column):
+        yield signed[column == column[0]].sum(keepdims=True)
+        return
+    order, total = np.argsort(column), 0
+    for rows in blocks(len(order) - 1):
+        gaps = np.cumsum(signed.take(order[rows])) + total
+        ordered, total = column.take(order[rows.start : rows.stop + 1]), gaps[-1]
+        steps = ordered[1:] > ordered[:-1]
+        yield gaps if steps.all() else gaps[steps]
 
 
 def dose_correlations(x: FloatArray, dose: FloatArray, weights: FloatArray) -> FloatArray:

@@ -9,35 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.ties import TIE, expand, pool_starts
+from gpsvar.numerics.ties import TIE, Pools, expand
 
 # Pools of targets, pools of candidates, and the share of each target that goes to the candidates' pool.
 Flows = tuple[IntArray, IntArray, FloatArray]
-
-
-class _Pools:
-    """Units sorted by value and grouped with those that they tie with."""
-
-    def __init__(self, values: FloatArray, tolerance: float) -> None:
-        self.order = np.argsort(values)
-        ordered = values[self.order]
-        self.starts = pool_starts(ordered, tolerance)
-        self.values, self.sizes = ordered[self.starts[:-1]], np.diff(self.starts)
-
-    def totals(self, values: FloatArray) -> FloatArray:
-        """The sum over each pool of a value for each unit."""
-        return np.add.reduceat(values[self.order], self.starts[:-1])
-
-    def spread(self, values: FloatArray) -> FloatArray:
-        """A value for each pool, handed to each of its units."""
-        spread = np.empty(len(self.order))
-        spread[self.order] = np.repeat(values, self.sizes)
-        return spread
-
-    def members(self, pools: IntArray) -> tuple[IntArray, IntArray]:
-        """For every member of the pools listed: its pool's place in the list, and the unit."""
-        source, position = expand(self.starts[pools], self.starts[pools + 1])
-        return source, self.order[position]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +21,8 @@ class ScoreMatches:
 
     uses: FloatArray  # for each candidate, the summed weight that it receives
     matched: FloatArray  # for each target; between 0 and 1 where tied targets run out of candidates
-    _targets: _Pools
-    _candidates: _Pools
+    _targets: Pools
+    _candidates: Pools
     _flows: Flows
 
     def pairs(self) -> tuple[IntArray, IntArray, FloatArray]:
@@ -75,7 +50,7 @@ def match_scores(
     The values are finite, and there is at least one target and one candidate.
     """
     tolerance = TIE * max(np.abs(targets).max(), np.abs(candidates).max())
-    sources, sinks = _Pools(targets, tolerance), _Pools(candidates, tolerance)
+    sources, sinks = Pools(targets, tolerance), Pools(candidates, tolerance)
     search = _with_replacement if replace else _without_replacement
     flows, matched = search(sources, sinks, min(k, len(candidates)), caliper + tolerance, tolerance)
     source, sink, share = flows
@@ -84,7 +59,7 @@ def match_scores(
 
 
 def _with_replacement(
-    targets: _Pools, candidates: _Pools, k: int, reach: float, tolerance: float
+    targets: Pools, candidates: Pools, k: int, reach: float, tolerance: float
 ) -> tuple[Flows, FloatArray]:
     """The flows, and the share of each pool of targets that is matched."""
     t, units = targets.values, np.repeat(candidates.values, candidates.sizes)
@@ -105,7 +80,7 @@ def _with_replacement(
 
 
 def _without_replacement(
-    targets: _Pools, candidates: _Pools, k: int, reach: float, tolerance: float
+    targets: Pools, candidates: Pools, k: int, reach: float, tolerance: float
 ) -> tuple[Flows, FloatArray]:
     """The flows, and the share of each pool of targets that is matched."""
     from gpsvar.numerics.greedy import NEGLIGIBLE, take_greedily  # numba takes long to import

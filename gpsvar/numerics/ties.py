@@ -37,3 +37,28 @@ def expand(start: IntArray, stop: IntArray) -> tuple[IntArray, IntArray]:
     sizes = stop - start
     source = np.repeat(np.arange(len(sizes)), sizes)
     return source, np.arange(len(source)) + (stop - np.cumsum(sizes))[source]
+
+
+class Pools:
+    """Units sorted by value and grouped with those that they tie with."""
+
+    def __init__(self, values: FloatArray, tolerance: float) -> None:
+        self.order = np.argsort(values)
+        ordered = values.take(self.order)
+        self.starts = pool_starts(ordered, tolerance)
+        self.values, self.sizes = ordered[self.starts[:-1]], np.diff(self.starts)
+
+    def totals(self, values: FloatArray) -> FloatArray:
+        """The sum over each pool of a value for each unit."""
+        return np.add.reduceat(values.take(self.order), self.starts[:-1])
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        """A value for each pool, handed to each of its units."""
+        spread = np.empty(len(self.order))
+        spread[self.order] = np.repeat(values, self.sizes)
+        return spread
+
+    def members(self, pools: IntArray) -> tuple[IntArray, IntArray]:
+        """For every member of the pools listed: its pool's place in the list, and the unit."""
+        source, position = expand(self.starts[pools], self.starts[pools + 1])
+        return source, self.order[position]

@@ -68,3 +68,11 @@ def test_other_terms_and_subgroups(sample, kind):
 def test_bad_weights(sample, weights, message):
     with pytest.raises(gv.InputError, match=message):
         gv.balance("a ~ x2", sample, weights=weights)
+
+
+def test_ks_with_ties_across_many_blocks():
+    rng = np.random.default_rng(0)
+    a = rng.random(30_000) < 0.4
+    data = pd.DataFrame({"a": a, "x": rng.normal(0.1 * a), "few": rng.poisson(0.5 + 0.1 * a)})
+    wanted = [stats.ks_2samp(data[name][a], data[name][~a]).statistic for name in ("x", "few")]
+    assert_same(gv.balance("a ~ x + few", data).table.ks_before, wanted, 1e-9)

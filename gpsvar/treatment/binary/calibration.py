@@ -17,7 +17,7 @@ from gpsvar.inference.influence import Recalibration
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.logits import inner_limits, safe_logit
-from gpsvar.numerics.ties import merge_ties
+from gpsvar.numerics.ties import TIE, Pools
 from gpsvar.treatment.binary.given_scores import GivenScores
 from gpsvar.treatment.binary.model import PropensityModel
 from gpsvar.treatment.binary.results import PropensityResults
@@ -82,8 +82,12 @@ class IsotonicScores(_Calibrator, GivenScores):
     def __init__(self, before: ScoreFit) -> None:
         _check_overlap(before)
         sample = before.sample
-        self._knots, group = np.unique(merge_ties(before.scores, 0, 1e-12), return_inverse=True)
-        mass, treated = (np.bincount(group, sample.weights * v) for v in (1, sample.treatment))
+        pools = Pools(before.scores, TIE)
+        self._knots, mass, treated = (
+            pools.values,
+            pools.totals(sample.weights),
+            pools.totals(sample.weights * sample.treatment),
+        )
         starts = isotonic_regression(treated / mass, weights=mass).blocks[:-1]
         # An end block of 0 or 1 would claim that its rows could not have had the other treatment.
         shares = np.add.reduceat(treated, starts) / np.add.reduceat(mass, starts)
@@ -94,7 +98,7 @@ class IsotonicScores(_Calibrator, GivenScores):
         notes = ["Standard errors hold the isotonic fit, and the scores behind it, fixed."]
         notes += [f"End blocks of 0 or 1 ({len(ends)}) were merged with their neighbour."] * bool(ends)
         chain = replace(before.chain, stages=())
-        fit = replace(before, scores=self._values[group], chain=chain, notes=(*notes, *before.notes))
+        fit = replace(before, scores=pools.spread(self._values), chain=chain, notes=(*notes, *before.notes))
         super().__init__(fit, f"isotonic calibration, in {len(starts)} steps")
 
     def _map(self, scores: FloatArray) -> FloatArray:
