@@ -23,13 +23,15 @@ def _candidates(deep: bool) -> dict[str, tuple[Any, dict[str, Sequence[float]]]]
         model = linear.LogisticRegression(max_iter=1000, **options)
         return pipeline.Pipeline([("scale", preprocessing.StandardScaler()), ("model", model)])
 
-    # scikit-learn 1.8 replaced `penalty` with `l1_ratio`.
-    l1 = {"penalty": "l1"} if linear.LogisticRegression().l1_ratio is None else {"l1_ratio": 1}
-    penalties: dict[str, Sequence[float]] = {"model__C": (0.001, 0.01, 0.1, 1)}
+    # scikit-learn 1.8 replaced `penalty` with `l1_ratio`, and 1.10 replaced `C` with its inverse, `alpha`.
+    defaults = linear.LogisticRegression().get_params()
+    l1 = {"penalty": "l1"} if defaults["l1_ratio"] is None else {"l1_ratio": 1}
+    strength, power = ("alpha", -1) if "alpha" in defaults else ("C", 1)
+    penalties: dict[str, Sequence[float]] = {f"model__{strength}": [c**power for c in (0.001, 0.01, 0.1, 1)]}
     boosting = ensemble.HistGradientBoostingClassifier(max_iter=100 if deep else 15, early_stopping=False)
     forest = ensemble.RandomForestClassifier(50)
     return {
-        "logistic": (logistic(C=1e8), {}),
+        "logistic": (logistic(**{strength: 1e8**power}), {}),
         "lasso": (logistic(solver="liblinear", **l1), penalties),
         "ridge": (logistic(), penalties),
         "boosted trees": (boosting, {"max_depth": (1, 2, 3, 4)}),

@@ -161,7 +161,7 @@ def _refit(
     start = solve_scaled(form.to_raw, np.insert(narrow.to_raw @ coef[p:], -1, 0))
     root = climb(replace(equations, z=z, form=form), np.append(coef[:p], start), tolerance=0.05)
     residuals, sd = root.equations.fitted(root.coef)
-    if not root.converged or collapsed_rows(root, sd).any():
+    if not root.converged or collapsed_rows(root, residuals, sd).any():
         return None
     residuals /= sd
     return root.equations, root.coef, residuals

@@ -54,9 +54,13 @@ def lone_rows(z: Whitened) -> BoolArray:
     return lone
 
 
-def collapsed_rows(root: Root, sd: FloatArray) -> BoolArray:
+def collapsed_rows(root: Root, residuals: FloatArray, sd: FloatArray) -> BoolArray:
     """The rows whose standard deviation was on its way to zero when the fit ended."""
-    return sd < (1e-8 if root.converged else 1e-4) * root.equations.form.unit
+    unit = root.equations.form.unit
+    if root.converged:
+        return sd < 1e-8 * unit
+    # Where the mean fits rows exactly, rounding can stall the search long before their spread is tiny.
+    return (sd < 1e-4 * unit) | ((sd < unit / 2) & (np.abs(residuals) < 1e-10 * unit))
 
 
 def zero_variance(z: Columns, rows: BoolArray, variance: object) -> InputError:

@@ -115,7 +115,7 @@ class DoseProblem:
         residuals, sd = root.equations.fitted(root.coef)
         if isinstance(form, PowerForm) and not root.converged:
             self._check_sign(self.sample.treatment - residuals, form.typical)
-        if (collapsed := fit_checks.collapsed_rows(root, sd)).any():
+        if (collapsed := fit_checks.collapsed_rows(root, residuals, sd)).any():
             raise fit_checks.zero_variance(self.z, collapsed, self.variance)
         if not (root.converged or isinstance(form, LinearForm) or _can_start(self.starts[0])):
             raise fit_checks.not_identified(self.variance)

@@ -154,7 +154,7 @@ def test_reversed_scores_are_refused(sample):
 
 def test_a_search_over_a_pipeline_that_names_its_columns(sample):
     by_name = make_pipeline(make_column_transformer((StandardScaler(), ["x2"])), LogisticRegression())
-    search = GridSearchCV(by_name, {"logisticregression__C": [1.0]}, cv=2)
+    search = GridSearchCV(by_name, {"logisticregression__max_iter": [100]}, cv=2)
     plain = make_pipeline(StandardScaler(), LogisticRegression())
     options = {"folds": 2, "sampling_weights": "sw"}
     assert_same(
