@@ -23,16 +23,16 @@ def _candidates(deep: bool) -> dict[str, tuple[Any, dict[str, Sequence[float]]]]
         model = linear.LogisticRegression(max_iter=1000, **options)
         return pipeline.Pipeline([("scale", preprocessing.StandardScaler()), ("model", model)])
 
-    # scikit-learn 1.8 replaced `penalty` with `l1_ratio`, and 1.10 replaced `C` with its inverse, `alpha`.
+    # scikit-learn 1.8 replaced `penalty` with `l1_ratio`, and 1.10 replaced `C` with its inverse, and liblinear.
     defaults = linear.LogisticRegression().get_params()
     l1 = {"penalty": "l1"} if defaults["l1_ratio"] is None else {"l1_ratio": 1}
-    strength, power = ("alpha", -1) if "alpha" in defaults else ("C", 1)
+    strength, power, solver = ("alpha", -1, "newton-cd") if "alpha" in defaults else ("C", 1, "liblinear")
     penalties: dict[str, Sequence[float]] = {f"model__{strength}": [c**power for c in (0.001, 0.01, 0.1, 1)]}
     boosting = ensemble.HistGradientBoostingClassifier(max_iter=100 if deep else 15, early_stopping=False)
     forest = ensemble.RandomForestClassifier(50)
     return {
         "logistic": (logistic(**{strength: 1e8**power}), {}),
-        "lasso": (logistic(solver="liblinear", **l1), penalties),
+        "lasso": (logistic(solver=solver, **l1), penalties),
         "ridge": (logistic(), penalties),
         "boosted trees": (boosting, {"max_depth": (1, 2, 3, 4)}),
         "random forest": (forest, {"max_depth": (5, 10, 20) if deep else (1, 2, 3)}),

@@ -60,7 +60,8 @@ def collapsed_rows(root: Root, residuals: FloatArray, sd: FloatArray) -> BoolArr
     if root.converged:
         return sd < 1e-8 * unit
     # Where the mean fits rows exactly, rounding can stall the search long before their spread is tiny.
-    return (sd < 1e-4 * unit) | ((sd < unit / 2) & (np.abs(residuals) < 1e-10 * unit))
+    exact = np.abs(residuals) < 1e-10 * unit
+    return (sd < 1e-4 * unit) | (exact & np.any(sd[exact] < unit / 2))
 
 
 def zero_variance(z: Columns, rows: BoolArray, variance: object) -> InputError:
