@@ -10,7 +10,7 @@ import pandas as pd
 from gpsvar.data.matrix import Matrix
 from gpsvar.inference.influence import Chain, Dependence
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.families import Family
+from gpsvar.numerics.families import Family, normal_log_density
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class DoseFit(TreatmentFit):
 
     def density(self, dose: FloatArray | float) -> FloatArray:
         """The generalized propensity score of each row at a dose."""
-        return np.exp(-0.5 * ((dose - self.mean) / self.sd) ** 2) / (self.sd * np.sqrt(2 * np.pi))
+        return np.exp(normal_log_density(dose - self.mean, self.sd))
 
 
 @dataclass(frozen=True, eq=False)

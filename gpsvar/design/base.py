@@ -115,24 +115,29 @@ class Design(Reported, Generic[Fit, Kind]):
         notes = [f"The figures before the design are for the {counted(len(sample))} in its range."]
         return Balance(tables, by, sample.name, threshold, notes if len(sample) < len(self._fit.sample) else [])
 
+    @one_thread
     def summary(self) -> Summary:
         """The settings, the rows used, and a count of each row dropped, capped or left unmatched."""
-        name, notes = self._account()
-        sample = self._weighting.sample
-        facts = {"Design": name, "Rows in the data": len(sample.frame), **self._facts()}
-        facts["Largest imbalance"] = float(np.abs(self._imbalance()).max(initial=0))
-        return Summary(f"Design for {sample.name}", facts, {"": self._counts().round().astype(int)}, notes)
+        sample, imbalance = self._weighting.sample, np.abs(self._imbalance())
+        facts = {"Design": self._name, "Rows in the data": len(sample.frame), **self._facts()}
+        facts["Largest imbalance"] = float(imbalance.max(initial=0))
+        return Summary(
+            f"Design for {sample.name}", facts, {"": self._counts().round().astype(int)}, self._notes(imbalance)
+        )
 
     @one_thread
     def _account(self) -> tuple[str, list[str]]:
-        sample, imbalance, notes = self._weighting.sample, np.abs(self._imbalance()), []
+        return self._name, self._notes(np.abs(self._imbalance()))
+
+    def _notes(self, imbalance: FloatArray) -> list[str]:
+        sample, notes = self._weighting.sample, []
         if imbalance.max(initial=0) > THRESHOLD:
             notes.append(
                 f"The design is not balanced: {np.sum(imbalance > THRESHOLD)} of {counted(len(imbalance), 'covariate')}"
                 f" exceed {THRESHOLD}, the worst being {sample.covariates.names[imbalance.argmax()]} at "
                 f"{imbalance.max():.3f}. See balance()."
             )
-        return self._name, [*notes, *self._cautions(), *self._weighting.notes, *self._fit.notes, *sample.notes]
+        return [*notes, *self._cautions(), *self._weighting.notes, *self._fit.notes, *sample.notes]
 
     def _headline(self) -> str:
         return f"{self._name} for {self._fit.sample.name}, effective size {self.ess:,.0f} of {len(self._fit.sample):,}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpsvar.data.records import Outcome
 from gpsvar.effects.basis import Basis
-from gpsvar.inference.estimates import cluster_totals, from_influence
+from gpsvar.inference.estimates import add_by_cluster, from_influence
 from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import inverse, product
@@ -121,7 +121,6 @@ class OutcomeModel:
             block = self.basis[rows]
             own[rows] = np.einsum("ji,ji->i", self.inverse_information @ block.T, block.T)
             if clusters is not None:
-                present, codes = np.unique(clusters[rows], return_inverse=True)
-                sums[present] += cluster_totals(block * self.precision[rows, None], codes, len(present))
+                add_by_cluster(sums, block * self.precision[rows, None], clusters[rows])
         joint = np.einsum("ij,ij->i", sums @ self.inverse_information, sums)
         return own * self.precision, joint if clusters is None else joint / self._cluster_precision

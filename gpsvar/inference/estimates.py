@@ -27,6 +27,12 @@ def cluster_totals(influence: FloatArray, clusters: IntArray, size: int) -> Floa
     return sparse.csc_array((np.ones(n), clusters, np.arange(n + 1)), shape=(size, n)) @ influence
 
 
+def add_by_cluster(totals: FloatArray, block: FloatArray, clusters: IntArray) -> None:
+    """Add each row of a block to its cluster's total, touching only the clusters that the block has."""
+    present, codes = np.unique(clusters, return_inverse=True)
+    totals[present] += cluster_totals(block, codes, len(present))
+
+
 def from_influence(
     values: FloatArray, influence: Iterable[tuple[slice, FloatArray]], clusters: IntArray | None
 ) -> Estimates:
@@ -41,8 +47,7 @@ def from_influence(
     sizes = np.bincount(clusters)
     totals = np.zeros((len(sizes), m))
     for rows, block in influence:
-        present, codes = np.unique(clusters[rows], return_inverse=True)
-        totals[present] += cluster_totals(block, codes, len(present))
+        add_by_cluster(totals, block, clusters[rows])
     count = np.count_nonzero(sizes)
     totals *= np.sqrt(count / (count - 1))
     return Estimates(values, totals.T @ totals, np.full(m, count - 1.0), totals)

@@ -8,6 +8,11 @@ from scipy import special
 from gpsvar.numerics.arrays import FloatArray
 
 
+def normal_log_density(residuals: FloatArray, sd: FloatArray) -> FloatArray:
+    """The log of the normal density, at these distances from the mean."""
+    return -0.5 * (residuals / sd) ** 2 - np.log(sd) - 0.5 * np.log(2 * np.pi)
+
+
 class Family(ABC):
     """A distribution and its link."""
 

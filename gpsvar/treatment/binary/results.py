@@ -72,9 +72,10 @@ class PropensityResults(Scores, Labelled, GLMResults):
         chain = Chain(sample.rows, sample.clusters, (ScoreModel(self._regression, logit_slope),))
         self._fit = ScoreFit(sample, scores, chain, False, isolated, names, notes=notes)
 
-        # A floor, not a pseudo-inverse: a separated coefficient has a vast error, and must not be given none.
-        floor = 1e-14 * np.diag(np.diag(information)) if isolated.any() else 0
-        plain = np.linalg.inv(information + floor) if isolated.any() else inverse(information)
+        if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
+            plain = np.linalg.inv(information + 1e-14 * np.diag(np.diag(information)))
+        else:
+            plain = inverse(information)
         params = pd.Series(x.to_raw @ maximum.coef, index=matrix.names)
         GLMResults.__init__(self, model, params, x.to_raw @ plain @ x.to_raw.T, 1.0)
         self.cov_type, self.method = cov_type, "Newton"

@@ -133,8 +133,3 @@ def _without_mean(log_sd: LogSd) -> LogSd:
         curvature = curvature.copy()
         curvature[0] = 0
     return LogSd(log_sd.value, slope, curvature)
-
-
-def normal_log_density(residuals: FloatArray, sd: FloatArray) -> FloatArray:
-    """The log of the normal density, at these distances from the mean."""
-    return -0.5 * (residuals / sd) ** 2 - np.log(sd) - 0.5 * np.log(2 * np.pi)

@@ -12,9 +12,9 @@ from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.records import DoseFit, Sample
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import normal_log_density
 from gpsvar.report import variance_plots
 from gpsvar.treatment.dose.designs import DoseDesigns
-from gpsvar.treatment.dose.equations import normal_log_density
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import constant_variance_test
 

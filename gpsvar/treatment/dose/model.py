@@ -10,8 +10,8 @@ from statsmodels.base.model import LikelihoodModel
 from gpsvar.data.errors import InputError, check_option, listed
 from gpsvar.data.intake import Intake, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
-from gpsvar.treatment.dose.equations import normal_log_density
 from gpsvar.treatment.dose.problem import DoseProblem, read_variance
 from gpsvar.treatment.dose.results import GPSResults
 from gpsvar.treatment.dose.solution import DoseSolution
