@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import gpsvar as gv
 from gpsvar.data.errors import require
-from gpsvar.numerics.parallel import parallel_map
+from gpsvar.studies.intervals import Row, answer, collect, summarize
 
 TERMS = "x1 + x2 + x3 + x4 + x5"
 
@@ -102,24 +102,17 @@ def true_effect(name: str, estimand: str) -> float:
     return float(np.average(data[f"true {case.outcome.split()[0]}"], weights=weights))
 
 
-def _replicate(n: int, seed: int, task: tuple[str, int]) -> list[tuple[Any, ...]]:
-    name, number = task
+def _replicate(n: int, seed: int, name: str, number: int) -> list[Row]:
     case = CASES[name]
     scores = case.scores(case.world.draw(n, np.random.default_rng([seed, number])))
     effects = {e: getattr(scores, case.design)(estimand=e).effect(case.outcome) for e in ("ATE", "ATT")}
-    return [(name, estimand, e.estimate, e.std_err, *e.conf_int()) for estimand, e in effects.items()]
+    return [{"estimand": estimand, **answer(effect)} for estimand, effect in effects.items()]
 
 
 def binary_coverage(
     *, reps: int = 1000, seed: int = 0, n_jobs: int | None = None, n: int = 2000, cases: list[str] | None = None
 ) -> pd.DataFrame:
     """For each case and estimand: the bias, the estimates' spread, the mean standard error, and the coverage."""
-    tasks = [(name, number) for name in cases or CASES for number in range(reps)]
-    results = parallel_map(partial(_replicate, n, seed), tasks, n_jobs=n_jobs, label="Coverage")
-    columns = ["case", "estimand", "estimate", "std_err", "lower", "upper"]
-    runs = pd.DataFrame([row for rows in results for row in rows], columns=columns)
-    truth = np.array([true_effect(*key) for key in zip(runs["case"], runs["estimand"], strict=True)])
-    runs = runs.assign(error=runs["estimate"] - truth, covered=(runs["lower"] <= truth) & (truth <= runs["upper"]))
-    return runs.groupby(["case", "estimand"], sort=False).agg(
-        bias=("error", "mean"), sd=("error", "std"), std_err=("std_err", "mean"), coverage=("covered", "mean")
-    )
+    runs = collect(partial(_replicate, n, seed), cases or list(CASES), reps, n_jobs)
+    truth = [true_effect(*key) for key in zip(runs["case"], runs["estimand"], strict=True)]
+    return summarize(runs.assign(truth=truth), ["case", "estimand"])[["bias", "sd", "std_err", "coverage"]]
