@@ -11,8 +11,11 @@ from gpsvar.report import calibration_study_plots, dose_study_plots
 from gpsvar.report.calibration_study_plots import error_plane, slope_graph
 from gpsvar.studies import applications, calibration, poster
 from gpsvar.studies.accuracy import accuracy_study
+from gpsvar.studies.acic_record import acic_record, record_table
 from gpsvar.studies.binary_coverage import binary_coverage
 from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
+from gpsvar.studies.curve_contrasts import curve_contrasts
+from gpsvar.studies.effect_accuracy import effect_accuracy
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 
@@ -24,12 +27,13 @@ Figures = dict[str, "Figure"]
 
 @dataclass(frozen=True)
 class Study:
-    """`run` takes `reps`, `seed` and `n_jobs`. `table` and `figures` take the frame that it returns."""
+    """`run` takes `n_jobs`, and either `reps` and `seed` or else `data`. `table` and `figures` take its frame."""
 
     about: str
     run: Callable[..., pd.DataFrame]
     table: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame
     figures: Callable[[pd.DataFrame], Figures] = lambda frame: {}
+    decimals: int = 3
 
 
 def _deformation_figures(runs: pd.DataFrame) -> Figures:
@@ -116,4 +120,9 @@ STUDIES = {
     "constant-variance": Study("how often a constant variance is taken for another", constant_variance_study),
     "accuracy": Study("the error and coverage of the dose-response curve", accuracy_study),
     "binary-coverage": Study("the coverage of intervals for a binary treatment", binary_coverage),
+    "effect-accuracy": Study("the error and coverage of the effect, on hard scenarios", effect_accuracy, decimals=4),
+    "curve-contrasts": Study("the error and coverage of contrasts between doses", curve_contrasts),
+    "acic-record": Study(
+        "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
+    ),
 }

@@ -32,7 +32,8 @@ def test_data_sets_depend_on_the_seed_and_not_on_their_number():
 
 def test_every_study_takes_the_commands_options():
     for study in STUDIES.values():
-        assert {"reps", "seed", "n_jobs"} <= set(inspect.signature(study.run).parameters)
+        takes = set(inspect.signature(study.run).parameters)
+        assert {"reps", "seed", "n_jobs"} <= takes or {"data", "n_jobs"} <= takes
 
 
 def test_command_prints_the_table_and_saves_the_figures(tmp_path, capsys):
@@ -51,6 +52,10 @@ def test_command_prints_the_table_and_saves_the_figures(tmp_path, capsys):
         (["acic", "--reps", "11"], "from 1 to 10"),
         (["poster", "--seed", "-1"], "negative"),
         (["poster", "--n-jobs", "0"], "not be 0"),
+        (["poster", "--data", "folder"], "does not take --data"),
+        (["acic-record"], "needs --data"),
+        (["acic-record", "--data", "no such folder"], "There is no folder"),
+        (["acic-record", "--data", "folder", "--reps", "2"], "does not take --reps"),
     ],
 )
 def test_command_explains_bad_arguments(arguments, words, tmp_path, capsys):
