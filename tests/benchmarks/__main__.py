@@ -22,7 +22,7 @@ def time_calls(n, shape, only):
             rows[code] = {"MB": megabytes(call), "s": seconds(call)}
         elif code.partition(" = ")[0].isidentifier():  # later calls need what it makes
             call()
-    return pd.DataFrame(rows).T[["s", "MB"]]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["s", "MB"])
 
 
 def show(title, frame):
@@ -33,7 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="any of peers, calls, shapes and largest; by default all")
     parser.add_argument("--sizes", type=float, nargs="+", help="numbers of rows, in place of each part's own")
-    parser.add_argument("--only", default="", help="time only the calls that contain this text")
+    parser.add_argument("--only", default="", help="time only the calls, jobs or peers that contain this text")
     parser.add_argument("--rscript", default=shutil.which("Rscript"), help="where R is, if not on the PATH")
     args = parser.parse_args()
     parts = args.parts or ["peers", "calls", "shapes", "largest"]
@@ -46,8 +46,12 @@ def main():
 
     if "peers" in parts:
         for n in sizes(1e4, 1e5, 1e6):
-            show("Seconds, side by side", pd.DataFrame(peers.compare(n, args.rscript)))
-        print("\nThe default curve at 200 rows: {:.4f} s, or {:.1f} formula OLS fits".format(*peers.small_analysis()))
+            if rows := list(peers.compare(n, args.rscript, args.only)):
+                show("Seconds, side by side", pd.DataFrame(rows))
+        if not args.only:
+            print(
+                "\nThe default curve at 200 rows: {:.4f} s, or {:.1f} formula OLS fits".format(*peers.small_analysis())
+            )
     if "calls" in parts:
         frames = {n: time_calls(n, "plain", args.only) for n in sizes(1e3, 1e5, 1e6)}
         if {10**5, 10**6} <= set(frames):

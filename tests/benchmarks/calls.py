@@ -32,6 +32,7 @@ matches = gps.match()
 gps.match(method="variance_metric")
 gps.match(method="variance_caliper")
 curve = weights.dose_response("y")
+weights.dose_response(written)
 weights.dose_response("y ~ 1")
 weights.dose_response("event")
 weights.dose_response("count", person_time="time")
@@ -59,6 +60,7 @@ ipw.summary(), draw(ipw.plot())
 ipw.balance().summary()
 gv.balance(binary, data, weights="time")
 effect = ipw.effect("y")
+ipw.effect(written)
 ipw.effect("y ~ 1")
 ipw.effect("event")
 ipw.effect("count", person_time="time")
@@ -85,6 +87,7 @@ def draw(figure):
 def scope(n, shape):
     """The names that the calls use."""
     data, terms, options = table(n, shape)
-    names = {"data": with_other_columns(data), "dose": f"w ~ {terms}", "binary": f"a ~ {terms}", "options": options}
+    formulas = {"dose": f"w ~ {terms}", "binary": f"a ~ {terms}", "written": f"y ~ {terms}"}
+    names = {"data": with_other_columns(data), "options": options, **formulas}
     learners = {"LinearRegression": LinearRegression, "LogisticRegression": LogisticRegression}
     return {"__name__": __name__, "gv": gv, "Own": Own, "draw": draw, **learners, **names}

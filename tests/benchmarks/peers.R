@@ -6,7 +6,8 @@ columns <- strsplit(args[3], ",")[[1]]
 d <- as.data.frame(matrix(readBin(args[2], "double", file.size(args[2]) / 8), ncol = length(columns),
                           dimnames = list(NULL, columns)))
 d$id <- seq_len(nrow(d))
-terms <- paste(grep("^x", columns, value = TRUE), collapse = " + ")
+covariates <- grep("^x", columns, value = TRUE)
+terms <- paste(covariates, collapse = " + ")
 dose <- as.formula(paste("w ~", terms))
 binary <- as.formula(paste("a ~", terms))
 
@@ -31,6 +32,14 @@ run <- suppressMessages(switch(args[1],
   balance = {
     library(cobalt)
     function() bal.tab(binary, data = d, weights = d$u, s.d.denom = "pooled", un = TRUE, stats = c("m", "v", "ks"))
+  },
+  bart = {
+    library(dbarts); x <- as.matrix(d[covariates])
+    function() bart(cbind(x, a = d$a), d$y, cbind(x, a = 0)[d$a == 1, ], verbose = FALSE)
+  },
+  forest = {
+    library(grf); x <- as.matrix(d[covariates])
+    function() average_treatment_effect(causal_forest(x, d$y, d$a, num.threads = 2))
   },
   matchit = { library(MatchIt); function() matchit(binary, d, method = "nearest") }))
 

@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,12 @@ from tests.benchmarks.tables import table
 
 # Beyond these sizes a peer takes more than about ten minutes, or most of the memory.
 LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5}
+# These peers are so slow that their aims are set at 10,000 rows, and their jobs are left out above that.
+SLOW = {"bart", "forest"}
+
+
+def curve(data, terms, outcome):
+    return gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response(outcome).summary_frame()
 
 
 def r_seconds(rscript, job, data):
@@ -33,8 +39,15 @@ def r_seconds(rscript, job, data):
     return float(done.stdout.split()[-1])
 
 
-def compare(n, rscript):
-    """A row for each job: our seconds, the peer's, their ratio, and the ratio aimed at."""
+def aim(job, target, n):
+    """The ratio aimed at. A job's target holds from 100,000 rows, or from 10,000 if its peer is slow."""
+    if n < 10**4:
+        return np.nan
+    return target if n >= 10**5 or job in SLOW else 2
+
+
+def compare(n, rscript, only=""):
+    """A row for each job whose name or peer contains `only`: our seconds, the peer's, their ratio, and the aim."""
     data, terms, _ = table(n)
     data["u"] = np.random.default_rng(0).uniform(0.5, 2, n)
 
@@ -47,8 +60,8 @@ def compare(n, rscript):
     def ipw():
         return glm().weight().effect("y ~ 1").std_err
 
-    def curve():
-        return gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response("y").summary_frame()
+    def effect():
+        return glm().weight().effect("y").std_err
 
     def match(**settings):
         return lambda: fitted.match(dose_caliper=np.ptp(data.w) / 100, **{"gps_weight": 0.5, **settings})
@@ -70,14 +83,17 @@ def compare(n, rscript):
 
     fitted = gps()
     jobs = [
-        ("GPS fit and its errors", lambda: gps().bse, "dglm", "dglm", 6),
+        ("GPS fit and its errors", lambda: gps().bse, "dglm", "dglm", 10),
         ("Propensity fit, IPW and its error", ipw, "WeightIt", "ipw", 15),
-        ("GPS matching, λ = 1", match(gps_weight=1), "CausalGPS", "match_one", 60),
+        ("GPS matching, λ = 1", match(gps_weight=1), "CausalGPS", "match_one", 80),
         ("GPS matching, λ = 0.5", match(), "CausalGPS", "match_half", 100),
         ("Method 1", match(method="variance_metric", variance_weight=0.3), "CausalGPS, λ = 0.5", "match_half", 8),
         ("Method 2", match(method="variance_caliper", variance_caliper=0.1), "CausalGPS, λ = 0.5", "match_half", 8),
         ("Default match(), whole search", fitted.match, "CausalGPS, one pass", "match_half", 1),
-        ("GPS fit, weights, curve and errors", curve, "WeightIt", "curve", 20),
+        ("Curve and band, written terms", partial(curve, data, terms, f"y ~ {terms}"), "WeightIt", "curve", 30),
+        ("Default curve and band, with its search", partial(curve, data, terms, "y"), "WeightIt", "curve", 12),
+        ("Default effect, with its search", effect, "dbarts bart", "bart", 30),
+        ("Default effect, with its search", effect, "grf causal forest", "forest", 60),
         ("Balance table", lambda: gv.balance(f"a ~ {terms}", data, weights="u").table, "cobalt", "balance", 20),
         (
             "Propensity fit, greedy matching",
@@ -90,15 +106,15 @@ def compare(n, rscript):
         ("Propensity fit, IPW and its error", ipw, "statsmodels TreatmentEffect", "TreatmentEffect", 2),
     ]
     for name, call, peer, job, target in jobs:
+        if (only not in name and only not in peer) or (job in SLOW and n > 10**4):
+            continue
         ours, theirs = seconds(call), peer_seconds(job)
-        aim = target if n >= 10**5 else 2 if n >= 10**4 else np.nan
-        yield {"job": name, "peer": peer, "rows": n, "ours": ours, "theirs": theirs, "ratio": theirs / ours, "aim": aim}
+        times = {"ours": ours, "theirs": theirs, "ratio": theirs / ours}
+        yield {"job": name, "peer": peer, "rows": n, **times, "aim": aim(job, target, n)}
 
 
 def small_analysis():
     """The whole default dose-response analysis at 200 rows, in statsmodels formula OLS fits."""
     data, terms, _ = table(200)
-    ours = seconds(
-        lambda: gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response("y").summary_frame()
-    )
+    ours = seconds(partial(curve, data, terms, "y"))
     return ours, ours / seconds(lambda: smf.ols(f"w ~ {terms}", data).fit())
