@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, IntArray, Rows
+from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks
 from gpsvar.numerics.linalg import cross, inverse, product
 
 
@@ -18,7 +18,7 @@ from gpsvar.numerics.linalg import cross, inverse, product
 class Regression:
     """A fitted generalized linear model, as a stage."""
 
-    x: Rows
+    x: RowBlocks
     information: FloatArray
     score: FloatArray  # each row's weight times the derivative of its log-likelihood in η
 
@@ -89,7 +89,7 @@ class Chain:
 class Tilt:
     """Entropy rebalancing of one arm's weights to the target's covariate means, as a stage."""
 
-    x: Rows  # the covariates, centred on the target's means
+    x: RowBlocks  # the covariates, centred on the target's means
     information: FloatArray
     shares: FloatArray  # the tilted weights, summing to 1, and zero in the other arm
     target_shares: FloatArray

@@ -13,7 +13,7 @@ BoolArray = NDArray[np.bool_]
 BLOCK_ROWS = 8192
 
 
-class Rows(Protocol):
+class RowBlocks(Protocol):
     """A matrix that hands out a block of rows at a time: an array, or something that computes them."""
 
     @property

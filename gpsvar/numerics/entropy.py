@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, Rows, blocks
+from gpsvar.numerics.arrays import FloatArray, RowBlocks, blocks
 from gpsvar.numerics.linalg import product
 from gpsvar.numerics.newton import Maximum, maximize
 
 
-def tilt(columns: Rows, weights: FloatArray, ridge: float) -> tuple[FloatArray, Maximum]:
+def tilt(columns: RowBlocks, weights: FloatArray, ridge: float) -> tuple[FloatArray, Maximum]:
     """Weights w·exp(Cλ), rescaled to their former sum, under which each column's mean is nearly zero.
 
     λ minimises log Σ w·exp(Cλ) + ridge·|λ|²/2, so the tilted means are −ridge·λ. The ridge keeps the

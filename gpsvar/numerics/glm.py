@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, Rows, blocks
+from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.families import Family
 from gpsvar.numerics.linalg import block_gram, inverse
 from gpsvar.numerics.newton import Maximum, maximize
 
 
 def fit_glm(
-    x: Rows,
+    x: RowBlocks,
     y: FloatArray,
     weights: FloatArray,
     family: Family,

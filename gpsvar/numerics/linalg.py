@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, Rows, blocks
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11
 
 
-def gram(x: Rows, weights: FloatArray) -> FloatArray:
+def gram(x: RowBlocks, weights: FloatArray) -> FloatArray:
     """X'WX, for weights that are not negative."""
     total = np.zeros((x.shape[1], x.shape[1]))
     for rows in blocks(x.shape[0]):
@@ -22,17 +22,17 @@ def block_gram(block: FloatArray, weights: FloatArray) -> FloatArray:
     return root @ root.T
 
 
-def product(x: Rows, coef: FloatArray) -> FloatArray:
+def product(x: RowBlocks, coef: FloatArray) -> FloatArray:
     """X @ coef."""
     return np.concatenate([x[rows] @ coef for rows in blocks(x.shape[0])])
 
 
-def rowwise_product(x: Rows, coef: FloatArray) -> FloatArray:
+def rowwise_product(x: RowBlocks, coef: FloatArray) -> FloatArray:
     """X @ coef, with equal rows given equal results to the last bit. BLAS does not promise that."""
     return np.concatenate([(x[rows] * coef).sum(axis=1) for rows in blocks(x.shape[0])])
 
 
-def cross(x: Rows, y: FloatArray) -> FloatArray:
+def cross(x: RowBlocks, y: FloatArray) -> FloatArray:
     """X'y, for a vector or a matrix y."""
     return np.sum([x[rows].T @ y[rows] for rows in blocks(x.shape[0])], axis=0)
 

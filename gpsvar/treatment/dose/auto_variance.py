@@ -15,7 +15,7 @@ from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.fit_checks import collapsed_rows, lone_rows
 from gpsvar.treatment.dose.iwls import climb
 from gpsvar.treatment.dose.variance_forms import ExponentialForm
-from gpsvar.treatment.dose.variance_score import Scores, spread_scores
+from gpsvar.treatment.dose.variance_score import SpreadScores, spread_scores
 
 FEWEST_ROWS = 20  # on either side of a dummy
 # A log that spans less than this ratio is a straight line and a square, with an absurd coefficient.
@@ -81,7 +81,7 @@ def _count_of_higher(x: FloatArray, low: float, high: float) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Chosen:
+class SelectedTerms:
     """An intercept and some candidates, as a variance formula's matrix would have them."""
 
     candidates: Candidates
@@ -96,10 +96,10 @@ class Chosen:
     def terms(self) -> dict[str, list[int]]:
         return {name: [k] for k, name in enumerate(self.names)}
 
-    def adding(self, candidate: int) -> "Chosen":
+    def adding(self, candidate: int) -> "SelectedTerms":
         source = self.candidates.covariates.values[:, self.candidates.sources[candidate]]
         values = np.vstack([self.values.T, self.candidates.column(candidate, source)]).T
-        return Chosen(self.candidates, [*self.positions, candidate], np.asfortranarray(values))
+        return SelectedTerms(self.candidates, [*self.positions, candidate], np.asfortranarray(values))
 
     def transform(self, data: Any) -> FloatArray:
         """The same columns for new data."""
@@ -110,11 +110,11 @@ class Chosen:
         return np.column_stack([np.ones(len(x)), *columns])
 
 
-def select(constant: DoseEquations, sample: Sample) -> tuple[Chosen, DoseEquations, FloatArray, list[str]]:
+def select(constant: DoseEquations, sample: Sample) -> tuple[SelectedTerms, DoseEquations, FloatArray, list[str]]:
     """Add terms to a constant variance. Gives them, their equations, coefficients near the root, and notes."""
     n, p = constant.x.shape
     candidates = Candidates(sample.covariates)
-    chosen, equations, coef = Chosen(candidates, [], constant.z), constant, np.zeros(p + 1)
+    chosen, equations, coef = SelectedTerms(candidates, [], constant.z), constant, np.zeros(p + 1)
     count, standardized = candidates.shape[1] - 1, constant.residuals
     notes: list[str] = []
     threshold = max(np.log(n), special.chdtri(1, 0.05 / max(count, 1)))
@@ -138,7 +138,7 @@ def select(constant: DoseEquations, sample: Sample) -> tuple[Chosen, DoseEquatio
     return chosen, equations, coef, notes
 
 
-def _statistics(scores: Scores, products: FloatArray, free: BoolArray, sample: Sample) -> FloatArray:
+def _statistics(scores: SpreadScores, products: FloatArray, free: BoolArray, sample: Sample) -> FloatArray:
     """Each candidate's statistic, or zero for one that adds nothing to those chosen."""
     variance = np.diag(scores.covariance)
     share = variance / np.diag(products)

@@ -8,12 +8,12 @@ from scipy import special
 
 from gpsvar.data.records import Sample
 from gpsvar.inference.estimates import from_influence
-from gpsvar.numerics.arrays import FloatArray, Rows, blocks
+from gpsvar.numerics.arrays import FloatArray, RowBlocks, blocks
 from gpsvar.numerics.linalg import cross, gram, independent_columns, inverse, inverse_root
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class SpreadScores:
     """The scores of the columns' coefficients in the log variance, given those of some held columns."""
 
     values: FloatArray
@@ -22,8 +22,8 @@ class Scores:
 
 
 def spread_scores(
-    columns: Rows, products: FloatArray, held: list[int], standardized: FloatArray, sample: Sample
-) -> Scores:
+    columns: RowBlocks, products: FloatArray, held: list[int], standardized: FloatArray, sample: Sample
+) -> SpreadScores:
     """Regress the squared residuals on the columns, whose X'WX is `products`. `held` includes a constant."""
     n, weights = len(sample), sample.weights
     excess = standardized**2
@@ -35,7 +35,7 @@ def spread_scores(
     # The floor is for squares that are all alike but for rounding.
     covariance = (products - products[:, held] @ slopes) * max(float(weighted @ excess) / n, 1e-12)
     if not is_complex(sample):
-        return Scores(values, covariance, None)
+        return SpreadScores(values, covariance, None)
 
     def influence() -> Iterator[tuple[slice, FloatArray]]:
         for rows in blocks(n):
@@ -43,7 +43,7 @@ def spread_scores(
             rest = (block - slopes.T @ block[held]) * weighted[rows] - np.outer(values / n, weights[rows])
             yield rows, rest.T
 
-    return Scores(values, covariance, from_influence(values, influence(), sample.clusters).covariance)
+    return SpreadScores(values, covariance, from_influence(values, influence(), sample.clusters).covariance)
 
 
 def is_complex(sample: Sample) -> bool:
@@ -51,7 +51,7 @@ def is_complex(sample: Sample) -> bool:
     return sample.clusters is not None or bool(np.ptp(sample.weights) > 1e-12)
 
 
-def koenker_test(columns: Rows, residuals: FloatArray, sample: Sample) -> tuple[float, float, int]:
+def koenker_test(columns: RowBlocks, residuals: FloatArray, sample: Sample) -> tuple[float, float, int]:
     """The statistic, p-value and degrees of freedom of the test that only column 0, a constant, matters.
 
     With weights or clusters the statistic is divided by its mean design effect, and the p-value allows for

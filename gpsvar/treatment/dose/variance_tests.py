@@ -5,7 +5,7 @@ from scipy import special
 
 from gpsvar.data.errors import InputError, listed
 from gpsvar.inference.hypothesis import HypothesisTest
-from gpsvar.numerics.arrays import FloatArray, Rows
+from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.auto_variance import Candidates
@@ -36,7 +36,7 @@ class _Departures:
 @one_thread
 def constant_variance_test(problem: DoseProblem) -> HypothesisTest | None:
     """Koenker's test on the least-squares residuals, or None if there is nothing to test."""
-    columns: Rows
+    columns: RowBlocks
     if problem.variance is None or not problem.names:  # a test of terms chosen for their scores would reject
         columns = candidates = Candidates(problem.sample.covariates)
         against = f"the covariates, their squares and their logs: {listed(candidates.names[1:])}"
