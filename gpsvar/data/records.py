@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.inference.influence import Chain, Dependence
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.families import Family, normal_log_density
 
 
@@ -76,7 +76,11 @@ class TreatmentFit:
     def take(self, keep: BoolArray) -> Self:
         if keep.all():
             return self
-        arrays: dict[str, Any] = {name: v[keep] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: v[keep] if v.ndim == 1 else take_rows(v, keep)
+            for name, v in vars(self).items()
+            if isinstance(v, np.ndarray)
+        }
         return replace(self, sample=self.sample.take(keep), **arrays)
 
 
@@ -94,13 +98,26 @@ class DoseFit(TreatmentFit):
 
 @dataclass(frozen=True, eq=False)
 class ScoreFit(TreatmentFit):
-    """Each row's probability of a binary treatment."""
+    """Each row's chance of each arm."""
 
-    scores: FloatArray
+    chances: FloatArray  # n by K, in column-major order: column k is arm k
     chain: Chain  # the fitted stages behind the scores
     learned: bool  # whether the scores come from a model whose own error the chain cannot see
     isolated: BoolArray  # rows whose covariates occur in their own arm alone
     isolating_terms: tuple[str, ...]
+
+    @property
+    def scores(self) -> FloatArray:
+        """Each row's chance of being treated."""
+        return self.chances[:, 1]
+
+
+def two_arms(scores: FloatArray) -> FloatArray:
+    """The chances of the control and the treated arm, from those of the latter."""
+    chances = np.empty((len(scores), 2), order="F")
+    np.subtract(1, scores, out=chances[:, 0])
+    chances[:, 1] = scores
+    return chances
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.estimands import Estimand
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.design.balance import THRESHOLD, Tables
@@ -13,20 +14,20 @@ from gpsvar.numerics.imbalance import describe, dose_correlations, ks_distances,
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
 
-ESTIMANDS = ("ATE", "ATT", "ATC", "ATO")
 
-
-def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand: str) -> dict[str, FloatArray]:
+def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:
     """The means, spreads and standardized mean differences of two arms, each as two rows: before and after."""
     binary, treated = two_valued(x), sample.treatment
     (mean_1, sd_1), (mean_0, sd_0) = (
         np.stack([describe(x, w * arm, binary) for w in (sample.weights, weights)], axis=1)
         for arm in (treated, 1 - treated)
     )
-    if estimand == "ATO":
+    if estimand.follows_chances:
         scale = describe(x, weights, binary)[1]
+    elif estimand.focal is None:
+        scale = np.sqrt((sd_1[0] ** 2 + sd_0[0] ** 2) / 2)
     else:
-        scale = {"ATE": np.sqrt((sd_1[0] ** 2 + sd_0[0] ** 2) / 2), "ATT": sd_1[0], "ATC": sd_0[0]}[estimand]
+        scale = (sd_0, sd_1)[estimand.focal][0]
     if not scale.all():  # such as a level that the focal arm never has
         scale = np.where(scale > 0, scale, describe(x, sample.weights, binary)[1])
     ratio = np.divide(sd_1**2, sd_0**2, out=np.full_like(sd_0, np.nan), where=~binary & (sd_0 > 0))
@@ -40,7 +41,7 @@ def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand:
     }
 
 
-def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: str) -> Tables:
+def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:
     statistics = arm_statistics(covariates.values, sample, weights, estimand)
     statistics["ks_"] = ks_distances(covariates.values, sample.treatment == 1, sample.weights, weights)
     return Tables(_table(covariates, statistics), arm_counts(sample, weights))

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.columns import check_not_negative
-from gpsvar.data.errors import InputError, check_number, check_option
+from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.estimands import Everyone, read_estimand
 from gpsvar.data.intake import read_formula
 from gpsvar.design.balance import THRESHOLD, Balance
-from gpsvar.design.balance_tables import ESTIMANDS, arm_tables, dose_tables
+from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.effects.doses import central_doses
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.threads import one_thread
@@ -52,7 +53,7 @@ def balance(
     >>> report.table["before"].round(2).to_dict()
     {'age': 0.28, 'sex': -0.16}
     """
-    check_option("estimand", estimand, ESTIMANDS)
+    population = read_estimand(estimand)
     check_number("threshold", threshold, 0)
     intake = read_formula(
         formula,
@@ -71,8 +72,8 @@ def balance(
     if not kept.size or np.ptp(kept) == 0:
         raise InputError(f"The rows where {name!r} is above zero must differ in {sample.name!r}. Check the weights.")
     if not more_than_two_values(sample.treatment):
-        tables = arm_tables(sample.covariates, sample, after, estimand)
-    elif estimand == "ATE":
+        tables = arm_tables(sample.covariates, sample, after, population)
+    elif isinstance(population, Everyone):
         tables = dose_tables(sample.covariates, sample, after, central_doses([sample], (kept.min(), kept.max())))
     else:
         raise InputError(

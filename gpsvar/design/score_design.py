@@ -2,16 +2,18 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, check_option, counted, listed
+from gpsvar.data.errors import InputError, counted, listed
+from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import ArmWeighting, ScoreFit
 from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import ESTIMANDS, arm_counts, arm_statistics, arm_tables
+from gpsvar.design.balance_tables import arm_counts, arm_statistics, arm_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.effect import Effect
 from gpsvar.numerics.arrays import FloatArray
@@ -35,7 +37,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         raise NotImplementedError
 
     def _build(self) -> ArmWeighting:
-        check_option("estimand", self.estimand, ESTIMANDS)
+        self._estimand = read_estimand(self.estimand)
         keep, notes = in_range("score_range", self.score_range, self._fit.scores)
         fit = self._fit.take(keep)
         if np.ptp(fit.sample.treatment) == 0:
@@ -50,9 +52,9 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
     def _check_support(self, fit: ScoreFit, target: FloatArray) -> None:
         """Refuse a target population with a part that has no one to stand for it in the other arm."""
         stranded = fit.isolated & (target > 0)
-        if self.estimand != "ATO" and stranded.any():
+        if not self._estimand.follows_chances and stranded.any():
             arms = set(fit.sample.treatment[stranded])
-            other = {1.0: 'estimand="ATC", ', 0.0: 'estimand="ATT", '}[arms.pop()] if len(arms) == 1 else ""
+            other = "".join(f'estimand="{e.name}", ' for e in ESTIMANDS.values() if e.focal not in {None, *arms})
             raise InputError(
                 f"The {self.estimand} needs both arms throughout its target population, but because of "
                 f"{listed(fit.isolating_terms)} there is no one in the other arm like {counted(stranded.sum())} of "
@@ -61,10 +63,11 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
 
     def _target(self, fit: ScoreFit) -> FloatArray:
         """Each row's weight in the estimand's population. For the ATT that is the treated rows themselves."""
-        treated, weights = fit.sample.treatment, fit.sample.weights
-        if self.estimand == "ATO":
-            return weights * fit.scores * (1 - fit.scores)
-        return weights if self.estimand == "ATE" else weights * (treated == (self.estimand == "ATT"))
+        return self._estimand.target(fit.chances, fit.sample.treatment, fit.sample.weights)
+
+    def _weight_slope(self, fit: ScoreFit) -> FloatArray:
+        """The derivative of the log of each inverse probability weight in the logit of its score."""
+        return self._estimand.weight_slope(fit.chances, fit.sample.treatment)[:, 0]
 
     def effect(
         self,
@@ -117,19 +120,20 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         return {"score": self._weighting.fit.scores}
 
     def _tables(self, covariates: Matrix) -> Tables:
-        return arm_tables(covariates, self._weighting.sample, self._weighting.weights, self.estimand)
+        return arm_tables(covariates, self._weighting.sample, self._weighting.weights, self._estimand)
 
     def _imbalance(self) -> FloatArray:
         sample = self._weighting.sample
-        return arm_statistics(sample.covariates.values, sample, self._weighting.weights, self.estimand)[""][1]
+        return arm_statistics(sample.covariates.values, sample, self._weighting.weights, self._estimand)[""][1]
 
     def _counts(self) -> pd.DataFrame:
         return arm_counts(self._weighting.sample, self._weighting.weights)
 
     def _cautions(self) -> list[str]:
-        design, scores = self._weighting, self._weighting.fit.scores
-        chance = {"ATT": 1 - scores, "ATC": scores}.get(self.estimand, np.minimum(scores, 1 - scores))
-        if self.estimand != "ATO" and (share := np.average(chance < RARE, weights=design.target)) > 0.01:
+        design, focal = self._weighting, self._estimand.focal
+        # The focal arm stands for itself, however small its chance.
+        chance = reduce(np.minimum, (column for arm, column in enumerate(design.fit.chances.T) if arm != focal))
+        if not self._estimand.follows_chances and (share := np.average(chance < RARE, weights=design.target)) > 0.01:
             return [
                 f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm. "
                 'Consider a score_range, or estimand="ATO".'

@@ -10,14 +10,12 @@ from gpsvar.data.errors import InputError, check_count, check_flag, check_number
 from gpsvar.data.records import ArmWeighting, ScoreFit
 from gpsvar.design.pairs import pair_frame
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.design.score_weights import weight_slope
 from gpsvar.inference.influence import Dependence
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import describe
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.numerics.score_search import match_scores
 
-_FOCAL_ARMS = {"ATE": (1, 0), "ATT": (1,), "ATC": (0,)}
 MAX_NEIGHBOURS = 100
 
 
@@ -39,7 +37,8 @@ class ScoreMatching(ScoreDesign):
         spread = float(describe(values, finite, np.array(False))[1])
         width = np.inf if self.caliper is None else self.caliper * spread
         matched, uses, self._searches = np.zeros(len(sample)), np.zeros(len(sample)), []
-        for arm in _FOCAL_ARMS[self.estimand]:
+        focal = self._estimand.focal
+        for arm in (1, 0) if focal is None else (focal,):
             units, others = np.flatnonzero(sample.treatment == arm), np.flatnonzero(sample.treatment != arm)
             sign = 2 * arm - 1  # the search starts from the highest value, and controls from the lowest score
             found = match_scores(
@@ -66,7 +65,7 @@ class ScoreMatching(ScoreDesign):
             if missed > 0.5
         ]
         own.append("Standard errors hold the matches fixed.")
-        dependence = Dependence(weight_slope(fit, self.estimand))
+        dependence = Dependence(self._weight_slope(fit))
         return ArmWeighting(sample, target + uses, (*own, *moved, *notes), fit, target, dependence, matched=True)
 
     def _check_options(self) -> None:
@@ -76,9 +75,9 @@ class ScoreMatching(ScoreDesign):
         check_option("distance", self.distance, ("logit", "score"))
         if self.caliper is not None:
             check_number("caliper", self.caliper, 0)
-        if self.estimand == "ATO":
+        if self._estimand.follows_chances:
             raise InputError('Matching cannot estimate the ATO. Use weight(estimand="ATO"), or match with a caliper.')
-        if self.estimand == "ATE" and not self.replace:
+        if self._estimand.focal is None and not self.replace:
             raise InputError(
                 "Without replacement only one arm can be matched, which does not estimate the ATE. "
                 'Pass estimand="ATT" or "ATC", or replace=True.'

@@ -9,7 +9,7 @@ from gpsvar.data.records import ArmWeighting, Sample, ScoreFit
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.influence import Dependence, Tilt
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.linalg import Centred
 from gpsvar.numerics.moments import mean_and_sd, quantile
@@ -28,10 +28,10 @@ class ScoreWeights(ScoreDesign):
         check_flag("rebalance", self.rebalance)
         sample, target = fit.sample, self._target(fit)
         self._check_support(fit, target)
-        weights, slope = self._inverse_probability(fit), weight_slope(fit, self.estimand)
+        weights, slope = self._inverse_probability(fit), self._weight_slope(fit)
         if self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
-            free = ~self._focal(fit)
+            free = ~self._estimand.is_focal(sample.treatment)
             limit = np.where(free, quantile(weights[free], self.cap, sample.weights[free]), np.inf)
             capped = weights > limit * (1 + 1e-12)
             notes = (
@@ -49,40 +49,21 @@ class ScoreWeights(ScoreDesign):
         if self.stabilize:
             share = np.average(sample.treatment, weights=sample.weights)
             weights *= np.where(sample.treatment == 1, share, 1 - share)
-        dependence = Dependence(slope, 1 - 2 * fit.scores if self.estimand == "ATO" else None, tilts)
-        return ArmWeighting(sample, weights, notes, fit, target, dependence)
-
-    def _focal(self, fit: ScoreFit) -> BoolArray:
-        """The rows that are the target population themselves, whose weight is 1."""
-        return fit.sample.treatment == {"ATT": 1, "ATC": 0}.get(self.estimand, -1)
+        target_slope = self._estimand.tilt_slope(fit.chances)[:, 0] if self._estimand.follows_chances else None
+        return ArmWeighting(sample, weights, notes, fit, target, Dependence(slope, target_slope, tilts))
 
     def _inverse_probability(self, fit: ScoreFit) -> FloatArray:
-        """h/e for the treated and h/(1 − e) for controls, with what cancels cancelled."""
-        treated = fit.sample.treatment
-        own = np.where(treated == 1, fit.scores, 1 - fit.scores)
-        if self.estimand == "ATO":
-            return np.where(treated == 1, 1 - fit.scores, fit.scores)
-        focal = self._focal(fit)
-        own[focal] = 1
-        if infinite := np.count_nonzero(own < 1e-100):
+        weights = self._estimand.weights(fit.chances, fit.sample.treatment)
+        if infinite := np.count_nonzero(np.isinf(weights)):
             raise InputError(
                 f"The weight is infinite in {counted(infinite)}, whose score of 0 or 1 rules out the treatment that "
                 "they got. Calibrate the scores first, or pass score_range=(0.01, 0.99)."
             )
-        if self.estimand == "ATE":
-            return 1 / own
-        return np.where(focal, 1, fit.scores if self.estimand == "ATT" else 1 - fit.scores) / own
+        return weights
 
     @property
     def _name(self) -> str:
         return f"{'rebalanced ' if self.rebalance else ''}{self.estimand} weights"
-
-
-def weight_slope(fit: ScoreFit, estimand: str) -> FloatArray:
-    """The derivative of the log of each inverse probability weight in the logit of its score."""
-    # That of log h is k − m·e, and that of minus the log of the chance of the row's own arm is e − A.
-    k, m = {"ATE": (0, 0), "ATT": (1, 1), "ATC": (0, 1), "ATO": (1, 2)}[estimand]
-    return k + (1 - m) * fit.scores - fit.sample.treatment
 
 
 def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray) -> tuple[FloatArray, tuple[Tilt, ...] | None]:

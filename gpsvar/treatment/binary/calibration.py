@@ -12,7 +12,7 @@ from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Column, Matrix
-from gpsvar.data.records import ScoreFit
+from gpsvar.data.records import ScoreFit, two_arms
 from gpsvar.inference.influence import Recalibration
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
@@ -64,7 +64,9 @@ class CalibrationResults(_Calibrator, PropensityResults):
             regressor_slope=(np.ones(len(scores)) if self._on_logit else scores * (1 - scores)) / scale,
         )
         chain = replace(before.chain, stages=(*before.chain.stages, stage))
-        self._fit = replace(before, scores=after, chain=chain, notes=(*self._fit.notes, *moved, *before.notes))
+        self._fit = replace(
+            before, chances=self._fit.chances, chain=chain, notes=(*self._fit.notes, *moved, *before.notes)
+        )
 
     def _map(self, scores: FloatArray) -> FloatArray:
         regressor = safe_logit(scores, self._limits)[0] if self._on_logit else scores
@@ -98,7 +100,7 @@ class IsotonicScores(_Calibrator, GivenScores):
         notes = ["Standard errors hold the isotonic fit, and the scores behind it, fixed."]
         notes += [f"End blocks of 0 or 1 ({len(ends)}) were merged with their neighbour."] * bool(ends)
         chain = replace(before.chain, stages=())
-        fit = replace(before, scores=pools.spread(self._values), chain=chain, notes=(*notes, *before.notes))
+        fit = replace(before, chances=two_arms(pools.spread(self._values)), chain=chain, notes=(*notes, *before.notes))
         super().__init__(fit, f"isotonic calibration, in {len(starts)} steps")
 
     def _map(self, scores: FloatArray) -> FloatArray:

@@ -7,7 +7,7 @@ import numpy as np
 from gpsvar.data.columns import check_scores
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
-from gpsvar.data.records import Sample, ScoreFit
+from gpsvar.data.records import Sample, ScoreFit, two_arms
 from gpsvar.inference.influence import Chain
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.summary import Summary
@@ -32,7 +32,7 @@ class GivenScores(Scores):
 def held_fixed(sample: Sample, scores: FloatArray, source: str) -> GivenScores:
     isolated, names = isolated_by_level(sample)
     notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
-    fit = ScoreFit(sample, scores, Chain(sample.rows, sample.clusters), True, isolated, names, notes=notes)
+    fit = ScoreFit(sample, two_arms(scores), Chain(sample.rows, sample.clusters), True, isolated, names, notes=notes)
     return GivenScores(fit, source)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
 from gpsvar.data.errors import InputError, check_option, listed, warn
-from gpsvar.data.records import ScoreFit
+from gpsvar.data.records import ScoreFit, two_arms
 from gpsvar.inference.estimates import from_influence
 from gpsvar.inference.influence import Chain, Regression, ScoreModel
 from gpsvar.numerics.arrays import FloatArray, blocks
@@ -70,7 +70,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
             x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )
         chain = Chain(sample.rows, sample.clusters, (ScoreModel(self._regression, logit_slope),))
-        self._fit = ScoreFit(sample, scores, chain, False, isolated, names, notes=notes)
+        self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes)
 
         if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
             plain = np.linalg.inv(information + 1e-14 * np.diag(np.diag(information)))

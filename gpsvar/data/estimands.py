@@ -1,0 +1,114 @@
+"""Estimands: whose effect is estimated.
+
+Each is a tilt h of the sampled population. Throughout, `chances` is n by K, with
+each row's chance of arm k in column k, and `arms` is the arm that each row is in.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from gpsvar.data.errors import check_option
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+
+NO_CHANCE = 1e-100  # the inverse of anything less could not be squared and summed
+
+
+@dataclass(frozen=True)
+class Estimand(ABC):
+    """A target population, and the weights that make each arm stand for it."""
+
+    name: str
+    focal: int | None = None  # the arm that is the target population itself, if one is
+    # Whether the chances define the target, which then moves with them and fades out where an arm is absent.
+    follows_chances: ClassVar[bool] = False
+
+    @abstractmethod
+    def tilt(self, chances: FloatArray) -> FloatArray:
+        """h: the density of the target population over that of the sampled one, up to a factor."""
+
+    @abstractmethod
+    def tilt_slope(self, chances: FloatArray) -> FloatArray:
+        """The derivative of log h in the log odds of each later arm against arm 0: n by K − 1."""
+
+    @abstractmethod
+    def target(self, chances: FloatArray, arms: FloatArray, sampling_weights: FloatArray) -> FloatArray:
+        """Each row's weight in the target population."""
+
+    def is_focal(self, arms: FloatArray) -> BoolArray:
+        """The rows that are the target population themselves, whose weight is 1."""
+        return np.zeros(len(arms), dtype=bool) if self.focal is None else arms == self.focal
+
+    def weights(self, chances: FloatArray, arms: FloatArray) -> FloatArray:
+        """h over the chance of the row's own arm. It is infinite where only that chance vanishes."""
+        own = chances[:, 0]
+        for arm in range(1, chances.shape[1]):
+            own = np.where(arms == arm, chances[:, arm], own)
+        return _over(self.tilt(chances), own)
+
+    def weight_slope(self, chances: FloatArray, arms: FloatArray) -> FloatArray:
+        """The derivative of the log of each weight, in the same log odds as `tilt_slope`."""
+        slope = self.tilt_slope(chances) + chances[:, 1:]
+        slope -= arms[:, None] == np.arange(1, chances.shape[1])
+        return slope
+
+
+class Everyone(Estimand):
+    """h = 1."""
+
+    def tilt(self, chances: FloatArray) -> FloatArray:
+        return np.broadcast_to(1.0, len(chances))
+
+    def tilt_slope(self, chances: FloatArray) -> FloatArray:
+        return np.broadcast_to(0.0, chances[:, 1:].shape)
+
+    def target(self, chances: FloatArray, arms: FloatArray, sampling_weights: FloatArray) -> FloatArray:
+        return sampling_weights
+
+
+class OneArm(Estimand):
+    """h is the chance of the focal arm. The target is that arm's own rows, which need no model."""
+
+    def tilt(self, chances: FloatArray) -> FloatArray:
+        return chances[:, self.focal]
+
+    def tilt_slope(self, chances: FloatArray) -> FloatArray:
+        return (np.arange(1, chances.shape[1]) == self.focal) - chances[:, 1:]
+
+    def target(self, chances: FloatArray, arms: FloatArray, sampling_weights: FloatArray) -> FloatArray:
+        return sampling_weights * self.is_focal(arms)
+
+
+class Overlap(Estimand):
+    """h = 1/Σ(1/eₖ), which for two arms is e(1 − e)."""
+
+    follows_chances = True
+
+    @np.errstate(divide="ignore", over="ignore")
+    def tilt(self, chances: FloatArray) -> FloatArray:
+        return 1 / (1 / chances).sum(axis=1)
+
+    def tilt_slope(self, chances: FloatArray) -> FloatArray:
+        return _over(self.tilt(chances)[:, None], chances[:, 1:]) - chances[:, 1:]
+
+    def target(self, chances: FloatArray, arms: FloatArray, sampling_weights: FloatArray) -> FloatArray:
+        return sampling_weights * self.tilt(chances)
+
+
+@np.errstate(all="ignore")
+def _over(tilt: FloatArray, chance: FloatArray) -> FloatArray:
+    """h/e. Where h vanishes along with e, the ratio tends to 1 for every estimand."""
+    ratio = tilt / chance
+    if (none := chance < NO_CHANCE).any():
+        ratio[none] = np.where(tilt[none] < NO_CHANCE, 1, np.inf)
+    return ratio
+
+
+ESTIMANDS = {kind.name: kind for kind in (Everyone("ATE"), OneArm("ATT", 1), OneArm("ATC", 0), Overlap("ATO"))}
+
+
+def read_estimand(name: str) -> Estimand:
+    check_option("estimand", name, ESTIMANDS)
+    return ESTIMANDS[name]
