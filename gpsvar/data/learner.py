@@ -1,5 +1,6 @@
-"""Checks on a scikit-learn estimator, made before any of it is fitted."""
+"""A scikit-learn estimator: the checks made before any of it is fitted, and its cross-fitting."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, check_count, counted, require
 from gpsvar.data.records import Learner, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.folds import assign_folds, innermost
+from gpsvar.numerics.folds import assign_folds, fit_folds, innermost, predict_folds
 
 
 def is_classifier(estimator: Any) -> bool:
@@ -69,3 +70,23 @@ def training_folds(learner: Learner, sample: Sample, name: str, y: FloatArray, u
             "cluster. Use more data, or no learner."
         )
     return fold
+
+
+@dataclass(frozen=True, eq=False)
+class FoldModels:
+    """A fitted copy of a learner for each fold, and each row's fold."""
+
+    models: list[Any]
+    fold: IntArray
+
+    def predict(self, x: FloatArray) -> FloatArray:
+        """Out-of-fold predictions for the same rows, whose values may have changed. A classifier gives P(y = 1)."""
+        return predict_folds(self.models, x, self.fold)
+
+
+def fit_out_of_fold(
+    learner: Learner, sample: Sample, x: FloatArray, y: FloatArray, weights: FloatArray, *, name: str
+) -> FoldModels:
+    """Cross-fit `y`, which errors call `name`. Rows of weight zero train no model, but can be predicted."""
+    fold = training_folds(learner, sample, name, y, weights > 0)
+    return FoldModels(fit_folds(learner.estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs), fold)

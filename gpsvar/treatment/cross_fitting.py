@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
-from gpsvar.data.learner import check_learner_fits, is_classifier, read_learner, training_folds, with_names
-from gpsvar.numerics.folds import fit_folds, predict_folds
+from gpsvar.data.learner import check_learner_fits, fit_out_of_fold, is_classifier, read_learner, with_names
 from gpsvar.treatment.binary.given_scores import held_fixed
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.problem import read_variance
@@ -76,9 +73,7 @@ def cross_fit(
     sample, x = intake.sample, intake.sample.covariates.values
     settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, x.shape[1], sample.weights)
-    if not binary:
-        return learned_dose(intake, function, settings)
-
-    fold = training_folds(settings, sample, sample.name, sample.treatment, np.ones(len(sample), dtype=bool))
-    models = fit_folds(settings.estimator, x, sample.treatment, sample.weights, fold, seed=seed, n_jobs=n_jobs)
-    return held_fixed(sample, predict_folds(models, x, fold).clip(0, 1), f"{type(learner).__name__}, {folds} folds")
+    predicted = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name).predict(x)
+    if binary:
+        return held_fixed(sample, predicted.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
+    return learned_dose(intake, function, settings, predicted)

@@ -6,7 +6,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.intake import Intake
 from gpsvar.data.records import Learner
-from gpsvar.numerics.folds import assign_folds, fit_folds, predict_folds
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.treatment.dose.fitted import FittedDose
@@ -48,14 +48,8 @@ class LearnedDose(FittedDose, Reported):
         return f"{self._sample.name}, {counted(len(self._sample))}, {self._learner}"
 
 
-def learned_dose(intake: Intake, variance: VarianceFunction | None, learner: Learner) -> LearnedDose:
-    """Cross-fit the mean. ``read_variance`` gives `variance`, and the formula that the intake was read with."""
-    sample, x = intake.sample, intake.sample.covariates.values
-    fold = assign_folds(len(sample), learner.folds, learner.seed, sample.clusters)
-    models = fit_folds(
-        learner.estimator, x, sample.treatment, sample.weights, fold, seed=learner.seed, n_jobs=learner.n_jobs
-    )
-    mean = predict_folds(models, x, fold)
+def learned_dose(intake: Intake, variance: VarianceFunction | None, learner: Learner, mean: FloatArray) -> LearnedDose:
+    """Fit the variance about the learner's `mean`. ``read_variance`` gives `variance`, and the intake's formula."""
     if (lost := ~np.isfinite(mean)).any():
         raise InputError(
             f"The learner must predict a finite dose, but {type(learner.estimator).__name__} did not for "
