@@ -1,6 +1,7 @@
 """Imports run one way, and each outside library is known in one place."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -40,3 +41,14 @@ def test_imports(part):
     for path in paths:
         for module in imported(ast.parse(path.read_text(encoding="utf-8"))):
             assert not any(f"{module}.".startswith(f"{name}.") for name in banned), f"{path.name} imports {module}"
+
+
+def test_the_files_of_the_binary_treatment_import_each_other_in_no_cycle():
+    paths, prefix = (PACKAGE / "treatment" / "binary").glob("*.py"), "gpsvar.treatment.binary."
+    graph = {}
+    for path in paths:
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))  # imports for annotations count too
+        modules = {module for node in nodes for module in imported(node) if module.startswith(prefix)}
+        graph[path.stem] = {module.removeprefix(prefix).split(".")[0] for module in modules}
+    assert graph["model"]
+    TopologicalSorter(graph).prepare()

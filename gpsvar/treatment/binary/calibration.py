@@ -1,7 +1,7 @@
 """Calibrated scores: the treatment, refitted on the scores."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,73 +13,54 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Column, Matrix
 from gpsvar.data.records import ScoreFit, two_arms
-from gpsvar.inference.influence import Recalibration
+from gpsvar.inference.influence import Recalibration, Regression
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.logits import inner_limits, safe_logit
 from gpsvar.numerics.ties import TIE, Pools
-from gpsvar.treatment.binary.given_scores import GivenScores
-from gpsvar.treatment.binary.model import PropensityModel
-from gpsvar.treatment.binary.results import PropensityResults
+from gpsvar.treatment.binary.glm import BinaryGLM
 
 
-class _Calibrator:
-    """Mixin for a fitted map from scores to calibrated scores."""
-
-    def _map(self, scores: FloatArray) -> FloatArray:
-        raise NotImplementedError
-
-    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
-        """Calibrate new scores from the same model. A Series keeps its index."""
-        if np.ndim(scores) > 1:
-            raise InputError("transform takes one score for each row. Of predict_proba, pass the column [:, 1].")
-        values = as_numbers("scores", clean(pd.Series(scores)), "scores")
-        check_scores("scores", values)
-        calibrated = self._map(values)
-        return pd.Series(calibrated, index=scores.index, name="score") if isinstance(scores, pd.Series) else calibrated
+def transform(scores: ArrayLike, calibrate: Callable[[FloatArray], FloatArray]) -> FloatArray | pd.Series:
+    """Check a caller's new scores, and calibrate them."""
+    if np.ndim(scores) > 1:
+        raise InputError("transform takes one score for each row. Of predict_proba, pass the column [:, 1].")
+    values = as_numbers("scores", clean(pd.Series(scores)), "scores")
+    check_scores("scores", values)
+    calibrated = calibrate(values)
+    return pd.Series(calibrated, index=scores.index, name="score") if isinstance(scores, pd.Series) else calibrated
 
 
-class CalibrationResults(_Calibrator, PropensityResults):
-    """The second-stage logit GLM, from ``calibrate``. Its `params` are the intercept and the slope.
+class LogitCalibration:
+    """A logit `model` of the treatment on the scores, or on their logits."""
 
-    Their standard errors hold the first-stage scores fixed. An effect's carry both stages.
-    """
-
-    _title = "Calibration of the propensity score"
-
-    def __init__(self, before: ScoreFit, method: str) -> None:
+    def __init__(self, before: ScoreFit, *, on_logit: bool) -> None:
         _check_overlap(before)
-        sample, scores, self._on_logit = before.sample, before.scores, method == "logit"
-        self._limits = inner_limits(scores)
-        regressor, moved = safe_logit(scores) if self._on_logit else (scores, ())
-        columns = tuple(Column(name, name, ()) for name in ("Intercept", "logit(score)" if self._on_logit else "score"))
+        sample, scores = before.sample, before.scores
+        self._on_logit, self._limits = on_logit, inner_limits(scores)
+        regressor, self._moved = safe_logit(scores) if on_logit else (scores, ())
+        columns = tuple(Column(name, name, ()) for name in ("Intercept", "logit(score)" if on_logit else "score"))
         matrix = Matrix(np.array([np.ones(len(scores)), regressor]).T, columns, sample.frame, sample.rows)
-        super().__init__(PropensityModel._from_intake(Intake(sample, matrix, None), "logit"), None)
+        self.model = BinaryGLM.from_intake(Intake(sample, matrix, None), "logit")
 
-        after, scale = self._fit.scores, matrix.standardized.scale[1]
+    def chained(self, before: ScoreFit, after: ScoreFit, regression: Regression, slope: float) -> ScoreFit:
+        """The model's fit, `after`, as one more stage behind the earlier scores."""
+        scores, scale = before.scores, self.model.matrix.standardized.scale[1]
         stage = Recalibration(
-            self._regression,
-            slope=self.params.iloc[1] * scale,
-            curvature=sample.weights * after * (1 - after),
+            regression,
+            slope=slope * scale,
+            curvature=before.sample.weights * after.scores * (1 - after.scores),
             regressor_slope=(np.ones(len(scores)) if self._on_logit else scores * (1 - scores)) / scale,
         )
         chain = replace(before.chain, stages=(*before.chain.stages, stage))
-        self._fit = replace(
-            before, chances=self._fit.chances, chain=chain, notes=(*self._fit.notes, *moved, *before.notes)
-        )
+        return replace(before, chances=after.chances, chain=chain, notes=(*after.notes, *self._moved, *before.notes))
 
-    def _map(self, scores: FloatArray) -> FloatArray:
-        regressor = safe_logit(scores, self._limits)[0] if self._on_logit else scores
-        return LOGIT.mean(self.params.iloc[0] + self.params.iloc[1] * regressor)
-
-    def _new_rows(self, data: Any) -> Any:
-        if data is None or (np.shape(data)[1:] == (2,) and isinstance(data, np.ndarray)):
-            return data
-        raise InputError("Predicting from covariates does not apply to a calibration. Pass new scores to transform().")
+    def apply(self, scores: FloatArray, intercept: float, slope: float) -> FloatArray:
+        return LOGIT.mean(intercept + slope * (safe_logit(scores, self._limits)[0] if self._on_logit else scores))
 
 
-class IsotonicScores(_Calibrator, GivenScores):
-    """Scores calibrated by a monotone fit, from ``calibrate("isotonic")``."""
+class IsotonicCalibration:
+    """A monotone `fit` of the treatment on the scores, in a number of `steps`."""
 
     def __init__(self, before: ScoreFit) -> None:
         _check_overlap(before)
@@ -98,12 +79,15 @@ class IsotonicScores(_Calibrator, GivenScores):
         shares = np.add.reduceat(treated, starts) / np.add.reduceat(mass, starts)
         self._values = np.repeat(shares, np.diff(starts, append=len(mass)))
         notes = ["Standard errors hold the isotonic fit, and the scores behind it, fixed."]
-        notes += [f"End blocks of 0 or 1 ({len(ends)}) were merged with their neighbour."] * bool(ends)
+        if ends:
+            notes.append(f"End blocks of 0 or 1 ({len(ends)}) were merged with their neighbour.")
         chain = replace(before.chain, stages=())
-        fit = replace(before, chances=two_arms(pools.spread(self._values)), chain=chain, notes=(*notes, *before.notes))
-        super().__init__(fit, f"isotonic calibration, in {len(starts)} steps")
+        self.fit = replace(
+            before, chances=two_arms(pools.spread(self._values)), chain=chain, notes=(*notes, *before.notes)
+        )
+        self.steps = len(starts)
 
-    def _map(self, scores: FloatArray) -> FloatArray:
+    def apply(self, scores: FloatArray) -> FloatArray:
         return np.interp(scores, self._knots, self._values)
 
 

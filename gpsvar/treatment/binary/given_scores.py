@@ -10,23 +10,8 @@ from gpsvar.data.intake import read_formula
 from gpsvar.data.records import Sample, ScoreFit, two_arms
 from gpsvar.inference.influence import Chain
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.summary import Summary
-from gpsvar.treatment.binary.scores import Scores
+from gpsvar.treatment.binary.scores import GivenScores
 from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
-
-
-class GivenScores(Scores):
-    """Scores that standard errors hold fixed, from ``cross_fit`` or ``from_scores``."""
-
-    def __init__(self, fit: ScoreFit, source: str) -> None:
-        self._fit, self._source = fit, source
-
-    def summary(self) -> Summary:
-        """Where the scores came from, their range, and their calibration."""
-        check = self.check_calibration()
-        facts = {"Source": self._source, **self._facts(), "ICI": check.ici, "Brier score": check.brier}
-        facts["Scores of 0 or 1"] = int(np.isin(self._fit.scores, (0, 1)).sum()) or None
-        return Summary("Propensity scores", facts, notes=[*self._fit.notes, *self._fit.sample.notes])
 
 
 def held_fixed(sample: Sample, scores: FloatArray, source: str) -> GivenScores:

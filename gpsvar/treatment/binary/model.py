@@ -2,19 +2,21 @@
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
 
-from gpsvar.data.errors import InputError, check_option
-from gpsvar.data.intake import Intake, read_arrays, read_formula
-from gpsvar.treatment.binary.results import PropensityResults
-
-_LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
+from gpsvar.data.intake import read_arrays, read_formula
+from gpsvar.treatment.binary.glm import BinaryGLM
+from gpsvar.treatment.binary.results import BinaryResults
+from gpsvar.treatment.binary.scores import Scores
 
 
-class PropensityModel(GLM):
+class PropensityResults(Scores, BinaryResults):
+    """A fitted :class:`PropensityModel`: a ``GLMResults`` with labels, and the interface of all scores."""
+
+    _title = "Propensity score model"
+
+
+class PropensityModel(BinaryGLM):
     """A logit or probit model of a binary treatment. Most users build it with :meth:`from_formula`.
 
     Parameters
@@ -78,36 +80,9 @@ class PropensityModel(GLM):
         ['Intercept', 'age', 'sex']
         """
         options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
-        model = cls._from_intake(read_formula(formula, data, binary=True, **options), link)
+        model = cls.from_intake(read_formula(formula, data, binary=True, **options), link)
         model.formula = formula
         return model
-
-    @classmethod
-    def _from_intake(cls, intake: Intake, link: str) -> Self:
-        model = cls.__new__(cls)
-        model._set_up(intake, link)
-        return model
-
-    def _set_up(self, intake: Intake, link: str) -> None:
-        check_option("link", link, _LINKS)
-        self._sample, self._matrix, self._link = intake.sample, intake.mean, link
-        family = families.Binomial(_LINKS[link]())
-        # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
-        super().__init__(
-            intake.sample.treatment, intake.mean.values, family, var_weights=intake.sample.weights, hasconst=False
-        )
-        constant = np.flatnonzero(intake.mean.standardized.constant)
-        self.k_constant = self.data.k_constant = constant.size
-        self.data.const_idx = int(constant[0]) if constant.size else None
-        self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
-
-    def initialize(self) -> None:
-        """Count the degrees of freedom. The columns are known to be independent, so no rank is computed."""
-        self.wnobs, columns = self.exog.shape
-        self.df_model, self.df_resid = columns - 1, self.wnobs - columns
-
-    def __repr__(self) -> str:
-        return f"<PropensityModel: {self.endog_names}, {self.nobs:,} rows, {self.exog.shape[1]} parameters>"
 
     def fit(self, *, cov_type: str | None = None) -> PropensityResults:
         """Estimate the coefficients by Newton's method.
@@ -119,11 +94,3 @@ class PropensityModel(GLM):
             weights or clusters. An effect's standard error does not depend on this.
         """
         return PropensityResults(self, cov_type)
-
-    def fit_regularized(self, *args: Any, **options: Any) -> None:
-        """Not available: use ``cross_fit`` with a penalized classifier."""
-        raise InputError("fit_regularized does not apply here. Use cross_fit with LogisticRegression.")
-
-    def fit_constrained(self, *args: Any, **options: Any) -> None:
-        """Not available: use ``from_scores`` with the scores of a constrained GLM."""
-        raise InputError("fit_constrained does not apply here. Fit statsmodels' GLM, and use from_scores.")

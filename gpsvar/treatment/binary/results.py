@@ -1,8 +1,8 @@
-"""A fitted GLM for a binary treatment: statsmodels' results, labelled, and scores."""
+"""A fitted GLM for a binary treatment: statsmodels' results, labelled."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,19 +18,16 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse, rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
-from gpsvar.treatment.binary.scores import Scores
+from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled
-
-if TYPE_CHECKING:
-    from gpsvar.treatment.binary.model import PropensityModel
 
 
 def _stock_method(name: str) -> Callable[..., Any]:
     """An inherited method that refits the model or needs plain arrays, run on statsmodels' own results."""
 
     @functools.wraps(getattr(GLMResults, name))
-    def method(self: "PropensityResults", *args: Any, **options: Any) -> Any:
+    def method(self: "BinaryResults", *args: Any, **options: Any) -> Any:
         return getattr(self._stock, name)(*args, **options)
 
     return method
@@ -40,15 +37,27 @@ def _labelled_rows(name: str) -> property:
     return property(lambda self: self._fit.sample.series(getattr(self._stock, name), name), doc=f"{name}, labelled.")
 
 
-class PropensityResults(Scores, Labelled, GLMResults):
-    """A fitted :class:`PropensityModel`: a ``GLMResults`` with labels, and the interface of all scores."""
+def score_facts(fit: ScoreFit) -> dict[str, Any]:
+    """The lines with which any summary of scores begins."""
+    sample, scores = fit.sample, fit.scores
+    return {
+        "Treatment": sample.name,
+        "Rows": len(sample),
+        "Treated": int(sample.treatment.sum()),
+        "Clusters": sample.n_clusters,
+        "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
+    }
 
-    _title = "Propensity score model"
+
+class BinaryResults(Labelled, GLMResults):
+    """A fitted logit or probit model: a ``GLMResults`` with labels."""
+
+    _title: str
 
     @one_thread
-    def __init__(self, model: "PropensityModel", cov_type: str | None) -> None:
-        sample, matrix, x = model._sample, model._matrix, model._matrix.standardized
-        family, y, weights = LOGIT if model._link == "logit" else PROBIT, sample.treatment, sample.weights
+    def __init__(self, model: BinaryGLM, cov_type: str | None) -> None:
+        sample, matrix, x = model.sample, model.matrix, model.matrix.standardized
+        family, y, weights = LOGIT if model.link_name == "logit" else PROBIT, sample.treatment, sample.weights
         if cov_type is None:
             cov_type = "nonrobust" if sample.clusters is None and np.ptp(weights) == 0 else "robust"
         check_option("cov_type", cov_type, ("robust", "nonrobust"))
@@ -89,14 +98,14 @@ class PropensityResults(Scores, Labelled, GLMResults):
     def cov_params_default(self) -> FloatArray:
         if self.cov_type == "nonrobust":
             return self.normalized_cov_params
-        x, stage = self.model._matrix.standardized, self._regression
+        x, stage = self.model.matrix.standardized, self._regression
         bread = inverse(stage.information) @ x.to_raw.T
         influence = ((rows, x[rows] * stage.score[rows, None] @ bread) for rows in blocks(self.nobs))
         return from_influence(self.params.to_numpy(), influence, self._fit.sample.clusters).covariance
 
     @property
     def _terms(self) -> Mapping[str, Sequence[int]]:
-        return self.model._matrix.terms
+        return self.model.matrix.terms
 
     @property
     def _stock(self) -> GLMResultsWrapper:
@@ -131,7 +140,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
     @property
     def fittedvalues(self) -> pd.Series:
         """The scores."""
-        return self.scores
+        return self._fit.sample.series(self._fit.scores, "score")
 
     def _new_rows(self, data: Any) -> Any:
         """The model's matrix for a frame of new data. An array is taken to be such a matrix already."""
@@ -143,7 +152,7 @@ class PropensityResults(Scores, Labelled, GLMResults):
         if data is None or isinstance(data, np.ndarray):
             return data
         return pd.DataFrame(
-            self.model._matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None
+            self.model.matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None
         )
 
     def predict(self, data: Any = None, *, which: str = "mean") -> pd.Series:
@@ -159,8 +168,8 @@ class PropensityResults(Scores, Labelled, GLMResults):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, and the range of the scores."""
-        facts = self._facts() | {
-            "Link": self.model._link,
+        facts = score_facts(self._fit) | {
+            "Link": self.model.link_name,
             "Log-likelihood": float(self.llf),
             "AIC": float(self.aic),
             "Covariance": self.cov_type,

@@ -1,18 +1,26 @@
-"""What can be done with propensity scores, wherever they came from."""
+"""What can be done with propensity scores, wherever they came from.
+
+Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
+"""
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from gpsvar.data.errors import check_converged, check_option
+from gpsvar.data.errors import InputError, check_converged, check_option
 from gpsvar.data.records import ScoreFit
 from gpsvar.design.base import Range
 from gpsvar.design.score_matches import ScoreMatching
 from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.design.strata import Strata
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report import design_plots
-from gpsvar.report.summary import Reported
+from gpsvar.report.summary import Reported, Summary
+from gpsvar.treatment.binary.calibration import IsotonicCalibration, LogitCalibration, transform
 from gpsvar.treatment.binary.calibration_check import CalibrationCheck
+from gpsvar.treatment.binary.results import BinaryResults, score_facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,12 +58,10 @@ class Scores(Reported):
         >>> fit.calibrate().params.round(6).abs().to_dict()
         {'Intercept': 0.0, 'logit(score)': 1.0}
         """
-        from gpsvar.treatment.binary import calibration  # calibrated scores are scores, so that module imports this
-
         check_option("method", method, ("logit", "platt", "isotonic"))
         if method == "isotonic":
-            return calibration.IsotonicScores(self._usable)
-        return calibration.CalibrationResults(self._usable, method)
+            return IsotonicScores(self._usable)
+        return CalibrationResults(self._usable, method)
 
     def check_calibration(self, *, robust_iterations: int = 0) -> CalibrationCheck:
         """Measure how far the scores are from the share treated: ICI, Brier score, intercept and slope.
@@ -174,15 +180,54 @@ class Scores(Reported):
         """
         return Strata(self._usable, estimand=estimand, strata=strata, cut=cut, score_range=score_range)
 
-    def _facts(self) -> dict[str, Any]:
-        sample, scores = self._fit.sample, self._fit.scores
-        return {
-            "Treatment": sample.name,
-            "Rows": len(sample),
-            "Treated": int(sample.treatment.sum()),
-            "Clusters": sample.n_clusters,
-            "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
-        }
-
     def _headline(self) -> str:
-        return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(self._facts())
+        return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(score_facts(self._fit))
+
+
+class GivenScores(Scores):
+    """Scores that standard errors hold fixed, from ``cross_fit`` or ``from_scores``."""
+
+    def __init__(self, fit: ScoreFit, source: str) -> None:
+        self._fit, self._source = fit, source
+
+    def summary(self) -> Summary:
+        """Where the scores came from, their range, and their calibration."""
+        check = self.check_calibration()
+        facts = {"Source": self._source, **score_facts(self._fit), "ICI": check.ici, "Brier score": check.brier}
+        facts["Scores of 0 or 1"] = int(np.isin(self._fit.scores, (0, 1)).sum()) or None
+        return Summary("Propensity scores", facts, notes=[*self._fit.notes, *self._fit.sample.notes])
+
+
+class CalibrationResults(Scores, BinaryResults):
+    """The second-stage logit GLM, from ``calibrate``. Its `params` are the intercept and the slope.
+
+    Their standard errors hold the first-stage scores fixed. An effect's carry both stages.
+    """
+
+    _title = "Calibration of the propensity score"
+
+    def __init__(self, before: ScoreFit, method: str) -> None:
+        self._calibration = LogitCalibration(before, on_logit=method == "logit")
+        super().__init__(self._calibration.model, None)
+        self._fit = self._calibration.chained(before, self._fit, self._regression, self.params.iloc[1])
+
+    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
+        """Calibrate new scores from the same model. A Series keeps its index."""
+        return transform(scores, lambda values: self._calibration.apply(values, *self.params))
+
+    def _new_rows(self, data: Any) -> Any:
+        if data is None or (np.shape(data)[1:] == (2,) and isinstance(data, np.ndarray)):
+            return data
+        raise InputError("Predicting from covariates does not apply to a calibration. Pass new scores to transform().")
+
+
+class IsotonicScores(GivenScores):
+    """Scores calibrated by a monotone fit, from ``calibrate("isotonic")``."""
+
+    def __init__(self, before: ScoreFit) -> None:
+        self._calibration = IsotonicCalibration(before)
+        super().__init__(self._calibration.fit, f"isotonic calibration, in {self._calibration.steps} steps")
+
+    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
+        """Calibrate new scores from the same model. A Series keeps its index."""
+        return transform(scores, self._calibration.apply)

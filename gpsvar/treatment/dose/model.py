@@ -105,7 +105,7 @@ class GPSModel(LikelihoodModel):
         return model
 
     def _set_up(self, intake: Intake, variance: VarianceFunction | None) -> None:
-        self._mean, self._problem = intake.mean, DoseProblem(intake, variance)
+        self.matrix, self._problem = intake.mean, DoseProblem(intake, variance)
         # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
         super().__init__(intake.sample.treatment, intake.mean.values, hasconst=False)
         self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())

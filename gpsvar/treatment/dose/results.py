@@ -67,7 +67,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     @property
     def _terms(self) -> dict[str, list[int]]:
         problem, first = self._solution.problem, len(self.beta)
-        terms = dict(self.model._mean.terms)
+        terms = dict(self.model.matrix.terms)
         term_of = {problem.z.names[j]: term for term, columns in problem.z.terms.items() for j in columns}
         for position, name in enumerate(problem.names, first):
             terms.setdefault(f"theta[{term_of.get(name, name)}]", []).append(position)
@@ -97,7 +97,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         """New data as a frame. A model built from arrays also takes rows of its matrix."""
         if hasattr(self.model, "formula") or not isinstance(data, np.ndarray | list):
             return data if isinstance(data, pd.DataFrame) else snapshot(data)
-        columns, rows = self.model._mean.frame.columns[:-1], np.asarray(data)
+        columns, rows = self.model.matrix.frame.columns[:-1], np.asarray(data)
         rows = rows[:, None] if rows.ndim == 1 and len(columns) == 1 else np.atleast_2d(rows)
         if rows.shape[1:] != (len(columns),):
             raise InputError(f"New rows need a column for each of {listed(columns)}, not the shape {rows.shape}.")
@@ -109,7 +109,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         if data is None:
             return self._sample.index, self.model.exog, self._mean, solution.sd.copy()
         frame = self._frame(data)
-        x, z = self.model._mean.transform(frame), solution.problem.z.transform(frame)
+        x, z = self.model.matrix.transform(frame), solution.problem.z.transform(frame)
         mean = solution.mean_at(x)
         known = ~np.isnan(z).any(axis=1) & ~(solution.form.uses_mean & np.isnan(mean))
         sd = np.full(len(frame), np.nan)
@@ -142,7 +142,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         check_option("which", which, ("mean", "sd"))
         if which == "mean" and data is not None:  # the variance's columns need not be there
             frame = self._frame(data)
-            return pd.Series(self._solution.mean_at(self.model._mean.transform(frame)), frame.index, name=which)
+            return pd.Series(self._solution.mean_at(self.model.matrix.transform(frame)), frame.index, name=which)
         index, _, mean, sd = self._moments(data)
         return pd.Series(mean if which == "mean" else sd, index, name=which)
 
