@@ -1,7 +1,9 @@
 """Variance functions: the g in sd(dose | covariates) = σ·g(μ, z, θ)."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,11 +13,20 @@ from gpsvar.numerics.arrays import FloatArray
 __all__ = ["Exponential", "Linear", "Power", "VarianceFunction"]
 
 
+class SolverForm(Enum):
+    """The shapes of g for which the solver has exact derivatives, and `NUMERICAL` for any other."""
+
+    EXPONENTIAL = auto()
+    LINEAR = auto()
+    POWER = auto()
+    NUMERICAL = auto()
+
+
 class VarianceFunction(ABC):
     """The base of all variance functions. For your own, subclass it and write :meth:`g`.
 
-    The number of parameters, and whether g uses the mean, are found by calling it. Its derivatives are
-    numerical.
+    Write :meth:`start_values` too to declare the parameters. Otherwise their number and names are found by
+    calling g. Its derivatives are numerical.
 
     Parameters
     ----------
@@ -39,6 +50,7 @@ class VarianceFunction(ABC):
 
     formula: str | None = None
     start: Sequence[float] | None = None
+    _form: ClassVar[SolverForm] = SolverForm.NUMERICAL
 
     def __init__(self, formula: str | None = None, *, start: Sequence[float] | None = None) -> None:
         if formula is not None:
@@ -65,6 +77,19 @@ class VarianceFunction(ABC):
             Positive values, each computed from its own row alone.
         """
 
+    def start_values(self, columns: list[str]) -> Mapping[str, float] | None:
+        """The name of each parameter in θ, in order, with the value at which its search begins.
+
+        By default it is None, and they are found by calling g. A subclass that writes its own g does not inherit
+        its parent's declaration. `start` replaces the values.
+
+        Parameters
+        ----------
+        columns : list of str
+            The names of z's columns.
+        """
+        return None
+
     @property
     def _has_intercept(self) -> bool:
         return self.formula is None or () in parse(self.formula, ["z"]).terms
@@ -90,11 +115,16 @@ class Exponential(VarianceFunction):
     ['log(ht)', 'age']
     """
 
+    _form = SolverForm.EXPONENTIAL
+
     def __init__(self, formula: str) -> None:
         super().__init__(formula)
 
     def g(self, mu: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
         return np.exp(z @ theta)
+
+    def start_values(self, columns: list[str]) -> Mapping[str, float]:
+        return dict.fromkeys(columns, 0.0)
 
 
 class Linear(VarianceFunction):
@@ -117,11 +147,16 @@ class Linear(VarianceFunction):
     1.0
     """
 
+    _form = SolverForm.LINEAR
+
     def __init__(self, formula: str) -> None:
         super().__init__(formula)
 
     def g(self, mu: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
         return self._has_intercept + z @ theta
+
+    def start_values(self, columns: list[str]) -> Mapping[str, float]:
+        return dict.fromkeys(columns, 0.0 if self._has_intercept else 1.0)
 
 
 class Power(VarianceFunction):
@@ -141,8 +176,29 @@ class Power(VarianceFunction):
     ['mu']
     """
 
+    _form = SolverForm.POWER
+
     def __init__(self, formula: str | None = None) -> None:
         super().__init__(formula)
 
     def g(self, mu: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
         return np.abs(mu) ** theta[0] * np.exp(z @ theta[1:])
+
+    def start_values(self, columns: list[str]) -> Mapping[str, float]:
+        return dict.fromkeys(["mu", *('Q("mu")' if name == "mu" else name for name in columns)], 0.0)
+
+
+def declared_start(variance: VarianceFunction, columns: list[str]) -> Mapping[str, float] | None:
+    """Its start values, unless they were written for a g that a subclass has since replaced."""
+    current = issubclass(_author(variance, "start_values"), _author(variance, "g"))
+    return variance.start_values(columns) if current else None
+
+
+def declared_form(variance: VarianceFunction) -> SolverForm:
+    """Its solver form, unless a subclass has replaced the g or the parameters that the form stands for."""
+    current = _author(variance, "_form") is _author(variance, "g") is _author(variance, "start_values")
+    return variance._form if current else SolverForm.NUMERICAL
+
+
+def _author(variance: VarianceFunction, attribute: str) -> type:
+    return next(cls for cls in type(variance).__mro__ if attribute in vars(cls))

@@ -92,3 +92,29 @@ def test_a_subclass_may_have_its_own_constructor(sample):
 def test_a_g_that_cannot_work_is_an_error(sample, g, options, message):
     with pytest.raises(InputError, match=message):
         fit(own(g, "~ x3", **options), sample)
+
+
+def test_declared_parameters_need_not_be_found(sample):
+    class Polynomial(VarianceFunction):  # its g takes a θ of any length
+        def g(self, mu, z, theta):
+            return np.exp(np.polyval([*theta, 0], z[:, 0]))
+
+        def start_values(self, columns):
+            return {f"{columns[0]} squared": 0, columns[0]: 0}
+
+    found = fit(Polynomial("~ x1"), sample).theta
+    assert list(found.index) == ["x1 squared", "x1"]
+    assert_allclose(found[::-1], fit("~ x1 + I(x1**2)", sample).theta, rtol=1e-5)
+    with pytest.raises(InputError, match="one for each parameter"):
+        fit(Polynomial("~ x1", start=[0]), sample)
+
+
+@pytest.mark.parametrize("parent", [Exponential, Linear, Power])
+def test_a_new_g_inherits_no_declaration(sample, parent):
+    class Mixin:
+        def g(self, mu, z, theta):
+            return np.exp(theta[0] * z[:, 0] + theta[1] * z[:, 0] ** 2 + theta[2] * z[:, 0] ** 3)
+
+    expected = fit("~ x1 + I(x1**2) + I(x1**3)", sample).theta
+    for own_class in (type("Own", (Mixin, parent), {}), type("Own", (parent,), {"g": Mixin.g})):
+        assert_allclose(fit(own_class("~ x1"), sample).theta, expected, rtol=1e-4)

@@ -1,6 +1,6 @@
 """A user's own g as a form: what can be learnt by calling it, and its numerical derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import combinations
 
 import numpy as np
@@ -8,22 +8,25 @@ import numpy as np
 from gpsvar.data.errors import InputError
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.treatment.dose.variance_forms import Form, LogSd
-from gpsvar.variance import VarianceFunction
+from gpsvar.variance import VarianceFunction, declared_start
 
 STEP = 2e-4  # the change in log g over a finite difference: rounding and truncation then each cost 1e-8
 EXTRA_PARAMETERS = 6  # how many more parameters than columns of z are looked for
 
 
 class Probe:
-    """What g does with its arguments, found on a few rows. z has no intercept."""
+    """A user's g, checked on a few rows. What it does not declare is found by calling it. z has no intercept."""
 
-    def __init__(self, variance: VarianceFunction, mean: FloatArray, z: FloatArray) -> None:
+    def __init__(self, variance: VarianceFunction, mean: FloatArray, z: FloatArray, columns: list[str]) -> None:
         self.variance = variance
+        declared = declared_start(variance, columns)
+        self.start = _given_start(variance, declared)
         # Each column's extremes are among the rows, so that no rare level is missed.
         rows = np.r_[z.argmin(axis=0), z.argmax(axis=0), np.linspace(0, len(z) - 1, 31).astype(int)]
         self.mean, self.z = mean[rows], z[rows]
-        self.size = self._count() if variance.start is None else self._given_count()
+        self.size = self._count() if self.start is None else self._given_count(self.start)
         self._check_rows()
+        self.names = self._found_names(columns) if declared is None else [str(name) for name in declared]
         self.uses_mean = self._changes(self.size, lambda theta: self._g(theta, mean=1.5 * self.mean[::-1] + 1))
 
     def _g(self, theta: FloatArray, mean: FloatArray | None = None, z: FloatArray | None = None) -> FloatArray:
@@ -32,7 +35,7 @@ class Probe:
     def _trials(self, size: int) -> list[FloatArray]:
         """Values of θ over many scales, since one that suits z's units is not known."""
         uneven = 1 + np.cos(np.arange(1.0, size + 1)) / 3
-        given = [] if self.variance.start is None else [given_start(self.variance) + 1e-6 * uneven]
+        given = [] if self.start is None else [self.start + 1e-6 * uneven]
         return given + [scale * uneven for scale in (1e-3, 0.5, -0.5, 1e-7, 1e-13)]
 
     def _changes(self, size: int, altered: Callable[[FloatArray], FloatArray]) -> bool:
@@ -45,8 +48,7 @@ class Probe:
             for t in self._trials(size)
         )
 
-    def _given_count(self) -> int:
-        start = given_start(self.variance)
+    def _given_count(self, start: FloatArray) -> int:
         try:
             self._g(start)
         except (IndexError, ValueError) as error:
@@ -90,12 +92,12 @@ class Probe:
 
     def starts(self) -> list[FloatArray]:
         """Values of θ to search from, in order."""
-        if self.variance.start is not None:
-            return [given_start(self.variance)]
+        if self.start is not None:
+            return [self.start]
         small = 0.1 / max(np.abs(self.z).max(initial=0), 1)
         return [np.full(self.size, value) for value in (0, small, 0.5, 1)]
 
-    def names(self, columns: list[str]) -> list[str]:
+    def _found_names(self, columns: list[str]) -> list[str]:
         """Each parameter is named for the argument through which it acts, or else all by position."""
         names = [self._acts_through(j, [*columns, "mu"]) for j in range(self.size)]
         known = [name for name in names if name is not None]
@@ -114,13 +116,19 @@ class Probe:
         return None
 
 
-def given_start(variance: VarianceFunction) -> FloatArray:
+def _given_start(variance: VarianceFunction, declared: Mapping[str, float] | None) -> FloatArray | None:
+    """`start`, or else the declared values, if there is either."""
+    if not isinstance(declared, Mapping | None):
+        raise InputError(f"start_values must return a dict from each parameter's name to a number, not {declared!r}.")
+    given = list(declared.values()) if variance.start is None and declared is not None else variance.start
+    if given is None:
+        return None
     try:
-        start = np.atleast_1d(np.asarray(variance.start, dtype=float))
+        start = np.atleast_1d(np.asarray(given, dtype=float))
     except (TypeError, ValueError):
         start = np.array([np.nan])
-    if start.ndim != 1 or not np.isfinite(start).all():
-        raise InputError(f"start must be a list of numbers, one for each parameter, not {variance.start!r}.")
+    if start.ndim != 1 or not np.isfinite(start).all() or (declared is not None and len(start) != len(declared)):
+        raise InputError(f"start must be a list of numbers, one for each parameter, not {given!r}.")
     return start
 
 

@@ -19,7 +19,7 @@ from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.floored_fit import fit_linear
 from gpsvar.treatment.dose.iwls import Root, fit_from, identified
 from gpsvar.treatment.dose.variance_forms import ExponentialForm, LinearForm, PowerForm
-from gpsvar.variance import Exponential, Linear, Power, VarianceFunction
+from gpsvar.variance import Exponential, SolverForm, VarianceFunction, declared_form, declared_start
 
 
 def read_variance(variance: Any) -> tuple[VarianceFunction | None, str]:
@@ -39,7 +39,7 @@ def read_variance(variance: Any) -> tuple[VarianceFunction | None, str]:
             f"gv.variance.VarianceFunction, not {variance!r}. {hint}"
         )
     formula = "~ 1" if variance.formula is None else variance.formula
-    if type(variance).g in (Exponential.g, Power.g) and not variance._has_intercept:
+    if declared_form(variance) in (SolverForm.EXPONENTIAL, SolverForm.POWER) and not variance._has_intercept:
         formula += " + 1"  # σ is the intercept, and a factor must not repeat it
     return copy.copy(variance), formula
 
@@ -76,22 +76,17 @@ class DoseProblem:
         self.names = [name for name in self.z.names if name != "Intercept"]
         self.starts = [Start(self.equations, np.zeros(x.shape[1] + z.shape[1]))]
 
-        # A subclass that has its own g is the user's, whichever class it derives from.
-        g = None if variance is None else type(variance).g
         if variance is None:
             self.z, equations, coef, self.notes = select(self.equations, sample)
             self.names, self.starts = self.z.names[1:], [Start(equations, coef)]
-        elif g is Power.g:
-            self.names = ["mu", *('Q("mu")' if name == "mu" else name for name in self.names)]
-            self.starts = [self._power_start(z)]
-        elif g is Linear.g:
-            form = LinearForm(z, unit, has_sigma=len(self.names) < z.shape[1])
-            self.starts = [replace(self.starts[0], equations=replace(self.equations, form=form))]
-        elif g is not Exponential.g:
+        elif declared_form(variance) is SolverForm.NUMERICAL:
             self.starts = self._custom_starts(variance)
+        else:
+            self.starts = [self._exact_start(variance, z)]
         self.equations = self.starts[0].equations
         fit_checks.check_rows(n, x.shape[1], len(self.starts[0].coef) - x.shape[1])
-        if g in (Exponential.g, Power.g, Linear.g) and z.shape[1] > 1 and (lone := fit_checks.lone_rows(z)).any():
+        exact = variance is not None and declared_form(variance) is not SolverForm.NUMERICAL
+        if exact and z.shape[1] > 1 and (lone := fit_checks.lone_rows(z)).any():
             raise fit_checks.zero_variance(self.z, lone, variance)
 
     @property
@@ -127,6 +122,19 @@ class DoseProblem:
         if (first / typical).min() <= 0 or not (mean / typical).min() > 1e-3:
             raise fit_checks.changes_sign(self.sample, first if (first / typical).min() <= 0 else mean)
 
+    def _exact_start(self, variance: VarianceFunction, z: Whitened) -> Start:
+        """The start of a function whose form the solver knows."""
+        declared, kind, start = declared_start(variance, self.names), declared_form(variance), self.starts[0]
+        assert declared is not None
+        self.names, unit = list(declared), self.equations.form.unit
+        if kind is SolverForm.LINEAR:  # its likelihood has many modes, so fit_linear takes its starts from the data
+            form = LinearForm(z, unit, has_sigma=len(self.names) < z.shape[1])
+            return replace(start, equations=replace(self.equations, form=form))
+        if kind is SolverForm.POWER:
+            start = self._power_start(z)
+        spread = start.equations.form.coef(np.array([*declared.values(), unit]))[0]
+        return replace(start, coef=np.append(start.coef[: len(self.beta)], spread))
+
     def _power_start(self, z: Whitened) -> Start:
         x, unit, dose, weights = self.equations.x, self.equations.form.unit, self.sample.treatment, z.weights
         mean, coef = self.first_mean, np.zeros(x.shape[1])
@@ -147,8 +155,8 @@ class DoseProblem:
         """The starts at which g is positive and, if there are such, every parameter has its own effect."""
         mean, z = self.first_mean, self.z.values
         columns = slice(z.shape[1] - len(self.names), None)
-        probe = Probe(variance, mean, z[:, columns])
-        self.names = probe.names(self.names)
+        probe = Probe(variance, mean, z[:, columns], self.names)
+        self.names = probe.names
         fit_checks.check_rows(len(mean), len(self.beta), probe.size + 1)
         starts = []
         for theta in probe.starts():
