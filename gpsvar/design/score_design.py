@@ -16,13 +16,14 @@ from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_statistics, arm_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.effect import Effect
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report import design_plots
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
+MOST_STRANDED = 0.02  # the share of a target population that may have no counterpart in the other arm
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -49,17 +50,29 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             )
         return self._weigh(fit, notes)
 
-    def _check_support(self, fit: ScoreFit, target: FloatArray) -> None:
-        """Refuse a target population with a part that has no one to stand for it in the other arm."""
-        stranded = fit.isolated & (target > 0)
-        if not self._estimand.follows_chances and stranded.any():
+    def _stranded(self, fit: ScoreFit, target: FloatArray) -> BoolArray:
+        """The rows of the target population that have no one to stand for them in the other arm."""
+        return np.zeros_like(fit.isolated) if self._estimand.follows_chances else fit.isolated & (target > 0)
+
+    def _check_support(self, fit: ScoreFit, target: FloatArray) -> tuple[str, ...]:
+        """A note on stranded rows, or a refusal if they are more than a small part of the target population."""
+        stranded = self._stranded(fit, target)
+        if not stranded.any():
+            return ()
+        share = target[stranded].sum() / target.sum()
+        cause = f"{listed(fit.isolating_terms)} there is no one in the other arm like {counted(stranded.sum())}"
+        if share > MOST_STRANDED * (1 + 1e-9):
             arms = set(fit.sample.treatment[stranded])
             other = "".join(f'estimand="{e.name}", ' for e in ESTIMANDS.values() if e.focal not in {None, *arms})
             raise InputError(
-                f"The {self.estimand} needs both arms throughout its target population, but because of "
-                f"{listed(fit.isolating_terms)} there is no one in the other arm like {counted(stranded.sum())} of "
-                f'it. Merge rare levels, drop those rows or that term, or use {other}estimand="ATO" or a score_range.'
+                f"The {self.estimand} needs both arms in {1 - MOST_STRANDED:.0%} of its target population, but "
+                f"because of {cause} of it ({share:.1%}). Merge rare levels, drop those rows or that term, or use "
+                f'{other}estimand="ATO" or a score_range.'
             )
+        return (
+            f"Because of {cause} of the target population ({100 * share:.2g}%). Such rows stay in, and only an "
+            "outcome model can speak for their outcome in that arm.",
+        )
 
     def _target(self, fit: ScoreFit) -> FloatArray:
         """Each row's weight in the estimand's population. For the ATT that is the treated rows themselves."""

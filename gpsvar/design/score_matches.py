@@ -57,7 +57,7 @@ class ScoreMatching(ScoreDesign):
                 f"a caliper of at least {1.001 * _closest(values, sample.treatment) / spread:.4g}."
             )
         target = sample.weights * matched
-        self._check_support(fit, target)
+        notes = (*self._check_support(fit, target), *notes)
         sought = sum(len(units) for units, _, _ in self._searches)
         own = [
             f"{round(missed):,} of {counted(sought, 'unit')} found no match, and are not in the target population."

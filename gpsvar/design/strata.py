@@ -27,7 +27,7 @@ class Strata(ScoreDesign):
         check_number("strata", self.strata, 1, MAX_STRATA, closed=True)
         check_option("cut", self.cut, ("quantile", "interval"))
         sample, target = fit.sample, self._target(fit)
-        self._check_support(fit, target)
+        notes = (*self._check_support(fit, target), *notes)
         edges = np.arange(1, self.strata) / self.strata
         if self.cut == "quantile":
             edges = quantile(fit.scores, edges, sample.weights)

@@ -85,7 +85,7 @@ def test_arrays(sample):
 @pytest.mark.parametrize("source", ["glm", "given"])
 @pytest.mark.parametrize("design", ["weight", "match", "stratify"])
 def test_a_level_seen_only_in_controls(sample, source, design):
-    rare = (sample.a == 0) & (sample.id < 8)
+    rare = (sample.a == 0) & (sample.id < 40)  # over 2% of the rows
     data = sample.assign(region=sample.region.mask(rare, "isle"))
     with pytest.warns(gv.GpsvarWarning, match=rf"'region\[isle\]'.* {rare.sum()} controls"):
         scores = fit("binary", data) if source == "glm" else gv.from_scores(f"a ~ {TERMS}", data, "risk")
