@@ -88,7 +88,10 @@ class Overlap(Estimand):
 
     @np.errstate(divide="ignore", over="ignore")
     def tilt(self, chances: FloatArray) -> FloatArray:
-        return 1 / (1 / chances).sum(axis=1)
+        total = 1 / chances[:, 0]
+        for column in chances.T[1:]:
+            total += 1 / column
+        return np.reciprocal(total, out=total)
 
     def tilt_slope(self, chances: FloatArray) -> FloatArray:
         return _over(self.tilt(chances)[:, None], chances[:, 1:]) - chances[:, 1:]

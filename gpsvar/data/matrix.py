@@ -1,6 +1,6 @@
 """A labelled model matrix that can be rebuilt on new data, and pickled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,6 +23,11 @@ class Column:
     parts: tuple[tuple[Factor, int | FloatArray], ...]
     plain: bool = False  # a bare numeric column with more than two values, which may get a square or a log
     complement: str | None = None  # the name of 1 minus this, if it stands for a factor of two levels
+
+    @property
+    def made_of(self) -> set[Hashable]:
+        """The columns of the data from which it is computed."""
+        return {name for factor, _ in self.parts for name in factor.expression.columns}
 
 
 def assemble(columns: Sequence[Column], values: Mapping[Factor, Any], n: int) -> FloatArray:

@@ -7,6 +7,7 @@ from scipy import special
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import DoseFit, Sample
+from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
@@ -85,7 +86,7 @@ class _Moments:
     """The dose, the covariates and their products with the dose: of unit spread, and zero when balanced."""
 
     def __init__(self, sample: Sample) -> None:
-        self.x, weights = sample.covariates.values, sample.weights
+        self.x, weights = origin_free(sample), sample.weights
         n, k = self.x.shape
         self.shape = (n, 2 * k + 1)
         center, spread = mean_and_sd(sample.treatment, weights)

@@ -12,6 +12,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, check_number, check_option, counted
 from gpsvar.data.records import DoseWeighting
 from gpsvar.design.dose_design import DoseDesign
+from gpsvar.design.origins import origin_free
 from gpsvar.design.pairs import pair_frame
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.dose_search import DoseMatches, Setting, dose_pairs, match_doses_grid
@@ -59,7 +60,7 @@ class DoseMatching(DoseDesign):
             tasks.setdefault((setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []).append(
                 setting
             )
-        search = partial(_search, sample.covariates.values, sample.treatment, fit.mean, fit.sd, sample.weights, span)
+        search = partial(_search, origin_free(sample), sample.treatment, fit.mean, fit.sd, sample.weights, span)
         results = list(
             itertools.chain(*parallel_map(search, list(tasks.values()), n_jobs=self.n_jobs, label="Matching"))
         )

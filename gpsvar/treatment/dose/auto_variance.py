@@ -7,77 +7,15 @@ import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import warn
-from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.linalg import Standardized, Whitened, gram, solve_scaled
+from gpsvar.treatment.dose.candidates import Candidates
 from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.fit_checks import collapsed_rows, lone_rows
 from gpsvar.treatment.dose.iwls import climb
 from gpsvar.treatment.dose.variance_forms import ExponentialForm
 from gpsvar.treatment.dose.variance_score import SpreadScores, spread_scores
-
-FEWEST_ROWS = 20  # on either side of a dummy
-# A log that spans less than this ratio is a straight line and a square, with an absurd coefficient.
-SMALLEST_LOG_RATIO = 1.5
-
-
-class Candidates:
-    """A constant, the covariates, the squares of numeric ones and the logs of positive ones, all centred.
-
-    They are computed a block of rows at a time. A square is taken about the mean, so that it does not depend
-    on the covariate's origin.
-    """
-
-    def __init__(self, covariates: Matrix) -> None:
-        self.covariates, x, names = covariates, covariates.values, covariates.names
-        plain, low = covariates.plain, x.min(axis=0)
-        self.center, high = x.mean(axis=0), x.max(axis=0)
-        # The rows at each dummy's higher value; zero for any other column.
-        self.counts = np.array(
-            [0 if plain[j] else _count_of_higher(x[:, j], low[j], high[j]) for j in range(len(names))],
-            dtype=int,
-        )
-        rare = (self.counts > 0) & (np.minimum(self.counts, len(x) - self.counts) < FEWEST_ROWS)
-        self.lines, self.squares = np.flatnonzero(~rare), np.flatnonzero(plain)
-        self.logs = np.flatnonzero(plain & (low > 0) & (high > SMALLEST_LOG_RATIO * low))
-        self.sources = np.r_[-1, self.lines, self.squares, self.logs].astype(int)
-        self.names = [
-            "Intercept",
-            *(names[j] for j in self.lines),
-            *(f"I(center({names[j]}) ** 2)" for j in self.squares),
-            *(f"log({names[j]})" for j in self.logs),
-        ]
-        self.shape = (len(x), len(self.names))
-
-    def __getitem__(self, rows: slice) -> FloatArray:
-        x = self.covariates.values[rows].T
-        centred = x - self.center[:, None]
-        logs = np.log(x[self.logs] / self.center[self.logs, None])
-        return np.concatenate([np.ones((1, x.shape[1])), centred[self.lines], centred[self.squares] ** 2, logs]).T
-
-    def column(self, candidate: int, source: FloatArray) -> FloatArray:
-        """A candidate as its name has it, given the values of the covariate that it is made from."""
-        if candidate <= len(self.lines):
-            return source
-        if candidate <= len(self.lines) + len(self.squares):
-            return (source - self.center[self.sources[candidate]]) ** 2
-        with np.errstate(all="ignore"):
-            return np.log(source)
-
-    def is_dummy(self, candidate: int) -> bool:
-        return bool(self.counts[self.sources[candidate]])
-
-    def leaves_few(self, chosen: list[int], candidate: int) -> bool:
-        """Whether a dummy, with those chosen from its factor, would set a small group of other rows apart."""
-        columns, sources = self.covariates.columns, self.sources[[*chosen, candidate]]
-        siblings = [j for j in sources if columns[j].term == columns[sources[-1]].term]
-        return self.is_dummy(candidate) and self.shape[0] - self.counts[siblings].sum() < FEWEST_ROWS
-
-
-def _count_of_higher(x: FloatArray, low: float, high: float) -> int:
-    count = np.count_nonzero(x == high)
-    return int(count) if count + np.count_nonzero(x == low) == len(x) else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,16 +35,16 @@ class SelectedTerms:
         return {name: [k] for k, name in enumerate(self.names)}
 
     def adding(self, candidate: int) -> "SelectedTerms":
-        source = self.candidates.covariates.values[:, self.candidates.sources[candidate]]
-        values = np.vstack([self.values.T, self.candidates.column(candidate, source)]).T
+        term, x = self.candidates.terms[candidate - 1], self.candidates.covariates.values
+        values = np.vstack([self.values.T, term.values([x[:, j] for j in term.sources])]).T
         return SelectedTerms(self.candidates, [*self.positions, candidate], np.asfortranarray(values))
 
     def transform(self, data: Any) -> FloatArray:
         """The same columns for new data."""
-        covariates = self.candidates.covariates
-        needed, where = np.unique(self.candidates.sources[self.positions], return_inverse=True)
+        covariates, terms = self.candidates.covariates, [self.candidates.terms[k - 1] for k in self.positions]
+        needed = sorted({j for term in terms for j in term.sources})
         x = replace(covariates, columns=tuple(covariates.columns[j] for j in needed)).transform(data)
-        columns = [self.candidates.column(k, x[:, j]) for k, j in zip(self.positions, where, strict=True)]
+        columns = [term.values([x[:, needed.index(j)] for j in term.sources]) for term in terms]
         return np.column_stack([np.ones(len(x)), *columns])
 
 
@@ -123,8 +61,9 @@ def select(constant: DoseEquations, sample: Sample) -> tuple[SelectedTerms, Dose
         scores = spread_scores(candidates, products, [0, *chosen.positions], standardized, sample)
         statistics = _statistics(scores, products, free, sample)
         while statistics.max() > threshold:
-            # Dummies of one factor can tie exactly, and rounding must not choose between them.
-            best = int(np.argmax(statistics >= statistics.max() * (1 - 1e-8)))
+            # Dummies of one factor can tie exactly, and neither rounding nor the formula's order may choose.
+            tied = np.flatnonzero(statistics >= statistics.max() * (1 - 1e-8)).tolist()
+            best = min(tied, key=candidates.names.__getitem__)
             free[best], statistics[best] = False, 0
             if candidates.leaves_few(chosen.positions, best):
                 continue
@@ -169,6 +108,6 @@ def _refit(
 
 def _skipped(candidates: Candidates, candidate: int) -> str:
     note = f'variance="auto" left out {candidates.names[candidate]!r}, which would drive the variance to zero.'
-    if not candidates.is_dummy(candidate):
+    if not candidates.is_dummy(candidates.terms[candidate - 1]):
         return note
     return warn(f"{note} The dose does not vary at one of its levels: leave those rows out of the analysis.")

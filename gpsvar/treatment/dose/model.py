@@ -80,9 +80,9 @@ class GPSModel(LikelihoodModel):
             Such as ``"dose ~ age + C(region)"``.
         data : DataFrame
         variance : str or VarianceFunction
-            ``"auto"`` chooses the terms of an exponential g from the covariates, their squares and their logs.
-            A formula such as ``"~ age"`` gives those terms, and ``"~ 1"`` a constant variance. For other forms
-            see :mod:`gpsvar.variance`.
+            ``"auto"`` chooses the terms of an exponential g from the covariates, their squares and the logs of
+            bounded ones. A formula such as ``"~ age"`` gives those terms, and ``"~ 1"`` a constant variance.
+            For other forms see :mod:`gpsvar.variance`.
         sampling_weights, cluster : str, optional
             Column names. Every later stage honours them.
         missing : {"drop", "raise"}

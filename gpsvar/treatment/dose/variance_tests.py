@@ -8,7 +8,7 @@ from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.threads import one_thread
-from gpsvar.treatment.dose.auto_variance import Candidates
+from gpsvar.treatment.dose.candidates import Candidates
 from gpsvar.treatment.dose.problem import DoseProblem
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_forms import LinearForm

@@ -23,13 +23,17 @@ def auto(data, **options):
 def test_finds_a_square_a_log_and_a_level_and_names_them():
     data = simulate(5000, lambda d: np.exp(0.15 * (d["a"] + 15) ** 2 + 0.5 * (d["group"] == "p")) * d["b"] ** 0.5)
     fit = auto(data)
-    truth = {"I(center(a) ** 2)": 0.15, "log(b)": 0.5, "group[p]": 0.5}
+    zero = data["b"].min() - 0.1 * (data["b"].mean() - data["b"].min())
+    log = f"log(b - {zero:.3f})" if zero > 0 else f"log(b + {-zero:.3f})"
+    truth = {"I(center(a) ** 2)": 0.15, log: 0.5, "group[p]": 0.5}
     truth["b"] = 0  # selection only goes forward, and b scores before its log does
     assert fit.theta.to_dict() == pytest.approx(truth, abs=0.05)
     assert all(name in fit.summary().as_text() for name in truth)
-    written = auto(data.assign(p=data["group"] == "p"), variance="~ I(center(a) ** 2) + log(b) + p + b")
+    columns = data.assign(p=data["group"] == "p", c0=data["b"] - zero)
+    written = auto(columns, variance="~ I(center(a) ** 2) + log(c0) + p + b")
     assert_allclose(fit.fitted_sd, written.fitted_sd, rtol=1e-8)
-    assert_allclose([fit.sigma, fit.bse["theta[log(b)]"]], [written.sigma, written.bse["theta[log(b)]"]])
+    assert_allclose([fit.sigma, fit.bse[f"theta[{log}]"]], [written.sigma, written.bse["theta[log(c0)]"]])
+    assert np.isfinite(fit.predict(data.head().assign(b=-1), which="sd")).all()
     assert_allclose(fit.predict(data.head(), which="sd"), fit.fitted_sd.head())
 
 

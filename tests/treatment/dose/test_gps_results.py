@@ -98,7 +98,8 @@ def test_variance_test_is_koenkers(sample):
     ols = smf.ols(FORMULA, sample).fit()
     x = sample[["x1", "x2", "x3"]]
     dummies = pd.get_dummies(sample["region"], drop_first=True, dtype=float)
-    candidates = np.column_stack([x, x**2, np.log(x["x3"]), sample["male"], dummies])
+    zero = x["x3"].min() - 0.1 * (x["x3"].mean() - x["x3"].min())  # the only end within two SDs of its mean
+    candidates = np.column_stack([x, x**2, np.log(x["x3"] - zero), sample["male"], dummies])
     for variance, z in [
         ("~ x2 + male", sample[["x2", "male"]]),
         (gv.variance.Linear("~ x2"), sample["x2"]),
