@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpsvar.data.errors import InputError, check_flag, check_number, counted
+from gpsvar.data.errors import InputError, check_flag, check_number, counted, listed
 from gpsvar.data.records import ArmWeighting, Sample, ScoreFit
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
@@ -13,6 +13,9 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.linalg import Centred
 from gpsvar.numerics.moments import mean_and_sd, quantile
+
+# Under a right model of two arms, fewer than one sample in 500 has a weight of this many times its rows.
+WILD = 1000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -27,11 +30,15 @@ class ScoreWeights(ScoreDesign):
         check_flag("stabilize", self.stabilize)
         check_flag("rebalance", self.rebalance)
         sample, target = fit.sample, self._target(fit)
-        self._check_support(fit, target)
-        weights, slope = self._inverse_probability(fit), weight_slope(fit, self.estimand)
+        notes = (*self._check_support(fit, target), *notes)
+        weights, slope = self._estimand.weights(fit.chances, sample.treatment), self._weight_slope(fit)
+        if not fit.learned and (wild := weights > WILD * len(fit.chain.rows)).any():
+            weights, slope = _tamed(weights, wild, sample.treatment), slope * ~wild
+            notes = (_wild_note(sample, wild), *notes)
+        _check_finite(weights)
         if self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
-            free = ~self._focal(fit)
+            free = ~self._estimand.is_focal(sample.treatment)
             limit = np.where(free, quantile(weights[free], self.cap, sample.weights[free]), np.inf)
             capped = weights > limit * (1 + 1e-12)
             notes = (
@@ -44,53 +51,61 @@ class ScoreWeights(ScoreDesign):
             raise InputError("The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them.")
         tilts = None
         if self.rebalance:
-            weights, tilts = _rebalanced(sample, weights, target)
+            weights, tilts = _rebalanced(sample, weights, target, self._stranded(fit, target))
             notes = notes if tilts else ("No weights balance the covariates exactly, so these only come close.", *notes)
         if self.stabilize:
             share = np.average(sample.treatment, weights=sample.weights)
             weights *= np.where(sample.treatment == 1, share, 1 - share)
-        dependence = Dependence(slope, 1 - 2 * fit.scores if self.estimand == "ATO" else None, tilts)
-        return ArmWeighting(sample, weights, notes, fit, target, dependence)
-
-    def _focal(self, fit: ScoreFit) -> BoolArray:
-        """The rows that are the target population themselves, whose weight is 1."""
-        return fit.sample.treatment == {"ATT": 1, "ATC": 0}.get(self.estimand, -1)
-
-    def _inverse_probability(self, fit: ScoreFit) -> FloatArray:
-        """h/e for the treated and h/(1 − e) for controls, with what cancels cancelled."""
-        treated = fit.sample.treatment
-        own = np.where(treated == 1, fit.scores, 1 - fit.scores)
-        if self.estimand == "ATO":
-            return np.where(treated == 1, 1 - fit.scores, fit.scores)
-        focal = self._focal(fit)
-        own[focal] = 1
-        if infinite := np.count_nonzero(own < 1e-100):
-            raise InputError(
-                f"The weight is infinite in {counted(infinite)}, whose score of 0 or 1 rules out the treatment that "
-                "they got. Calibrate the scores first, or pass score_range=(0.01, 0.99)."
-            )
-        if self.estimand == "ATE":
-            return 1 / own
-        return np.where(focal, 1, fit.scores if self.estimand == "ATT" else 1 - fit.scores) / own
+        target_slope = self._estimand.tilt_slope(fit.chances)[:, 0] if self._estimand.follows_chances else None
+        return ArmWeighting(sample, weights, notes, fit, target, Dependence(slope, target_slope, tilts))
 
     @property
     def _name(self) -> str:
         return f"{'rebalanced ' if self.rebalance else ''}{self.estimand} weights"
 
 
-def weight_slope(fit: ScoreFit, estimand: str) -> FloatArray:
-    """The derivative of the log of each inverse probability weight in the logit of its score."""
-    # That of log h is k − m·e, and that of minus the log of the chance of the row's own arm is e − A.
-    k, m = {"ATE": (0, 0), "ATT": (1, 1), "ATC": (0, 1), "ATO": (1, 2)}[estimand]
-    return k + (1 - m) * fit.scores - fit.sample.treatment
+def _check_finite(weights: FloatArray) -> None:
+    if infinite := np.count_nonzero(np.isinf(weights)):
+        raise InputError(
+            f"The weight is infinite in {counted(infinite)}, whose score of 0 or 1 rules out the treatment that "
+            "they got. Calibrate the scores first, or pass score_range=(0.01, 0.99)."
+        )
 
 
-def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray) -> tuple[FloatArray, tuple[Tilt, ...] | None]:
+def _tamed(weights: FloatArray, wild: BoolArray, arms: FloatArray) -> FloatArray:
+    """The weights, with each wild one replaced by the largest of the others in its arm."""
+    tamed = weights.copy()
+    for arm in np.unique(arms[wild]):
+        others = weights[(arms == arm) & ~wild]
+        tamed[(arms == arm) & wild] = others.max() if others.size else 1
+    return tamed
+
+
+def _wild_note(sample: Sample, wild: BoolArray) -> str:
+    note = (
+        f"The model all but rules out the treatment of {counted(wild.sum())} ({listed(sample.index[wild])}). Such a "
+        "weight would outweigh all others, so it was capped at the next largest in its arm."
+    )
+    x = sample.covariates.values
+    if not x.size:
+        return note
+    mean, sd = mean_and_sd(x, sample.weights)
+    furthest = (np.abs(x[wild] - mean) / sd).max(axis=0).argmax()
+    return f"{note} Check {sample.covariates.names[furthest]!r}, which lies furthest out there."
+
+
+def _rebalanced(
+    sample: Sample, weights: FloatArray, target: FloatArray, stranded: BoolArray
+) -> tuple[FloatArray, tuple[Tilt, ...] | None]:
     """Each arm's weights tilted to the target's covariate means, and if they reach them, the stages for that."""
-    x, shares = sample.covariates.values, target / target.sum()
-    columns = Centred(x, shares @ x, mean_and_sd(x, sample.weights)[1])
+    x = sample.covariates.values
+    spread = mean_and_sd(x, sample.weights)[1]
     total, tilts = np.zeros(len(x)), []
     for arm, name in enumerate(("controls", "treated")):
+        # No weights give an arm a level that it never has, so it is tilted to the rest of the target.
+        shares = target * ~(stranded & (sample.treatment != arm))
+        shares /= shares.sum()
+        columns = Centred(x, shares @ x, spread)
         for ridge in (1e-10, 1 / len(x)):  # the second is for when there is no exact solution
             tilted, maximum = tilt(columns, weights * (sample.treatment == arm), ridge)
             left = ridge * np.abs(maximum.coef)  # each covariate's imbalance

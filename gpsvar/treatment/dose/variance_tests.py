@@ -5,10 +5,10 @@ from scipy import special
 
 from gpsvar.data.errors import InputError, listed
 from gpsvar.inference.hypothesis import HypothesisTest
-from gpsvar.numerics.arrays import FloatArray, Rows
+from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.threads import one_thread
-from gpsvar.treatment.dose.auto_variance import Candidates
+from gpsvar.treatment.dose.candidates import Candidates
 from gpsvar.treatment.dose.problem import DoseProblem
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_forms import LinearForm
@@ -36,7 +36,7 @@ class _Departures:
 @one_thread
 def constant_variance_test(problem: DoseProblem) -> HypothesisTest | None:
     """Koenker's test on the least-squares residuals, or None if there is nothing to test."""
-    columns: Rows
+    columns: RowBlocks
     if problem.variance is None or not problem.names:  # a test of terms chosen for their scores would reject
         columns = candidates = Candidates(problem.sample.covariates)
         against = f"the covariates, their squares and their logs: {listed(candidates.names[1:])}"
