@@ -16,7 +16,7 @@ from gpsvar.data.columns import (
     find,
     take,
 )
-from gpsvar.data.errors import InputError, check_option, counted, listed, warn
+from gpsvar.data.errors import InputError, check_flag, check_option, counted, listed, warn
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.intake import columns_of, expressions_of
@@ -33,9 +33,16 @@ _LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
 
 
 def read_outcome(
-    sample: Sample, outcome: Any, *, family: Any, person_time: Hashable | None, learner: Learner | None
+    sample: Sample,
+    outcome: Any,
+    *,
+    family: Any = None,
+    person_time: Hashable | None = None,
+    learner: Learner | None = None,
+    small_sample: bool = True,
 ) -> Outcome:
     """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``."""
+    check_flag("small_sample", small_sample)
     frame, roles = sample.frame, sample.roles
     if not isinstance(outcome, str):  # the values themselves, as a model built from arrays needs
         column = aligned(frame, outcome, "outcome")
@@ -60,7 +67,7 @@ def read_outcome(
     values = np.zeros(len(sample))
     values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)
 
-    time, events = np.ones(len(sample)), values[observed]
+    time = np.ones(len(sample))
     if person_time is not None:
         name, column = complete_column(sample, person_time, "person_time")
         time = as_numbers(name, column, "person-time")
@@ -70,10 +77,6 @@ def read_outcome(
         if not time.all():
             notes.append(warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero."))
         values = np.divide(values, time, out=np.zeros(len(sample)), where=time > 0)
-
-    if chosen is POISSON and np.any(events % 1) and np.ptp(events):
-        # Amounts such as costs are no counts, and must not be taken for few events because their unit is large.
-        time = time * (100 * events.mean() / events.var())
 
     covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
     if covariates is not None and not observed.all():
@@ -86,9 +89,9 @@ def read_outcome(
             raise InputError(
                 f"A classifier needs a binary outcome, and {response.label!r} is {chosen.name}. Pass a regressor."
             )
-    is_rate = person_time is not None
+    flags = {"is_rate": person_time is not None, "small_sample": small_sample}
     return Outcome(
-        response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes), is_rate
+        response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes), **flags
     )
 
 

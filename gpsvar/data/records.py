@@ -1,16 +1,16 @@
-"""The frozen records that pass from one stage to the next."""
+"""The frozen records of what the user passed: the sample, and an outcome on its rows."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from gpsvar.data.matrix import Matrix
-from gpsvar.inference.influence import Chain, Dependence
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
-from gpsvar.numerics.families import Family, normal_log_density
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.families import Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,85 +67,6 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class TreatmentFit:
-    """What a design needs of a treatment model. Every array has one entry for each of the sample's rows."""
-
-    sample: Sample
-    notes: tuple[str, ...] = field(default=(), kw_only=True)
-
-    def take(self, keep: BoolArray) -> Self:
-        if keep.all():
-            return self
-        arrays: dict[str, Any] = {
-            name: v[keep] if v.ndim == 1 else take_rows(v, keep)
-            for name, v in vars(self).items()
-            if isinstance(v, np.ndarray)
-        }
-        return replace(self, sample=self.sample.take(keep), **arrays)
-
-
-@dataclass(frozen=True, eq=False)
-class DoseFit(TreatmentFit):
-    """Each row's conditional mean and standard deviation of the dose."""
-
-    mean: FloatArray
-    sd: FloatArray
-
-    def density(self, dose: FloatArray | float) -> FloatArray:
-        """The generalized propensity score of each row at a dose."""
-        return np.exp(normal_log_density(dose - self.mean, self.sd))
-
-
-@dataclass(frozen=True, eq=False)
-class ScoreFit(TreatmentFit):
-    """Each row's chance of each arm."""
-
-    chances: FloatArray  # n by K, in column-major order: column k is arm k
-    chain: Chain  # the fitted stages behind the scores
-    learned: bool  # whether the scores come from a model whose own error the chain cannot see
-    isolated: BoolArray  # rows whose covariates occur in their own arm alone
-    isolating_terms: tuple[str, ...]
-
-    @property
-    def scores(self) -> FloatArray:
-        """Each row's chance of being treated."""
-        return self.chances[:, 1]
-
-
-def two_arms(scores: FloatArray) -> FloatArray:
-    """The chances of the control and the treated arm, from those of the latter."""
-    chances = np.empty((len(scores), 2), order="F")
-    np.subtract(1, scores, out=chances[:, 0])
-    chances[:, 1] = scores
-    return chances
-
-
-@dataclass(frozen=True, eq=False)
-class Weighting:
-    """A finished design: a weight for each row in range, sampling weights included."""
-
-    sample: Sample
-    weights: FloatArray
-    notes: tuple[str, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class DoseWeighting(Weighting):
-    fit: DoseFit
-    span: tuple[float, float]  # the doses that count as within the data
-    levels: FloatArray | None = None  # after matching
-    uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
-
-
-@dataclass(frozen=True, eq=False)
-class ArmWeighting(Weighting):
-    fit: ScoreFit
-    target: FloatArray  # each row's weight in the population whose effect is estimated
-    dependence: Dependence  # how the weights and the target move with the data
-    matched: bool = False
-
-
-@dataclass(frozen=True, eq=False)
 class Learner:
     """A scikit-learn estimator, and how to cross-fit it."""
 
@@ -165,10 +86,24 @@ class Outcome:
     person_time: FloatArray  # ones if there is none. It multiplies the weights of the fit and of the target
     family: Family
     covariates: Matrix | None  # None for "y ~ 1": no outcome model
-    as_written: bool  # whether the caller gave the terms, so that none may be added among the covariates
+    as_written: bool  # whether the caller gave the terms, so that none are sought
     learner: Learner | None
     notes: tuple[str, ...]
     is_rate: bool = False  # whether there is person-time
+    small_sample: bool = True  # whether the errors allow for leverage, and for few events or clusters
+
+    @property
+    def searched(self) -> bool:
+        """Whether the outcome model is the default one or a learner's, and so not a textbook's."""
+        return self.covariates is not None and (not self.as_written or self.learner is not None)
+
+    @cached_property
+    def event_size(self) -> float:
+        """Pearson's dispersion about the mean: near 1 for rare events, and in an amount's own unit."""
+        time = self.person_time * self.observed
+        mean = time @ self.values / time.sum()
+        spread = np.sum((time * (self.values - mean)) ** 2) / time.sum()
+        return float(spread / self.family.variance(mean)) if spread > 0 else 1.0
 
     def take(self, keep: BoolArray) -> Self:
         if keep.all():

@@ -1,13 +1,13 @@
 """The balance report."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from gpsvar.effects.result import by_subgroup
+from gpsvar.effects.subgroups import Subgroups
 from gpsvar.report import balance_plots
 from gpsvar.report.summary import Reported, Summary
 
@@ -48,18 +48,16 @@ class Balance(Reported):
         Whether that is within the threshold.
     """
 
-    def __init__(
-        self, tables: Mapping[Any, Tables], by: Hashable | None, treatment: str, threshold: float, notes: Sequence[str]
-    ) -> None:
-        levels, parts = list(tables), list(tables.values())
+    def __init__(self, tables: Subgroups[Tables], treatment: str, threshold: float, notes: Sequence[str]) -> None:
+        by, parts = tables.by, list(tables.values.values())
         self._treatment, self.threshold = treatment, threshold
-        self._notes = [*(note for part in parts for note in part.notes), *notes]
-        self.table = by_subgroup(by, levels, [part.table for part in parts])
-        self.counts = by_subgroup(by, levels, [part.counts for part in parts])
-        self.by_dose = None if parts[0].by_dose is None else by_subgroup(by, levels, [p.by_dose for p in parts])
+        self._notes = [*tables.merged([part.notes for part in parts]), *notes]
+        self.table = tables.stacked([part.table for part in parts])
+        self.counts = tables.stacked([part.counts for part in parts])
+        self.by_dose = None if parts[0].by_dose is None else tables.stacked([part.by_dose for part in parts])
         self.max_abs = float(np.abs(self.table["after"].to_numpy()).max(initial=0))
         self.balanced = self.max_abs <= threshold
-        self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.items()}
+        self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.values.items()}
 
     def summary(self) -> Summary:
         """The main columns of the table, and the counts."""

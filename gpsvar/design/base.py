@@ -12,13 +12,15 @@ from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.outcome import read_outcome
-from gpsvar.data.records import TreatmentFit, Weighting
+from gpsvar.data.records import Outcome
 from gpsvar.design.balance import THRESHOLD, Balance, Tables
-from gpsvar.effects.result import Part, subgroup
+from gpsvar.effects.result import Part
+from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Reported, Summary
+from gpsvar.stages import TreatmentFit, Weighting
 
 Fit = TypeVar("Fit", bound=TreatmentFit)
 Kind = TypeVar("Kind", bound=Weighting)
@@ -107,13 +109,11 @@ class Design(Reported, Generic[Fit, Kind]):
         check_number("threshold", threshold, 0)
         sample = self._weighting.sample
         covariates = sample.covariates if terms is None else read_terms(sample, terms)
-        by, designs = self._subgroups(by)
-        tables = {
-            level: design._tables(covariates.take(sample.among(design._weighting.sample)))
-            for level, design in designs.items()
-        }
+        tables = self._subgroups(by).map(
+            lambda design: design._tables(covariates.take(sample.among(design._weighting.sample)))
+        )
         notes = [f"The figures before the design are for the {counted(len(sample))} in its range."]
-        return Balance(tables, by, sample.name, threshold, notes if len(sample) < len(self._fit.sample) else [])
+        return Balance(tables, sample.name, threshold, notes if len(sample) < len(self._fit.sample) else [])
 
     @one_thread
     def summary(self) -> Summary:
@@ -142,34 +142,37 @@ class Design(Reported, Generic[Fit, Kind]):
     def _headline(self) -> str:
         return f"{self._name} for {self._fit.sample.name}, effective size {self.ess:,.0f} of {len(self._fit.sample):,}"
 
-    def _subgroups(self, by: Hashable | None, rows: BoolArray | None = None) -> tuple[Hashable | None, dict[Any, Self]]:
+    def _subgroups(self, by: Hashable | None, rows: BoolArray | bool = True) -> Subgroups[Self]:
         """The design redone on each subgroup of the treatment model's `rows`."""
         everyone = np.ones(len(self._fit.sample), dtype=bool)
         by, groups = (None, {None: everyone}) if by is None else read_groups(self._fit.sample, by)
-        designs = {}
-        for level, members in groups.items():
-            keep = members if rows is None else members & rows
-            with subgroup(by, level):
-                if not keep.any():
-                    raise InputError("No row has any person-time. Drop the subgroup before the design.")
-                designs[level] = self if keep.all() else replace(self, _fit=self._fit.take(keep))
-        return by, designs
+
+        def redone(members: BoolArray) -> Any:
+            if not (keep := members & rows).any():
+                raise InputError("No row has any person-time.")
+            return self if keep.all() else replace(self, _fit=self._fit.take(keep))
+
+        return Subgroups(by, list(groups), groups).map(redone)
+
+    def _weighting_for(self, outcome: Outcome) -> Kind:
+        """The weights as the estimator of this outcome takes them."""
+        return self._weighting
 
     def _parts(
-        self, outcome: str, *, family: Any, person_time: Any, learner: Any, folds: int, seed: int, by: Hashable | None
-    ) -> tuple[list[Part[Kind]], Hashable | None]:
+        self, outcome: str, *, learner: Any, folds: int, seed: int, by: Hashable | None, **options: Any
+    ) -> Subgroups[Part[Kind]]:
+        """The design and the outcome, for each subgroup. The `options` are those of `read_outcome`."""
         sample = self._weighting.sample
         learner = None if learner is None else read_learner(sample, learner, folds=folds, seed=seed)
-        values = read_outcome(sample, outcome, family=family, person_time=person_time, learner=learner)
-        present = (
-            None if values.person_time.all() else ~np.isin(self._fit.sample.rows, sample.rows[values.person_time == 0])
+        values = read_outcome(sample, outcome, learner=learner, **options)
+        present = bool(values.person_time.all()) or ~np.isin(
+            self._fit.sample.rows, sample.rows[values.person_time == 0]
         )
-        by, designs = self._subgroups(by, present)
-        parts = [
-            Part(level, design._weighting, values.take(sample.among(design._weighting.sample)), design._account)
-            for level, design in designs.items()
-        ]
-        return parts, by
+        return self._subgroups(by, present).map(
+            lambda design: Part(
+                design._weighting_for(values), values.take(sample.among(design._weighting.sample)), design._account
+            )
+        )
 
 
 def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[BoolArray, tuple[str, ...]]:

@@ -6,12 +6,13 @@ import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.records import DoseFit, Sample
+from gpsvar.data.records import Sample
 from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
 from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.stages import DoseFit
 
 
 def dose_weights(

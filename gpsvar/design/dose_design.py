@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import DoseFit, DoseWeighting
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import along_dose, dose_counts, dose_tables
 from gpsvar.design.base import Design, Range, in_range
@@ -17,6 +16,7 @@ from gpsvar.effects.doses import NEAR, central_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
 from gpsvar.report import design_plots
+from gpsvar.stages import DoseFit, DoseWeighting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,14 +61,15 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
         folds: int = 10,
         seed: int = 0,
         by: Hashable | None = None,
+        small_sample: bool = True,
     ) -> DoseResponse:
         """Estimate the mean outcome had everyone been given each dose.
 
         Parameters
         ----------
         outcome : str
-            ``"y"`` is doubly robust, with the default outcome model. ``"y ~ age + bs(bmi, df=4)"`` uses those
-            covariate terms, and the dose is added for you. ``"y ~ 1"`` uses the design alone.
+            ``"y"`` is doubly robust, with a searched outcome model. ``"y ~ age + bs(bmi, df=4)"`` uses those
+            terms and a regression spline in the dose. ``"y ~ 1"`` uses the design alone.
         doses : array_like, optional
             Where to report the curve. By default, 50 points over the central 90% of the observed doses.
         bandwidth : float, optional
@@ -84,7 +85,10 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
         learner : scikit-learn estimator, optional
             An outcome model, cross-fitted in `folds` folds drawn with `seed`.
         by : str, optional
-            A column. The design and the outcome model are redone within each of its subgroups.
+            A column. The design and the outcome model are redone within each of its subgroups. One that cannot
+            be estimated gets empty cells and a note.
+        small_sample : bool
+            Whether the errors allow for leverage and for few events or clusters. False gives the plain sandwich.
 
         Examples
         --------
@@ -96,10 +100,9 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
         """
         if bandwidth is not None:
             check_number("bandwidth", bandwidth, 0)
-        parts, by = self._parts(
-            outcome, family=family, person_time=person_time, learner=learner, folds=folds, seed=seed, by=by
-        )
-        return DoseResponse(parts, by, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
+        options = {"family": family, "person_time": person_time, "small_sample": small_sample}
+        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, **options)
+        return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The weights against the dose."""

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted
-from gpsvar.data.records import DoseWeighting
 from gpsvar.design.dose_design import DoseDesign
 from gpsvar.design.origins import origin_free
 from gpsvar.design.pairs import pair_frame
+from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.dose_search import DoseMatches, Setting, dose_pairs, match_doses_grid
 from gpsvar.numerics.imbalance import dose_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
+from gpsvar.stages import DoseWeighting
 
 Choice = float | Sequence[float] | str
 
@@ -71,7 +72,8 @@ class DoseMatching(DoseDesign):
         )
         self._setting, matches = list(itertools.chain(*tasks.values()))[best], results[best][1]
         notes = (*_unmatched_notes(matches, len(sample)), *trimmed)
-        return DoseWeighting(sample, matches.uses.sum(axis=0), notes, fit, span, matches.levels, matches.uses)
+        factors = (WeightFactor(matches.uses.sum(axis=0)),)
+        return DoseWeighting(sample, factors, sample.weights, notes, fit, span, matches.levels, matches.uses)
 
     def _grid(self, width: float) -> dict[str, list[float]]:
         """The values to try of each option that the method uses."""

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpsvar.data.errors import check_flag, check_number, check_option
-from gpsvar.data.records import DoseWeighting
 from gpsvar.design.density_ratio import dose_weights
 from gpsvar.design.dose_design import DoseDesign
+from gpsvar.inference.factors import WeightFactor
+from gpsvar.stages import DoseWeighting
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -29,7 +30,7 @@ class DoseWeights(DoseDesign):
             self._fit, density=self.density, cap=self.cap, rebalance=self.rebalance, within=keep
         )
         fit = self._fit.take(keep)
-        return DoseWeighting(fit.sample, weights, (*notes, *trimmed), fit, span)
+        return DoseWeighting(fit.sample, (WeightFactor(weights),), fit.sample.weights, (*notes, *trimmed), fit, span)
 
     @property
     def _name(self) -> str:

@@ -11,6 +11,7 @@ from gpsvar.data.intake import read_formula
 from gpsvar.design.balance import THRESHOLD, Balance
 from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.effects.doses import central_doses
+from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.threads import one_thread
 
@@ -79,4 +80,4 @@ def balance(
         raise InputError(
             f"estimand={estimand!r} is for a binary treatment, and {sample.name!r} is a dose. Leave it out."
         )
-    return Balance({None: tables}, None, sample.name, threshold, sample.notes)
+    return Balance(Subgroups(None, [None], {None: tables}), sample.name, threshold, sample.notes)

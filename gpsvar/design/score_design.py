@@ -11,13 +11,14 @@ import pandas as pd
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import ArmWeighting, ScoreFit
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_statistics, arm_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.effect import Effect
+from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report import design_plots
+from gpsvar.stages import ArmWeighting, ScoreFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,9 +79,12 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         """Each row's weight in the estimand's population. For the ATT that is the treated rows themselves."""
         return self._estimand.target(fit.chances, fit.sample.treatment, fit.sample.weights)
 
-    def _weight_slope(self, fit: ScoreFit) -> FloatArray:
-        """The derivative of the log of each inverse probability weight in the logit of its score."""
-        return self._estimand.weight_slope(fit.chances, fit.sample.treatment)[:, 0]
+    def _factor(self, fit: ScoreFit, weights: FloatArray, free: BoolArray | None = None) -> ScoreFactor:
+        """Weights that move with the scores as inverse probability weights do, but for those that are not `free`."""
+        estimand = self._estimand
+        slope = estimand.weight_slope(fit.chances, fit.sample.treatment)[:, 0]
+        target_slope = estimand.tilt_slope(fit.chances)[:, 0] if estimand.follows_chances else None
+        return ScoreFactor(weights, fit.chain, fit.sample.rows, slope if free is None else slope * free, target_slope)
 
     def effect(
         self,
@@ -92,14 +96,15 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         folds: int = 10,
         seed: int = 0,
         by: Hashable | None = None,
+        small_sample: bool = True,
     ) -> Effect:
         """Estimate the effect of the treatment in the design's target population.
 
         Parameters
         ----------
         outcome : str
-            ``"y"`` is doubly robust, with the default outcome model in each arm. ``"y ~ age + bs(bmi, df=4)"``
-            uses those covariate terms. ``"y ~ 1"`` uses the design alone.
+            ``"y"`` is doubly robust, with a searched outcome model. ``"y ~ age + bs(bmi, df=4)"`` is the
+            textbook augmented estimator, with those terms in each arm. ``"y ~ 1"`` uses the design alone.
         family : {"gaussian", "binomial", "poisson"} or statsmodels family, optional
             A 0/1, boolean or yes/no outcome is binomial, and any other Gaussian.
         person_time : str, optional
@@ -107,7 +112,10 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         learner : scikit-learn estimator, optional
             An outcome model, cross-fitted in `folds` folds drawn with `seed`.
         by : str, optional
-            A column. The design and the outcome model are redone within each of its subgroups.
+            A column. The design and the outcome model are redone within each of its subgroups. One that cannot
+            be estimated gets empty cells and a note.
+        small_sample : bool
+            Whether the errors allow for leverage and for few events or clusters. False gives the plain sandwich.
 
         Examples
         --------
@@ -116,11 +124,9 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         >>> list(fit.weight().effect("death").summary_frame().index)
         ['treated', 'control', 'difference', 'ratio', 'odds_ratio']
         """
-        return Effect(
-            *self._parts(
-                outcome, family=family, person_time=person_time, learner=learner, folds=folds, seed=seed, by=by
-            )
-        )
+        options = {"family": family, "person_time": person_time, "small_sample": small_sample}
+        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, **options)
+        return Effect(parts)
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The scores in each arm, before and after the design."""

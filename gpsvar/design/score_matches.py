@@ -1,5 +1,6 @@
 """Nearest-neighbour matching on the propensity score."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_count, check_flag, check_number, check_option, counted
-from gpsvar.data.records import ArmWeighting, ScoreFit
+from gpsvar.data.records import Outcome
 from gpsvar.design.pairs import pair_frame
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.inference.influence import Dependence
+from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import describe
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.numerics.score_search import match_scores
+from gpsvar.stages import ArmWeighting, ScoreFit
 
 MAX_NEIGHBOURS = 100
 
@@ -65,8 +67,17 @@ class ScoreMatching(ScoreDesign):
             if missed > 0.5
         ]
         own.append("Standard errors hold the matches fixed.")
-        dependence = Dependence(self._weight_slope(fit))
-        return ArmWeighting(sample, target + uses, (*own, *moved, *notes), fit, target, dependence, matched=True)
+        factors = (self._factor(fit, target + uses),)
+        return ArmWeighting(sample, factors, target, (*own, *moved, *notes), fit, focal, matched=True)
+
+    def _weighting_for(self, outcome: Outcome) -> ArmWeighting:
+        """Bias-corrected matching is held fixed. The weights' slopes stand in only where there is no outcome model."""
+        design = self._weighting
+        return (
+            design
+            if outcome.covariates is None
+            else dataclasses.replace(design, factors=(WeightFactor(design.weights),))
+        )
 
     def _check_options(self) -> None:
         check_count("k", self.k, 1)

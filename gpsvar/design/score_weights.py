@@ -5,17 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_flag, check_number, counted, listed
-from gpsvar.data.records import ArmWeighting, Sample, ScoreFit
+from gpsvar.data.records import Outcome, Sample
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.inference.influence import Dependence, Tilt
+from gpsvar.inference.factors import Tilt, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.linalg import Centred
 from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.stages import ArmWeighting, ScoreFit
 
 # Under a right model of two arms, fewer than one sample in 500 has a weight of this many times its rows.
 WILD = 1000
+BOUND = 5
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -26,38 +28,57 @@ class ScoreWeights(ScoreDesign):
     cap: float | None
     rebalance: bool
 
-    def _weigh(self, fit: ScoreFit, notes: tuple[str, ...]) -> ArmWeighting:
+    def _weigh(self, fit: ScoreFit, notes: tuple[str, ...], ceilings: FloatArray | None = None) -> ArmWeighting:
         check_flag("stabilize", self.stabilize)
         check_flag("rebalance", self.rebalance)
         sample, target = fit.sample, self._target(fit)
         notes = (*self._check_support(fit, target), *notes)
-        weights, slope = self._estimand.weights(fit.chances, sample.treatment), self._weight_slope(fit)
-        if not fit.learned and (wild := weights > WILD * len(fit.chain.rows)).any():
-            weights, slope = _tamed(weights, wild, sample.treatment), slope * ~wild
+        weights, free = self._estimand.weights(fit.chances, sample.treatment), np.ones(len(sample), dtype=bool)
+        if not fit.learned and (wild := weights > WILD * len(fit.chain.sample)).any():
+            weights, free = _tamed(weights, wild, sample.treatment), ~wild
             notes = (_wild_note(sample, wild), *notes)
         _check_finite(weights)
+        if ceilings is not None:
+            weights, free = np.minimum(weights, ceilings), free & (weights <= ceilings)
         if self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
-            free = ~self._estimand.is_focal(sample.treatment)
-            limit = np.where(free, quantile(weights[free], self.cap, sample.weights[free]), np.inf)
+            other = ~self._estimand.is_focal(sample.treatment)
+            limit = np.where(other, quantile(weights[other], self.cap, sample.weights[other]), np.inf)
             capped = weights > limit * (1 + 1e-12)
             notes = (
                 f"The weights of {counted(capped.sum())} were capped at {limit.min():.4g}, the {self.cap:g} quantile.",
                 *notes,
             )
-            weights, slope = np.minimum(weights, limit), slope * ~capped
+            weights, free = np.minimum(weights, limit), free & ~capped
         weights *= sample.weights
         if not (weights @ sample.treatment > 0 and weights @ (1 - sample.treatment) > 0 and target.any()):
             raise InputError("The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them.")
-        tilts = None
+        factors: list[WeightFactor] = [self._factor(fit, weights, None if free.all() else free)]
         if self.rebalance:
-            weights, tilts = _rebalanced(sample, weights, target, self._stranded(fit, target))
-            notes = notes if tilts else ("No weights balance the covariates exactly, so these only come close.", *notes)
+            factors += _rebalanced(sample, weights, target, self._stranded(fit, target))
+            if not all(isinstance(factor, Tilt) for factor in factors[1:]):
+                notes = ("No weights balance the covariates exactly, so these only come close.", *notes)
         if self.stabilize:
             share = np.average(sample.treatment, weights=sample.weights)
-            weights *= np.where(sample.treatment == 1, share, 1 - share)
-        target_slope = self._estimand.tilt_slope(fit.chances)[:, 0] if self._estimand.follows_chances else None
-        return ArmWeighting(sample, weights, notes, fit, target, Dependence(slope, target_slope, tilts))
+            factors.append(WeightFactor(np.where(sample.treatment == 1, share, 1 - share)))
+        return ArmWeighting(sample, tuple(factors), target, notes, fit, self._estimand.focal)
+
+    def _weighting_for(self, outcome: Outcome) -> ArmWeighting:
+        """In a searched model's correction no chance counts as less than 5/(√n·log n) (Gruber and others 2022).
+
+        That is for equal arms. For any other, n is twice its rows and the bound is in proportion to its share.
+        """
+        design, estimand = self._weighting, self._estimand
+        if not outcome.searched or estimand.follows_chances:
+            return design
+        sample, chances = design.sample, design.fit.chances
+        arms, count = sample.treatment.astype(np.intp), chances.shape[1]
+        rows, shares = count * np.bincount(arms), count * np.bincount(arms, sample.weights) / len(sample)
+        least = shares * np.minimum(BOUND / (np.sqrt(rows) * np.log(rows)), 0.5 / count)
+        ceilings = np.where(estimand.is_focal(arms), np.inf, estimand.tilt(chances) / least[arms])
+        if (estimand.weights(chances, arms) <= ceilings).all():
+            return design
+        return self._weigh(design.fit, (), ceilings)
 
     @property
     def _name(self) -> str:
@@ -94,13 +115,11 @@ def _wild_note(sample: Sample, wild: BoolArray) -> str:
     return f"{note} Check {sample.covariates.names[furthest]!r}, which lies furthest out there."
 
 
-def _rebalanced(
-    sample: Sample, weights: FloatArray, target: FloatArray, stranded: BoolArray
-) -> tuple[FloatArray, tuple[Tilt, ...] | None]:
-    """Each arm's weights tilted to the target's covariate means, and if they reach them, the stages for that."""
+def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, stranded: BoolArray) -> list[WeightFactor]:
+    """For each arm, a factor that tilts it to the target's covariate means. One that falls short is held fixed."""
     x = sample.covariates.values
     spread = mean_and_sd(x, sample.weights)[1]
-    total, tilts = np.zeros(len(x)), []
+    factors = []
     for arm, name in enumerate(("controls", "treated")):
         # No weights give an arm a level that it never has, so it is tilted to the rest of the target.
         shares = target * ~(stranded & (sample.treatment != arm))
@@ -109,8 +128,7 @@ def _rebalanced(
         for ridge in (1e-10, 1 / len(x)):  # the second is for when there is no exact solution
             tilted, maximum = tilt(columns, weights * (sample.treatment == arm), ridge)
             left = ridge * np.abs(maximum.coef)  # each covariate's imbalance
-            if maximum.converged and left.max(initial=0) < 1e-8:
-                tilts.append(Tilt(columns, maximum.information, tilted / tilted.sum(), shares))
+            if exact := maximum.converged and left.max(initial=0) < 1e-8:
                 break
         if left.max(initial=0) > THRESHOLD:
             raise InputError(
@@ -118,5 +136,7 @@ def _rebalanced(
                 f"{sample.covariates.names[left.argmax()]!r} along with the others: the arms overlap too little. "
                 "Choose another estimand or a score_range, or leave out rebalance=True."
             )
-        total += tilted
-    return total, tuple(tilts) if len(tilts) == 2 else None
+        values = np.divide(tilted, weights, out=np.ones(len(x)), where=(sample.treatment == arm) & (weights > 0))
+        stage = columns, maximum.information, tilted / tilted.sum(), shares
+        factors.append(Tilt(values, *stage) if exact else WeightFactor(values))
+    return factors

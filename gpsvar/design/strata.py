@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.errors import check_count, check_number, check_option
-from gpsvar.data.records import ArmWeighting, ScoreFit
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.inference.influence import Dependence
+from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.moments import quantile
+from gpsvar.stages import ArmWeighting, ScoreFit
 
 MAX_STRATA = 10_000
 
@@ -44,7 +44,7 @@ class Strata(ScoreDesign):
         own = ["Standard errors hold the strata fixed."]
         if lacking := np.count_nonzero(np.count_nonzero(counts, axis=1) == 1):
             own.insert(0, f"Strata that lacked an arm ({lacking}) were merged with a neighbour.")
-        return ArmWeighting(sample, weights, (*own, *notes), fit, target, Dependence())
+        return ArmWeighting(sample, (WeightFactor(weights),), target, (*own, *notes), fit, self._estimand.focal)
 
     @property
     def _name(self) -> str:

@@ -1,29 +1,86 @@
-"""The dose-response curve of a design. Its errors hold the design's weights fixed."""
+"""The dose-response curve of a design: the estimator at any doses, with one bandwidth for them all."""
+
+import numpy as np
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
-from gpsvar.effects.robust_curve import RobustCurve
-from gpsvar.effects.smoothed_curve import Curve, DesignCurve
+from gpsvar.effects.dose_interventions import Doses
+from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.models.learned import learned_along_dose
+from gpsvar.effects.models.searched import searched_model
+from gpsvar.effects.models.written import written_model
+from gpsvar.effects.rates import estimator_for
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
+from gpsvar.numerics.moments import quantile
+from gpsvar.stages import Weighting
 
-__all__ = ["Curve", "fit_curve"]
 
+class Curve:
+    """A fitted curve, which can be read at any doses within the data. `share` is how much correction it takes."""
 
-def fit_curve(sample: Sample, outcome: Outcome, design_weights: FloatArray, *, bandwidth: float | None) -> Curve:
-    """Fit the curve. `design_weights` are GPS weights or match counts, times sampling weights, on any scale.
-
-    With an outcome model, the design's correction is scaled by the evidence that it is needed. A `bandwidth`
-    asks for all of it.
-    """
-    weights = design_weights / design_weights.max() * outcome.person_time * outcome.observed
-    _check_data(sample, outcome, weights)
-    smoother = Smoother.of(sample.treatment, weights / weights.sum())
-    reference = reference_bandwidth(sample.treatment, sample.weights)
-    if outcome.covariates is None:
+    def __init__(self, design: Weighting, outcome: Outcome, bandwidth: float | None) -> None:
+        sample = design.sample
+        _check_data(sample, outcome, design.weights * outcome.observed)
+        self.outcome, self.sampling = outcome, sampling_of(sample)
+        self.estimator = estimator_for(design, outcome, lambda outcome: _model(sample, outcome))
+        self.model, weights = self.estimator.model, self.estimator.weights / self.estimator.weights.max()
+        self.smoother = Smoother.of(sample.treatment, weights / weights.sum())
         # The outcome itself bends more than residuals do, and must be smoothed less.
-        return DesignCurve(sample, outcome, smoother, bandwidth or 0.5 * reference)
-    return RobustCurve(sample, outcome, smoother, bandwidth or 2 * reference, in_full=bandwidth is not None)
+        multiple = 0.5 if self.model is None else 2
+        self.bandwidth = bandwidth or multiple * reference_bandwidth(sample.treatment, sample.weights)
+        # A design may leave rows unused, but an outcome model uses all that have an outcome.
+        used = sample.treatment[weights > 0 if self.model is None else outcome.observed]
+        self.span, self.reach = (used.min(), used.max()), np.ptp(sample.treatment) / 10
+        self.share, self.notes = 1.0, () if self.model is None else self.model.notes
+        if outcome.searched:
+            self.share = self._share(quantile(sample.treatment, [0.05, 0.95], sample.weights))
+            self.notes += (
+                f"The design's correction to that model is shrunk to {self.share:.0%}, by the evidence that it is "
+                "needed. With written terms the curve takes all of it.",
+            )
+
+    def at(self, doses: FloatArray) -> Estimates:
+        """The means, with their covariance."""
+        self._check(doses)
+        means = self.estimator.means(Doses(self.smoother, self.bandwidth, doses), self.share)
+        estimates = means.estimates(self.sampling, self.outcome)
+        # If the model is exact, doses differ by rounding alone, which must not pass for an effect.
+        return estimates.plus(np.diag(1e-12 * np.diag(estimates.covariance) + 1e-24 * estimates.values**2))
+
+    def ess(self, doses: FloatArray) -> FloatArray:
+        """The effective number of rows in the smoother's window at each dose."""
+        kernel = self.smoother.tables(doses, self.bandwidth)[0]
+        return 1 / (self.smoother.totals(self.smoother.weights) @ kernel**2)
+
+    def _share(self, ends: FloatArray) -> float:
+        """F² / (F² + 2), where F is the correction's mean squared t statistic.
+
+        Where the outcome model is right the correction is pure noise, and unequal weights make it large. Under a
+        wrong model F grows with the sample and the share tends to 1, which keeps the curve doubly robust.
+        """
+        doses = Doses(self.smoother, self.bandwidth, np.linspace(ends[0], ends[1], 10))
+        corrections, errors = self.estimator.corrections(doses)
+        variance = np.diag(errors.estimates(self.sampling, self.outcome).covariance)
+        statistic = np.divide(corrections**2, variance, out=np.zeros(len(variance)), where=variance > 0).mean()
+        return float(1 - 2 / (2 + min(statistic, 1e9) ** 2))
+
+    def _check(self, doses: FloatArray) -> None:
+        """Refuse to carry the curve far beyond its outcomes, which may span less than the design's doses."""
+        low, high = self.span
+        if (beyond := doses[np.abs(doses - doses.clip(low, high)) > self.reach]).size:
+            raise InputError(
+                f"There is no estimate at the dose {beyond[0]:g}: the rows that have an outcome and are used "
+                f"run from {low:.7g} to {high:.7g}. Pass doses= within that range."
+            )
+
+
+def _model(sample: Sample, outcome: Outcome) -> OutcomeModel:
+    if outcome.learner is not None:
+        return learned_along_dose(sample, outcome)
+    return written_model(sample, outcome) if outcome.as_written else searched_model(sample, outcome, dose=True)
 
 
 def _check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:
@@ -33,8 +90,8 @@ def _check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:
             f"A curve needs outcomes at two doses or more, but the design has {counted(doses.size)} with a "
             f"value of {name!r}, at {counted(doses.size > 0, 'dose')}. Widen the design, or fill the gaps."
         )
-    values, family = outcome.values[outcome.observed], outcome.family.name
-    if (family != "gaussian" and not values.any()) or (family == "binomial" and values.min() == 1):
+    values, family = outcome.values[outcome.observed], outcome.family
+    if values.max() == family.lowest or values.min() == family.highest:
         raise InputError(
             f"The outcome {name!r} is {values[0]:g} in all {counted(len(values))}, so its curve has no "
             "interval. Use rows among which it varies."

@@ -1,6 +1,5 @@
 """The dose-response curve, as the user reads it."""
 
-from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,8 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from gpsvar.data.errors import InputError, check_number
-from gpsvar.data.records import DoseWeighting
-from gpsvar.effects.curve import fit_curve
+from gpsvar.effects.curve import Curve
 from gpsvar.effects.doses import (
     POOR_OVERLAP,
     central_doses,
@@ -20,18 +18,22 @@ from gpsvar.effects.doses import (
     testable,
     where_observed,
 )
-from gpsvar.effects.result import Part, Result, subgroup
+from gpsvar.effects.result import Part, Result
+from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.bands import critical_value
-from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, report, stack, unlink
-from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, linked, report, unlink
+from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
+from gpsvar.stages import DoseWeighting
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+FEWEST_ROWS = 20
 
 
 class DoseResponse(Result[DoseWeighting]):
@@ -50,28 +52,30 @@ class DoseResponse(Result[DoseWeighting]):
     @one_thread
     def __init__(
         self,
-        parts: Sequence[Part[DoseWeighting]],
-        by: Hashable | None,
+        parts: Subgroups[Part[DoseWeighting]],
         *,
         doses: ArrayLike | None,
         bandwidth: float | None,
         reference: float | None,
         scale: str,
     ) -> None:
-        super().__init__(parts, by)
-        self._designs = [where_observed(part.design, part.outcome) for part in parts]
+        def fit(part: Part[DoseWeighting]) -> Curve:
+            # So few rows would narrow the doses that all the subgroups have in common.
+            if len(parts.levels) > 1 and (count := part.outcome.observed.sum()) < FEWEST_ROWS:
+                raise InputError(f"A subgroup's curve needs {FEWEST_ROWS} rows, and it has {count}. Merge subgroups.")
+            return Curve(part.design, part.outcome, bandwidth)
+
+        curves = parts.map(fit)
+        super().__init__(parts, curves.map(lambda curve: curve.model))
+        self._designs = [where_observed(part.design, part.outcome) for part in self._parts]
         self._reference, self._scale = None, "difference"
         self._reference, self._scale = self._relative_to(reference, scale)
         if doses is None:
             doses = central_doses([design.sample for design in self._designs], common_span(self._designs))
         self.doses = check_doses("doses", doses, self._designs)
-        self._curves, self._estimates = [], []
-        for part in parts:
-            with subgroup(by, part.level):
-                curve = fit_curve(part.design.sample, part.outcome, part.design.weights, bandwidth=bandwidth)
-                self._curves.append(curve)
-                self._estimates.append(curve.at(self._with(self._reference)))
-        self._support = [support(self.doses, part.design, part.outcome) for part in parts]
+        self._curves = list(curves.values.values())
+        self._estimates = [curve.at(self._with(self._reference)) for curve in self._curves]
+        self._support = [support(self.doses, part.design, part.outcome) for part in self._parts]
 
     def _with(self, reference: float | None) -> FloatArray:
         return self.doses if reference is None else np.append(self.doses, reference)
@@ -107,6 +111,8 @@ class DoseResponse(Result[DoseWeighting]):
             if reference is not None:
                 doses = self._with(reference)
                 estimates = self._against(estimates if reference == self._reference else curve.at(doses), doses, scale)
+            else:
+                estimates = linked(estimates, self._family)
             frame = report(estimates, self._family, shown, alpha)
             # The band is the pointwise interval at a stricter level, which lets each dose keep its own df.
             df = float(estimates.df.max())
@@ -114,7 +120,7 @@ class DoseResponse(Result[DoseWeighting]):
             frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, level), self._family, shown)
             frame["ess"], frame["unreachable"] = self._ess(k), self._support[k].unreachable
             frames.append(frame.set_axis(pd.Index(self.doses, name=self._treatment, copy=True)))
-        return self._joined(frames)
+        return self._groups.joined(frames)
 
     def _ess(self, k: int) -> FloatArray:
         """The smoother bridges a gap with the rows at its ends, which count for less the further they are."""
@@ -130,9 +136,7 @@ class DoseResponse(Result[DoseWeighting]):
         doses = check_doses("dose", [dose, reference], self._designs)
         pairs = stack([self._against(curve.at(doses), doses, scale) for curve in self._curves])
         frame = report(pairs, self._family, scale, alpha)
-        if self._by is None:
-            return frame.iloc[0].rename(dose)
-        return frame.set_axis(pd.Index([part.level for part in self._parts], name=self._by))
+        return frame.iloc[0].rename(dose) if self._by is None else self._groups.rows(frame)
 
     def _centring(self, poor: BoolArray, most: int = 1000) -> tuple[FloatArray, str]:
         """The matrix that centres a stored curve over the doses to be tested, and words for those."""
@@ -158,7 +162,7 @@ class DoseResponse(Result[DoseWeighting]):
         if self._by is None:
             return tests[0]
         rows = [{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]
-        return pd.DataFrame(rows, index=pd.Index([part.level for part in self._parts], name=self._by))
+        return self._groups.rows(pd.DataFrame(rows))
 
     def test_interaction(self, *, scale: str | None = None) -> HypothesisTest:
         """Test that the subgroups' curves are parallel on `scale`, by the largest |t| of their gaps."""
@@ -183,11 +187,11 @@ class DoseResponse(Result[DoseWeighting]):
             total, size = design.uses @ (time * outcome.values), design.uses @ time
             index = pd.Index(design.levels[size > 0], name=self._treatment)
             means.append(pd.Series(total[size > 0] / size[size > 0], index=index, name=outcome.name))
-        return self._joined(means)
+        return self._groups.stacked(means)
 
     def summary(self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None) -> Summary:
         """The curve at up to eleven doses, with anything about overlap or balance that bears on it."""
-        frame = self.summary_frame(alpha, reference=reference, scale=scale)
+        frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
         own = [[*self._cautions(k), *curve.notes] for k, curve in enumerate(self._curves)]
         if len(np.unique(self.doses)) > 1:
@@ -198,7 +202,8 @@ class DoseResponse(Result[DoseWeighting]):
         caption = f"{100 * (1 - alpha):g}% intervals, and a band for all {len(self.doses)} doses at once"
         if reference is not None:
             facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
-            notes += ["A ratio's std_err is that of its log."] * (scale != "difference")
+            if scale != "difference":
+                notes.append("A ratio's std_err is that of its log.")
         shown = np.zeros(len(self.doses), dtype=bool)
         shown[np.linspace(0, len(shown) - 1, 11).round().astype(int)] = True
         table = frame[np.tile(shown, len(self._parts))].round({"ess": 0}).astype({"ess": int})
@@ -230,14 +235,14 @@ class DoseResponse(Result[DoseWeighting]):
         self, *, alpha: float = 0.05, reference: float | None = None, scale: str | None = None, ax: Any = None
     ) -> "Figure":
         """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor."""
-        frame = self.summary_frame(alpha, reference=reference, scale=scale)
+        frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
         frame["poor"], m = np.concatenate([reach.poor for reach in self._support]), len(self.doses)
         curves = {
-            "Estimate" if self._by is None else f"{self._by} = {part.level}": (
+            "Estimate" if self._by is None else f"{self._by} = {level}": (
                 frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()
             )
-            for k, part in enumerate(self._parts)
+            for k, level in enumerate(self._groups.values)
         }
         observed = np.concatenate([design.sample.treatment for design in self._designs])
         mean = "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"

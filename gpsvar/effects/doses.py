@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
-from gpsvar.data.records import DoseWeighting, Outcome, Sample
+from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.imbalance import unreachable_share
 from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.stages import DoseWeighting
 
 MAX_DOSES = 1000
 NEAR = 0.025  # the share of a range of doses by which the data may fall short of its ends

@@ -1,10 +1,8 @@
-"""From estimates on a link scale to the means, differences and ratios that are reported."""
-
-from collections.abc import Sequence
+"""From estimated means to the differences and ratios that are reported."""
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import special
 
 from gpsvar.data.errors import InputError, check_number, check_option
 from gpsvar.inference.estimates import Estimates
@@ -12,50 +10,37 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 
 # Each contrast is a difference on one family's link scale.
-_LINKS = {"difference": GAUSSIAN, "ratio": POISSON, "odds_ratio": LOGIT}
-SCALES = {"gaussian": ("difference",), "poisson": ("difference", "ratio"), "binomial": tuple(_LINKS)}
+LINKS = {"difference": GAUSSIAN, "ratio": POISSON, "odds_ratio": LOGIT}
+SCALES = {"gaussian": ("difference",), "poisson": ("difference", "ratio"), "binomial": tuple(LINKS)}
 
 
 def check_scale(scale: str, family: Family) -> None:
-    check_option("scale", scale, _LINKS)
+    check_option("scale", scale, LINKS)
     if scale not in SCALES[family.name]:
         needs = 'a binary outcome, or family="poisson"' if scale == "ratio" else "a binary outcome"
         raise InputError(f'scale={scale!r} needs {needs}, and this one is {family.name}. Use scale="difference".')
 
 
-def contrast(estimates: Estimates, family: Family, scale: str, matrix: FloatArray) -> Estimates:
-    """Combinations of the means, or of their logs or logits, by the delta method."""
+def contrast(means: Estimates, family: Family, scale: str, matrix: FloatArray) -> Estimates:
+    """Combinations of the means, or of their logs or logits."""
     check_scale(scale, family)
-    link = _LINKS[scale]
-    values = estimates.values if link is family else link.link(family.mean(estimates.values))
-    jacobian = matrix * (family.slope(estimates.values) / link.slope(values))
-    # The degrees of freedom are a harmonic mean of the parts', weighted by their shares of the variance.
-    shares = jacobian**2 * np.diag(estimates.covariance)
-    slack = shares @ (1 / estimates.df)
-    df = np.divide(shares.sum(axis=1), slack, out=np.full(len(slack), float(estimates.df.max())), where=slack > 0)
-    return Estimates(matrix @ values, jacobian @ estimates.covariance @ jacobian.T, df)
+    link = LINKS[scale]
+    values = link.link(link.inside(means.values))
+    return means.transformed(matrix @ values, matrix / link.slope(values))
 
 
-def stack(parts: Sequence[Estimates]) -> Estimates:
-    """Estimates from separate rows, which covary only through shared clusters."""
-    covariance = linalg.block_diag(*(part.covariance for part in parts))
-    totals = [part.totals for part in parts if part.totals is not None]
-    if totals:
-        size = max(map(len, totals))
-        padded = np.hstack([np.pad(t, ((0, size - len(t)), (0, 0))) for t in totals])
-        own = linalg.block_diag(*(np.ones_like(part.covariance) for part in parts))
-        covariance += padded.T @ padded * (1 - own)
-    values, df = np.concatenate([p.values for p in parts]), np.concatenate([p.df for p in parts])
-    return Estimates(values, covariance, df)
+def linked(means: Estimates, family: Family) -> Estimates:
+    """The means on the family's link scale, where their limits are formed so as to stay in range."""
+    return contrast(means, family, SCALES[family.name][-1], np.eye(len(means.values)))
 
 
-def std_err(estimates: Estimates) -> FloatArray:
-    return np.sqrt(np.diag(estimates.covariance).clip(0))
+def critical_t(df: FloatArray | float, alpha: float) -> FloatArray:
+    return -special.stdtrit(df, check_number("alpha", alpha, 0, 1) / 2)
 
 
 def limits(estimates: Estimates, alpha: float) -> FloatArray:
     """Lower and upper confidence limits, as two rows."""
-    reach = -special.stdtrit(estimates.df, check_number("alpha", alpha, 0, 1) / 2) * std_err(estimates)
+    reach = critical_t(estimates.df, alpha) * estimates.std_err
     return np.array([estimates.values - reach, estimates.values + reach])
 
 
@@ -69,8 +54,8 @@ def unlink(values: FloatArray, family: Family, scale: str | None) -> FloatArray:
 
 
 def report(estimates: Estimates, family: Family, scale: str | None, alpha: float) -> pd.DataFrame:
-    """A row for each estimate. Limits are formed before unlinking, so they stay in range."""
-    error = std_err(estimates)
+    """A row for each contrast on `scale`, or with None for each linked mean."""
+    error = estimates.std_err
     lower, upper = unlink(limits(estimates, alpha), family, scale)
     columns = {
         "estimate": unlink(estimates.values, family, scale),

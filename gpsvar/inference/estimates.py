@@ -1,12 +1,12 @@
-"""Estimates with their covariance, from one influence value a row."""
+"""Estimates with their covariance, and the degrees of freedom of any combination of them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg
 
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import FloatArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,39 +15,51 @@ class Estimates:
 
     values: FloatArray
     covariance: FloatArray
-    df: FloatArray  # degrees of freedom of each; infinite for normal quantiles
+    # Σ sₖ·sₗ over the rows or clusters, where sₖ is one's share of the variance of estimate k. On the diagonal
+    # that is 1/G for G equal clusters. It is zero for normal quantiles.
+    concentration: FloatArray
     # Influence summed within each cluster code and scaled so that A'B is the covariance between two sets of
     # estimates, such as two subgroups'. None without clusters.
     totals: FloatArray | None = None
 
+    @property
+    def std_err(self) -> FloatArray:
+        return np.sqrt(np.diag(self.covariance).clip(0))
 
-def cluster_totals(influence: FloatArray, clusters: IntArray, size: int) -> FloatArray:
-    """The sum of the rows in each of `size` clusters."""
-    n = len(clusters)
-    return sparse.csc_array((np.ones(n), clusters, np.arange(n + 1)), shape=(size, n)) @ influence
+    @property
+    @np.errstate(divide="ignore")
+    def df(self) -> FloatArray:
+        """Satterthwaite's degrees of freedom: the effective number of rows or clusters, less one."""
+        return np.maximum(1 / np.diag(self.concentration) - 1, 1)
+
+    def take(self, positions: Sequence[int]) -> "Estimates":
+        block = np.ix_(positions, positions)
+        return Estimates(self.values[positions], self.covariance[block], self.concentration[block])
+
+    def transformed(self, values: FloatArray, jacobian: FloatArray) -> "Estimates":
+        """Functions of these estimates, by the delta method."""
+        shares = jacobian**2 * np.diag(self.covariance)
+        total = shares.sum(axis=1, keepdims=True)
+        # A function of no variance, such as a dose against itself, must not be taken for the best known.
+        shares = np.divide(shares, total, out=np.full(shares.shape, 1 / shares.shape[1]), where=total > 0)
+        return Estimates(values, jacobian @ self.covariance @ jacobian.T, shares @ self.concentration @ shares.T)
+
+    def plus(self, covariance: FloatArray) -> "Estimates":
+        """With a further covariance that is known, and so adds degrees of freedom."""
+        total = self.covariance + covariance
+        part = np.divide(np.diag(self.covariance), np.diag(total), out=np.ones(len(total)), where=np.diag(total) > 0)
+        return replace(self, covariance=total, concentration=self.concentration * np.outer(part, part))
 
 
-def add_by_cluster(totals: FloatArray, block: FloatArray, clusters: IntArray) -> None:
-    """Add each row of a block to its cluster's total, touching only the clusters that the block has."""
-    present, codes = np.unique(clusters, return_inverse=True)
-    totals[present] += cluster_totals(block, codes, len(present))
-
-
-def from_influence(
-    values: FloatArray, influence: Iterable[tuple[slice, FloatArray]], clusters: IntArray | None
-) -> Estimates:
-    """Reduce blocks of influence values, each a slice of rows by the estimates, to their covariance.
-
-    With G clusters the values are summed within them, with the factor G/(G−1) and G − 1 degrees of freedom.
-    """
-    m = len(values)
-    if clusters is None:
-        covariance = sum((block.T @ block for _, block in influence), np.zeros((m, m)))
-        return Estimates(values, covariance, np.full(m, np.inf))
-    sizes = np.bincount(clusters)
-    totals = np.zeros((len(sizes), m))
-    for rows, block in influence:
-        add_by_cluster(totals, block, clusters[rows])
-    count = np.count_nonzero(sizes)
-    totals *= np.sqrt(count / (count - 1))
-    return Estimates(values, totals.T @ totals, np.full(m, count - 1.0), totals)
+def stack(parts: Sequence[Estimates]) -> Estimates:
+    """Estimates from separate rows, which covary only through shared clusters."""
+    covariance = linalg.block_diag(*(part.covariance for part in parts))
+    concentration = linalg.block_diag(*(part.concentration for part in parts))
+    if totals := [part.totals for part in parts if part.totals is not None]:
+        size = max(map(len, totals))
+        padded = np.hstack([np.pad(t, ((0, size - len(t)), (0, 0))) for t in totals])
+        between = 1 - linalg.block_diag(*(np.ones_like(part.covariance) for part in parts))
+        covariance += padded.T @ padded * between
+        root = np.sqrt(np.diag(concentration))  # as if the same clusters weighed most in each
+        concentration += np.outer(root, root) * between
+    return Estimates(np.concatenate([part.values for part in parts]), covariance, concentration)

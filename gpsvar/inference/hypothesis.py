@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from gpsvar.inference.bands import max_t_pvalue
-from gpsvar.inference.contrasts import std_err
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
@@ -56,7 +55,7 @@ def wald_test(title: str, values: FloatArray, covariance: FloatArray, df: float)
 
 def max_t_test(title: str, estimates: Estimates) -> HypothesisTest:
     """Test that all the estimates are zero, by the largest |t| once all have the same degrees of freedom."""
-    error, df = std_err(estimates), float(estimates.df.max())
+    error, df = estimates.std_err, float(estimates.df.max())
     t = np.divide(np.abs(estimates.values), error, out=np.zeros(len(error)), where=error > 0)
     tail = special.stdtr(estimates.df, -t)
     t = np.where(tail > 1e-100, -special.stdtrit(df, tail.clip(1e-100)), t)

@@ -1,16 +1,18 @@
 """Array types, and the blocks of rows in which large matrices are worked through."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 FloatArray = NDArray[Any]  # of float64. numpy's stubs lose the precision in most arithmetic
 IntArray = NDArray[np.intp]
 BoolArray = NDArray[np.bool_]
 
 BLOCK_ROWS = 8192
+NARROW = 4  # columns of a matrix that is worth storing
 
 
 class RowBlocks(Protocol):
@@ -20,6 +22,35 @@ class RowBlocks(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, rows: slice, /) -> FloatArray: ...
+
+
+class Computed:
+    """A matrix whose blocks come from a function of the rows. The last is kept, so do not change one in place."""
+
+    def __init__(self, rows: int, columns: int, block: Callable[[slice], FloatArray]) -> None:
+        self.shape, self._block = (rows, columns), block
+        self._last: tuple[slice | None, FloatArray] = None, np.empty(0)
+
+    def __getitem__(self, rows: slice) -> FloatArray:
+        if rows != self._last[0]:
+            self._last = rows, self._block(rows)
+        return self._last[1]
+
+
+def computed(rows: int, columns: int, block: Callable[[slice], FloatArray]) -> RowBlocks:
+    """A matrix that is stored if it is narrow, and else computed again at each pass over its rows."""
+    if columns > NARROW:
+        return Computed(rows, columns, block)
+    whole = np.empty((rows, columns), order="F")
+    for some in blocks(rows):
+        whole[some] = block(some)
+    return whole
+
+
+def group_totals(values: FloatArray, groups: IntArray, size: int) -> FloatArray:
+    """The sum of the rows in each of `size` groups."""
+    n = len(groups)
+    return sparse.csc_array((np.ones(n), groups, np.arange(n + 1)), shape=(size, n)) @ values
 
 
 def blocks(n: int) -> Iterator[slice]:

@@ -17,6 +17,7 @@ class Family(ABC):
     """A distribution and its link."""
 
     name: str
+    lowest, highest = -np.inf, np.inf  # of the mean
 
     @abstractmethod
     def link(self, mean: FloatArray) -> FloatArray:
@@ -29,6 +30,14 @@ class Family(ABC):
     @abstractmethod
     def slope(self, eta: FloatArray) -> FloatArray:
         """The derivative of the mean in η."""
+
+    @abstractmethod
+    def variance(self, mean: FloatArray) -> FloatArray:
+        """The variance at a given mean, up to a constant factor."""
+
+    def inside(self, mean: FloatArray) -> FloatArray:
+        """Means moved just far enough from the ends of their range to have a link."""
+        return np.clip(mean, self.lowest + 1e-100, self.highest - 1e-15)
 
     @abstractmethod
     def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -47,14 +56,23 @@ class Gaussian(Family):
     def slope(self, eta: FloatArray) -> FloatArray:
         return np.ones_like(eta)
 
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return np.ones_like(mean)
+
     def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         residual = y - eta
         return -0.5 * residual**2, residual, self.slope(eta)
 
 
-class Logit(Family):
+class Binomial(Family):
     name = "binomial"
+    lowest, highest = 0.0, 1.0
 
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return mean * (1 - mean)
+
+
+class Logit(Binomial):
     def link(self, mean: FloatArray) -> FloatArray:
         return special.logit(mean)
 
@@ -73,9 +91,7 @@ class Logit(Family):
         return y * eta - np.maximum(eta, 0) + np.log(larger), residual, odds * larger**2
 
 
-class Probit(Family):
-    name = "binomial"
-
+class Probit(Binomial):
     def link(self, mean: FloatArray) -> FloatArray:
         return special.ndtri(mean)
 
@@ -96,6 +112,10 @@ class Poisson(Family):
     """Counts, or rates: a rate weighted by its person-time has the likelihood of the count."""
 
     name = "poisson"
+    lowest = 0.0
+
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return mean
 
     def link(self, mean: FloatArray) -> FloatArray:
         return np.log(mean)

@@ -17,10 +17,12 @@ def fit_glm(
     start: FloatArray | None = None,
     ridge: FloatArray | None = None,
     offset: FloatArray | None = None,
+    gain: float | None = None,
 ) -> Maximum:
     """Maximize the weighted log-likelihood minus Σ ridge·coef²/2.
 
     The columns of `x` should be of like scale, and may be collinear. A row of weight zero is ignored.
+    The last step is the first to add less than `gain` to the objective, by default a rounding error.
     """
     n, p = x.shape
     penalty = np.zeros(p) if ridge is None else ridge
@@ -46,4 +48,4 @@ def fit_glm(
         value, gradient, information = objective(coef)
         step = inverse(information) @ gradient
         return Maximum(coef + step, value + float(step @ gradient) / 2, information, 1, converged=True)
-    return maximize(objective, coef, tolerance=1e-17 * (weights.sum() + weights @ y))
+    return maximize(objective, coef, tolerance=gain or 1e-17 * (weights.sum() + weights @ y))

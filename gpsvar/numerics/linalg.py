@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import NARROW, BoolArray, FloatArray, IntArray, RowBlocks, blocks
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11
@@ -27,12 +27,22 @@ def product(x: RowBlocks, coef: FloatArray) -> FloatArray:
     return np.concatenate([x[rows] @ coef for rows in blocks(x.shape[0])])
 
 
+def combine(block: FloatArray, coef: FloatArray) -> FloatArray:
+    """block @ coef, laid out along its longer side, as numpy is slow to run along a few columns."""
+    return block @ coef if coef.shape[1] > NARROW else (coef.T @ block.T).T
+
+
+def outer(column: FloatArray, row: FloatArray) -> FloatArray:
+    """Their outer product, laid out as `combine` does."""
+    return np.outer(column, row) if len(row) > NARROW else np.outer(row, column).T
+
+
 def rowwise_product(x: RowBlocks, coef: FloatArray) -> FloatArray:
     """X @ coef, with equal rows given equal results to the last bit. BLAS does not promise that."""
     return np.concatenate([(x[rows] * coef).sum(axis=1) for rows in blocks(x.shape[0])])
 
 
-def cross(x: RowBlocks, y: FloatArray) -> FloatArray:
+def cross(x: RowBlocks, y: RowBlocks) -> FloatArray:
     """X'y, for a vector or a matrix y."""
     return np.sum([x[rows].T @ y[rows] for rows in blocks(x.shape[0])], axis=0)
 

@@ -1,10 +1,10 @@
-"""Linear B-splines on many knots: fine enough for a smooth curve, and able to turn a corner."""
+"""Splines: linear ones on many knots, which can turn a corner, and natural cubic ones on few."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.interpolate import CubicSpline
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.moments import quantile
@@ -40,35 +40,39 @@ def log_origin(x: FloatArray, weights: FloatArray) -> float | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Located:
-    """Values placed among knots. A function is given by its heights at the knots, and is straight between."""
+class LinearSpline:
+    """Functions that are given by their heights at the knots, and are straight between and beyond them."""
 
     knots: FloatArray
-    position: FloatArray  # 2.25 is a quarter of the way from knot 2 to knot 3
+    heights: FloatArray  # knots by functions
 
-    @classmethod
-    def of(cls, x: FloatArray, knots: FloatArray) -> Self:
-        cell = np.searchsorted(knots[1:-1], x)
-        return cls(knots, cell + (x - knots[cell]) / np.diff(knots)[cell])
-
-    def evaluate(self, heights: FloatArray, rows: slice = slice(None)) -> FloatArray:
-        """Each column of `heights` at the values, carried straight on beyond the last knots."""
-        cell, share = self._split(rows)
-        values = np.diff(heights.T).take(cell, axis=1)
+    def __call__(self, x: FloatArray) -> FloatArray:
+        """A column for each function."""
+        cell, share = _locate(x, self.knots)
+        values = np.diff(self.heights.T).take(cell, axis=1)
         values *= share
-        values += heights.T.take(cell, axis=1)
+        values += self.heights.T.take(cell, axis=1)
         return values.T
 
-    def basis(self, rows: slice = slice(None)) -> sparse.csr_array:
-        """The B-spline basis: ``basis() @ heights`` is ``evaluate(heights)``."""
-        cell, share = self._split(rows)
-        entries, columns = np.column_stack([1 - share, share]), np.column_stack([cell, cell + 1])
-        starts = np.arange(0, entries.size + 1, 2)
-        return sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape=(len(cell), len(self.knots)))
 
-    def _split(self, rows: slice) -> tuple[IntArray, FloatArray]:
-        cell = self.position[rows].clip(0, len(self.knots) - 2).astype(np.intp)
-        return cell, self.position[rows] - cell
+def hat_functions(x: FloatArray, knots: FloatArray) -> sparse.csr_array:
+    """The linear B-splines at x: times a `LinearSpline`'s heights, they give its values."""
+    cell, share = _locate(x, knots)
+    entries, columns = np.column_stack([1 - share, share]), np.column_stack([cell, cell + 1])
+    starts = np.arange(0, entries.size + 1, 2)
+    return sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape=(len(x), len(knots)))
+
+
+def _locate(x: FloatArray, knots: FloatArray) -> tuple[IntArray, FloatArray]:
+    cell = np.searchsorted(knots[1:-1], x)
+    return cell, (x - knots[cell]) / np.diff(knots)[cell]
+
+
+def natural_spline(x: FloatArray, weights: FloatArray, df: int) -> CubicSpline:
+    """The bends of a natural cubic spline with knots at quantiles. With a line they have up to `df` columns."""
+    knots = quantile(x, np.linspace(0, 1, df + 1), weights)
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
+    return CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural")
 
 
 def corners(knots: FloatArray) -> FloatArray:

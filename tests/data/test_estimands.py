@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from gpsvar.data.estimands import ESTIMANDS
-from gpsvar.data.records import two_arms
+from gpsvar.stages import two_arms
 
 
 @pytest.mark.parametrize(

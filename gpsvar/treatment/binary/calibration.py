@@ -12,12 +12,12 @@ from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Column, Matrix
-from gpsvar.data.records import ScoreFit, two_arms
-from gpsvar.inference.influence import Recalibration, Regression
+from gpsvar.inference.chain import Recalibration, Regression
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.logits import inner_limits, safe_logit
 from gpsvar.numerics.ties import TIE, Pools
+from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import check_count
-from gpsvar.data.records import ScoreFit
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
@@ -15,6 +14,7 @@ from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
+from gpsvar.stages import ScoreFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,9 +7,10 @@ import numpy as np
 from gpsvar.data.columns import check_scores
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
-from gpsvar.data.records import Sample, ScoreFit, two_arms
-from gpsvar.inference.influence import Chain
+from gpsvar.data.records import Sample
+from gpsvar.inference.chain import Chain
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.scores import GivenScores
 from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
 
@@ -17,7 +18,7 @@ from gpsvar.treatment.binary.separation import isolated_by_level, report_isolati
 def held_fixed(sample: Sample, scores: FloatArray, source: str) -> GivenScores:
     isolated, names = isolated_by_level(sample)
     notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
-    fit = ScoreFit(sample, two_arms(scores), Chain(sample.rows, sample.clusters), True, isolated, names, notes=notes)
+    fit = ScoreFit(sample, two_arms(scores), Chain(sample), True, isolated, names, notes=notes)
     return GivenScores(fit, source)
 
 

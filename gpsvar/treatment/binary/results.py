@@ -9,15 +9,15 @@ import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
 from gpsvar.data.errors import InputError, check_option, listed, warn
-from gpsvar.data.records import ScoreFit, two_arms
-from gpsvar.inference.estimates import from_influence
-from gpsvar.inference.influence import Chain, Regression, ScoreModel
-from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.inference.chain import Chain, Regression, ScoreModel
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse, rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
+from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled
@@ -78,7 +78,7 @@ class BinaryResults(Labelled, GLMResults):
         self._regression = Regression(
             x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )
-        chain = Chain(sample.rows, sample.clusters, (ScoreModel(self._regression, logit_slope),))
+        chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
         self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes)
 
         if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
@@ -90,8 +90,8 @@ class BinaryResults(Labelled, GLMResults):
         self.cov_type, self.method = cov_type, "Newton"
         self.cov_kwds = {"description": f"Standard errors are {cov_type}."}
         self.fit_history = {"iteration": maximum.iterations}
-        if cov_type == "robust" and sample.n_clusters:
-            self.use_t, self.df_resid_inference = True, sample.n_clusters - 1
+        if cov_type == "robust" and np.isfinite(df := sampling_of(sample).df):
+            self.use_t, self.df_resid_inference = True, df
 
     @functools.cached_property
     @one_thread
@@ -100,8 +100,8 @@ class BinaryResults(Labelled, GLMResults):
             return self.normalized_cov_params
         x, stage = self.model.matrix.standardized, self._regression
         bread = inverse(stage.information) @ x.to_raw.T
-        influence = ((rows, x[rows] * stage.score[rows, None] @ bread) for rows in blocks(self.nobs))
-        return from_influence(self.params.to_numpy(), influence, self._fit.sample.clusters).covariance
+        influence = Computed(self.nobs, len(bread), lambda rows: x[rows] * stage.score[rows, None] @ bread)
+        return sampling_of(self._fit.sample).covariance(influence)
 
     @property
     def _terms(self) -> Mapping[str, Sequence[int]]:

@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_converged, check_option
-from gpsvar.data.records import ScoreFit
 from gpsvar.design.base import Range
 from gpsvar.design.score_matches import ScoreMatching
 from gpsvar.design.score_weights import ScoreWeights
@@ -18,6 +17,7 @@ from gpsvar.design.strata import Strata
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
+from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.calibration import IsotonicCalibration, LogitCalibration, transform
 from gpsvar.treatment.binary.calibration_check import CalibrationCheck
 from gpsvar.treatment.binary.results import BinaryResults, score_facts

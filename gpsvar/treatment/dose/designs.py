@@ -5,10 +5,10 @@ from typing import Literal
 import pandas as pd
 
 from gpsvar.data.errors import check_converged
-from gpsvar.data.records import DoseFit
 from gpsvar.design.base import Range
 from gpsvar.design.dose_matches import Choice, DoseMatching
 from gpsvar.design.dose_weights import DoseWeights
+from gpsvar.stages import DoseFit
 
 
 class DoseDesigns:

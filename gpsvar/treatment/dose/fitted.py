@@ -9,11 +9,12 @@ import pandas as pd
 
 from gpsvar.data.columns import aligned, as_numbers, categorize, clean, take
 from gpsvar.data.errors import InputError, suggestion
-from gpsvar.data.records import DoseFit, Sample
+from gpsvar.data.records import Sample
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.report import variance_plots
+from gpsvar.stages import DoseFit
 from gpsvar.treatment.dose.designs import DoseDesigns
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import constant_variance_test

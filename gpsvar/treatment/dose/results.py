@@ -10,6 +10,7 @@ from statsmodels.regression._prediction import PredictionResults
 from gpsvar.data.columns import snapshot
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.summary import Summary
 from gpsvar.treatment.dose.fitted import FittedDose, density
@@ -51,14 +52,14 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     """
 
     def __init__(self, model: "GPSModel", solution: DoseSolution, method: str) -> None:
-        clusters = solution.problem.sample.n_clusters if solution.cov_type == "robust" else None
+        df = sampling_of(solution.problem.sample).df if solution.cov_type == "robust" else np.inf
         params = pd.Series(solution.params, index=model.data.param_names, copy=True)
-        super().__init__(model, params, scale=solution.sigma**2, use_t=clusters is not None)
+        super().__init__(model, params, scale=solution.sigma**2, use_t=df < np.inf)
         self._solution, self.method, self.cov_type = solution, method, solution.cov_type
         self.converged, self.iterations = solution.root.converged, solution.root.iterations
         self.nobs, self.df_model, self.df_resid = model.nobs, model.df_model, model.df_resid
-        if clusters is not None:
-            self.df_resid_inference = clusters - 1
+        if self.use_t:
+            self.df_resid_inference = df
 
     @property
     def cov_params_default(self) -> FloatArray:

@@ -1,14 +1,13 @@
 """Studentized score statistics for terms of the variance: the test of constant variance and its parts."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from gpsvar.data.records import Sample
-from gpsvar.inference.estimates import from_influence
-from gpsvar.numerics.arrays import FloatArray, RowBlocks, blocks
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
 from gpsvar.numerics.linalg import cross, gram, independent_columns, inverse, inverse_root
 
 
@@ -37,13 +36,11 @@ def spread_scores(
     if not is_complex(sample):
         return SpreadScores(values, covariance, None)
 
-    def influence() -> Iterator[tuple[slice, FloatArray]]:
-        for rows in blocks(n):
-            block = columns[rows].T
-            rest = (block - slopes.T @ block[held]) * weighted[rows] - np.outer(values / n, weights[rows])
-            yield rows, rest.T
+    def influence(rows: slice) -> FloatArray:
+        block = columns[rows].T
+        return ((block - slopes.T @ block[held]) * weighted[rows] - np.outer(values / n, weights[rows])).T
 
-    return SpreadScores(values, covariance, from_influence(values, influence(), sample.clusters).covariance)
+    return SpreadScores(values, covariance, sampling_of(sample).covariance(Computed(n, len(values), influence)))
 
 
 def is_complex(sample: Sample) -> bool:
@@ -70,5 +67,5 @@ def koenker_test(columns: RowBlocks, residuals: FloatArray, sample: Sample) -> t
     effects = whiten @ scores.sampled[block] @ whiten.T
     total = max(np.trace(effects), 1e-300)
     ratio, effective = statistic / total, max(1 / max(np.sum((effects / total) ** 2), 1 / df), 1)
-    units = sample.n_clusters or len(sample)
+    units = sampling_of(sample).units
     return float(ratio * df), float(special.fdtrc(effective, effective * (units - 1), ratio)), df

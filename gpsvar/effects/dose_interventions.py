@@ -1,0 +1,52 @@
+"""Everyone gets one dose. No row has exactly that dose, so the correction is a local line through those near it."""
+
+from functools import cached_property
+
+from gpsvar.data.records import Outcome
+from gpsvar.effects.interventions import Interventions
+from gpsvar.inference.sampling import inflation
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
+from gpsvar.numerics.families import GAUSSIAN, LOGIT
+from gpsvar.numerics.kernels import Smoother
+
+
+class Doses(Interventions):
+    """The smoother holds the estimator's weights, and sums over its bins in place of the rows."""
+
+    def __init__(self, smoother: Smoother, bandwidth: float, doses: FloatArray) -> None:
+        super().__init__(smoother.weights, len(doses))
+        self.smoother, self.bandwidth, self.doses = smoother, bandwidth, doses
+        self.kernel, self.line = smoother.tables(doses, bandwidth)
+
+    def treatments(self, rows: slice) -> FloatArray:
+        return self.doses[None]
+
+    def relevance(self, rows: slice) -> FloatArray:
+        return self.line.take(self.smoother.codes[rows], axis=0)
+
+    @cached_property
+    def weights(self) -> RowBlocks:
+        def block(rows: slice) -> FloatArray:
+            relevance = self.relevance(rows)
+            relevance *= self.row_weights[rows, None]
+            return relevance
+
+        return Computed(*self.shape, block)
+
+    def mean(self, values: FloatArray) -> FloatArray:
+        return self.smoother.totals(values) @ self.line
+
+    def deviations(self, values: FloatArray, outcome: Outcome) -> RowBlocks:
+        """From the smooth at each row's own dose. A model's spline has taken that from its residuals already."""
+        if outcome.covariates is not None:
+            return values[:, None]
+        fitted, leverage = self.smoother.fitted(values, self.bandwidth)
+        return ((values - fitted) * (inflation(leverage) if outcome.small_sample else 1))[:, None]
+
+    def in_range(self, means: FloatArray, outcome: Outcome) -> FloatArray:
+        """A line may cross zero, and a window may have no events. So half an event is added."""
+        family = outcome.family
+        if family is GAUSSIAN:
+            return means
+        event = outcome.event_size * self.smoother.totals(self.row_weights / outcome.person_time) @ self.kernel**2
+        return (means.clip(family.lowest, family.highest) + event / 2) / (1 + event * (family is LOGIT))

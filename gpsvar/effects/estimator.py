@@ -1,0 +1,119 @@
+"""The one estimator: the mean outcome under interventions, from an outcome model and a design's weights.
+
+For each intervention, mean = P + (O − E). P is the model's mean over the target population. O and E are the
+correction's weighted means of the outcome and of its fit. With no model the mean is O. A searched model's three
+parts are added on the link scale, which keeps a risk or a rate in range.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from gpsvar.data.records import Outcome
+from gpsvar.effects.interventions import Interventions
+from gpsvar.effects.models.contract import Feedback, OutcomeModel
+from gpsvar.inference.chain import OnRows, total_over
+from gpsvar.inference.factors import Slopes
+from gpsvar.inference.linearized import Linearized
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, computed
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.linalg import cross, outer
+from gpsvar.stages import Weighting
+
+
+class Estimator:
+    """`weights` are those that its interventions must be given."""
+
+    def __init__(self, design: Weighting, outcome: Outcome, model: OutcomeModel | None) -> None:
+        self.design, self.outcome, self.model = design, outcome, model
+        self.weights = design.weights * outcome.person_time * outcome.observed
+
+    def means(self, interventions: Interventions, share: float = 1) -> Linearized:
+        """The means, with a `share` of each correction."""
+        outcome, model, (n, m) = self.outcome, self.model, interventions.shape
+        observed = interventions.mean(outcome.values)
+        if model is None:
+            return self._linearized(interventions, interventions.in_range(observed, outcome), np.ones(m))
+        target = self.design.target * outcome.person_time
+        target /= target.sum()
+        predictions = computed(n, m, lambda rows: model.predict(interventions.treatments(rows), rows))
+        predicted, expected = cross(predictions, target), interventions.mean(model.fitted)
+
+        family = outcome.family
+        p = family.link(family.inside(predicted))
+        o, e = (family.link(interventions.in_range(mean, outcome)) for mean in (observed, expected))
+        level = p + share * (o - e)
+        values, on_population, on_correction = family.mean(level), np.ones(m), np.ones(m)
+        if outcome.searched:
+            on_population, on_correction = family.slope(level) / family.slope(np.array([p, o]))
+        else:  # the plain sum, unless it comes twice as near an end of the range, or passes it
+            ends = (family.lowest + values) / 2, (family.highest + values) / 2
+            values = np.clip(predicted + share * (observed - expected), *ends)
+
+        by_prediction = Computed(n, m, lambda rows: outer(target[rows], on_population))
+        by_target = computed(n, m, lambda rows: by_prediction[rows] * (predictions[rows] - predicted))
+        # Taking a share s of a correction leaves s² of its variance as noise, and s(1 − s) as expected squared
+        # bias. Together they are s.
+        return self._linearized(interventions, values, np.sqrt(share) * on_correction, by_prediction, by_target)
+
+    def corrections(self, interventions: Interventions) -> tuple[FloatArray, Linearized]:
+        """O − E, and E with the errors of that difference."""
+        assert self.model is not None
+        expected = interventions.in_range(interventions.mean(self.model.fitted), self.outcome)
+        observed = interventions.in_range(interventions.mean(self.outcome.values), self.outcome)
+        return observed - expected, self._linearized(interventions, expected, np.ones(len(expected)))
+
+    def _linearized(
+        self,
+        interventions: Interventions,
+        values: FloatArray,
+        on_correction: FloatArray,
+        by_prediction: RowBlocks | None = None,
+        by_target: RowBlocks | None = None,
+    ) -> Linearized:
+        """A row acts through the correction, the population, the outcome model and the weight factors."""
+        design, outcome, model, (n, m) = self.design, self.outcome, self.model, interventions.shape
+        weights, residuals, feedback = interventions.weights, outcome.values, list[Feedback]()
+        if model is not None:
+            weights = computed(n, m, lambda rows: interventions.weights[rows] * on_correction)
+            by_fitted = Computed(n, m, lambda rows: -weights[rows])
+            feedback = model.backward(interventions.treatments, by_prediction, by_fitted)
+            residuals = outcome.values - model.fitted + model.shortfall
+        deviations = interventions.deviations(residuals, outcome)
+        by_weight = computed(n, m, lambda rows: weights[rows] * deviations[rows])
+
+        slopes, through_factors = Slopes(by_weight, by_target), list[OnRows]()
+        for factor in reversed(design.factors):
+            slopes, influence = factor.backward(slopes)
+            through_factors += influence
+
+        def direct(rows: slice) -> FloatArray:
+            parts = [slope[rows] for slope in slopes if slope is not None]
+            return reduce(np.add, parts + [fit.loadings[rows] * fit.residuals[rows, None] for fit in feedback])
+
+        noise, scale = self._noise(values)
+
+        def loadings(rows: slice) -> FloatArray:
+            block = reduce(np.add, [fit.loadings[rows] for fit in feedback], weights[rows])
+            return block if noise is None else block * noise[rows, None]
+
+        rows, everyone = design.sample.rows, design.fitted_sample
+        return Linearized(
+            values,
+            total_over(everyone, [OnRows(rows, Computed(n, m, direct)), *through_factors]),
+            total_over(everyone, [OnRows(rows, Computed(n, m, loadings))]),
+            scale,
+            np.zeros((m, m)) + sum(fit.bias for fit in feedback),
+        )
+
+    def _noise(self, values: FloatArray) -> tuple[FloatArray | None, FloatArray]:
+        """The family's variance of each row's outcome, as its root for each row and a factor for each estimate."""
+        outcome, family = self.outcome, self.outcome.family
+        if family is GAUSSIAN:
+            return None, np.zeros(len(values))
+        if self.model is None:
+            return outcome.person_time**-0.5, outcome.event_size * family.variance(values)
+        variance, time = family.variance(self.model.fitted).clip(0), outcome.person_time * outcome.observed
+        scores = time * (outcome.values - self.model.fitted + self.model.shortfall)
+        dispersion = scores @ scores / max(time @ variance, 1e-300)
+        return np.sqrt(variance / outcome.person_time), np.full(len(values), dispersion)

@@ -1,0 +1,1 @@
+"""Outcome models: searched, written or learned."""

@@ -1,0 +1,40 @@
+"""What the estimator needs of an outcome model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pandas as pd
+
+from gpsvar.numerics.arrays import FloatArray, RowBlocks
+
+# For some rows, their treatment under each intervention, in columns. One row of it may stand for them all.
+Treatments = Callable[[slice], FloatArray]
+
+
+class Feedback(NamedTuple):
+    """How the estimates depend on the outcomes through one fit. A row's influence is its loading times its residual."""
+
+    loadings: RowBlocks  # the derivatives of the estimates in each row's outcome
+    residuals: FloatArray
+    bias: FloatArray | float = 0  # the expected outer product of the error that shrinkage leaves in the estimates
+
+
+class OutcomeModel(ABC):
+    """Each row's mean outcome under any treatment. It is held fixed unless it overrides `backward`."""
+
+    fitted: FloatArray  # under the row's own treatment
+    shortfall: FloatArray | float = 0  # what each residual lacks because its own row was fitted
+    notes: tuple[str, ...] = ()  # what the model is, for summaries
+
+    @abstractmethod
+    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+        """The means of some rows, with a column for each of `treatments`."""
+
+    def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
+        """Carry the fit into the errors, given the estimates' derivatives in the predictions and in `fitted`."""
+        return []
+
+    def coefficients(self) -> pd.DataFrame:
+        """A row for each term, with its `coef` and the share of it that is `shrunk` away."""
+        return pd.DataFrame({"coef": [], "shrunk": []}, index=pd.Index([], name="term"))

@@ -1,0 +1,45 @@
+"""A linear outcome model's terms, in the names and units of the user's columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.effects.models.basis import Basis
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.products import ABOVE, BELOW, LINE, RISE, Piece, Product, Variables
+
+
+def term_label(term: Product, variables: Variables, treatment: str, covariates: Sequence[str]) -> str:
+    """Such as "(quit > 0.5) × max(age − 50, 0)"."""
+    names = [treatment if source < 0 else covariates[source] for source in variables.sources]
+    return " × ".join(_piece_label(piece, variables, names[piece.variable]) for piece in term) or "Intercept"
+
+
+def _piece_label(piece: Piece, variables: Variables, name: str) -> str:
+    center, scale = variables.center[piece.variable], variables.scale[piece.variable]
+    knot = center + scale * piece.knot
+    knot = 0 if abs(knot) < 1e-9 * abs(scale) else knot
+    digits = 4 + max(int(np.log10(1 + abs(knot / scale))), 0)  # a year must not be rounded to a decade
+    shown, less = f"{knot:.{digits}g}", f"{name} {'+' if knot < 0 else '−'} {abs(knot):.{digits}g}"
+    if piece.shape == LINE:
+        return f"({less})"
+    if piece.shape in (ABOVE, BELOW):
+        return f"({name} {'>' if (piece.shape == ABOVE) == (scale > 0) else '<'} {shown})"
+    return f"max({less}, 0)" if (piece.shape == RISE) == (scale > 0) else f"max({shown} − {name}, 0)"
+
+
+def coefficient_frame(basis: Basis, coef: FloatArray, treatment: str, covariates: Sequence[str]) -> pd.DataFrame:
+    """The coefficients of the columns as they are labelled. With lines alone, no column is centred."""
+    variables, terms, coef = basis.variables, basis.terms, coef.copy()
+    labels = [term_label(term, variables, treatment, covariates) for term in terms]
+    for k, term in enumerate(terms):
+        for variable, shape, _ in term:
+            scale = variables.scale[variable]
+            coef[k] /= 1 if shape in (ABOVE, BELOW) else scale if shape == LINE else abs(scale)
+    if all(len(term) == 1 and term[0].shape == LINE for term in terms[1:]):
+        lines = [term[0].variable for term in terms[1:]]
+        coef[0] -= coef[1 : len(terms)] @ variables.center[lines]
+        labels[1:] = [treatment if source < 0 else covariates[source] for source in variables.sources[lines]]
+    labels += [f"spline in {treatment}, {k + 1}" for k in range(len(coef) - len(terms))]
+    return pd.DataFrame({"coef": coef}, index=pd.Index(labels, name="term"))

@@ -1,0 +1,60 @@
+"""Outcome models from scikit-learn estimators, which are cross-fitted and then held fixed."""
+
+import numpy as np
+
+from gpsvar.data.learner import fit_out_of_fold
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.models.per_arm import Given
+from gpsvar.effects.models.searched import searched_model
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.moments import mean_and_sd, quantile
+
+
+def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> OutcomeModel:
+    """The learner, fitted to one arm's rows."""
+    learner, family, y = outcome.learner, outcome.family, outcome.values
+    assert learner is not None and outcome.covariates is not None
+    x, weights = outcome.covariates.values, sample.weights * outcome.person_time * (outcome.observed & rows)
+    mean = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name).predict(x)
+    note = f"The outcome model is a cross-fitted {type(learner.estimator).__name__} in each arm, which is held fixed."
+    return Given(mean.clip(family.lowest + 1e-9 * y.max(), family.highest - 1e-9), note)
+
+
+def learned_along_dose(sample: Sample, outcome: Outcome) -> OutcomeModel:
+    """The searched model, with the learner as an offset.
+
+    The learner says how rows differ: in their level, and in their slope along the dose. Our model supplies the
+    curve's own shape, which trees would draw as steps whose error no interval sees.
+    """
+    assert outcome.learner is not None
+    model = searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome))
+    name = type(outcome.learner.estimator).__name__
+    model.notes = (*model.notes, f"Its offset is a cross-fitted {name}, which is held fixed.")
+    return model
+
+
+def _lines(sample: Sample, outcome: Outcome) -> FloatArray:
+    """Each row's out-of-fold line in the dose, on the link scale: an intercept and a slope, each of mean zero."""
+    learner, family, y, dose = outcome.learner, outcome.family, outcome.values, sample.treatment
+    assert learner is not None and outcome.covariates is not None
+    x = np.column_stack([outcome.covariates.values, dose])
+    target = sample.weights * outcome.person_time
+    weights = target * outcome.observed
+    models = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name)
+    mean = np.average(y, weights=weights)
+
+    def predict(at: float) -> FloatArray:
+        x[:, -1] = at
+        values = models.predict(x)
+        if family is GAUSSIAN:
+            return values
+        # Trees predict zeros, and a linear model negative rates.
+        return family.link(values.clip(mean / 20, 1 - (1 - mean) / 20 if family.name == "binomial" else None))
+
+    # Toward the extreme doses trees understate how rows differ, so the level is read in the middle.
+    low, middle, high = quantile(dose, [0.1, 0.5, 0.9], sample.weights)
+    slope = (predict(high) - predict(low)) / max(high - low, mean_and_sd(dose, sample.weights)[1] / 10)
+    lines = np.column_stack([predict(middle) - slope * middle, slope])
+    return lines - np.average(lines, axis=0, weights=target)

@@ -1,0 +1,130 @@
+"""A generalized linear model of the outcome, which the searched and the written model both are."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.effects.models.basis import Basis
+from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
+from gpsvar.effects.models.labels import coefficient_frame
+from gpsvar.inference.sampling import inflation, sampling_of
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, group_totals
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.linalg import combine, inverse, product
+from gpsvar.numerics.observations import Observations
+
+
+class Training:
+    """An outcome on the rows to which a model is fitted, under the sampling weights and not the design's.
+
+    `lines` are each row's offset on the link scale, as an intercept and a slope in the treatment.
+    """
+
+    def __init__(
+        self, sample: Sample, outcome: Outcome, rows: BoolArray | bool = True, lines: FloatArray | None = None
+    ) -> None:
+        assert outcome.covariates is not None
+        self.sample, self.outcome, self.covariates, self.lines = sample, outcome, outcome.covariates, lines
+        time, y, family = outcome.person_time * (outcome.observed & rows), outcome.values, outcome.family
+        size = float(np.count_nonzero(time))
+        if family is not GAUSSIAN:
+            events = min(time @ y, family.highest * time.sum() - time @ y) / outcome.event_size
+            size = float(np.clip(events, 1, size))
+        offset = np.broadcast_to(0.0, len(y)) if lines is None else lines[:, 0] + lines[:, 1] * sample.treatment
+        self.data = Observations(y, sample.weights * time, family, offset, sample.clusters, size)
+
+
+class LinearModel(OutcomeModel):
+    """Fitted to the rows of positive weight, and predicted for all."""
+
+    leverage_power = 0.5  # in `Sampling.left_out`
+    ceiling = np.inf  # on predictions, on the link scale
+    searching = 0.0  # the leverage that a search for the terms adds to every row
+
+    def __init__(
+        self, training: Training, basis: Basis, start: FloatArray | None = None, penalty: FloatArray | None = None
+    ) -> None:
+        """`start` holds the first few coefficients."""
+        self.training, self.basis, data, p = training, basis, training.data, basis.shape[1]
+        self.family, self.weights = data.family, data.weights
+        if start is None:
+            start = self.family.link(self.family.inside(np.array([data.mean])))
+        self.penalty, self.bias = np.zeros(p) if penalty is None else penalty, np.zeros((p, p))
+        self._rows = slice(None) if data.weights.all() else np.flatnonzero(data.weights)
+        self._own = basis if isinstance(self._rows, slice) else basis.take(self._rows)
+        y, weights, offset = data.y[self._rows], data.weights[self._rows], data.offset[self._rows]
+        start = np.pad(start, (0, p - len(start)))
+        fit = fit_glm(self._own, y, weights, self.family, start=start, ridge=self.penalty, offset=offset)
+        self.coef, self.information, self.inverse = fit.coef, fit.information, inverse(fit.information)
+        self.fitted = self.family.mean(product(basis, fit.coef) + data.offset)
+        self.residuals = (data.y - self.fitted) * (data.weights > 0)
+
+    @property
+    def precision(self) -> FloatArray:
+        """Each row's weight in the information."""
+        return self.weights * self.family.variance(self.fitted)
+
+    @property
+    def rank(self) -> int:
+        """The number of independent coefficients."""
+        return round(float(np.sum(self.inverse * self.information)))
+
+    @cached_property
+    def dispersion(self) -> float:
+        parameters = self.rank - self.penalty @ np.diag(self.inverse)
+        return self.training.data.dispersion(self.weights * self.residuals, self.precision, parameters)
+
+    @cached_property
+    def shortfall(self) -> FloatArray:  # type: ignore[override]
+        shortfall, rows = np.zeros(len(self.fitted)), self._rows
+        if self.training.outcome.small_sample:
+            sampling, scores = sampling_of(self.training.sample), (self.weights * self.residuals)[rows]
+            sampling = sampling if isinstance(rows, slice) else sampling.take(rows)
+            enlarged = sampling.left_out(self._own, self.inverse, self.precision[rows], scores, self.leverage_power)
+            shortfall[rows] = (enlarged * inflation(np.array(self.searching)) - scores) / self.weights[rows]
+        del self._own  # a copy of the covariates
+        return shortfall
+
+    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+        return self._means(treatments, rows, self.basis.covariate_columns(rows))
+
+    def _means(self, treatments: FloatArray, rows: slice, covariates: FloatArray) -> FloatArray:
+        if len(treatments) == 1:
+            places, values = self.basis.treatment_columns(treatments[0])
+            eta = combine(covariates, group_totals(values * self.coef[:, None], places, covariates.shape[1]))
+        else:
+            eta = np.transpose([self.basis.under(column, rows) @ self.coef for column in treatments.T])
+        if (lines := self.training.lines) is not None:
+            eta += lines[rows, :1] + lines[rows, 1:] * treatments
+        return self.family.mean(eta if self.ceiling == np.inf else np.minimum(eta, self.ceiling, out=eta))
+
+    def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
+        (n, m), gradient = by_fitted.shape, np.zeros((len(self.coef), by_fitted.shape[1]))
+        for rows in blocks(n):
+            block = self.basis[rows].T
+            if self.family is not GAUSSIAN:
+                block *= self.family.variance(self.fitted[rows])
+            gradient += block @ by_fitted[rows]
+            if by_prediction is not None:
+                gradient += self._gradient(treatments(rows), rows, by_prediction[rows])
+        direction = self.inverse @ gradient
+        loadings = Computed(n, m, lambda rows: combine(self.basis[rows], direction) * self.weights[rows, None])
+        return [Feedback(loadings, self.residuals + self.shortfall, gradient.T @ self.bias @ gradient)]
+
+    def _gradient(self, treatments: FloatArray, rows: slice, weights: FloatArray) -> FloatArray:
+        """Of a weighted sum of some rows' predictions, in the coefficients."""
+        covariates = self.basis.covariate_columns(rows)
+        if self.family is not GAUSSIAN:
+            weights = weights * self.family.variance(self._means(treatments, rows, covariates))
+        if len(treatments) > 1:
+            return np.transpose([w @ self.basis.under(t, rows) for t, w in zip(treatments.T, weights.T, strict=True)])
+        places, values = self.basis.treatment_columns(treatments[0])
+        return (covariates.T @ weights)[places] * values
+
+    def coefficients(self) -> pd.DataFrame:
+        names = self.training.sample.name, self.training.covariates.names
+        frame = coefficient_frame(self.basis, self.coef, *names)
+        return frame.assign(shrunk=(self.penalty * np.diag(self.inverse)).clip(0, 1))

@@ -1,0 +1,51 @@
+"""An outcome model that is made of one for each arm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
+
+
+class Given(OutcomeModel):
+    """Predictions that are held fixed, whatever the treatment."""
+
+    def __init__(self, fitted: FloatArray, *notes: str) -> None:
+        self.fitted, self.notes = fitted, notes
+
+    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+        return np.repeat(self.fitted[rows, None], treatments.shape[1], axis=1)
+
+
+class PerArm(OutcomeModel):
+    """Model k is fitted to arm k alone, and its `fitted` are every row's mean in that arm."""
+
+    def __init__(self, arms: FloatArray, models: Sequence[OutcomeModel], names: Sequence[str]) -> None:
+        self.arms, self.models, self.names = arms, models, names
+        self.fitted = np.choose(arms.astype(np.intp), [model.fitted for model in models])
+        self.shortfall = sum(model.shortfall for model in models)
+        self.notes = tuple(dict.fromkeys(note for model in models for note in model.notes))
+
+    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+        return sum((treatments == k).T * model.fitted[rows] for k, model in enumerate(self.models)).T  # type: ignore[union-attr]
+
+    def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
+        def gradient(k: int) -> RowBlocks:
+            def block(rows: slice) -> FloatArray:
+                own = by_fitted[rows] * (self.arms[rows, None] == k)
+                return own if by_prediction is None else own + by_prediction[rows] * (treatments(rows) == k)
+
+            return Computed(by_fitted.shape[0], by_fitted.shape[1], block)
+
+        return [each for k, model in enumerate(self.models) for each in model.backward(treatments, None, gradient(k))]
+
+    def coefficients(self) -> pd.DataFrame:
+        return stacked_coefficients(dict(zip(self.names, self.models, strict=True)), "arm")
+
+
+def stacked_coefficients(models: dict[str, OutcomeModel], level: str) -> pd.DataFrame:
+    """Several models' coefficients, under one more level of the index."""
+    frames = {name: frame for name, model in models.items() if len(frame := model.coefficients())}
+    return pd.concat(frames, names=[level]) if frames else next(iter(models.values())).coefficients()

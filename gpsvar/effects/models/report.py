@@ -1,0 +1,50 @@
+"""The outcome model, as the user reads it."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from gpsvar.data.records import Outcome
+from gpsvar.report.summary import Reported, Summary
+
+LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}
+MOSTLY_FREE = 0.1  # the most shrinkage of a term that a long table still shows
+LONG = 40
+
+
+class FittedOutcome(Reported):
+    """The outcome model behind a result, from its ``outcome_model``.
+
+    Attributes
+    ----------
+    fittedvalues : Series
+        Each row's mean outcome under its own treatment.
+    """
+
+    def __init__(self, outcome: Outcome, table: pd.DataFrame, fitted: pd.Series, notes: Sequence[str]) -> None:
+        self._outcome, self._table, self.fittedvalues, self._notes = outcome, table, fitted, notes
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, on the link scale and in the columns' own units."""
+        return self._table["coef"].copy()
+
+    def summary_frame(self) -> pd.DataFrame:
+        """Every term, with its `coef` and the share of that which a ridge has `shrunk` away.
+
+        There are no standard errors: the model serves to predict, and a search would make them too small.
+        """
+        return self._table.copy()
+
+    def summary(self) -> Summary:
+        """The terms and their coefficients. A long table leaves out those that are much shrunk."""
+        table, notes, family = self._table, list(self._notes), self._outcome.family.name
+        if len(table) > LONG and (hidden := table["shrunk"] > MOSTLY_FREE).any():
+            notes.append(f"Left out {hidden.sum()} terms that are shrunk by over a tenth. See summary_frame().")
+            table = table[~hidden]
+        facts = {"Family": family, "Link": LINKS[family], "Rows": len(self.fittedvalues)}
+        tables = {"": table.assign(shrunk=table["shrunk"].map("{:.0%}".format))} if len(table) else {}
+        return Summary(f"Outcome model of {self._outcome.name}", facts, tables, notes)
+
+    def _headline(self) -> str:
+        return f"{self._outcome.name}, {len(self._table):,} coefficients"

@@ -1,0 +1,51 @@
+"""The default outcome model: one searched GLM, in which the treatment is one more variable."""
+
+import numpy as np
+
+from gpsvar.data.errors import counted
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.effects.models.basis import Basis, standardized_dose
+from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.models.dose_spline import pilot_spline, smooth_spline
+from gpsvar.effects.models.labels import term_label
+from gpsvar.effects.models.linear import LinearModel, Training
+from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.families import POISSON
+from gpsvar.numerics.search.search import search
+from gpsvar.numerics.search.variables import canonical
+
+SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
+NAMED = 3  # of the terms found, in a summary
+
+
+def searched_model(
+    sample: Sample, outcome: Outcome, *, dose: bool, rows: BoolArray | bool = True, lines: FloatArray | None = None
+) -> OutcomeModel:
+    """Search some of the rows for the terms. A dose also gets a smoothed spline."""
+    wild = wild_outcomes(sample, outcome) & rows
+    training = Training(sample, outcome, rows & ~wild, lines)
+    data = training.data
+    variables = canonical(sample.treatment, training.covariates.values, data.y, data.weights)
+    spline, logs = pilot_spline(standardized_dose(variables), data.weights, data.size) if dose else (None, None)
+    found = search(variables, data, spline)
+    model = LinearModel(training, Basis(variables, found.terms, spline), found.coef, found.penalty)
+    if dose:
+        model = smooth_spline(model, logs)
+    else:  # ridges and a search take more from a residual than its leverage says; a spline's own doubt covers that
+        model.leverage_power, model.searching = 1, SEARCH_DF * len(found.chosen) / np.count_nonzero(data.weights)
+    if data.family is POISSON:  # through exp, one row's extrapolation could outweigh all the others
+        model.ceiling = np.log(model.fitted[data.weights > 0].max()) + 1
+    # A coefficient's prior spread, times the share of it that its ridge takes, is a bias that no residual shows.
+    k, prior = len(found.terms), np.where(np.isfinite(found.prior), found.prior, 0)
+    pull = model.inverse[:, :k] * (found.penalty * np.sqrt(prior))[:k]
+    model.bias += pull @ pull.T
+
+    labels = [term_label(term, variables, sample.name, training.covariates.names) for term in found.chosen]
+    examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
+    model.notes = (
+        f"The outcome model has {'a smoothed spline in ' if dose else ''}{sample.name}, and under ridges the "
+        f"covariates and their products with it. A search added {counted(len(labels), 'term')}"
+        + (f": {examples}." if labels else "."),
+    )
+    return WildOutcomes(model, outcome.values, wild) if wild.any() else model

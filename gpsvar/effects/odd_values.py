@@ -1,0 +1,64 @@
+"""Notes that name a wild value, or a row on which an estimate hangs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpsvar.data.errors import counted, listed
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.effects.models.wild_outcomes import wild_outcomes
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.outliers import tame_range
+from gpsvar.stages import Weighting
+
+MOST_NAMED = 3
+MUCH = 0.25  # of a variance, for one row
+ENOUGH_ROWS = 50  # with fewer, some row always supplies much
+
+
+def _columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray]]:
+    """The covariates of both models."""
+    matrices = [matrix for matrix in (outcome.covariates, sample.covariates) if matrix is not None]
+    yield from {name: x for m in matrices for name, x in zip(m.names, m.values.T, strict=True)}.items()
+
+
+def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
+    """A note on the values that lie far from all the others in their column, the furthest first."""
+    found = [
+        (np.inf, _describe(sample, outcome.name, outcome.values, wild))
+        for wild in [wild_outcomes(sample, outcome)]
+        if wild.any()
+    ]
+    for name, x in ((sample.name, sample.treatment), *_columns(sample, outcome)):
+        low, high = tame_range(x)
+        if (wild := (x < low) | (x > high)).any():
+            found.append((np.ptp(x) / (high - low), _describe(sample, name, x, wild)))
+    if not found:
+        return []
+    named = [text for _, text in sorted(found, reverse=True)[:MOST_NAMED]]
+    more = f"; and in {counted(len(found) - MOST_NAMED, 'more column')}" if len(found) > MOST_NAMED else ""
+    return [f"Some values lie far from all the others, so check that they are real: {'; '.join(named)}{more}."]
+
+
+def _describe(sample: Sample, name: str, x: FloatArray, wild: BoolArray) -> str:
+    rows = f"{'row' if wild.sum() == 1 else 'rows'} {listed(sample.index[wild], 3)}"
+    return f"{name} is {listed(np.unique(x[wild]).tolist(), 3)} in {rows}"
+
+
+def heavy_row_notes(design: Weighting, outcome: Outcome, row: int, share: float) -> list[str]:
+    """A note if the row at this position in the frame supplies much of the variance, with its likeliest cause."""
+    sample = design.sample
+    if share < MUCH or len(sample) < ENOUGH_ROWS or row not in sample.rows:
+        return []
+    i, suspects = np.searchsorted(sample.rows, row), []
+    for name, x in (
+        ("weight", design.weights * sample.weight_scale),
+        (outcome.name, outcome.values),
+        *_columns(sample, outcome),
+    ):
+        mean, sd = mean_and_sd(x, sample.weights)
+        suspects.append((abs(x[i] - mean) / (sd or 1), name, x[i]))
+    _, name, value = max(suspects)
+    label = listed([sample.index[i]])
+    return [f"Row {label} alone supplies {share:.0%} of the variance. What sets it apart is its {name}, {value:.4g}."]

@@ -1,0 +1,107 @@
+"""Rates whose person-time depends on the treatment, as when it ends at the first event.
+
+The rate under an intervention is then the mean of the events over the mean of the person-time, both under that
+intervention. Where the treatment does not change person-time, each row's own is used, which is more precise.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.effects.estimator import Estimator
+from gpsvar.effects.interventions import Interventions
+from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
+from gpsvar.effects.models.per_arm import stacked_coefficients
+from gpsvar.inference.hypothesis import wald_test
+from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.linalg import Standardized, inverse, product
+from gpsvar.stages import Weighting
+
+LEVEL = 0.05
+
+
+def estimator_for(design: Weighting, outcome: Outcome, fit: Callable[[Outcome], OutcomeModel]) -> Estimator:
+    """The estimator of an outcome's mean or rate, with whatever models it needs from `fit`."""
+    model = None if outcome.covariates is None else fit(outcome)
+    if model is None or not changes_person_time(design.sample, outcome, model):
+        return Estimator(design, outcome, model)
+    plain = replace(outcome, person_time=np.ones(len(outcome.values)), learner=None)
+    time = replace(plain, name="person-time", values=outcome.person_time * outcome.observed)
+    time_model = fit(time)
+    events = replace(plain, values=outcome.values * outcome.person_time, learner=outcome.learner)
+    return RateEstimator(design, events, Events(model, time_model, outcome.person_time), time)
+
+
+def changes_person_time(sample: Sample, outcome: Outcome, model: OutcomeModel) -> bool:
+    """Whether, given the covariates, log person-time depends on the treatment or on its product with the risk."""
+    assert outcome.covariates is not None
+    if np.ptp(outcome.person_time) <= 1e-9 * outcome.person_time[0]:
+        return False
+    n, logs, weights = len(sample), np.log(outcome.person_time), sample.weights * outcome.observed
+    ends = np.quantile(sample.treatment, [[0.1, 0.9]], method="nearest")
+    rates = np.concatenate([model.predict(ends, rows).mean(axis=1) for rows in blocks(n)])
+    risk, treatment = np.log(outcome.family.inside(rates)), sample.treatment - sample.treatment.mean()
+    risk -= risk.mean()
+    x = Standardized(np.vstack([treatment, treatment * risk, risk, np.ones(n), outcome.covariates.values.T]).T)
+    fit = fit_glm(x, logs, weights, GAUSSIAN)
+    scores, directions = weights * (logs - product(x, fit.coef)), inverse(fit.information)[:, :2]
+    if scores @ scores < 1e-12 * n * logs.var():  # person-time is one of the covariates
+        return False
+    sampling = sampling_of(sample)
+    covariance = sampling.covariance(Computed(n, 2, lambda rows: x[rows] @ directions * scores[rows, None]))
+    return wald_test("", fit.coef[:2], covariance, sampling.df).pvalue < LEVEL
+
+
+class Events(OutcomeModel):
+    """A row's events, as its rate times its person-time."""
+
+    def __init__(self, rate: OutcomeModel, time: OutcomeModel, observed_time: FloatArray) -> None:
+        self.rate, self.time, self.observed_time = rate, time, observed_time
+        self.fitted = rate.fitted * time.fitted
+        self.shortfall = observed_time * rate.shortfall + rate.fitted * time.shortfall
+        note = "Person-time depends on the treatment, so a rate is mean events over mean person-time, each modelled."
+        self.notes = (*rate.notes, note)
+
+    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+        return self.rate.predict(treatments, rows) * self.time.predict(treatments, rows)
+
+    def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
+        n, m = by_fitted.shape
+
+        def through(model: OutcomeModel, other: OutcomeModel, events: FloatArray) -> list[Feedback]:
+            """`events` are those that one unit of this model's outcome stands for."""
+            predictions = None
+            if by_prediction is not None:
+                predictions = Computed(n, m, lambda rows: by_prediction[rows] * other.predict(treatments(rows), rows))
+            fitted = Computed(n, m, lambda rows: by_fitted[rows] * other.fitted[rows, None])
+            return [_in_events(each, events) for each in model.backward(treatments, predictions, fitted)]
+
+        typical = np.full(n, self.rate.fitted.mean())
+        return through(self.rate, self.time, self.observed_time) + through(self.time, self.rate, typical)
+
+    def coefficients(self) -> pd.DataFrame:
+        return stacked_coefficients({"rate": self.rate, "person-time": self.time}, "model")
+
+
+def _in_events(feedback: Feedback, events: FloatArray) -> Feedback:
+    n, m = feedback.loadings.shape
+    loadings = Computed(n, m, lambda rows: feedback.loadings[rows] / events[rows, None])
+    return Feedback(loadings, feedback.residuals * events, feedback.bias)
+
+
+class RateEstimator(Estimator):
+    """The estimator of the events, divided by that of the person-time."""
+
+    def __init__(self, design: Weighting, events: Outcome, model: Events, time: Outcome) -> None:
+        super().__init__(design, events, model)
+        self.time = Estimator(design, time, model.time)
+
+    def means(self, interventions: Interventions, share: float = 1) -> Linearized:
+        return super().means(interventions, share).over(self.time.means(interventions, share))

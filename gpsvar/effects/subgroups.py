@@ -1,0 +1,64 @@
+"""One value for each subgroup, where a subgroup that cannot be estimated does not stop the others."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError
+
+Value = TypeVar("Value")
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True, eq=False)
+class Subgroups(Generic[Value]):
+    """With no `by`, there is one level, None, for everyone."""
+
+    by: Hashable | None
+    levels: list[Any]
+    values: dict[Any, Value]  # by level
+    failures: Mapping[Any, str] = field(default_factory=dict)  # why each of the other levels has no value
+
+    def map(self, function: Callable[[Value], Other]) -> "Subgroups[Other]":
+        """The function of each value. It is an error only if it refuses them all."""
+        values, failures = {}, dict(self.failures)
+        for level, value in self.values.items():
+            try:
+                values[level] = function(value)
+            except InputError as error:
+                if self.by is None:
+                    raise
+                failures[level] = str(error)
+        if not values:
+            level = next(iter(self.values))
+            raise InputError(f"In the subgroup {self.by} = {level!r}: {failures[level]}")
+        return Subgroups(self.by, self.levels, values, failures)
+
+    def stacked(self, frames: Sequence[Any]) -> Any:
+        """A frame for each value, under a first index level for the subgroups if there are any."""
+        return frames[0] if self.by is None else pd.concat(frames, keys=list(self.values), names=[self.by])
+
+    def joined(self, frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """The same for frames of one shape, with empty cells for the subgroups that failed."""
+        if not self.failures:
+            return self.stacked(frames)
+        known = dict(zip(self.values, frames, strict=True))
+        return pd.concat(
+            [known.get(level, frames[0] * np.nan) for level in self.levels], keys=self.levels, names=[self.by]
+        )
+
+    def rows(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A frame with a row for each value, indexed by subgroup, with an empty row for each that failed."""
+        return frame.set_axis(pd.Index(list(self.values))).reindex(pd.Index(self.levels, name=self.by))
+
+    def merged(self, lists: Sequence[Sequence[str]] = ()) -> list[str]:
+        """The failures, and a list of notes for each value. A note that is not true of them all names its own."""
+        failed = [f"There is no estimate where {self.by} is {level}. {why}" for level, why in self.failures.items()]
+        return failed + [
+            note if all(note in other for other in lists) else f"Where {self.by} is {level}: {note}"
+            for level, own in zip(self.values, lists, strict=False)
+            for note in own
+        ]

@@ -1,0 +1,108 @@
+"""The fitted stages behind a set of scores, and each row's influence through them.
+
+A row's influence is the derivative of an estimate in the log of that row's sampling weight. The estimate
+depends on it directly, and through each stage that the row helped to fit. The chain rule is run backwards:
+a stage is told how the estimates move with its output, and returns each row's influence through it, and how
+the estimates move with its own input. That equals the sandwich of the stacked estimating equations.
+Every matrix here has a row for each row of the data and a column for each estimate.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from gpsvar.data.records import Sample
+from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, computed
+from gpsvar.numerics.linalg import combine, cross, inverse
+
+
+class OnRows(NamedTuple):
+    """A matrix for some rows of the frame, which is zero for the others."""
+
+    rows: IntArray
+    values: RowBlocks
+
+
+def total_over(sample: Sample, parts: Sequence[OnRows]) -> RowBlocks:
+    """The sum of some matrices, on the rows of a sample that has all of theirs."""
+
+    def spread(part: OnRows, some: slice) -> FloatArray:
+        if len(part.rows) == len(sample):
+            return part.values[some]
+        wanted = sample.rows[some]
+        own = slice(*np.searchsorted(part.rows, [wanted[0], wanted[-1] + 1]))
+        block = np.zeros((len(wanted), part.values.shape[1]), order="F")
+        if own.stop > own.start:
+            block[np.searchsorted(wanted, part.rows[own])] = part.values[own]
+        return block
+
+    width = parts[0].values.shape[1]
+    return Computed(len(sample), width, lambda some: reduce(np.add, (spread(part, some) for part in parts)))
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A fitted generalized linear model, as a stage."""
+
+    x: RowBlocks
+    information: FloatArray
+    score: FloatArray  # each row's weight times the derivative of its log-likelihood in η
+
+    def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, FloatArray]:
+        """From derivatives in each row's η: the influence, and H⁻¹X' times them."""
+        direction = inverse(self.information) @ cross(self.x, gradient)
+        n, m = gradient.shape
+        return Computed(n, m, lambda rows: combine(self.x[rows], direction) * self.score[rows, None]), direction
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreModel:
+    """A model of the treatment, whose output is the logit of the score."""
+
+    regression: Regression
+    logit_slope: FloatArray | None = None  # the derivative of that logit in η, where the link is not logit
+
+    def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, RowBlocks]:
+        slope, (n, m) = self.logit_slope, gradient.shape
+        in_eta = gradient if slope is None else Computed(n, m, lambda rows: gradient[rows] * slope[rows, None])
+        return self.regression.backward(in_eta)[0], in_eta
+
+
+@dataclass(frozen=True, eq=False)
+class Recalibration:
+    """A logit model on a constant and one function of the earlier score."""
+
+    regression: Regression
+    slope: float  # the coefficient of the second column of `regression.x`
+    curvature: FloatArray  # each row's weight times e(1 − e)
+    regressor_slope: FloatArray  # the derivative of that column in the earlier logit
+
+    def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, RowBlocks]:
+        influence, direction = self.regression.backward(gradient)
+
+        def earlier(rows: slice) -> FloatArray:
+            # An earlier score moves its own row's η, and through the estimating equations both coefficients.
+            moved = gradient[rows] - self.curvature[rows, None] * combine(self.regression.x[rows], direction)
+            total = self.slope * moved + np.outer(direction[1], self.regression.score[rows]).T
+            return self.regressor_slope[rows, None] * total
+
+        return influence, computed(gradient.shape[0], gradient.shape[1], earlier)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The stages behind a set of scores, first to last, and the sample to which they were fitted."""
+
+    sample: Sample
+    stages: tuple[ScoreModel | Recalibration, ...] = ()
+
+    def backward(self, by_logit: OnRows) -> list[OnRows]:
+        """The influence through each stage, given the derivatives in some rows' logits."""
+        gradient, through = total_over(self.sample, [by_logit]), []
+        for stage in reversed(self.stages):
+            influence, gradient = stage.backward(gradient)
+            through.append(OnRows(self.sample.rows, influence))
+        return through

@@ -1,0 +1,61 @@
+"""Estimated means with each row's influence on them, before the sampling turns that into a covariance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from gpsvar.data.records import Outcome
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.sampling import Sampling
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
+
+PRIOR_EVENTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Linearized:
+    """Each matrix has a row for each row of the data, and a column for each mean."""
+
+    values: FloatArray
+    influence: RowBlocks
+    loadings: RowBlocks  # how far a mean moves when one outcome moves by its standard deviation, up to a factor
+    dispersion: FloatArray  # the square of each mean's factor; zero if the family does not tie variance to mean
+    bias: FloatArray  # the expected outer product of the errors that shrinkage leaves
+
+    def over(self, other: "Linearized") -> "Linearized":
+        """Each mean divided by the other's, whose own noise is taken to be the lesser."""
+        ratios, scale, (n, m) = self.values / other.values, 1 / other.values, self.influence.shape
+        influence = Computed(n, m, lambda rows: (self.influence[rows] - ratios * other.influence[rows]) * scale)
+        bias = (self.bias + other.bias * np.outer(ratios, ratios)) * np.outer(scale, scale)
+        return Linearized(ratios, influence, self.loadings, self.dispersion * scale**2, bias)
+
+    def estimates(self, sampling: Sampling, outcome: Outcome) -> Estimates:
+        if not outcome.small_sample:
+            return sampling.sandwich(self.values, self.influence).plus(self.bias)
+        estimates, squares = sampling.corrected(self.values, self.influence, self.loadings)
+        # On few events a sandwich often falls short, as when none of the rows that weigh most had one. It is then
+        # drawn up toward the family's own variance, as in Smyth's (2004) moderated t.
+        expected, variance = self.dispersion * squares, np.diag(estimates.covariance)
+        if (short := (expected > variance) & (variance > 0)).any():
+            room = np.minimum(self.values, outcome.family.highest - self.values)[short]
+            events, factor = room**2 / expected[short], np.ones(len(short))
+            factor[short] = np.sqrt(1 + (expected[short] / variance[short] - 1) / (1 + events / PRIOR_EVENTS))
+            estimates = replace(estimates, covariance=estimates.covariance * np.outer(factor, factor))
+        return estimates.plus(self.bias + np.diag(expected * (variance == 0)))
+
+
+def side_by_side(parts: Sequence[Linearized]) -> Linearized:
+    """Several sets of means from the same rows, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    values = np.concatenate([part.values for part in parts])
+    shape = parts[0].influence.shape[0], len(values)
+    return Linearized(
+        values,
+        Computed(*shape, lambda rows: np.hstack([part.influence[rows] for part in parts])),
+        Computed(*shape, lambda rows: np.hstack([part.loadings[rows] for part in parts])),
+        np.concatenate([part.dispersion for part in parts]),
+        linalg.block_diag(*(part.bias for part in parts)),
+    )

@@ -1,0 +1,165 @@
+"""How the rows were drawn: the one owner of covariances and degrees of freedom."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpsvar.data.records import Sample
+from gpsvar.inference.estimates import Estimates
+from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks, blocks, group_totals
+
+# A row that decides its own fit has a residual of zero, which no factor can restore.
+MAX_LEVERAGE = 0.9
+
+
+def inflation(leverage: FloatArray) -> FloatArray:
+    """1 / (1 − h): how much larger a residual would be had its row been left out of the fit."""
+    return 1 / (1 - np.clip(leverage, 0, MAX_LEVERAGE))
+
+
+def sampling_of(sample: Sample) -> "Sampling":
+    return Independent(len(sample)) if sample.clusters is None else Clustered(sample.clusters)
+
+
+class Sampling(ABC):
+    """Independent units, each of one row or more. Matrices have a row for each row and a column for each estimate."""
+
+    units: int
+    df: float  # of the plain sandwich
+
+    @abstractmethod
+    def sandwich(self, values: FloatArray, influence: RowBlocks) -> Estimates:
+        """The estimates with their plain robust covariance."""
+
+    @abstractmethod
+    def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
+        """The same for a small sample, and the variances that independent rows would give.
+
+        A loading is how far a row moves an estimate when its outcome moves by one standard deviation. The degrees of
+        freedom count the units among which those are spread, as in Bell and McCaffrey (2002).
+        """
+
+    @abstractmethod
+    def left_out(
+        self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
+    ) -> FloatArray:
+        """A regression's scores, enlarged by what its fit took from them, given the inverse of its information.
+
+        Each is divided by 1 − leverage to a power: ½ for HC2 and CR2, and 1 for the jackknife.
+        """
+
+    @abstractmethod
+    def take(self, rows: IntArray) -> "Sampling":
+        """That of some of the rows."""
+
+    def covariance(self, influence: RowBlocks) -> FloatArray:
+        return self.sandwich(np.zeros(influence.shape[1]), influence).covariance
+
+
+@dataclass(eq=False)
+class Independent(Sampling):
+    """Each row was drawn on its own."""
+
+    units: int
+    df = np.inf
+
+    def take(self, rows: IntArray) -> Sampling:
+        return Independent(len(rows))
+
+    def sandwich(self, values: FloatArray, influence: RowBlocks) -> Estimates:
+        covariance = np.sum([_square(influence[rows]) for rows in blocks(self.units)], axis=0)
+        return Estimates(values, covariance, np.zeros((len(values), len(values))))
+
+    def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
+        covariance, products = np.zeros((2, len(values), len(values)))
+        expected = np.zeros(len(values))
+        for rows in blocks(self.units):
+            covariance += _square(influence[rows])
+            variances = np.square(loadings[rows])
+            expected += np.ones(len(variances)) @ variances
+            products += _square(variances)
+        return Estimates(values, covariance, _concentration(products, expected)), expected
+
+    def left_out(
+        self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
+    ) -> FloatArray:
+        leverage = np.concatenate([_quadratic(x[rows], inverse) for rows in blocks(self.units)])
+        return scores * inflation(leverage * precision) ** power
+
+
+class Clustered(Sampling):
+    """Whole clusters were drawn."""
+
+    def __init__(self, codes: IntArray) -> None:
+        sizes = np.bincount(codes)  # a subgroup keeps the whole sample's codes, and may lack some
+        self.codes, self.size, self.units = codes, len(sizes), int(np.count_nonzero(sizes))
+        self.df = self.units - 1
+
+    def take(self, rows: IntArray) -> Sampling:
+        return Clustered(self.codes[rows])
+
+    def sandwich(self, values: FloatArray, influence: RowBlocks) -> Estimates:
+        (totals,) = self._totals(influence)
+        totals *= np.sqrt(self.units / self.df)
+        return Estimates(values, _square(totals), np.full((len(values), len(values)), 1 / self.units), totals)
+
+    def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
+        totals, shares, variances = self._totals(influence, loadings, _Squared(loadings))
+        # A cluster draws a mean toward itself by its share of it. For equal clusters this gives G/(G − 1).
+        shares /= np.maximum(np.abs(shares).sum(axis=0), 1e-300)
+        totals *= np.sqrt(inflation(shares))
+        expected = variances.sum(axis=0)
+        return Estimates(values, _square(totals), _concentration(_square(variances), expected), totals), expected
+
+    def left_out(
+        self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
+    ) -> FloatArray:
+        """A cluster's mean residual takes the leverage of its mean row, and the rest each row's own.
+
+        For columns that are constant within clusters, or that vary freely, that needs no solve for each cluster.
+        """
+        own, sums = np.empty(len(scores)), np.zeros((self.size, x.shape[1]))
+        for rows, (present, codes) in zip(blocks(len(scores)), self._blocks, strict=True):
+            block = x[rows]
+            own[rows] = _quadratic(block, inverse) * precision[rows]
+            sums[present] += group_totals(block * precision[rows, None], codes, len(present))
+        mass = np.maximum(np.bincount(self.codes, precision), 1e-300)
+        shared = precision * (np.bincount(self.codes, scores) / mass)[self.codes]
+        joint = inflation(_quadratic(sums, inverse) / mass) ** power
+        return shared * joint[self.codes] + (scores - shared) * inflation(own) ** power
+
+    @cached_property
+    def _blocks(self) -> list[tuple[IntArray, IntArray]]:
+        """For each block of rows, the clusters that it has and each row's place among them."""
+        return [np.unique(self.codes[rows], return_inverse=True) for rows in blocks(len(self.codes))]
+
+    def _totals(self, *matrices: RowBlocks) -> list[FloatArray]:
+        totals = [np.zeros((self.size, matrix.shape[1])) for matrix in matrices]
+        for rows, (present, codes) in zip(blocks(len(self.codes)), self._blocks, strict=True):
+            for total, matrix in zip(totals, matrices, strict=True):
+                total[present] += group_totals(matrix[rows], codes, len(present))
+        return totals
+
+
+class _Squared:
+    def __init__(self, x: RowBlocks) -> None:
+        self.x, self.shape = x, x.shape
+
+    def __getitem__(self, rows: slice) -> FloatArray:
+        return np.square(self.x[rows])
+
+
+def _square(block: FloatArray) -> FloatArray:
+    return block.T @ block
+
+
+def _quadratic(block: FloatArray, matrix: FloatArray) -> FloatArray:
+    """x'·matrix·x for each row x."""
+    return np.einsum("ji,ji->i", matrix @ block.T, block.T)
+
+
+def _concentration(products: FloatArray, variances: FloatArray) -> FloatArray:
+    scale = np.divide(1, variances, out=np.zeros(len(variances)), where=variances > 0)
+    return products * scale * scale[:, None]

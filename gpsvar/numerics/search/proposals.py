@@ -1,0 +1,98 @@
+"""Which terms a round of the search tries."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.products import (
+    ABOVE,
+    BELOW,
+    FALL,
+    LINE,
+    TREATMENT,
+    Piece,
+    Product,
+    Variables,
+    covariate_part,
+    times,
+    treatment_part,
+)
+from gpsvar.numerics.search.bars import bars
+from gpsvar.numerics.search.knots import Knots
+
+DEGREE = 3  # pieces of covariates in a term
+PARENTS = 30
+POOL = 120
+SCREEN = 3.0
+
+
+class Proposals:
+    """New terms, each one piece away from a parent. As in Fast MARS (Friedman 1993), fruitful parents come first."""
+
+    def __init__(self, variables: Variables) -> None:
+        self.variables, self.knots = variables, Knots(variables)
+        self.last_gain: dict[Product, float] = {}
+        plain = self.knots.plain(TREATMENT)
+        both = [plain, plain._replace(shape=BELOW)] if plain.shape == ABOVE else [plain]
+        self.treatments: list[Piece] = both if self.knots.counts[TREATMENT] else []
+
+    def of(
+        self, terms: Sequence[Product], root: FloatArray, residuals: FloatArray, without: FloatArray, ranks: IntArray
+    ) -> list[Product]:
+        """The candidates for a round, simplest first.
+
+        Rows count with the square of `root`. The `residuals` are times that root and in standard deviations, and
+        `without` has them for the model less each of its terms. `ranks` has the covariates, strongest first.
+        """
+        found = {*self._children(terms, root, residuals, ranks), *self._moved(terms, root, without)}
+        for term in terms:
+            found.update(_less_one(term))
+            found.update(times(term, piece) for piece in self.treatments if not treatment_part(term))
+        allowed = (term for term in found.difference(terms) if 0 < len(covariate_part(term)) <= DEGREE)
+        return sorted(allowed, key=lambda term: (len(term), term))
+
+    def _parents(self, terms: Sequence[Product], ranks: IntArray) -> list[Product]:
+        roots = [(), *((piece,) for piece in self.treatments)]
+        singles = [term for term in terms if len(term) == 1]
+        parents = [
+            *terms,
+            *(less for term in terms for less in _less_one(term)),
+            *(times(term, piece) for term in singles for piece in self.treatments[:1]),
+            *((self.knots.plain(j),) for j in ranks.tolist()),
+        ]
+        parents = [term for term in dict.fromkeys(parents) if term not in roots and len(covariate_part(term)) < DEGREE]
+        return roots + sorted(parents, key=lambda term: -self.last_gain.get(term, np.inf))[:PARENTS]
+
+    def _children(
+        self, terms: Sequence[Product], root: FloatArray, residuals: FloatArray, ranks: IntArray
+    ) -> list[Product]:
+        parents, everything = self._parents(terms, ranks), np.arange(len(self.variables))
+        found: dict[Product, float] = {}
+        for parent, column in zip(parents, self.variables.evaluate(parents), strict=True):
+            gains, places = self.knots.scan(column * root, residuals, everything)
+            gains = gains.round(5)  # so that rounding does not order equals
+            if not parent:  # with the main effects there, a mirror image would add the same
+                gains[:, [BELOW, FALL]] = 0
+            self.last_gain[parent] = gains.max()
+            for j in np.argsort(-gains.max(axis=1), kind="stable")[: 12 if len(parent) < 2 else 4].tolist():
+                for shape in np.flatnonzero(gains[j] > SCREEN).tolist():
+                    found[times(parent, self.knots.piece(j, shape, places[j, shape]))] = gains[j, shape]
+        children = list(found)
+        worth = np.fromiter(found.values(), float) - bars(children, terms, self.knots.counts)
+        return [children[k] for k in np.argsort(-worth, kind="stable")[:POOL]]
+
+    def _moved(self, terms: Sequence[Product], root: FloatArray, without: FloatArray) -> Iterator[Product]:
+        """Each term with one piece's knot sought again, or its shape changed."""
+        for term, residuals in zip(terms, without, strict=True):
+            rests = _less_one(term)
+            for (j, shape, _), rest, column in zip(term, rests, self.variables.evaluate(rests), strict=True):
+                if self.knots.counts[j] > 1:
+                    (gains,), (places,) = self.knots.scan(column * root, residuals, np.array([j]))
+                    for new in {LINE, shape, int(gains.round(5).argmax())}:
+                        if gains[new] > 0:
+                            yield times(rest, self.knots.piece(j, new, places[new]))
+
+
+def _less_one(term: Product) -> list[Product]:
+    return [term[:k] + term[k + 1 :] for k in range(len(term))]

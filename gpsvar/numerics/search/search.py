@@ -1,0 +1,170 @@
+"""The search itself: rounds that fit the terms, propose others, and step through them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import GAUSSIAN, LOGIT
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.observations import Observations
+from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables
+from gpsvar.numerics.search.bars import bars
+from gpsvar.numerics.search.knots import LEAST
+from gpsvar.numerics.search.proposals import Proposals
+from gpsvar.numerics.search.stepwise import Stepwise
+from gpsvar.numerics.search.variables import subsample, wild_flags
+from gpsvar.numerics.search.working_fit import Ridge, WorkingFit
+
+ROUNDS = 15
+MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
+ROWS_PER_TERM = 8
+STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
+MOST_CELLS = 2e7
+RUNNERS_UP = 40
+# On a link scale, the prior variance of a free term's standardized coefficient, against separation.
+WEAK_PRIOR = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """The terms of a model. Each array has an entry for each of them, and then for each further column."""
+
+    terms: tuple[Product, ...]
+    chosen: tuple[Product, ...]  # those of them that reached their bar
+    coef: FloatArray
+    penalty: FloatArray
+    prior: FloatArray  # the variance of a coefficient that is shrunk; infinite for one that is free
+
+
+def search(variables: Variables, data: Observations, spline: Callable[[FloatArray], FloatArray] | None = None) -> Found:
+    """Find the terms of a model. `spline` gives further columns that it must have, from the standardized treatment."""
+    flags, chosen = wild_flags(variables, data.weights), list[Product]()
+    y, rare = data.y, np.zeros(len(data.y), dtype=bool)
+    if data.family is not GAUSSIAN:
+        rare = y < 1 if data.family is LOGIT and data.mean > 0.5 else y > 0
+    most = min(int(MOST_CELLS / len(variables)), int(np.count_nonzero(data.weights)))
+    for size in np.unique(np.minimum(STAGES, most)):
+        rows, weights = subsample(variables, y, data.weights, rare, size)
+        some = variables.take(rows)
+        further = np.empty((0, len(rows))) if spline is None else spline(some.evaluate([(Piece(TREATMENT),)])[0]).T
+        stage = _Stage(some, data.take(rows, weights), flags, further, chosen)
+        found, chosen = stage.run(), stage.chosen
+    return found
+
+
+class _Stage:
+    """A search on some rows. The model's columns are the terms that it always has, the further ones, and the chosen."""
+
+    def __init__(
+        self, variables: Variables, data: Observations, flags: list[Product], further: FloatArray, start: list[Product]
+    ) -> None:
+        self.variables, self.data, self.proposals = variables, data, Proposals(variables)
+        lines, treatment = [Piece(j) for j in range(1, len(variables))], Piece(TREATMENT)
+        self.always = [(), (treatment,), *flags, *((x,) for x in lines), *((treatment, x) for x in lines)]
+        last, middle = len(self.always), len(self.always) - len(lines)
+        self.ridges = [Ridge(slice(middle - len(lines), middle), 1), Ridge(slice(middle, last), 4)]
+        self.further, self.fixed, self.chosen = slice(last, last + len(further)), last + len(further), start
+        self.x = np.vstack([variables.evaluate(self.always), further, variables.evaluate(start)])
+        self.eta = np.full(len(data.y), data.family.link(np.array(data.mean))) + data.offset
+        precision, self.penalty = data.weights * data.family.slope(self.eta), np.zeros(len(self.x))
+        self.dispersion = data.dispersion(data.weights * (data.y - data.mean), precision, 1)
+        for ridge in self.ridges:
+            self.penalty[ridge.columns] = ridge.most(precision.sum(), data.size)
+
+    def run(self) -> Found:
+        seen, runners_up = set[frozenset[Product]](), dict[Product, tuple[float, float]]()
+        fit = self._fit()
+        for _ in range(ROUNDS):
+            seen.add(frozenset(self.chosen))
+            before, (added, runners_up) = self.chosen, self._round(fit)
+            if self.chosen != before:
+                fit = self._fit()
+            if not added or frozenset(self.chosen) in seen:
+                break
+        penalty, prior = np.reshape(list(runners_up.values()), (-1, 2)).T
+        order = np.r_[: self.further.start, self.fixed : len(self.x) + len(prior), self.further]
+        arrays = (fit.coef, np.zeros(len(prior))), (fit.penalty, penalty), (fit.prior, prior)
+        terms = (*self.always, *self.chosen, *runners_up)
+        return Found(terms, tuple(self.chosen), *(np.concatenate(pair)[order] for pair in arrays))
+
+    def _fit(self) -> WorkingFit:
+        data, x = self.data, self.x
+        if data.family is not GAUSSIAN:  # a first step sets the ridges, and the likelihood is climbed under those
+            free = np.r_[1 : self.ridges[0].columns.start, self.further.start : len(x)]
+            self.penalty[free] = self.dispersion / WEAK_PRIOR * x[free].var(axis=1)
+            step = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
+            options = {"start": step.coef, "ridge": step.penalty, "offset": data.offset}
+            coef = fit_glm(x.T, data.y, data.weights, data.family, **options, gain=0.05 * step.dispersion).coef
+            self.eta, self.penalty = coef @ x + data.offset, step.penalty
+        fit = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
+        self.penalty, self.dispersion = fit.penalty.copy(), fit.dispersion
+        return fit
+
+    def _round(self, fit: WorkingFit) -> tuple[int, dict[Product, tuple[float, float]]]:
+        """Change the chosen terms. Gives the number added, and the runners-up with their penalties."""
+        old, k = slice(self.fixed, None), len(self.chosen)
+        candidates = self._candidates(fit)
+        columns = self.variables.evaluate(candidates)
+        supported = np.count_nonzero(columns, axis=1) >= LEAST
+        pool = [*self.chosen, *(term for term, kept in zip(candidates, supported, strict=True) if kept)]
+        if not pool:
+            return 0, {}
+        columns = columns if supported.all() else columns[supported]
+        rest = columns * fit.root
+        overlap, products = fit.x @ rest.T, rest @ rest.T
+        slopes = fit.inverse @ overlap
+        table = np.block([[-fit.inverse[old, old], slopes[old]], [slopes[old].T, products - overlap.T @ slopes]])
+        # A column that the others nearly make up would get a vast coefficient, and wild values on rows not fitted.
+        floors = 1e-4 * np.r_[np.sum(fit.x[old] ** 2, axis=1), np.diag(products)] + 1e-100
+        steps = Stepwise(table, np.r_[fit.coef[old], rest @ fit.residuals], np.arange(len(pool)) < k, floors)
+        rest -= slopes.T @ fit.x
+        variances = np.r_[np.full(k, fit.dispersion), _variances(fit, rest, np.maximum(np.diag(table), floors)[k:])]
+        heights = bars(pool, self.chosen, self.proposals.knots.counts)
+        room = min(MOST_NEW, int(self.data.size / ROWS_PER_TERM) - k)
+        added = steps.run(heights, variances, max(fit.residuals @ fit.residuals, 1e-100), room)
+
+        kept = steps.chosen
+        if kept[k:].any() or not kept[:k].all():
+            self.chosen = [term for term, chosen in zip(pool, kept, strict=True) if chosen]
+            self.x = np.vstack([self.x[: self.fixed], self.x[old][kept[:k]], columns[kept[k:]]])
+            self.penalty = np.r_[self.penalty[: self.fixed], np.zeros(len(self.chosen))]
+        return added, _runners_up(pool, steps, heights, variances)
+
+    def _candidates(self, fit: WorkingFit) -> list[Product]:
+        old, sd = slice(self.fixed, None), np.sqrt(fit.dispersion)
+        without = fit.residuals + (fit.coef / np.diag(fit.inverse))[old, None] * (fit.inverse[old] @ fit.x)
+        strength = sum(fit.coef[ridge.columns] ** 2 for ridge in self.ridges)
+        ranks = 1 + np.argsort(-np.round(strength / fit.dispersion * fit.precision.sum(), 4), kind="stable")
+        return self.proposals.of(self.chosen, fit.root, fit.residuals / sd, without / sd, ranks)
+
+
+def _variances(fit: WorkingFit, rest: FloatArray, sizes: FloatArray) -> FloatArray:
+    """Of the scores of what the model leaves of some columns, over their `sizes`.
+
+    Each is the larger of the model's own and HC3 (MacKinnon and White 1985), so that neither uneven noise nor a
+    few events or outlying rows pass for a term.
+    """
+    robust = np.empty(len(rest))
+    for j, (column, size) in enumerate(zip(rest, sizes, strict=True)):
+        left = column * (fit.residuals - column * (column @ fit.residuals / size))
+        left /= np.maximum(1 - column**2 / size, 0.01)
+        robust[j] = left @ left
+    return np.maximum(robust / sizes, fit.dispersion) + fit.cluster_variance(rest) / sizes
+
+
+def _runners_up(
+    pool: Sequence[Product], steps: Stepwise, heights: FloatArray, variances: FloatArray
+) -> dict[Product, tuple[float, float]]:
+    """The terms that nearly entered, or nearly took another's place, each with a penalty and a prior variance.
+
+    These give a coefficient the mean and the variance that it has on average over the models with it and without.
+    """
+    gains, sizes = steps.gains(), np.diag(steps.table)
+    worth = np.vstack([gains / variances - heights, steps.swaps(gains, heights, variances)]).max(axis=0)
+    odds = np.exp(np.minimum(worth, 2) / 2) * (gains > 0) * ~steps.chosen
+    best = np.argsort(-odds.round(7), kind="stable")[:RUNNERS_UP]
+    return {
+        pool[j]: (sizes[j] / odds[j], odds[j] * (variances[j] + gains[j]) / sizes[j]) for j in best if odds[j] > 0.01
+    }

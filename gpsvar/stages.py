@@ -1,0 +1,106 @@
+"""The frozen records that a treatment model hands to a design, and a design to an effect."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, Self
+
+import numpy as np
+
+from gpsvar.data.records import Sample
+from gpsvar.inference.chain import Chain
+from gpsvar.inference.factors import WeightFactor
+from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
+from gpsvar.numerics.families import normal_log_density
+
+
+@dataclass(frozen=True, eq=False)
+class TreatmentFit:
+    """What a design needs of a treatment model. Every array has one entry for each of the sample's rows."""
+
+    sample: Sample
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def take(self, keep: BoolArray) -> Self:
+        if keep.all():
+            return self
+        arrays: dict[str, Any] = {
+            name: v[keep] if v.ndim == 1 else take_rows(v, keep)
+            for name, v in vars(self).items()
+            if isinstance(v, np.ndarray)
+        }
+        return replace(self, sample=self.sample.take(keep), **arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class DoseFit(TreatmentFit):
+    """Each row's conditional mean and standard deviation of the dose."""
+
+    mean: FloatArray
+    sd: FloatArray
+
+    def density(self, dose: FloatArray | float) -> FloatArray:
+        """The generalized propensity score of each row at a dose."""
+        return np.exp(normal_log_density(dose - self.mean, self.sd))
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreFit(TreatmentFit):
+    """Each row's chance of each arm."""
+
+    chances: FloatArray  # n by K, in column-major order: column k is arm k
+    chain: Chain  # the fitted stages behind the scores
+    learned: bool  # whether the scores come from a model whose own error the chain cannot see
+    isolated: BoolArray  # rows whose covariates occur in their own arm alone
+    isolating_terms: tuple[str, ...]
+
+    @property
+    def scores(self) -> FloatArray:
+        """Each row's chance of being treated."""
+        return self.chances[:, 1]
+
+
+def two_arms(scores: FloatArray) -> FloatArray:
+    """The chances of the control and the treated arm, from those of the latter."""
+    chances = np.empty((len(scores), 2), order="F")
+    np.subtract(1, scores, out=chances[:, 0])
+    chances[:, 1] = scores
+    return chances
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """A finished design, on the rows in range."""
+
+    sample: Sample
+    factors: tuple[WeightFactor, ...]  # in the order in which they were fitted
+    target: FloatArray  # each row's weight in the population whose effect is estimated
+    notes: tuple[str, ...]
+
+    @cached_property
+    def weights(self) -> FloatArray:
+        """The product of the factors, of which the first includes the sampling weights."""
+        return reduce(np.multiply, (factor.values for factor in self.factors))
+
+    @property
+    def fitted_sample(self) -> Sample:
+        """Every row that can move an estimate, if only through a factor."""
+        return self.sample
+
+
+@dataclass(frozen=True, eq=False)
+class DoseWeighting(Weighting):
+    fit: DoseFit
+    span: tuple[float, float]  # the doses that count as within the data
+    levels: FloatArray | None = None  # after matching
+    uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
+
+
+@dataclass(frozen=True, eq=False)
+class ArmWeighting(Weighting):
+    fit: ScoreFit
+    focal: int | None = None  # the arm that is the target population itself, if one is
+    matched: bool = False
+
+    @property
+    def fitted_sample(self) -> Sample:
+        return self.fit.chain.sample
