@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.matrix import Column, Matrix
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Arms
@@ -19,10 +18,12 @@ from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.linearized import Linearized
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.stages import ArmWeighting
 
 ARMS = {1: "treated", 0: "control"}  # in the order of the tables
+NAMES = [ARMS[arm] for arm in sorted(ARMS)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ def _model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
             return Given(np.full(len(rows), outcome.values[rows].mean()))
         return fit(sample, outcome, rows=rows)
 
-    return PerArm(sample.treatment, [model(*pair) for pair in enumerate(members)], [ARMS[k] for k in sorted(ARMS)])
+    return PerArm(sample.treatment, [model(*pair) for pair in enumerate(members)], NAMES)
 
 
 def _on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
@@ -90,9 +91,13 @@ def _on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
     sample, logit = design.sample, safe_logit(design.fit.scores)[0]
     if not (isolated := design.fit.isolated).all():  # their logit is wherever the solver left it
         logit = logit.clip(logit[~isolated].min(), logit[~isolated].max())
-    score = Matrix(logit[:, None], (Column("score", "score", ()),), sample.frame, sample.rows)
-    linear = replace(outcome, covariates=score, as_written=True, family=GAUSSIAN)
-    return Estimator(design, linear, _model(design, linear))
+    x, weights = (
+        np.array([np.ones(len(logit)), logit - logit.mean()]).T,
+        sample.weights * outcome.person_time * outcome.observed,
+    )
+    fits = (fit_glm(x, outcome.values, weights * (sample.treatment == arm), GAUSSIAN) for arm in sorted(ARMS))
+    model = PerArm(sample.treatment, [Given(x @ fit.coef) for fit in fits], NAMES)
+    return Estimator(design, replace(outcome, family=GAUSSIAN), model)
 
 
 def _check_arm(name: str, sample: Sample, outcome: Outcome, used: BoolArray) -> None:

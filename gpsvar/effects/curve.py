@@ -11,7 +11,7 @@ from gpsvar.effects.models.searched import searched_model
 from gpsvar.effects.models.written import written_model
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.sampling import sampling_of
+from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
@@ -34,6 +34,10 @@ class Curve:
         # A design may leave rows unused, but an outcome model uses all that have an outcome.
         used = sample.treatment[weights > 0 if self.model is None else outcome.observed]
         self.span, self.reach = (used.min(), used.max()), np.ptp(sample.treatment) / 10
+        self.residuals = None
+        if self.model is None:
+            smooth, leverage = self.smoother.fitted(outcome.values, self.bandwidth)
+            self.residuals = (outcome.values - smooth) * (inflation(leverage) if outcome.small_sample else 1)
         self.share, self.notes = 1.0, () if self.model is None else self.model.notes
         if outcome.searched:
             self.share = self._share(quantile(sample.treatment, [0.05, 0.95], sample.weights))
@@ -45,7 +49,7 @@ class Curve:
     def at(self, doses: FloatArray) -> Estimates:
         """The means, with their covariance."""
         self._check(doses)
-        means = self.estimator.means(Doses(self.smoother, self.bandwidth, doses), self.share)
+        means = self.estimator.means(self._doses(doses), self.share)
         estimates = means.estimates(self.sampling, self.outcome)
         # If the model is exact, doses differ by rounding alone, which must not pass for an effect.
         return estimates.plus(np.diag(1e-12 * np.diag(estimates.covariance) + 1e-24 * estimates.values**2))
@@ -55,13 +59,16 @@ class Curve:
         kernel = self.smoother.tables(doses, self.bandwidth)[0]
         return 1 / (self.smoother.totals(self.smoother.weights) @ kernel**2)
 
+    def _doses(self, doses: FloatArray) -> Doses:
+        return Doses(self.smoother, self.bandwidth, doses, self.residuals)
+
     def _share(self, ends: FloatArray) -> float:
         """F² / (F² + 2), where F is the correction's mean squared t statistic.
 
         Where the outcome model is right the correction is pure noise, and unequal weights make it large. Under a
         wrong model F grows with the sample and the share tends to 1, which keeps the curve doubly robust.
         """
-        doses = Doses(self.smoother, self.bandwidth, np.linspace(ends[0], ends[1], 10))
+        doses = self._doses(np.linspace(ends[0], ends[1], 10))
         corrections, errors = self.estimator.corrections(doses)
         variance = np.diag(errors.estimates(self.sampling, self.outcome).covariance)
         statistic = np.divide(corrections**2, variance, out=np.zeros(len(variance)), where=variance > 0).mean()

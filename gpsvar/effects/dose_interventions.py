@@ -4,7 +4,6 @@ from functools import cached_property
 
 from gpsvar.data.records import Outcome
 from gpsvar.effects.interventions import Interventions
-from gpsvar.inference.sampling import inflation
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.kernels import Smoother
@@ -13,9 +12,10 @@ from gpsvar.numerics.kernels import Smoother
 class Doses(Interventions):
     """The smoother holds the estimator's weights, and sums over its bins in place of the rows."""
 
-    def __init__(self, smoother: Smoother, bandwidth: float, doses: FloatArray) -> None:
+    def __init__(self, smoother: Smoother, bandwidth: float, doses: FloatArray, residuals: FloatArray | None) -> None:
+        """With no outcome model, `residuals` are the outcomes' from the smooth at each row's own dose."""
         super().__init__(smoother.weights, len(doses))
-        self.smoother, self.bandwidth, self.doses = smoother, bandwidth, doses
+        self.smoother, self.doses, self.residuals = smoother, doses, residuals
         self.kernel, self.line = smoother.tables(doses, bandwidth)
 
     def treatments(self, rows: slice) -> FloatArray:
@@ -37,11 +37,8 @@ class Doses(Interventions):
         return self.smoother.totals(values) @ self.line
 
     def deviations(self, values: FloatArray, outcome: Outcome) -> RowBlocks:
-        """From the smooth at each row's own dose. A model's spline has taken that from its residuals already."""
-        if outcome.covariates is not None:
-            return values[:, None]
-        fitted, leverage = self.smoother.fitted(values, self.bandwidth)
-        return ((values - fitted) * (inflation(leverage) if outcome.small_sample else 1))[:, None]
+        """An outcome model's spline has taken the smooth from its residuals already."""
+        return (values if self.residuals is None else self.residuals)[:, None]
 
     def in_range(self, means: FloatArray, outcome: Outcome) -> FloatArray:
         """A line may cross zero, and a window may have no events. So half an event is added."""

@@ -74,8 +74,9 @@ class Estimator:
         """A row acts through the correction, the population, the outcome model and the weight factors."""
         design, outcome, model, (n, m) = self.design, self.outcome, self.model, interventions.shape
         weights, residuals, feedback = interventions.weights, outcome.values, list[Feedback]()
-        if model is not None:
+        if np.any(on_correction != 1):
             weights = computed(n, m, lambda rows: interventions.weights[rows] * on_correction)
+        if model is not None:
             by_fitted = Computed(n, m, lambda rows: -weights[rows])
             feedback = model.backward(interventions.treatments, by_prediction, by_fitted)
             residuals = outcome.values - model.fitted + model.shortfall

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpsvar.data.records import Sample
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks, blocks, group_totals
+from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, IntArray, RowBlocks, blocks, computed, group_totals
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9
@@ -73,14 +73,17 @@ class Independent(Sampling):
         return Estimates(values, covariance, np.zeros((len(values), len(values))))
 
     def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
-        covariance, products = np.zeros((2, len(values), len(values)))
-        expected = np.zeros(len(values))
+        covariance, (expected, fourth) = np.zeros((len(values), len(values))), np.zeros((2, len(values)))
         for rows in blocks(self.units):
             covariance += _square(influence[rows])
             variances = np.square(loadings[rows])
             expected += np.ones(len(variances)) @ variances
-            products += _square(variances)
-        return Estimates(values, covariance, _concentration(products, expected)), expected
+            fourth += np.einsum("ij,ij->j", variances, variances)
+        # Two estimates rest on the same rows about as far as they are correlated, which saves a second product.
+        root = _over(np.sqrt(fourth), expected)
+        correlation = _over(covariance, np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))))
+        np.fill_diagonal(correlation, 1)
+        return Estimates(values, covariance, correlation**2 * np.outer(root, root)), expected
 
     def left_out(
         self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
@@ -106,12 +109,15 @@ class Clustered(Sampling):
         return Estimates(values, _square(totals), np.full((len(values), len(values)), 1 / self.units), totals)
 
     def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
-        totals, shares, variances = self._totals(influence, loadings, _Squared(loadings))
+        squares = Computed(len(self.codes), len(values), lambda rows: np.square(loadings[rows]))
+        totals, shares, variances = self._totals(influence, loadings, squares)
         # A cluster draws a mean toward itself by its share of it. For equal clusters this gives G/(G − 1).
         shares /= np.maximum(np.abs(shares).sum(axis=0), 1e-300)
         totals *= np.sqrt(inflation(shares))
         expected = variances.sum(axis=0)
-        return Estimates(values, _square(totals), _concentration(_square(variances), expected), totals), expected
+        return Estimates(
+            values, _square(totals), _over(_square(variances), np.outer(expected, expected)), totals
+        ), expected
 
     def left_out(
         self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
@@ -136,19 +142,14 @@ class Clustered(Sampling):
         return [np.unique(self.codes[rows], return_inverse=True) for rows in blocks(len(self.codes))]
 
     def _totals(self, *matrices: RowBlocks) -> list[FloatArray]:
-        totals = [np.zeros((self.size, matrix.shape[1])) for matrix in matrices]
-        for rows, (present, codes) in zip(blocks(len(self.codes)), self._blocks, strict=True):
-            for total, matrix in zip(totals, matrices, strict=True):
-                total[present] += group_totals(matrix[rows], codes, len(present))
+        n = len(self.codes)
+        if matrices[0].shape[1] <= NARROW:
+            return [group_totals(computed(n, x.shape[1], x.__getitem__)[:], self.codes, self.size) for x in matrices]
+        totals = [np.zeros((self.size, x.shape[1])) for x in matrices]
+        for rows, (present, codes) in zip(blocks(n), self._blocks, strict=True):
+            for total, x in zip(totals, matrices, strict=True):
+                total[present] += group_totals(x[rows], codes, len(present))
         return totals
-
-
-class _Squared:
-    def __init__(self, x: RowBlocks) -> None:
-        self.x, self.shape = x, x.shape
-
-    def __getitem__(self, rows: slice) -> FloatArray:
-        return np.square(self.x[rows])
 
 
 def _square(block: FloatArray) -> FloatArray:
@@ -160,6 +161,5 @@ def _quadratic(block: FloatArray, matrix: FloatArray) -> FloatArray:
     return np.einsum("ji,ji->i", matrix @ block.T, block.T)
 
 
-def _concentration(products: FloatArray, variances: FloatArray) -> FloatArray:
-    scale = np.divide(1, variances, out=np.zeros(len(variances)), where=variances > 0)
-    return products * scale * scale[:, None]
+def _over(top: FloatArray, bottom: FloatArray) -> FloatArray:
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)

@@ -49,6 +49,9 @@ def computed(rows: int, columns: int, block: Callable[[slice], FloatArray]) -> R
 
 def group_totals(values: FloatArray, groups: IntArray, size: int) -> FloatArray:
     """The sum of the rows in each of `size` groups."""
+    if values.flags.f_contiguous:  # a sparse product would first copy it to row-major order
+        columns = [np.bincount(groups, column, size) for column in np.atleast_2d(values.T)]
+        return np.transpose(columns).reshape(size, *values.shape[1:])
     n = len(groups)
     return sparse.csc_array((np.ones(n), groups, np.arange(n + 1)), shape=(size, n)) @ values
 

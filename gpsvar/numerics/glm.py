@@ -7,6 +7,9 @@ from gpsvar.numerics.families import Family
 from gpsvar.numerics.linalg import block_gram, inverse
 from gpsvar.numerics.newton import Maximum, maximize
 
+# On a link scale, a prior variance of a standardized coefficient that only stops separation (Gelman and others 2008).
+WEAK_PRIOR = 4.0
+
 
 def fit_glm(
     x: RowBlocks,

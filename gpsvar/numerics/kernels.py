@@ -60,9 +60,11 @@ class Smoother:
 
     @classmethod
     def of(cls, x: FloatArray, weights: FloatArray) -> Self:
-        ordered = np.sort(x[weights > 0])
+        order = np.argsort(x)
+        ascending, codes = x[order], np.empty(len(x), np.intp)
+        ordered = ascending if weights.all() else ascending[weights[order] > 0]
         edges = _bin_edges(ordered)
-        codes = np.searchsorted(edges, x, side="right")
+        codes[order] = np.searchsorted(edges, ascending, side="right")  # several times faster in order
         starts = np.concatenate([ordered[:1], edges])
         mass = np.bincount(codes, weights).astype(float)
         centers = starts + np.bincount(codes, weights * (x - starts[codes])) / mass

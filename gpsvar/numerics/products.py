@@ -1,8 +1,7 @@
 """A regression's terms, as products of simple functions of standardized variables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,33 +52,49 @@ class Variables:
     def take(self, rows: IntArray) -> Self:
         return replace(self, columns=tuple(column.take(rows) for column in self.columns))
 
-    def standardize(self, variable: int, values: FloatArray) -> FloatArray:
-        return (values - self.center[variable]) * (1 / self.scale[variable])
+    def standardize(self, variable: int, values: FloatArray, out: FloatArray | None = None) -> FloatArray:
+        z = np.subtract(values, self.center[variable], out=out)
+        z *= 1 / self.scale[variable]
+        return z
 
     def evaluate(
-        self, products: Sequence[Product], rows: slice = slice(None), treatment: FloatArray | None = None
+        self,
+        products: Sequence[Product],
+        rows: slice = slice(None),
+        treatment: FloatArray | None = None,
+        out: FloatArray | None = None,
     ) -> FloatArray:
         """A row for each product. `treatment` takes the place of the rows' own."""
         treatment = self.columns[TREATMENT][rows] if treatment is None else treatment
-        return self._evaluate(products, lambda j: self.columns[j][rows] if j else treatment, len(treatment))
+        block = np.empty((len(products), len(treatment))) if out is None else out
+        known: dict[Piece, FloatArray] = {}
 
-    def _evaluate(self, products: Sequence[Product], raw: Callable[[int], FloatArray], size: int) -> FloatArray:
-        @cache
-        def values(piece: Piece) -> FloatArray:
-            variable, shape, knot = piece
-            if shape in (RISE, FALL):
-                line = values(Piece(variable))
-                return np.maximum(line - knot if shape == RISE else knot - line, 0)
-            z = self.standardize(variable, raw(variable))
-            if shape != LINE:
-                return 1.0 * (z > knot if shape == ABOVE else z <= knot)
-            low, high = self.limits[variable]
-            return z if high - low == np.inf and low == -high else z.clip(low, high)
+        def values(piece: Piece, out: FloatArray | None = None) -> FloatArray:
+            if piece not in known:
+                raw = treatment if piece.variable == TREATMENT else self.columns[piece.variable][rows]
+                known[piece] = self._shaped(piece, self.standardize(piece.variable, raw, out))
+            return known[piece]
 
-        block = np.empty((len(products), size))
-        for out, product in zip(block, products, strict=True):
-            out[:] = values(product[0]) if product else 1
-            for piece in product[1:]:
-                out *= values(piece)
-        values.cache_clear()  # it refers to itself, and would hold its arrays until a garbage collection
+        for row, product in zip(block, products, strict=True):
+            if len(product) > 1:
+                np.multiply(values(product[0]), values(product[1]), out=row)
+                for piece in product[2:]:
+                    row *= values(piece)
+            elif not product:
+                row[:] = 1
+            elif values(product[0], row) is not row:
+                row[:] = values(product[0])
         return block
+
+    def _shaped(self, piece: Piece, z: FloatArray) -> FloatArray:
+        """The piece, in the place of its variable."""
+        variable, shape, knot = piece
+        if shape in (ABOVE, BELOW):
+            z[:] = z > knot if shape == ABOVE else z <= knot
+            return z
+        low, high = self.limits[variable]
+        if low > -np.inf or high < np.inf:
+            z.clip(low, high, out=z)
+        if shape != LINE:
+            np.maximum(z - knot if shape == RISE else knot - z, 0, out=z)
+        return z

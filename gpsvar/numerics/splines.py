@@ -64,7 +64,9 @@ def hat_functions(x: FloatArray, knots: FloatArray) -> sparse.csr_array:
 
 
 def _locate(x: FloatArray, knots: FloatArray) -> tuple[IntArray, FloatArray]:
-    cell = np.searchsorted(knots[1:-1], x)
+    from gpsvar.numerics.bisection import count_below  # numba is slow to import
+
+    cell = count_below(knots[1:-1], x)
     return cell, (x - knots[cell]) / np.diff(knots)[cell]
 
 

@@ -31,8 +31,10 @@ class Basis:
 
     def under(self, treatment: FloatArray, rows: slice) -> FloatArray:
         """Some rows, had each had its entry of `treatment`."""
-        block = self.variables.evaluate(self.terms, rows, treatment)
-        return (block if self.spline is None else np.vstack([block, self._spline_rows(treatment)])).T
+        block, k = np.empty((self.shape[1], len(treatment))), len(self.terms)
+        self.variables.evaluate(self.terms, rows, treatment, out=block[:k])
+        block[k:] = self._spline_rows(treatment)
+        return block.T
 
     def covariate_columns(self, rows: slice) -> FloatArray:
         """The distinct functions of the covariates."""
@@ -40,9 +42,17 @@ class Basis:
 
     def treatment_columns(self, treatments: FloatArray) -> tuple[IntArray, FloatArray]:
         """For each column, which of `covariate_columns` it has, and its function of each of some treatments."""
-        values = self.variables.evaluate([treatment_part(term) for term in self.terms], treatment=treatments)
-        places = [self._parts[covariate_part(term)] for term in self.terms] + [0] * (self.shape[1] - len(self.terms))
-        return np.array(places), np.vstack([values, self._spline_rows(treatments)])
+        values = self.variables.evaluate(self._treatment_parts, treatment=treatments)
+        return self._places, np.vstack([values, self._spline_rows(treatments)])
+
+    @cached_property
+    def _treatment_parts(self) -> list[Product]:
+        return [treatment_part(term) for term in self.terms]
+
+    @cached_property
+    def _places(self) -> IntArray:
+        places = [self._parts[covariate_part(term)] for term in self.terms]
+        return np.pad(places, (0, self.shape[1] - len(places)))
 
     @cached_property
     def _parts(self) -> dict[Product, int]:

@@ -10,7 +10,7 @@ from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
 from gpsvar.effects.models.labels import coefficient_frame
 from gpsvar.inference.sampling import inflation, sampling_of
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, group_totals
+from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, computed, group_totals
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import combine, inverse, product
@@ -111,7 +111,7 @@ class LinearModel(OutcomeModel):
             if by_prediction is not None:
                 gradient += self._gradient(treatments(rows), rows, by_prediction[rows])
         direction = self.inverse @ gradient
-        loadings = Computed(n, m, lambda rows: combine(self.basis[rows], direction) * self.weights[rows, None])
+        loadings = computed(n, m, lambda rows: combine(self.basis[rows], direction) * self.weights[rows, None])
         return [Feedback(loadings, self.residuals + self.shortfall, gradient.T @ self.bias @ gradient)]
 
     def _gradient(self, treatments: FloatArray, rows: slice, weights: FloatArray) -> FloatArray:

@@ -12,7 +12,6 @@ from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import POISSON
-from gpsvar.numerics.search.search import search
 from gpsvar.numerics.search.variables import canonical
 
 SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
@@ -23,6 +22,8 @@ def searched_model(
     sample: Sample, outcome: Outcome, *, dose: bool, rows: BoolArray | bool = True, lines: FloatArray | None = None
 ) -> OutcomeModel:
     """Search some of the rows for the terms. A dose also gets a smoothed spline."""
+    from gpsvar.numerics.search.search import search  # numba is slow to import
+
     wild = wild_outcomes(sample, outcome) & rows
     training = Training(sample, outcome, rows & ~wild, lines)
     data = training.data

@@ -8,9 +8,9 @@ from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
-from gpsvar.numerics.search.search import WEAK_PRIOR
 from gpsvar.numerics.splines import natural_spline
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.bisection import count_below
 from gpsvar.numerics.products import ABOVE, BELOW, LINE, Piece, Variables
+from gpsvar.numerics.search.scan import scan
 
 BINS = 255
 LEAST = 10  # rows on each side of a knot
@@ -25,15 +27,13 @@ class Knots:
             self.counts[j] = k = len(last)
             # A step lies between two values, so that rounding cannot move a row across it.
             self.hinges[j, :k], self.steps[j, :k] = ordered[last], (ordered[last] + ordered[last + 1]) / 2
-            self.codes[j] = np.searchsorted(self.steps[j, :k], z)
+            self.codes[j] = count_below(self.steps[j, :k], z)
 
     def scan(self, parent: FloatArray, residuals: FloatArray, variables: IntArray) -> tuple[FloatArray, IntArray]:
         """For each variable and shape, what it would take from the sum of squares, and at which bin.
 
         A gain allows for the parent and for its product with the variable, and not for the model's other terms.
         """
-        from gpsvar.numerics.search.scan import scan  # numba is slow to import
-
         return scan(parent, residuals, self.z, self.codes, self.hinges, self.counts, variables, LEAST)
 
     def piece(self, variable: int, shape: int, at: int) -> Piece:

@@ -24,7 +24,8 @@ from gpsvar.numerics.search.knots import Knots
 DEGREE = 3  # pieces of covariates in a term
 PARENTS = 30
 POOL = 120
-SCREEN = 3.0
+SCREEN = 3.0  # the least gain of a candidate
+SLACK = 9.0  # how far it may fall short of its bar
 
 
 class Proposals:
@@ -80,7 +81,9 @@ class Proposals:
                     found[times(parent, self.knots.piece(j, shape, places[j, shape]))] = gains[j, shape]
         children = list(found)
         worth = np.fromiter(found.values(), float) - bars(children, terms, self.knots.counts)
-        return [children[k] for k in np.argsort(-worth, kind="stable")[:POOL]]
+        best = np.argsort(-worth, kind="stable")[:POOL]
+        # The more terms there are, the more a gain that ignores them may fall short of the true one.
+        return [children[k] for k in best[worth[best] > -SLACK - 2 * len(terms)]]
 
     def _moved(self, terms: Sequence[Product], root: FloatArray, without: FloatArray) -> Iterator[Product]:
         """Each term with one piece's knot sought again, or its shape changed."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
-from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables
 from gpsvar.numerics.search.bars import bars
@@ -23,8 +23,6 @@ ROWS_PER_TERM = 8
 STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
 MOST_CELLS = 2e7
 RUNNERS_UP = 40
-# On a link scale, the prior variance of a free term's standardized coefficient, against separation.
-WEAK_PRIOR = 4.0
 
 
 @dataclass(frozen=True, eq=False)

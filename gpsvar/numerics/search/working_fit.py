@@ -45,7 +45,10 @@ class WorkingFit:
         self._working = self.root * (working - self._level)
         self._products, self._score = self.x @ self.x.T, self.x @ self._working
         self._solve(penalty)
-        self.shared = 0.0  # the variance of a cluster's own effect
+        self.shared, self._own_pairs = 0.0, np.zeros(len(x))  # the first is the variance of a cluster's own effect
+        if data.clusters is not None:
+            weighted = (self.x * self.root).T
+            self._sums, self._own_pairs = self._totals(weighted), self._pairs(weighted).sum(axis=0).clip(0)
         self.prior = np.full(len(x), np.inf)  # each coefficient's prior variance
         for _ in range(MOST_STEPS):
             before = self.penalty
@@ -70,8 +73,7 @@ class WorkingFit:
     def _tuned(self, ridges: list[Ridge]) -> FloatArray:
         penalty, information = self.penalty.copy(), self.precision.sum()
         self.shared = self._shared_variance()
-        size = np.diag(self._products).clip(1e-100)
-        effects = 1 + self.cluster_variance(self.x) / (self.dispersion * size)
+        effects = 1 + self.shared * self._own_pairs / (self.dispersion * np.diag(self._products).clip(1e-100))
         for ridge in ridges:
             coef = self.coef[ridge.columns]
             most, own = ridge.most(information, self.data.size), effects[ridge.columns] * self.dispersion
@@ -84,13 +86,13 @@ class WorkingFit:
         """What the clusters' own effects add to the variance of some columns' scores (Moulton 1986)."""
         if not self.shared:
             return np.zeros(len(x))
-        return self.shared * self._pairs(x.T * self.root[:, None]).sum(axis=0).clip(0)
+        return self.shared * self._pairs((x * self.root).T).sum(axis=0).clip(0)
 
     def _shared_variance(self) -> float:
         """By moments, as DerSimonian and Laird's (1986), allowing for what the fit takes of each cluster."""
         if self.data.clusters is None:
             return 0.0
-        mass, sums = self._totals(self.precision), self._totals(self.x.T * self.root[:, None])
+        mass, sums = self._totals(self.precision), self._sums
         leverage = np.minimum(np.sum(sums @ self.inverse * sums, axis=1) / mass, 0.9)
         expected = self._pairs(self.precision) / mass @ (1 - leverage)
         observed = np.sum(self._pairs(self.root * self.residuals) / mass) + self.dispersion * leverage.sum()
