@@ -16,7 +16,7 @@ from gpsvar.effects.models.searched import searched_model
 from gpsvar.effects.models.written import written_model
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.linearized import Linearized
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
@@ -53,7 +53,8 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
 
     ends = np.array([_end(outcome, (sample.treatment == arm) & (weights > 0)) for arm in ARMS])
     squares = np.square(arms.weights[:])
-    means = replace(means, values=np.where(np.isnan(ends), family.inside(means.values), ends))
+    values = np.where(np.isnan(ends), family.inside(means.values), ends)
+    means = replace(means, values=values, influence=stored(means.influence))
     return ArmMeans(means, estimator.model, 1 / squares.sum(axis=0), 1 / (1 / time @ squares), ~np.isnan(ends))
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from gpsvar.data.records import Outcome
 from gpsvar.effects.interventions import Interventions
-from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
+from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, RowBlocks
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.kernels import Smoother
 
@@ -22,7 +22,8 @@ class Doses(Interventions):
         return self.doses[None]
 
     def relevance(self, rows: slice) -> FloatArray:
-        return self.line.take(self.smoother.codes[rows], axis=0)
+        codes = self.smoother.codes[rows]
+        return self.line.take(codes, axis=0) if len(self.doses) > NARROW else self.line.T.take(codes, axis=1).T
 
     @cached_property
     def weights(self) -> RowBlocks:

@@ -16,7 +16,6 @@ from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.inference.linearized import side_by_side
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.inference.two_arms import FIRST_LESS_SECOND, TwoArms, allow_for_ends
-from gpsvar.numerics.arrays import blocks
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
@@ -165,6 +164,5 @@ def _as_in_r(part: Part[ArmWeighting]) -> Part[ArmWeighting]:
 
 def _heaviest_row(arms: ArmMeans) -> tuple[int, float]:
     """The place of the row with the largest influence on the difference, and its share of the squares."""
-    influence = arms.means.influence
-    squares = np.concatenate([influence[rows] @ FIRST_LESS_SECOND[0] for rows in blocks(influence.shape[0])]) ** 2
+    squares = (arms.means.influence[:] @ FIRST_LESS_SECOND[0]) ** 2
     return int(squares.argmax()), float(squares.max() / (squares.sum() or 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpsvar.data.records import Sample
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, IntArray, RowBlocks, blocks, computed, group_totals
+from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, IntArray, RowBlocks, blocks, group_totals, stored
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9
@@ -144,7 +144,7 @@ class Clustered(Sampling):
     def _totals(self, *matrices: RowBlocks) -> list[FloatArray]:
         n = len(self.codes)
         if matrices[0].shape[1] <= NARROW:
-            return [group_totals(computed(n, x.shape[1], x.__getitem__)[:], self.codes, self.size) for x in matrices]
+            return [group_totals(stored(x), self.codes, self.size) for x in matrices]
         totals = [np.zeros((self.size, x.shape[1])) for x in matrices]
         for rows, (present, codes) in zip(blocks(n), self._blocks, strict=True):
             for total, x in zip(totals, matrices, strict=True):

@@ -39,11 +39,14 @@ class Computed:
 
 def computed(rows: int, columns: int, block: Callable[[slice], FloatArray]) -> RowBlocks:
     """A matrix that is stored if it is narrow, and else computed again at each pass over its rows."""
-    if columns > NARROW:
-        return Computed(rows, columns, block)
-    whole = np.empty((rows, columns), order="F")
-    for some in blocks(rows):
-        whole[some] = block(some)
+    matrix = Computed(rows, columns, block)
+    return matrix if columns > NARROW else stored(matrix)
+
+
+def stored(x: RowBlocks) -> FloatArray:
+    whole = np.empty(x.shape, order="F")
+    for rows in blocks(x.shape[0]):
+        whole[rows] = x[rows]
     return whole
 
 

@@ -41,7 +41,6 @@ class LinearModel(OutcomeModel):
     """Fitted to the rows of positive weight, and predicted for all."""
 
     leverage_power = 0.5  # in `Sampling.left_out`
-    ceiling = np.inf  # on predictions, on the link scale
     searching = 0.0  # the leverage that a search for the terms adds to every row
 
     def __init__(
@@ -99,7 +98,7 @@ class LinearModel(OutcomeModel):
             eta = np.transpose([self.basis.under(column, rows) @ self.coef for column in treatments.T])
         if (lines := self.training.lines) is not None:
             eta += lines[rows, :1] + lines[rows, 1:] * treatments
-        return self.family.mean(eta if self.ceiling == np.inf else np.minimum(eta, self.ceiling, out=eta))
+        return self.family.mean(eta)
 
     def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
         (n, m), gradient = by_fitted.shape, np.zeros((len(self.coef), by_fitted.shape[1]))

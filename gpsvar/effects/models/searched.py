@@ -5,13 +5,14 @@ import numpy as np
 from gpsvar.data.errors import counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
+from gpsvar.effects.models.bounded import Bounded
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.dose_spline import pilot_spline, smooth_spline
 from gpsvar.effects.models.labels import term_label
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.families import POISSON
+from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.search.variables import canonical
 
 SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
@@ -35,8 +36,6 @@ def searched_model(
         model = smooth_spline(model, logs)
     else:  # ridges and a search take more from a residual than its leverage says; a spline's own doubt covers that
         model.leverage_power, model.searching = 1, SEARCH_DF * len(found.chosen) / np.count_nonzero(data.weights)
-    if data.family is POISSON:  # through exp, one row's extrapolation could outweigh all the others
-        model.ceiling = np.log(model.fitted[data.weights > 0].max()) + 1
     # A coefficient's prior spread, times the share of it that its ridge takes, is a bias that no residual shows.
     k, prior = len(found.terms), np.where(np.isfinite(found.prior), found.prior, 0)
     pull = model.inverse[:, :k] * (found.penalty * np.sqrt(prior))[:k]
@@ -49,4 +48,5 @@ def searched_model(
         f"covariates and their products with it. A search added {counted(len(labels), 'term')}"
         + (f": {examples}." if labels else "."),
     )
-    return WildOutcomes(model, outcome.values, wild) if wild.any() else model
+    bounded = model if data.family is LOGIT else Bounded(model)
+    return WildOutcomes(bounded, outcome.values, wild) if wild.any() else bounded

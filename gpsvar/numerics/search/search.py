@@ -67,7 +67,7 @@ class _Stage:
         self.x = np.vstack([variables.evaluate(self.always), further, variables.evaluate(start)])
         self.eta = np.full(len(data.y), data.family.link(np.array(data.mean))) + data.offset
         precision, self.penalty = data.weights * data.family.slope(self.eta), np.zeros(len(self.x))
-        self.dispersion = data.dispersion(data.weights * (data.y - data.mean), precision, 1)
+        self.dispersion = data.dispersion(data.weights * (data.y - data.mean), precision, 1)  # about the mean
         for ridge in self.ridges:
             self.penalty[ridge.columns] = ridge.most(precision.sum(), data.size)
 
@@ -97,7 +97,7 @@ class _Stage:
             coef = fit_glm(x.T, data.y, data.weights, data.family, **options, gain=0.05 * step.dispersion).coef
             self.eta, self.penalty = coef @ x + data.offset, step.penalty
         fit = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
-        self.penalty, self.dispersion = fit.penalty.copy(), fit.dispersion
+        self.penalty = fit.penalty.copy()
         return fit
 
     def _round(self, fit: WorkingFit) -> tuple[int, dict[Product, tuple[float, float]]]:
