@@ -12,11 +12,12 @@ FORBIDDEN = {
     "treatment": {"gpsvar.studies"},
     "design": {"gpsvar.treatment", "gpsvar.studies"},
     "effects": STAGES - {"gpsvar.effects"},
-    "inference": STAGES,
+    "inference": STAGES | {"gpsvar.stages"},
     "report": STAGES | {"gpsvar.inference"},
-    "data": STAGES | {"gpsvar.report"},
+    "data": STAGES | {"gpsvar.inference", "gpsvar.report", "gpsvar.stages"},
+    "stages": STAGES | {"gpsvar.report"},
     "variance": STAGES,
-    "numerics": STAGES | {"gpsvar.data", "gpsvar.inference", "gpsvar.report"},
+    "numerics": STAGES | {"gpsvar.data", "gpsvar.inference", "gpsvar.report", "gpsvar.stages"},
     "studies": STAGES - {"gpsvar.studies"},
 }
 HOMES = {"patsy": "data", "matplotlib": "report", "joblib": "numerics", "numba": "numerics"}

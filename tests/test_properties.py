@@ -55,9 +55,9 @@ def frames(draw):
     return pd.DataFrame({"x": x, "z": z, "g": g, "dose": dose, "a": a, **outcomes, **rest})
 
 
-def run(plan, data, **more):
+def run(plan, data, terms=TERMS, **more):
     kind, (method, settings), (outcome, how), options = plan
-    design = getattr(fit(kind, data, TERMS, **options, **more), method)(**settings)
+    design = getattr(fit(kind, data, terms, **options, **more), method)(**settings)
     return design, (design.effect if kind == "binary" else design.dose_response)(outcome, **how)
 
 
@@ -75,6 +75,28 @@ def test_row_order(plan, data):
 @given(plans, frames(), st.sampled_from([1e-6, 7, 1e8]))
 def test_units(plan, data, factor):
     assert_alike(plan, data, data.assign(x=data.x * factor, z=data.z / factor, dose=data.dose * factor))
+
+
+def bent(data):
+    """With terms for the search to find."""
+    bend = 2 * data.x.clip(0.3) + (data.x > -0.5) * (data.z - 2)
+    return data.assign(y=data.y + bend, count=data["count"] + (data.x.abs() > 1))
+
+
+@given(plans, frames(), st.sampled_from([-1, 1e-3, -40]), st.sampled_from([0, 7, -2000]))
+@settings(max_examples=25)
+def test_origin_sign_and_unit_of_covariates(plan, data, factor, origin):
+    data = bent(data)
+    assert_alike(plan, data, data.assign(x=factor * (data.x + origin), z=origin - data.z))
+
+
+@given(plans, frames(), st.permutations(["x", "z", "g"]))
+@settings(max_examples=25)
+def test_order_of_terms(plan, data, terms):
+    kind, design, (outcome, how), options = plan
+    other = kind, design, (outcome.replace("x + g", "g + x"), how), options
+    first, second = run(plan, bent(data))[1], run(other, bent(data), " + ".join(terms))[1]
+    np.testing.assert_allclose(numbers(second), numbers(first), rtol=1e-5, atol=1e-7)
 
 
 @given(plans, frames())
@@ -126,5 +148,11 @@ def test_any_small_frame_gives_finite_results_or_our_error(plan, data):
         return
     assert np.isfinite(design.weights).all()
     assert np.isfinite(design.balance().table[["before", "after"]]).all(axis=None)
-    assert np.isfinite(result.summary_frame().drop(columns="pvalue", errors="ignore")).all(axis=None)
+    frame = result.summary_frame().drop(columns="pvalue", errors="ignore")
+    if "ratio" in frame.index and "throughout the" in " ".join(result.summary().notes):
+        # An arm has no events, or nothing else. Its ratios may be 0 or infinite, but they still have limits.
+        ratios, frame = frame.iloc[3:], frame.iloc[:3]
+        assert ((ratios.ci_lower >= 0) & (ratios.ci_lower <= ratios.ci_upper)).all()
+        assert not ((ratios.estimate < ratios.ci_lower) | (ratios.estimate > ratios.ci_upper)).any()
+    assert np.isfinite(frame).all(axis=None)
     assert "nan" not in f"{result.summary()} {design.summary()}".split()

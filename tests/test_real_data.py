@@ -41,7 +41,7 @@ def lalonde_scores(lalonde):
 def test_the_job_training_experiment_gives_its_raw_difference():
     data = load(causaldata.nsw_mixtape)
     ols = smf.ols("re78 ~ treat", data).fit(cov_type="HC0")
-    raw = propensity("treat ~ 1", data).weight().effect("re78")
+    raw = propensity("treat ~ 1", data).weight().effect("re78", small_sample=False)
     assert round(raw.estimate) == EXPERIMENTAL_GAIN
     assert raw.std_err == pytest.approx(ols.bse["treat"])
 
@@ -71,7 +71,7 @@ def test_randomized_incentives_with_gaps_match_clustered_least_squares():
     villages = complete["villnum"].nunique()
 
     with pytest.warns(gv.GpsvarWarning, match="missing"):
-        raw = propensity("any ~ 1", data, cluster="villnum").weight().effect("got ~ 1")
+        raw = propensity("any ~ 1", data, cluster="villnum").weight().effect("got ~ 1", small_sample=False)
     assert raw.estimate == pytest.approx(ols.params["any"])
     assert raw.std_err == pytest.approx(ols.bse["any"] * np.sqrt(villages / (villages - 1)))
 
@@ -100,7 +100,8 @@ def test_homicide_rates_match_a_poisson_glm_with_exposure():
     data["deaths"] = (data["homicide"] * data["popwt"] / 1e5).round()
     model = smf.glm("deaths ~ law", data, family=sm.families.Poisson(), exposure=data["popwt"].astype(float))
     glm = model.fit(cov_type="cluster", cov_kwds={"groups": data["sid"].astype(int), "use_correction": False})
-    effect = propensity("law ~ 1", data, cluster="sid").weight().effect("deaths ~ 1", person_time="popwt")
+    design = propensity("law ~ 1", data, cluster="sid").weight()
+    effect = design.effect("deaths ~ 1", person_time="popwt", small_sample=False)
     ratio = effect.summary_frame().loc["ratio"]
     assert ratio["estimate"] == pytest.approx(np.exp(glm.params.iloc[1]), rel=1e-5)
     assert ratio["std_err"] == pytest.approx(glm.bse.iloc[1] * np.sqrt(50 / 49), rel=1e-4)

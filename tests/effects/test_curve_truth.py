@@ -53,14 +53,16 @@ def test_the_curve_bends_between_heaps():
     check(fit(simulate("heaped dose", 50_000, 0)).weight(), true, within=0.06)  # a straight line is off by 0.12
 
 
-def test_a_learner_removes_confounding_that_neither_default_model_sees():
+def test_a_learner_and_the_search_remove_confounding_that_straight_lines_miss(monkeypatch):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.uniform(-1, 1, (4000, 2)), columns=["a", "b"])
     ripple = np.sign(np.sin(9 * data.a)) * (1 + (data.b > 0))
     data["w"] = 0.4 * ripple + rng.normal(size=4000)
     data["y"] = data.w + ripple + rng.normal(0, 0.5, 4000)
     design = gv.GPSModel.from_formula("w ~ a + b", data).fit().weight()
-    assert design.dose_response("y").contrast(1, -1)["estimate"] > 2.5
+    assert design.dose_response("y ~ a + b").contrast(1, -1)["estimate"] > 2.5
+    assert design.dose_response("y").contrast(1, -1)["estimate"] == pytest.approx(2, abs=0.15)
+    monkeypatch.setattr("gpsvar.numerics.search.search.ROUNDS", 0)  # which leaves the work to the learner
     learned = design.dose_response("y", learner=HistGradientBoostingRegressor(max_iter=60, max_leaf_nodes=15), folds=3)
     assert learned.contrast(1, -1)["estimate"] == pytest.approx(2, abs=0.15)
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -21,7 +23,7 @@ from tests.analyses import TERMS, assert_same, fit, numbers
     ],
 )
 def test_plain_weighting_equals_weightit(sample, expected, case, options, estimand):
-    effect = fit("binary", sample, **options).weight(estimand=estimand).effect("y ~ 1")
+    effect = fit("binary", sample, **options).weight(estimand=estimand).effect("y ~ 1", small_sample=False)
     assert {"estimate": effect.estimate, "std_err": effect.std_err} == pytest.approx(expected["ipw"][case], abs=1e-6)
 
 
@@ -40,15 +42,18 @@ def test_nhefs_gives_the_textbook_estimate():
 
 
 @pytest.mark.parametrize("estimand", ["ATE", "ATT"])
-@pytest.mark.parametrize(("outcome", "terms"), [("y ~ x1 + region", "x1 + region"), ("y", None)])
-def test_doubly_robust_estimate_by_hand(sample, estimand, outcome, terms):
-    design = fit("binary", sample).weight(estimand=estimand)
-    target, means = sample if estimand == "ATE" else sample[sample.a == 1], []
+@pytest.mark.parametrize(("outcome", "family"), [("y", "Gaussian"), ("event", "Binomial"), ("count", "Poisson")])
+def test_written_terms_give_the_augmented_estimator(sample, estimand, outcome, family):
+    data = sample.assign(count=np.random.default_rng(0).poisson(np.exp(0.3 * sample.x1 + 0.4 * sample.a)))
+    formula, family = f"{outcome} ~ x1 + region", getattr(sm.families, family)()
+    score = smf.logit(f"a ~ {TERMS}", data).fit(disp=0).predict()
+    weights = (1 if estimand == "ATE" else score) / np.where(data.a, score, 1 - score)
+    target, means = data if estimand == "ATE" else data[data.a == 1], []
     for arm in (1, 0):
-        rows = sample[sample.a == arm]
-        model = smf.ols(f"y ~ {terms or TERMS + ' + I(x1**2) + I(x2**2) + I(x3**2)'}", rows).fit()
-        means.append(model.predict(target).mean() + np.average(model.resid, weights=design.weights[rows.index]))
-    assert design.effect(outcome).estimate == pytest.approx(means[0] - means[1])
+        model = smf.glm(formula, data[data.a == arm], family=family).fit(tol=1e-12)
+        means.append(model.predict(target).mean() + np.average(model.resid_response, weights=weights[data.a == arm]))
+    frame = fit("binary", data).weight(estimand=estimand).effect(formula, family=family).summary_frame()
+    assert_same(frame.estimate[:3], [*means, means[0] - means[1]])
 
 
 def test_rates_equal_a_weighted_poisson_model(sample):
@@ -59,7 +64,7 @@ def test_rates_equal_a_weighted_poisson_model(sample):
 
 
 def test_clusters_use_t_quantiles(sample):
-    effect = fit("binary", sample, cluster="site").weight().effect("y")
+    effect = fit("binary", sample, cluster="site").weight().effect("y", small_sample=False)
     assert effect.conf_int(0.1) == pytest.approx(stats.t.interval(0.9, 39, effect.estimate, effect.std_err))
     assert effect.pvalue == pytest.approx(2 * stats.t.sf(effect.estimate / effect.std_err, 39))
 
@@ -77,9 +82,15 @@ def test_subgroups_are_separate_analyses_on_the_same_scores(sample, design):
     assert list(by.estimate.index) == list(by.conf_int().index) == [0, 1]
 
 
+@pytest.mark.parametrize("outcome", ["y", "event"])
+def test_an_effect_reads_the_same_after_pickling(sample, outcome):
+    effect = fit("binary", sample).weight().effect(outcome)
+    assert_same(pickle.loads(pickle.dumps(effect)).conf_int(), effect.conf_int())
+
+
 def test_interaction(sample):
     scores = gv.from_scores("a ~ x1 + x2", sample.assign(high=sample.x1 > 0), "risk")
-    by = scores.weight().effect("y", by="high")
+    by = scores.weight().effect("y", by="high", small_sample=False)
     statistic, pvalue, df = by.test_interaction()
     assert statistic == pytest.approx(by.estimate.diff().iloc[1] ** 2 / (by.std_err**2).sum())
     assert (pvalue, df) == pytest.approx((stats.chi2.sf(statistic, 1), 1))
@@ -88,8 +99,9 @@ def test_interaction(sample):
 
 
 def test_subgroup_errors_name_the_subgroup(sample):
-    with pytest.raises(gv.InputError, match="In the subgroup site = 16.*all controls"):
-        fit("binary", sample[sample.site.isin([16, 17, 18])], "x1").weight().effect("y", by="site")
+    effect = fit("binary", sample[sample.site.isin([16, 17, 18])], "x1").weight().effect("y", by="site")
+    assert np.isnan(effect.estimate[16])
+    assert any("where site is 16" in note and "all controls" in note for note in effect.summary().notes)
     with pytest.raises(gv.InputError, match="In the subgroup region = 'east'.*two clusters"):
         fit("binary", sample, cluster="region").weight().effect("y", by="region")
 
@@ -118,13 +130,13 @@ def test_learners_suit_the_outcome(sample):
         fit("binary", sample, sampling_weights="sw").weight().effect("y", learner=KNeighborsRegressor())
 
 
-def test_rare_outcomes_stay_in_range_or_are_refused(sample):
+def test_rare_outcomes_stay_in_range(sample):
     data = sample.assign(rare=sample.id % 100 == 1, only=(sample.a == 1) & (sample.x1 > 1))
     design = fit("binary", data).weight()
     limits = design.effect("rare").summary_frame().loc[["treated", "control"], ["ci_lower", "ci_upper"]]
     assert ((limits > 0) & (limits < 1)).all(axis=None)
-    with pytest.raises(gv.InputError, match="is 0 in all 402 rows.*control"):
-        design.effect("only")
+    control = design.effect("only").summary_frame().loc["control"]
+    assert control.estimate == control.ci_lower == 0 < control.ci_upper < 0.02
 
 
 def test_the_summary_says_what_bears_on_the_estimate(sample):
@@ -148,26 +160,26 @@ def test_an_arm_in_few_clusters(sample):
     with pytest.raises(gv.InputError, match="treated arm is in one"):
         fit("binary", sample.assign(a=sample.site == 1), "x1", cluster="site").weight(estimand="ATT").effect("y")
     effect = fit("binary", sample.assign(a=sample.site <= 4), "1", cluster="site").weight().effect("y ~ 1")
-    treated = sample.y[sample.site <= 4]
-    totals = (treated - treated.mean()).groupby(sample.site).sum() / len(treated)
-    assert effect.summary_frame().std_err["treated"] == pytest.approx(np.sqrt(4 / 3) * np.linalg.norm(totals))
-    variances = effect.summary_frame().std_err[:2] ** 2
-    df = variances.sum() / (variances / [3, 39]).sum()
-    assert effect.conf_int() == pytest.approx(stats.t.interval(0.95, df, effect.estimate, effect.std_err))
-    assert "only 4 clusters" in str(effect.summary())
+    row, sizes = effect.summary_frame().loc["treated"], sample.site[sample.site <= 4].value_counts()
+    df = sizes.sum() ** 2 / (sizes**2).sum() - 1
+    assert (row.ci_lower, row.ci_upper) == pytest.approx(stats.t.interval(0.95, df, row.estimate, row.std_err))
+    assert any("Few rows or clusters" in note for note in effect.summary().notes)
 
 
 def test_a_small_arm_gets_errors_that_allow_for_leverage(sample):
-    # With constant scores the estimate is the mean prediction, whose error is then that of HC3.
+    # With constant scores the estimate is the mean prediction, whose error is then that of a regression.
     data = sample[:60]
-    effect = gv.from_scores("a ~ x1 + x2 + x3", data, np.full(60, 0.3)).weight().effect("y ~ x1 + x2 + x3")
+    design = gv.from_scores("a ~ x1 + x2 + x3", data, np.full(60, 0.3)).weight()
     model = smf.ols("y ~ x1 + x2 + x3", data[data.a == 1]).fit()
-    x, fitted = model.model.exog, model.predict(data)
-    through_model = x @ np.linalg.solve(x.T @ x, [1, *data[["x1", "x2", "x3"]].mean()])
-    influence = ((fitted - fitted.mean()) / 60).add(
-        through_model * model.resid / (1 - model.get_influence().hat_matrix_diag), fill_value=0
+    x, fitted, leverage = model.model.exog, model.predict(data), model.get_influence().hat_matrix_diag
+    through_model = x @ np.linalg.solve(x.T @ x, [1, *data[["x1", "x2", "x3"]].mean()]) * model.resid
+    hc0, hc2, hc3 = (
+        np.linalg.norm(((fitted - fitted.mean()) / 60).add(through_model / (1 - leverage) ** power, fill_value=0))
+        for power in (0, 0.5, 1)
     )
-    assert effect.summary_frame().std_err["treated"] == pytest.approx(np.linalg.norm(influence))
+    plain, corrected = (design.effect("y ~ x1 + x2 + x3", small_sample=flag) for flag in (False, True))
+    assert plain.summary_frame().std_err["treated"] == pytest.approx(hc0)
+    assert hc2 * (1 - 1e-9) < corrected.summary_frame().std_err["treated"] < hc3
 
 
 def test_few_outcomes_make_an_arm_small(sample):

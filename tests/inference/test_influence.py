@@ -9,14 +9,14 @@ from statsmodels.tools.numdiff import approx_fprime
 import gpsvar as gv
 from tests.analyses import fit
 
-LINKS = {"y": (lambda m: m, lambda e: e), "event": (logit, expit), "count": (np.log, np.exp)}
+MEANS = {"y": lambda eta: eta, "event": expit, "count": np.exp}
 
 
 def stacked(data, calibration, outcome, estimand, rebalance):
     """Each row's equations for the score, its calibration and, in each arm, λ, the outcome model and three means."""
     x, b = np.c_[np.ones(len(data)), data[["x1", "x2"]]], np.c_[np.ones(len(data)), data[["x1", "x3"]]]
     a, y, s = data.a.to_numpy(), data[outcome].to_numpy(), data.sw.to_numpy()
-    link, mean = LINKS[outcome]
+    mean = MEANS[outcome]
 
     def equations(theta):
         e = expit(x @ theta[:3])
@@ -36,7 +36,7 @@ def stacked(data, calibration, outcome, estimand, rebalance):
         return np.hstack(rows) * s[:, None]
 
     def difference(theta):
-        return np.diff([mean(link(p) + link(o) - link(e)) for p, o, e in (theta[20:], theta[12:15])])
+        return np.diff([p + o - e for p, o, e in (theta[20:], theta[12:15])])
 
     return equations, difference
 
@@ -56,8 +56,7 @@ def stacked(data, calibration, outcome, estimand, rebalance):
     ],
 )
 @pytest.mark.parametrize("cluster", [None, "site"])
-def test_errors_equal_the_stacked_sandwich(sample, monkeypatch, calibration, outcome, estimand, rebalance, cluster):
-    monkeypatch.setattr("gpsvar.effects.outcome_model.RIDGE", 0.0)  # the equations above have no penalty
+def test_errors_equal_the_stacked_sandwich(sample, calibration, outcome, estimand, rebalance, cluster):
     data = sample.assign(count=np.random.default_rng(0).poisson(np.exp(0.3 * sample.x1 + 0.4 * sample.a)))
     equations, difference = stacked(data, calibration, outcome, estimand, rebalance)
     start = np.r_[
@@ -71,7 +70,7 @@ def test_errors_equal_the_stacked_sandwich(sample, monkeypatch, calibration, out
 
     scores = fit("binary", data, "x1 + x2", sampling_weights="sw", cluster=cluster)
     design = (scores.calibrate(calibration) if calibration else scores).weight(estimand=estimand, rebalance=rebalance)
-    effect = design.effect(f"{outcome} ~ x1 + x3", family="poisson" if outcome == "count" else None)
+    effect = design.effect(f"{outcome} ~ x1 + x3", family="poisson" if outcome == "count" else None, small_sample=False)
     assert effect.estimate == pytest.approx(difference(theta)[0], rel=1e-6)
     assert effect.std_err == pytest.approx(np.linalg.norm(influence), rel=1e-6)
 

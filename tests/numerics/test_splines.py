@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import make_interp_spline
 
 from gpsvar.numerics.smoothing import average_priors
-from gpsvar.numerics.splines import Located, choose_knots, corners
+from gpsvar.numerics.splines import LinearSpline, choose_knots, corners, hat_functions
 
 KNOTS = np.linspace(-2, 2, 41)
 
@@ -11,9 +11,9 @@ KNOTS = np.linspace(-2, 2, 41)
 def test_evaluation_and_basis_agree_with_scipy():
     rng = np.random.default_rng(0)
     knots, heights, x = np.sort(rng.normal(size=8)), rng.normal(size=(8, 3)), rng.normal(0, 2, 100)
-    located, expected = Located.of(x, knots), make_interp_spline(knots, heights, k=1)(x)
-    assert_allclose(located.evaluate(heights), expected)
-    assert_allclose(located.basis() @ heights, expected)
+    expected = make_interp_spline(knots, heights, k=1)(x)
+    assert_allclose(LinearSpline(knots, heights)(x), expected)
+    assert_allclose(hat_functions(x, knots) @ heights, expected)
 
 
 def test_each_corner_turns_once():
