@@ -37,7 +37,7 @@ class Doses(Interventions):
     def mean(self, values: FloatArray) -> FloatArray:
         return self.smoother.totals(values) @ self.line
 
-    def deviations(self, values: FloatArray, outcome: Outcome) -> RowBlocks:
+    def deviations(self, values: FloatArray) -> RowBlocks:
         """An outcome model's spline has taken the smooth from its residuals already."""
         return (values if self.residuals is None else self.residuals)[:, None]
 

@@ -46,7 +46,9 @@ class Effect(Result[ArmWeighting]):
         sampling = sampling_of(self._parts[0].design.fitted_sample)
         means = side_by_side([each.means for each in arms]).estimates(sampling, self._outcome)
         at_end, exposures = np.array([each.at_end for each in arms]), np.array([each.exposures for each in arms])
-        self._means, sizes = allow_for_ends(means, self._family, at_end, exposures, self._outcome.event_size)
+        # Follow-up that ends at an event makes counts seem less variable than they are.
+        event_size = max(self._outcome.event_size, float(self._outcome.is_rate))
+        self._means, sizes = allow_for_ends(means, self._family, at_end, exposures, event_size)
         self._pairs = [
             TwoArms(self._means.take([2 * k, 2 * k + 1]), self._family, at_end[k], sizes[k], self._outcome.small_sample)
             for k in range(len(arms))

@@ -9,16 +9,20 @@ from functools import reduce
 
 import numpy as np
 
+from gpsvar.data.errors import InputError
 from gpsvar.data.records import Outcome
 from gpsvar.effects.interventions import Interventions
 from gpsvar.effects.models.contract import Feedback, OutcomeModel
+from gpsvar.effects.odd_values import wild_notes
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, computed
-from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.families import GAUSSIAN, POISSON
 from gpsvar.numerics.linalg import cross, outer
 from gpsvar.stages import Weighting
+
+ABSURD = 100  # times the largest outcome, which exp can make of one far row
 
 
 class Estimator:
@@ -40,6 +44,12 @@ class Estimator:
         predicted, expected = cross(predictions, target), interventions.mean(model.fitted)
 
         family = outcome.family
+        if family is POISSON and predicted.max() > ABSURD * outcome.values.max():
+            raise InputError(
+                f"The outcome model carries the mean of {outcome.name!r} to {predicted.max():.3g}, far beyond any "
+                "outcome. Look for far values in its terms, write their logs, or use the default outcome model. "
+                + " ".join(wild_notes(self.design.sample, outcome))
+            )
         p = family.link(family.inside(predicted))
         o, e = (family.link(interventions.in_range(mean, outcome)) for mean in (observed, expected))
         level = p + share * (o - e)
@@ -80,7 +90,7 @@ class Estimator:
             by_fitted = Computed(n, m, lambda rows: -weights[rows])
             feedback = model.backward(interventions.treatments, by_prediction, by_fitted)
             residuals = outcome.values - model.fitted + model.shortfall
-        deviations = interventions.deviations(residuals, outcome)
+        deviations = interventions.deviations(residuals)
         by_weight = computed(n, m, lambda rows: weights[rows] * deviations[rows])
 
         slopes, through_factors = Slopes(by_weight, by_target), list[OnRows]()

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from gpsvar.data.records import Outcome
-from gpsvar.inference.sampling import inflation
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, computed
 from gpsvar.numerics.linalg import cross
 
@@ -37,15 +36,10 @@ class Interventions(ABC):
         """Of one value a row, under each correction's weights."""
         return cross(self.weights, values)
 
-    def deviations(self, values: FloatArray, outcome: Outcome) -> RowBlocks:
-        """The values less that mean. A row draws the mean toward itself, which a small sample must allow for."""
+    def deviations(self, values: FloatArray) -> RowBlocks:
+        """The values less that mean."""
         mean = self.mean(values)
-
-        def block(rows: slice) -> FloatArray:
-            deviations = (values[rows] - mean[:, None]).T
-            return deviations * np.sqrt(inflation(self.weights[rows])) if outcome.small_sample else deviations
-
-        return Computed(*self.shape, block)
+        return Computed(*self.shape, lambda rows: (values[rows] - mean[:, None]).T)
 
     def in_range(self, means: FloatArray, outcome: Outcome) -> FloatArray:
         """Means of an outcome or of its fit, moved so as to have a link."""

@@ -15,8 +15,8 @@ class Estimates:
 
     values: FloatArray
     covariance: FloatArray
-    # Σ sₖ·sₗ over the rows or clusters, where sₖ is one's share of the variance of estimate k. On the diagonal
-    # that is 1/G for G equal clusters. It is zero for normal quantiles.
+    # Σ sₖ·sₗ over the rows or clusters, where sₖ is one's share of the variance of estimate k, scaled so that the
+    # diagonal has 1/df. It is zero for normal quantiles.
     concentration: FloatArray
     # Influence summed within each cluster code and scaled so that A'B is the covariance between two sets of
     # estimates, such as two subgroups'. None without clusters.
@@ -29,8 +29,8 @@ class Estimates:
     @property
     @np.errstate(divide="ignore")
     def df(self) -> FloatArray:
-        """Satterthwaite's degrees of freedom: the effective number of rows or clusters, less one."""
-        return np.maximum(1 / np.diag(self.concentration) - 1, 1)
+        """Satterthwaite's degrees of freedom."""
+        return 1 / np.diag(self.concentration)
 
     def take(self, positions: Sequence[int]) -> "Estimates":
         block = np.ix_(positions, positions)

@@ -38,12 +38,13 @@ class Linearized:
         # On few events a sandwich often falls short, as when none of the rows that weigh most had one. It is then
         # drawn up toward the family's own variance, as in Smyth's (2004) moderated t.
         expected, variance = self.dispersion * squares, np.diag(estimates.covariance)
-        if (short := (expected > variance) & (variance > 0)).any():
+        empty = variance <= 1e-12 * expected  # with no events at all there is no shape to scale
+        if (short := (expected > variance) & ~empty).any():
             room = np.minimum(self.values, outcome.family.highest - self.values)[short]
             events, factor = room**2 / expected[short], np.ones(len(short))
             factor[short] = np.sqrt(1 + (expected[short] / variance[short] - 1) / (1 + events / PRIOR_EVENTS))
             estimates = replace(estimates, covariance=estimates.covariance * np.outer(factor, factor))
-        return estimates.plus(self.bias + np.diag(expected * (variance == 0)))
+        return estimates.plus(self.bias + np.diag(expected * empty))
 
 
 def side_by_side(parts: Sequence[Linearized]) -> Linearized:

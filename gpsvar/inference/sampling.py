@@ -83,7 +83,7 @@ class Independent(Sampling):
         root = _over(np.sqrt(fourth), expected)
         correlation = _over(covariance, np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))))
         np.fill_diagonal(correlation, 1)
-        return Estimates(values, covariance, correlation**2 * np.outer(root, root)), expected
+        return Estimates(values, covariance, _less_one(correlation**2 * np.outer(root, root))), expected
 
     def left_out(
         self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
@@ -106,7 +106,7 @@ class Clustered(Sampling):
     def sandwich(self, values: FloatArray, influence: RowBlocks) -> Estimates:
         (totals,) = self._totals(influence)
         totals *= np.sqrt(self.units / self.df)
-        return Estimates(values, _square(totals), np.full((len(values), len(values)), 1 / self.units), totals)
+        return Estimates(values, _square(totals), np.full((len(values), len(values)), 1 / self.df), totals)
 
     def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
         squares = Computed(len(self.codes), len(values), lambda rows: np.square(loadings[rows]))
@@ -116,7 +116,7 @@ class Clustered(Sampling):
         totals *= np.sqrt(inflation(shares))
         expected = variances.sum(axis=0)
         return Estimates(
-            values, _square(totals), _over(_square(variances), np.outer(expected, expected)), totals
+            values, _square(totals), _less_one(_over(_square(variances), np.outer(expected, expected))), totals
         ), expected
 
     def left_out(
@@ -163,3 +163,10 @@ def _quadratic(block: FloatArray, matrix: FloatArray) -> FloatArray:
 
 def _over(top: FloatArray, bottom: FloatArray) -> FloatArray:
     return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)
+
+
+def _less_one(products: FloatArray) -> FloatArray:
+    """From Σ sₖ·sₗ to a concentration: G effective units have G − 1 degrees of freedom, and at least one."""
+    own = np.diag(products)
+    scale = 1 / np.sqrt(np.maximum(1 - own, own))
+    return products * np.outer(scale, scale)

@@ -44,7 +44,7 @@ class TwoArms:
                 if scale == "difference"
                 else self._ratio(scale, sizes, t)
             )
-            frame.iloc[0] = [*row, self._pvalue(sizes, df)]
+            frame.iloc[0] = [*row, self._pvalue(scale, sizes, df)]
         return frame
 
     def _own_sizes(self) -> FloatArray:
@@ -62,15 +62,17 @@ class TwoArms:
         below, above, gap = values - lower, upper - values, values[0] - values[1]
         return gap - np.hypot(below[0], above[1]), gap + np.hypot(above[0], below[1])
 
-    def _pvalue(self, sizes: FloatArray, df: float) -> float:
-        """The level at which one of those limits is zero."""
+    def _pvalue(self, scale: str, sizes: FloatArray, df: float) -> float:
+        """The level at which one limit is that of no effect."""
         first, second = self.means.values
 
         def margin(t: float) -> float:
-            lower, upper = self._newcombe(sizes, t)
-            return lower if first > second else -upper
+            lower, upper = (
+                self._newcombe(sizes, t) if scale == "difference" else np.subtract(self._ratio(scale, sizes, t)[2:], 1)
+            )
+            return min(lower if first > second else -upper, 1)
 
-        t = 0 if margin(0) <= 0 else 40 if margin(40) >= 0 else optimize.brentq(margin, 0, 40)
+        t = 0 if margin(1e-4) <= 0 else 40 if margin(40) >= 0 else optimize.brentq(margin, 1e-4, 40)
         return float(2 * special.stdtr(df, -t))
 
     @np.errstate(divide="ignore", invalid="ignore")

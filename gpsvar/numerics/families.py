@@ -35,6 +35,10 @@ class Family(ABC):
     def variance(self, mean: FloatArray) -> FloatArray:
         """The variance at a given mean, up to a constant factor."""
 
+    def __reduce__(self) -> str:
+        """Each family is one object, which is told by identity and so is pickled by its name."""
+        return type(self).__name__.upper()
+
     def inside(self, mean: FloatArray) -> FloatArray:
         """Means moved just far enough from the ends of their range to have a link."""
         return np.clip(mean, self.lowest + 1e-100, self.highest - 1e-15)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpsvar.data.errors import InputError, counted, listed
+from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.numerics.arrays import BoolArray
-from gpsvar.numerics.families import GAUSSIAN, POISSON
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
@@ -40,7 +40,6 @@ def written_model(sample: Sample, outcome: Outcome, *, rows: BoolArray | bool = 
         unit = outcome.event_size * (data.weights @ sample.weights) / data.weights.sum()
         model = LinearModel(training, basis, penalty=unit / WEAK_PRIOR * (np.arange(basis.shape[1]) > 0))
         notes.append("Those terms separate the outcomes, so they have a weak ridge. Write fewer, or use the default.")
-    _check_predictions(model)
     model.notes = tuple(notes)
     return model
 
@@ -52,19 +51,6 @@ def _check_rows(model: LinearModel) -> None:
         raise InputError(
             f"The outcome model for {name!r} needs more rows than parameters, but has {counted(rows)} for "
             f'{len(model.coef):,}. Write fewer terms, or use the default, "{name}".'
-        )
-
-
-def _check_predictions(model: LinearModel) -> None:
-    """Refuse a rate that exp has carried out of all proportion, as it does for a far row of the other arm."""
-    training, row = model.training, int(model.fitted.argmax())
-    if model.family is POISSON and model.fitted[row] > 1000 * training.data.y.max():
-        column = np.abs(model.basis[row : row + 1][0] * model.coef)[1 : len(model.basis.terms)].argmax()
-        name = training.covariates.names[model.basis.terms[1 + column][0].variable - 1]
-        raise InputError(
-            f"The terms written for {training.outcome.name!r} predict {model.fitted[row]:.3g} for row "
-            f"{listed([training.sample.index[row]])}, far beyond any outcome, because of its {name!r}. Check that "
-            "value, write the term's log, or use the default outcome model."
         )
 
 

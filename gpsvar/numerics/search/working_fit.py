@@ -53,8 +53,6 @@ class WorkingFit:
         for _ in range(MOST_STEPS):
             before = self.penalty
             self._solve(self._tuned(ridges))
-            if self.freedom.sum() > data.size / 2:  # the fit is on its way through every row
-                self._solve(before)
             if np.allclose(self.penalty, before, rtol=0.05, atol=0):
                 break
 
