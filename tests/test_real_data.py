@@ -49,10 +49,12 @@ def test_the_job_training_experiment_gives_its_raw_difference():
 def test_survey_controls_recover_the_experimental_gain(lalonde, lalonde_scores):
     assert lalonde.groupby("treat")["re78"].mean().diff()[1] < -8000
     design = lalonde_scores.weight(estimand="ATT")
-    for outcome in ("re78", "re78 ~ 1"):
+    for outcome in ("re78 ~ 1", DEHEJIA_WAHBA.replace("treat", "re78")):
         effect = design.effect(outcome)
         assert effect.estimate == pytest.approx(EXPERIMENTAL_GAIN, abs=300)
         assert 500 < effect.std_err < 1000  # the experiment's own is 670
+    searched = design.effect("re78")
+    assert abs(searched.estimate - EXPERIMENTAL_GAIN) < 670 < searched.std_err < 1000
     lower, upper = lalonde_scores.match(estimand="ATT", replace=False, caliper=0.2).effect("re78").conf_int()
     assert lower < EXPERIMENTAL_GAIN < upper
 

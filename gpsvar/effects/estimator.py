@@ -115,6 +115,7 @@ class Estimator:
             total_over(everyone, [OnRows(rows, Computed(n, m, loadings))]),
             scale,
             np.zeros((m, m)) + sum(fit.bias for fit in feedback),
+            np.full(m, any(fit.left_out for fit in feedback)),
         )
 
     def _noise(self, values: FloatArray) -> tuple[FloatArray | None, FloatArray]:

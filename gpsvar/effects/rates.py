@@ -93,7 +93,7 @@ class Events(OutcomeModel):
 def _in_events(feedback: Feedback, events: FloatArray) -> Feedback:
     n, m = feedback.loadings.shape
     loadings = Computed(n, m, lambda rows: feedback.loadings[rows] / events[rows, None])
-    return Feedback(loadings, feedback.residuals * events, feedback.bias)
+    return feedback._replace(loadings=loadings, residuals=feedback.residuals * events)
 
 
 class RateEstimator(Estimator):

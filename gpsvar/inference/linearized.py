@@ -9,7 +9,7 @@ from scipy import linalg
 from gpsvar.data.records import Outcome
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Sampling
-from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
 
 PRIOR_EVENTS = 5
 
@@ -23,18 +23,19 @@ class Linearized:
     loadings: RowBlocks  # how far a mean moves when one outcome moves by its standard deviation, up to a factor
     dispersion: FloatArray  # the square of each mean's factor; zero if the family does not tie variance to mean
     bias: FloatArray  # the expected outer product of the errors that shrinkage leaves
+    left_out: BoolArray  # for each mean, whether its influence is the jackknife's already
 
     def over(self, other: "Linearized") -> "Linearized":
         """Each mean divided by the other's, whose own noise is taken to be the lesser."""
         ratios, scale, (n, m) = self.values / other.values, 1 / other.values, self.influence.shape
         influence = Computed(n, m, lambda rows: (self.influence[rows] - ratios * other.influence[rows]) * scale)
         bias = (self.bias + other.bias * np.outer(ratios, ratios)) * np.outer(scale, scale)
-        return Linearized(ratios, influence, self.loadings, self.dispersion * scale**2, bias)
+        return Linearized(ratios, influence, self.loadings, self.dispersion * scale**2, bias, self.left_out)
 
     def estimates(self, sampling: Sampling, outcome: Outcome) -> Estimates:
         if not outcome.small_sample:
             return sampling.sandwich(self.values, self.influence).plus(self.bias)
-        estimates, squares = sampling.corrected(self.values, self.influence, self.loadings)
+        estimates, squares = sampling.corrected(self.values, self.influence, self.loadings, self.left_out)
         # On few events a sandwich often falls short, as when none of the rows that weigh most had one. It is then
         # drawn up toward the family's own variance, as in Smyth's (2004) moderated t.
         expected, variance = self.dispersion * squares, np.diag(estimates.covariance)
@@ -59,4 +60,5 @@ def side_by_side(parts: Sequence[Linearized]) -> Linearized:
         Computed(*shape, lambda rows: np.hstack([part.loadings[rows] for part in parts])),
         np.concatenate([part.dispersion for part in parts]),
         linalg.block_diag(*(part.bias for part in parts)),
+        np.concatenate([part.left_out for part in parts]),
     )

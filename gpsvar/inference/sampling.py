@@ -8,7 +8,17 @@ import numpy as np
 
 from gpsvar.data.records import Sample
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, IntArray, RowBlocks, blocks, group_totals, stored
+from gpsvar.numerics.arrays import (
+    NARROW,
+    BoolArray,
+    Computed,
+    FloatArray,
+    IntArray,
+    RowBlocks,
+    blocks,
+    group_totals,
+    stored,
+)
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9
@@ -34,11 +44,14 @@ class Sampling(ABC):
         """The estimates with their plain robust covariance."""
 
     @abstractmethod
-    def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
+    def corrected(
+        self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
+    ) -> tuple[Estimates, FloatArray]:
         """The same for a small sample, and the variances that independent rows would give.
 
         A loading is how far a row moves an estimate when its outcome moves by one standard deviation. The degrees of
-        freedom count the units among which those are spread, as in Bell and McCaffrey (2002).
+        freedom count the units among which those are spread, as in Bell and McCaffrey (2002). Estimates marked
+        `left_out` have the jackknife's influence, which needs no more enlarging.
         """
 
     @abstractmethod
@@ -72,7 +85,9 @@ class Independent(Sampling):
         covariance = np.sum([_square(influence[rows]) for rows in blocks(self.units)], axis=0)
         return Estimates(values, covariance, np.zeros((len(values), len(values))))
 
-    def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
+    def corrected(
+        self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
+    ) -> tuple[Estimates, FloatArray]:
         covariance, (expected, fourth) = np.zeros((len(values), len(values))), np.zeros((2, len(values)))
         for rows in blocks(self.units):
             covariance += _square(influence[rows])
@@ -108,12 +123,14 @@ class Clustered(Sampling):
         totals *= np.sqrt(self.units / self.df)
         return Estimates(values, _square(totals), np.full((len(values), len(values)), 1 / self.df), totals)
 
-    def corrected(self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks) -> tuple[Estimates, FloatArray]:
+    def corrected(
+        self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
+    ) -> tuple[Estimates, FloatArray]:
         squares = Computed(len(self.codes), len(values), lambda rows: np.square(loadings[rows]))
         totals, shares, variances = self._totals(influence, loadings, squares)
         # A cluster draws a mean toward itself by its share of it. For equal clusters this gives G/(G − 1).
         shares /= np.maximum(np.abs(shares).sum(axis=0), 1e-300)
-        totals *= np.sqrt(inflation(shares))
+        totals *= np.sqrt(inflation(shares * ~left_out))
         expected = variances.sum(axis=0)
         return Estimates(
             values, _square(totals), _less_one(_over(_square(variances), np.outer(expected, expected))), totals

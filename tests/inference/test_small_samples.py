@@ -78,7 +78,9 @@ def test_arms_within_equal_clusters_have_one_degree_of_freedom_fewer():
 @pytest.mark.parametrize(("size", "outcome"), [(1, "y ~ 1"), (5, "y ~ 1"), (5, "y ~ x")])
 def test_randomized_equal_clusters_have_welchs_error(size, outcome):
     effect, treated, controls = randomized_clusters(size, outcome)
-    assert effect.std_err == pytest.approx(np.hypot(treated.sem(), controls.sem()))
+    # An outcome model's mean in each arm adds its own leverage, 1/G, which makes that the jackknife's error.
+    errors = [arm.sem() * np.sqrt(len(arm) / (len(arm) - (outcome != "y ~ 1"))) for arm in (treated, controls)]
+    assert effect.std_err == pytest.approx(np.hypot(*errors))
 
 
 def test_randomized_equal_clusters_have_welchs_degrees_of_freedom():

@@ -18,6 +18,7 @@ class Feedback(NamedTuple):
     loadings: RowBlocks  # the derivatives of the estimates in each row's outcome
     residuals: FloatArray
     bias: FloatArray | float = 0  # the expected outer product of the error that shrinkage leaves in the estimates
+    left_out: bool = False  # whether the residuals are as if each one's whole cluster had been left out of the fit
 
 
 class OutcomeModel(ABC):

@@ -111,7 +111,8 @@ class LinearModel(OutcomeModel):
                 gradient += self._gradient(treatments(rows), rows, by_prediction[rows])
         direction = self.inverse @ gradient
         loadings = computed(n, m, lambda rows: combine(self.basis[rows], direction) * self.weights[rows, None])
-        return [Feedback(loadings, self.residuals + self.shortfall, gradient.T @ self.bias @ gradient)]
+        bias = gradient.T @ self.bias @ gradient
+        return [Feedback(loadings, self.residuals + self.shortfall, bias, left_out=self.leverage_power == 1)]
 
     def _gradient(self, treatments: FloatArray, rows: slice, weights: FloatArray) -> FloatArray:
         """Of a weighted sum of some rows' predictions, in the coefficients."""
