@@ -47,7 +47,7 @@ def test_enlarged_scores_give_cr2_and_the_jackknife_for_covariates_of_the_cluste
 def test_a_cluster_draws_a_mean_toward_itself_by_its_share():
     site, y = np.repeat(np.arange(4), [20, 4, 3, 3]), np.random.default_rng(0).normal(size=30)
     influence = (y - y.mean())[:, None] / 30
-    estimates = Clustered(site).corrected(np.zeros(1), influence, np.ones((30, 1)))[0]
+    estimates = Clustered(site).corrected(np.zeros(1), influence, np.ones((30, 1)), np.array([False]))[0]
     shares, totals = np.bincount(site) / 30, np.bincount(site, influence[:, 0])
     assert estimates.covariance[0, 0] == pytest.approx(np.sum(totals**2 / (1 - shares)))  # CR2
     assert estimates.df[0] == pytest.approx(1 / np.sum(shares**2) - 1)
