@@ -8,9 +8,11 @@ nav:
   - from-r.md
   - Methods:
       - methods.md
+      - outcome-model.md
       - gps-model.md
       - accuracy.md
   - Evidence:
+      - effect-accuracy.md
       - validation.md
       - papers.md
       - speed.md
