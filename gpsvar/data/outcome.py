@@ -67,10 +67,10 @@ def read_outcome(
     values = np.zeros(len(sample))
     values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)
 
-    time = np.ones(len(sample))
+    time, time_name = np.ones(len(sample)), None
     if person_time is not None:
         name, column = complete_column(sample, person_time, "person_time")
-        time = as_numbers(name, column, "person-time")
+        time, time_name = as_numbers(name, column, "person-time"), str(name)
         check_not_negative(name, time, "Person-time")
         if not time.any():
             raise InputError(f"The person-time {name!r} is zero in every row. Check the column.")
@@ -89,9 +89,18 @@ def read_outcome(
             raise InputError(
                 f"A classifier needs a binary outcome, and {response.label!r} is {chosen.name}. Pass a regressor."
             )
-    flags = {"is_rate": person_time is not None, "small_sample": small_sample}
     return Outcome(
-        response.label, values, observed, time, chosen, covariates, as_written, learner, tuple(notes), **flags
+        response.label,
+        values,
+        observed,
+        time,
+        chosen,
+        covariates,
+        as_written,
+        learner,
+        tuple(notes),
+        time_name,
+        small_sample,
     )
 
 

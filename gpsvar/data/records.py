@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.families import Family
+from gpsvar.numerics.families import LOGIT, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +89,19 @@ class Outcome:
     as_written: bool  # whether the caller gave the terms, so that none are sought
     learner: Learner | None
     notes: tuple[str, ...]
-    is_rate: bool = False  # whether there is person-time
+    time_name: str | None = None  # of the person-time, if there is any
     small_sample: bool = True  # whether the errors allow for leverage, and for few events or clusters
+
+    @property
+    def is_rate(self) -> bool:
+        return self.time_name is not None
+
+    @property
+    def amounts(self) -> dict[str, FloatArray]:
+        """The columns as the user has them, by name, but for a risk: those in which a value could be wild."""
+        if self.time_name is not None:
+            return {self.name: self.values * self.person_time, self.time_name: self.person_time}
+        return {} if self.family is LOGIT else {self.name: self.values}
 
     @property
     def searched(self) -> bool:

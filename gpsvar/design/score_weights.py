@@ -64,19 +64,18 @@ class ScoreWeights(ScoreDesign):
         return ArmWeighting(sample, tuple(factors), target, notes, fit, self._estimand.focal)
 
     def _weighting_for(self, outcome: Outcome) -> ArmWeighting:
-        """In a searched model's correction no chance counts as less than 5/(√n·log n) (Gruber and others 2022).
+        """In a searched model's correction, no row carries over log n/(5√n) of its arm, where n is twice its rows.
 
-        That is for equal arms. For any other, n is twice its rows and the bound is in proportion to its share.
+        For the ATE and equal arms, that is Gruber and others' (2022) bound on the chances, 5/(√n·log n).
         """
         design, estimand = self._weighting, self._estimand
         if not outcome.searched or estimand.follows_chances:
             return design
-        sample, chances = design.sample, design.fit.chances
-        arms, count = sample.treatment.astype(np.intp), chances.shape[1]
-        rows, shares = count * np.bincount(arms), count * np.bincount(arms, sample.weights) / len(sample)
-        least = shares * np.minimum(BOUND / (np.sqrt(rows) * np.log(rows)), 0.5 / count)
-        ceilings = np.where(estimand.is_focal(arms), np.inf, estimand.tilt(chances) / least[arms])
-        if (estimand.weights(chances, arms) <= ceilings).all():
+        sample, arms = design.sample, design.sample.treatment.astype(np.intp)
+        rows = np.bincount(arms)
+        most = np.maximum(np.sqrt(2 * rows) * np.log(2 * rows) / (2 * BOUND), 2)  # times the arm's mean weight
+        ceilings = (most * design.target.sum() / np.bincount(arms, sample.weights))[arms]
+        if (estimand.weights(design.fit.chances, arms) <= ceilings).all():
             return design
         return self._weigh(design.fit, (), ceilings)
 

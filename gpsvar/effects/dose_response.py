@@ -13,6 +13,7 @@ from gpsvar.effects.doses import (
     POOR_OVERLAP,
     central_doses,
     check_doses,
+    check_subgroup,
     common_span,
     support,
     testable,
@@ -32,8 +33,6 @@ from gpsvar.stages import DoseWeighting
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-FEWEST_ROWS = 20
 
 
 class DoseResponse(Result[DoseWeighting]):
@@ -59,10 +58,11 @@ class DoseResponse(Result[DoseWeighting]):
         reference: float | None,
         scale: str,
     ) -> None:
+        samples = [part.design.sample for part in parts.values.values()]
+
         def fit(part: Part[DoseWeighting]) -> Curve:
-            # So few rows would narrow the doses that all the subgroups have in common.
-            if len(parts.levels) > 1 and (count := part.outcome.observed.sum()) < FEWEST_ROWS:
-                raise InputError(f"A subgroup's curve needs {FEWEST_ROWS} rows, and it has {count}. Merge subgroups.")
+            if len(parts.levels) > 1:
+                check_subgroup(part.design, part.outcome, samples, doses)
             return Curve(part.design, part.outcome, bandwidth)
 
         curves = parts.map(fit)

@@ -15,6 +15,8 @@ from gpsvar.stages import DoseWeighting
 
 MAX_DOSES = 1000
 NEAR = 0.025  # the share of a range of doses by which the data may fall short of its ends
+FEWEST_ROWS = 20  # of a subgroup
+SMALL = 0.1  # the share of the rows below which a subgroup does not decide the doses
 POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
 
 
@@ -49,6 +51,26 @@ def check_doses(name: str, doses: ArrayLike, designs: Sequence[DoseWeighting]) -
             f"Keep within {within}: {designs[0].sample.name!r} runs from {low:.7g} to {high:.7g}."
         )
     return values.astype(float)
+
+
+def check_subgroup(
+    design: DoseWeighting, outcome: Outcome, everyone: Sequence[Sample], doses: ArrayLike | None
+) -> None:
+    """Refuse a small subgroup that would deny the others the doses asked for, or the middle half of them all."""
+    if (count := outcome.observed.sum()) < FEWEST_ROWS:
+        raise InputError(f"A subgroup's curve needs {FEWEST_ROWS} rows, and it has {count}. Merge subgroups.")
+    if count >= SMALL * sum(map(len, everyone)):
+        return
+    design = where_observed(design, outcome)
+    if doses is not None:
+        check_doses("doses", doses, [design])
+        return
+    low, high = np.quantile(np.concatenate([sample.treatment for sample in everyone]), [0.25, 0.75])
+    if design.span[0] > low or design.span[1] < high:
+        raise InputError(
+            f"Its doses run only from {design.span[0]:.4g} to {design.span[1]:.4g}, and the middle half of all from "
+            f"{low:.4g} to {high:.4g}. Analyse it separately."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpsvar.data.errors import counted, listed
 from gpsvar.data.records import Outcome, Sample
-from gpsvar.effects.models.wild_outcomes import wild_outcomes
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.outliers import tame_range
@@ -25,15 +24,12 @@ def _columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray
 
 def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
     """A note on the values that lie far from all the others in their column, the furthest first."""
-    found = [
-        (np.inf, _describe(sample, outcome.name, outcome.values, wild))
-        for wild in [wild_outcomes(sample, outcome)]
-        if wild.any()
-    ]
-    for name, x in ((sample.name, sample.treatment), *_columns(sample, outcome)):
-        low, high = tame_range(x)
-        if (wild := (x < low) | (x > high)).any():
-            found.append((np.ptp(x) / (high - low), _describe(sample, name, x, wild)))
+    everyone, found = np.ones(len(sample), dtype=bool), []
+    columns = [(name, x, everyone) for name, x in ((sample.name, sample.treatment), *_columns(sample, outcome))]
+    for name, x, seen in [(name, x, outcome.observed) for name, x in outcome.amounts.items()] + columns:
+        low, high = _tame_or_common(x[seen])
+        if (wild := seen & ((x < low) | (x > high))).any():
+            found.append((np.ptp(x[seen]) / (high - low), _describe(sample, name, x, wild)))
     if not found:
         return []
     named = [text for _, text in sorted(found, reverse=True)[:MOST_NAMED]]
@@ -41,9 +37,19 @@ def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
     return [f"Some values lie far from all the others, so check that they are real: {'; '.join(named)}{more}."]
 
 
+def _tame_or_common(x: FloatArray) -> tuple[float, float]:
+    """The tame range, in which one code counts as one value however many rows have it."""
+    low, high = x.min(), x.max()
+    inner = x[(x > low) & (x < high)]
+    if len(x) - len(inner) <= 2 or len(inner) < len(x) / 2:
+        return tame_range(x)
+    (least, most), (bottom, top) = tame_range(x), tame_range(np.r_[inner, low, high])
+    return max(least, bottom), min(most, top)
+
+
 def _describe(sample: Sample, name: str, x: FloatArray, wild: BoolArray) -> str:
     rows = f"{'row' if wild.sum() == 1 else 'rows'} {listed(sample.index[wild], 3)}"
-    return f"{name} is {listed(np.unique(x[wild]).tolist(), 3)} in {rows}"
+    return f"{name} is {listed(np.unique(x[wild].round(9)).tolist(), 3)} in {rows}"
 
 
 def heavy_row_notes(design: Weighting, outcome: Outcome, row: int, share: float) -> list[str]:
@@ -54,7 +60,7 @@ def heavy_row_notes(design: Weighting, outcome: Outcome, row: int, share: float)
     i, suspects = np.searchsorted(sample.rows, row), []
     for name, x in (
         ("weight", design.weights * sample.weight_scale),
-        (outcome.name, outcome.values),
+        *outcome.amounts.items(),
         *_columns(sample, outcome),
     ):
         mean, sd = mean_and_sd(x, sample.weights)

@@ -21,6 +21,7 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import Standardized, inverse, product
 from gpsvar.stages import Weighting
 
@@ -32,31 +33,38 @@ def estimator_for(design: Weighting, outcome: Outcome, fit: Callable[[Outcome], 
     model = None if outcome.covariates is None else fit(outcome)
     if model is None or not changes_person_time(design.sample, outcome, model):
         return Estimator(design, outcome, model)
-    plain = replace(outcome, person_time=np.ones(len(outcome.values)), learner=None)
-    time = replace(plain, name="person-time", values=outcome.person_time * outcome.observed)
-    time_model = fit(time)
-    events = replace(plain, values=outcome.values * outcome.person_time, learner=outcome.learner)
+    plain = replace(outcome, person_time=np.ones(len(outcome.values)), time_name=None)
+    time = replace(plain, name=str(outcome.time_name), values=outcome.person_time * outcome.observed, learner=None)
+    events, time_model = replace(plain, values=outcome.values * outcome.person_time), fit(time)
     return RateEstimator(design, events, Events(model, time_model, outcome.person_time), time)
 
 
 def changes_person_time(sample: Sample, outcome: Outcome, model: OutcomeModel) -> bool:
-    """Whether, given the covariates, log person-time depends on the treatment or on its product with the risk."""
+    """Whether person-time may end at a row's one event; or else, whether a test says that the treatment changes it.
+
+    The test is of the treatment, its square and their products with the risk, in a regression of log person-time.
+    """
     assert outcome.covariates is not None
     if np.ptp(outcome.person_time) <= 1e-9 * outcome.person_time[0]:
         return False
+    events = outcome.values * outcome.person_time
+    if np.minimum(events, events.max() - events).max() <= 1e-6 * events.max():
+        return True
     n, logs, weights = len(sample), np.log(outcome.person_time), sample.weights * outcome.observed
     ends = np.quantile(sample.treatment, [[0.1, 0.9]], method="nearest")
     rates = np.concatenate([model.predict(ends, rows).mean(axis=1) for rows in blocks(n)])
     risk, treatment = np.log(outcome.family.inside(rates)), sample.treatment - sample.treatment.mean()
     risk -= risk.mean()
-    x = Standardized(np.vstack([treatment, treatment * risk, risk, np.ones(n), outcome.covariates.values.T]).T)
+    powers = [treatment, treatment**2][: 1 + more_than_two_values(treatment)]
+    tested = [*powers, *(power * risk for power in powers)]
+    x, k = Standardized(np.vstack([*tested, risk, np.ones(n), outcome.covariates.values.T]).T), len(tested)
     fit = fit_glm(x, logs, weights, GAUSSIAN)
-    scores, directions = weights * (logs - product(x, fit.coef)), inverse(fit.information)[:, :2]
+    scores, directions = weights * (logs - product(x, fit.coef)), inverse(fit.information)[:, :k]
     if scores @ scores < 1e-12 * n * logs.var():  # person-time is one of the covariates
         return False
     sampling = sampling_of(sample)
-    covariance = sampling.covariance(Computed(n, 2, lambda rows: x[rows] @ directions * scores[rows, None]))
-    return wald_test("", fit.coef[:2], covariance, sampling.df).pvalue < LEVEL
+    covariance = sampling.covariance(Computed(n, k, lambda rows: x[rows] @ directions * scores[rows, None]))
+    return wald_test("", fit.coef[:k], covariance, sampling.df).pvalue < LEVEL
 
 
 class Events(OutcomeModel):
@@ -66,7 +74,7 @@ class Events(OutcomeModel):
         self.rate, self.time, self.observed_time = rate, time, observed_time
         self.fitted = rate.fitted * time.fitted
         self.shortfall = observed_time * rate.shortfall + rate.fitted * time.shortfall
-        note = "Person-time depends on the treatment, so a rate is mean events over mean person-time, each modelled."
+        note = "The treatment may change person-time, so a rate is mean events over mean person-time, each modelled."
         self.notes = (*rate.notes, note)
 
     def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:

@@ -5,21 +5,30 @@ import numpy as np
 from gpsvar.numerics.arrays import FloatArray
 
 FEW = 0.02  # of the rows, or just one
+LONE = 3  # rows at one end. More are a group, which may have a size or a dose-response of its own
 FEWEST_ROWS = 10  # with fewer, wide gaps are ordinary
+TAIL = 20  # values whose spacing tells how long a tail is
+SPACINGS = 4  # a Pareto tail has so wide a gap at its end in one sample of fifty
 
 
 def tame_range(x: FloatArray, most: float = np.inf) -> tuple[float, float]:
     """The lowest and the highest value that is not wild.
 
-    Values at one end are wild if they are few, and no more than `most`, and the gap to the rest is wider
-    than the rest's whole range. A long tail has no such gap, and a rare flag leaves the rest no range.
+    Values at one end are wild if they are few, and no more than `most`, and the gap to the rest is wider than the
+    rest's whole range, and than the rest's own tail would lead one to expect. A rare flag leaves the rest no range.
     """
     count = int(np.clip(FEW * len(x), 1, most)) if len(x) >= FEWEST_ROWS else 0
     ordered = np.sort(x)
-    return -_last_tame(-ordered[count::-1], -ordered[-1 - count]), _last_tame(ordered[-1 - count :], ordered[count])
+    return -_last_tame(-ordered[::-1], count), _last_tame(ordered, count)
 
 
-def _last_tame(tail: FloatArray, other_end: float) -> float:
-    span = tail[:-1] - other_end
-    parted = (span > 0) & (np.diff(tail) > (1 + 1e-9) * span)
-    return float(tail[parted.argmax()] if parted.any() else tail[-1])
+def _last_tame(ordered: FloatArray, count: int) -> float:
+    first = len(ordered) - 1 - count
+    span, middle = ordered[first:-1] - ordered[count], ordered[(len(ordered) - 1) // 2]
+    for last in first + np.flatnonzero((span > 0) & (np.diff(ordered[first:]) > (1 + 1e-9) * span)):
+        tail = ordered[max(last - min(TAIL, len(ordered) // 5), 0) : last + 2] - middle
+        logs = np.log(tail[tail > 0])
+        # The mean excess of the logs over the least is Hill's (1975) estimate of the mean of their last spacing.
+        if len(logs) < 3 or logs[-1] - logs[-2] > SPACINGS * np.mean(logs[1:-1] - logs[0]):
+            return float(ordered[last])
+    return float(ordered[-1])

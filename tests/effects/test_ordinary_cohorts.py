@@ -105,7 +105,7 @@ def test_rates_whose_person_time_ends_at_the_first_event(kind, terms):
     truth = risks[0].mean() / (risks[0] / (hazard / 2)).mean() / (risks[1].mean() / (risks[1] / hazard).mean())
     row = unit_effect(result, "ratio")
     assert abs(np.log(row.estimate / truth)) < 3 * row.std_err < np.log(truth / 0.5)  # the hazards' ratio is 0.5
-    assert "Person-time depends on the treatment" in said(result)
+    assert "The treatment may change person-time" in said(result)
 
 
 @pytest.mark.parametrize("terms", ["", " ~ x + z"])

@@ -6,19 +6,15 @@ import pandas as pd
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
-from gpsvar.numerics.families import LOGIT
-from gpsvar.numerics.outliers import tame_range
-
-MOST = 3  # at each end. More are a group, whose size the treatment may change
+from gpsvar.numerics.outliers import LONE, tame_range
 
 
 def wild_outcomes(sample: Sample, outcome: Outcome) -> BoolArray:
-    """The rows with a wild outcome. A rate's extremes are those of short follow-up, and weigh little."""
-    y, seen = outcome.values, outcome.observed
-    if outcome.family is LOGIT or outcome.is_rate:
-        return np.zeros(len(y), dtype=bool)
-    low, high = tame_range(y[seen], MOST)
-    wild = seen & ((y < low) | (y > high))
+    """The rows with a wild outcome, or a wild person-time."""
+    seen, wild = outcome.observed, np.zeros(len(sample), dtype=bool)
+    for x in outcome.amounts.values():
+        low, high = tame_range(x[seen], LONE)
+        wild |= seen & ((x < low) | (x > high))
     return wild & (np.ptp(sample.treatment[seen & ~wild]) > 0)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
-from gpsvar.numerics.outliers import tame_range
+from gpsvar.numerics.outliers import LONE, tame_range
 from gpsvar.numerics.products import ABOVE, BELOW, Piece, Product, Variables
 
 
@@ -21,7 +21,8 @@ def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: Floa
     deviations = shares * (y[used] - shares @ y[used])
     columns, found = (treatment, *x.T), []
     for source, column in enumerate(columns, start=-1):
-        low, high = tame_range(column[used])
+        allowed = LONE if source < 0 else np.inf
+        low, high = tame_range(column[used], allowed)
         if high - low > 1e-12 * max(abs(low), abs(high)):
             values = column[used].clip(low, high)
             center = shares @ values
@@ -30,7 +31,7 @@ def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: Floa
             slope = deviations @ values / sd
             scale = np.copysign(sd if more_than_two_values(values) else (high - low) / 2, slope)
             # Rows that are not fitted may lie beyond those that are, but not by more than the whole range.
-            least, most = tame_range(column) if len(values) < len(column) else (low, high)
+            least, most = tame_range(column, allowed) if len(values) < len(column) else (low, high)
             ends = np.array([max(least, 2 * low - high), min(most, 2 * high - low)])
             ends = np.where(ends == (column.min(), column.max()), (-np.inf, np.inf), ends)
             found.append((-abs(slope) if source >= 0 else -np.inf, source, center, scale, *(ends - center) / scale))
