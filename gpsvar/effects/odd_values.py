@@ -27,9 +27,10 @@ def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
     everyone, found = np.ones(len(sample), dtype=bool), []
     columns = [(name, x, everyone) for name, x in ((sample.name, sample.treatment), *_columns(sample, outcome))]
     for name, x, seen in [(name, x, outcome.observed) for name, x in outcome.amounts.items()] + columns:
-        low, high = _tame_or_common(x[seen])
+        values = x if seen.all() else x[seen]
+        low, high = _tame_or_common(values)
         if (wild := seen & ((x < low) | (x > high))).any():
-            found.append((np.ptp(x[seen]) / (high - low), _describe(sample, name, x, wild)))
+            found.append((np.ptp(values) / (high - low), _describe(sample, name, x, wild)))
     if not found:
         return []
     named = [text for _, text in sorted(found, reverse=True)[:MOST_NAMED]]
@@ -40,9 +41,9 @@ def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
 def _tame_or_common(x: FloatArray) -> tuple[float, float]:
     """The tame range, in which one code counts as one value however many rows have it."""
     low, high = x.min(), x.max()
-    inner = x[(x > low) & (x < high)]
-    if len(x) - len(inner) <= 2 or len(inner) < len(x) / 2:
+    if not 2 < np.count_nonzero(x == low) + np.count_nonzero(x == high) <= len(x) / 2:
         return tame_range(x)
+    inner = x[(x > low) & (x < high)]
     (least, most), (bottom, top) = tame_range(x), tame_range(np.r_[inner, low, high])
     return max(least, bottom), min(most, top)
 

@@ -18,6 +18,10 @@ def tame_range(x: FloatArray, most: float = np.inf) -> tuple[float, float]:
     rest's whole range, and than the rest's own tail would lead one to expect. A rare flag leaves the rest no range.
     """
     count = int(np.clip(FEW * len(x), 1, most)) if len(x) >= FEWEST_ROWS else 0
+    low, high = float(x.min()), float(x.max())
+    third = (high - low) / 3
+    if min(np.count_nonzero(x < low + third), np.count_nonzero(x > high - third)) > count:
+        return low, high  # no gap at either end can then be wide enough, which saves a sort
     ordered = np.sort(x)
     return -_last_tame(-ordered[::-1], count), _last_tame(ordered, count)
 

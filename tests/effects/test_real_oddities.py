@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import expit
 
 import gpsvar as gv
@@ -103,3 +105,11 @@ def test_no_control_carries_much_of_a_small_treated_groups_correction():
         for y in (0, 2)
     ]
     assert abs(shifts[1] - shifts[0]) < 2 * 0.03  # its own weight is a quarter of the controls'
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 3, 5, 8, 30, 999, -999]), min_size=10, max_size=120))
+def test_the_tame_range_holds_most_values_and_mirrors(values):
+    x = np.array(values, dtype=float)
+    low, high = tame_range(x)
+    assert max(np.sum(x < low), np.sum(x > high)) <= max(0.02 * len(x), 1)
+    assert tame_range(-x) == (-high, -low)

@@ -8,7 +8,7 @@ from gpsvar.data.records import Outcome
 from gpsvar.report.summary import Reported, Summary
 
 LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}
-MOSTLY_FREE = 0.1  # the most shrinkage of a term that a long table still shows
+MOSTLY_FREE = 0.5  # the most shrinkage of a term that a long table still shows
 LONG = 40
 
 
@@ -40,7 +40,7 @@ class FittedOutcome(Reported):
         """The terms and their coefficients. A long table leaves out those that are much shrunk."""
         table, notes, family = self._table, list(self._notes), self._outcome.family.name
         if len(table) > LONG and (hidden := table["shrunk"] > MOSTLY_FREE).any():
-            notes.append(f"Left out {hidden.sum()} terms that are shrunk by over a tenth. See summary_frame().")
+            notes.append(f"Left out {hidden.sum()} terms that are shrunk by over half. See summary_frame().")
             table = table[~hidden]
         facts = {"Family": family, "Link": LINKS[family], "Rows": len(self.fittedvalues)}
         tables = {"": table.assign(shrunk=table["shrunk"].map("{:.0%}".format))} if len(table) else {}

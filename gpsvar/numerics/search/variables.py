@@ -48,8 +48,10 @@ def wild_flags(variables: Variables, weights: FloatArray) -> list[Product]:
     for j, (low, high) in enumerate(variables.limits):
         if low < high and np.isfinite([low, high]).any():
             z, margin = variables.standardize(j, variables.columns[j][weights > 0]), 1e-9
-            flags += [(Piece(j, BELOW, low - margin),)] * bool(z.min() < low - margin)
-            flags += [(Piece(j, ABOVE, high + margin),)] * bool(z.max() > high + margin)
+            if z.min() < low - margin:
+                flags.append((Piece(j, BELOW, low - margin),))
+            if z.max() > high + margin:
+                flags.append((Piece(j, ABOVE, high + margin),))
     return flags
 
 
