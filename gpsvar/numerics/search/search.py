@@ -23,6 +23,7 @@ ROWS_PER_TERM = 8
 STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
 MOST_CELLS = 2e7
 RUNNERS_UP = 40
+FAR = 4  # standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,10 +133,13 @@ class _Stage:
 
     def _candidates(self, fit: WorkingFit) -> list[Product]:
         old, sd = slice(self.fixed, None), np.sqrt(fit.dispersion)
-        without = fit.residuals + (fit.coef / np.diag(fit.inverse))[old, None] * (fit.inverse[old] @ fit.x)
+        # A few far residuals would else take every place with terms that fit them alone, and that no bar lets in.
+        limit = FAR * sd if self.data.family is GAUSSIAN else np.inf  # every rare event is far
+        residuals = fit.residuals.clip(-limit, limit)
+        without = residuals + (fit.coef / np.diag(fit.inverse))[old, None] * (fit.inverse[old] @ fit.x)
         strength = sum(fit.coef[ridge.columns] ** 2 for ridge in self.ridges)
         ranks = 1 + np.argsort(-np.round(strength / fit.dispersion * fit.precision.sum(), 4), kind="stable")
-        return self.proposals.of(self.chosen, fit.root, fit.residuals / sd, without / sd, ranks)
+        return self.proposals.of(self.chosen, fit.root, residuals / sd, without / sd, ranks)
 
 
 def _variances(fit: WorkingFit, rest: FloatArray, sizes: FloatArray) -> FloatArray:
