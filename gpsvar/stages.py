@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from gpsvar.data.records import Sample
-from gpsvar.inference.chain import Chain
-from gpsvar.inference.factors import WeightFactor
-from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
+from gpsvar.inference.chain import Chain, OnRows
+from gpsvar.inference.factors import Slopes, WeightFactor
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.families import normal_log_density
 
 
@@ -81,10 +81,23 @@ class Weighting:
         """The product of the factors, of which the first includes the sampling weights."""
         return reduce(np.multiply, (factor.values for factor in self.factors))
 
+    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
+        """The slopes in each row's own sampling weight, and the influence through the factors' fits."""
+        through = list[OnRows]()
+        for factor in reversed(self.factors):
+            slopes, influence = factor.backward(slopes)
+            through += influence
+        return slopes, through
+
     @property
     def fitted_sample(self) -> Sample:
         """Every row that can move an estimate, if only through a factor."""
         return self.sample
+
+    @property
+    def arms(self) -> IntArray:
+        """Each row's arm. A dose has only one."""
+        return np.zeros(len(self.sample), dtype=np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,3 +117,7 @@ class ArmWeighting(Weighting):
     @property
     def fitted_sample(self) -> Sample:
         return self.fit.chain.sample
+
+    @cached_property
+    def arms(self) -> IntArray:
+        return self.sample.treatment.astype(np.intp)

@@ -127,7 +127,7 @@ def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str
     expressions: dict[str, Expression] = {}
     for formula in formulas:
         expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
-        for code in set(formula.mentioned) - set(expressions):
+        for code in set(formula.mentioned).difference(expressions, *formula.response):
             Expression(code, frame)  # a misspelt name after "-" would otherwise leave its column in
     return expressions
 

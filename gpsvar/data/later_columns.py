@@ -24,14 +24,16 @@ from gpsvar.numerics.arrays import BoolArray
 MAX_SUBGROUPS = 200
 
 
-def read_terms(sample: Sample, terms: str | Sequence[str]) -> Matrix:
+def read_terms(
+    sample: Sample, terms: str | Sequence[str], option: str = "terms", not_in_dot: Sequence[Hashable] = ()
+) -> Matrix:
     """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
     frame = sample.frame
     if not isinstance(terms, str):
         terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
-    formula = parse(terms, frame.columns, not_covariates(sample))
+    formula = parse(terms, frame.columns, [*not_covariates(sample), *not_in_dot])
     if formula.response or not any(formula.terms):
-        raise InputError(f'terms= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
+        raise InputError(f'{option}= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
     return coder_for(sample, expressions_of([formula], frame)).covariates(formula.terms)
 
 

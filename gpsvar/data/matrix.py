@@ -77,6 +77,14 @@ class Matrix:
         columns = tuple(column for column, kept in zip(self.columns, keep, strict=True) if kept)
         return replace(self, values=self.values.T[keep].T, columns=columns)
 
+    def without_columns(self) -> Self:
+        return self.select(np.zeros(len(self.columns), dtype=bool))
+
+    def beside(self, name: str, values: FloatArray) -> Self:
+        """With one more column, which is not from the frame."""
+        columns = (*self.columns, Column(name, name, ()))
+        return replace(self, values=np.vstack([self.values.T, values]).T, columns=columns)
+
     def varying(self) -> Self:
         """Without the constant columns."""
         return self.select(~constant_columns(self.values))

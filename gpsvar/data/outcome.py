@@ -1,6 +1,7 @@
 """The outcome, with its family, its person-time and any terms written for it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from gpsvar.data.columns import (
 )
 from gpsvar.data.errors import InputError, check_flag, check_option, counted, listed, warn
 from gpsvar.data.expression import Expression
+from gpsvar.data.follow_up import read_follow_up, surv_arguments
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.intake import columns_of, expressions_of
-from gpsvar.data.later_columns import coder_for, complete_column, not_covariates
+from gpsvar.data.later_columns import coder_for, complete_column, not_covariates, read_terms
 from gpsvar.data.learner import check_learner_fits, is_classifier
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Learner, Outcome, Sample
@@ -38,10 +40,17 @@ def read_outcome(
     *,
     family: Any = None,
     person_time: Hashable | None = None,
+    horizon: float | None = None,
+    cause: Any = None,
+    censoring: str | Sequence[str] | None = None,
     learner: Learner | None = None,
     small_sample: bool = True,
+    over_time: bool = False,
 ) -> Outcome:
-    """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``."""
+    """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``.
+
+    `over_time` asks for a time to an event with no horizon.
+    """
     check_flag("small_sample", small_sample)
     frame, roles = sample.frame, sample.roles
     if not isinstance(outcome, str):  # the values themselves, as a model built from arrays needs
@@ -50,19 +59,76 @@ def read_outcome(
     as_written = "~" in outcome and outcome not in frame.columns
     text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
     formula = parse(text, frame.columns, [*not_covariates(sample), person_time if np.isscalar(person_time) else None])
-    response = response_of(formula, frame, "outcome")
+    surv = surv_arguments(formula, frame)
+    responses = surv or (response_of(formula, frame, "outcome"),)
     expressions = expressions_of([formula], frame)
-    _check_roles(sample.name, roles, formula, response, expressions)
+    for response in responses:
+        _check_roles(sample.name, roles, formula, response, expressions)
 
+    if surv:
+        _check_unused(
+            "a Surv outcome, whose result is a risk", person_time=person_time, family=_unless_binomial(family)
+        )
+        read = _time_to_event(sample, *surv, cause=cause, horizon=horizon, over_time=over_time)
+    elif over_time:
+        raise InputError(f'survival takes a time to an event, written "Surv(time, event)", not {outcome!r}.')
+    else:
+        _check_unused("an outcome that is not Surv(time, event)", horizon=horizon, cause=cause, censoring=censoring)
+        read = _measured(sample, frame, responses[0], family, person_time, filled=bool(expressions) or not as_written)
+
+    notes = list(read.notes)
+    covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
+    if covariates is not None and not read.observed.all():
+        _check_observed(read.name, covariates, read.observed)
+    if learner is not None:
+        _check_learner(learner, sample, read, covariates, formula)
+    return replace(
+        read,
+        covariates=covariates,
+        as_written=as_written,
+        learner=learner,
+        notes=tuple(notes),
+        small_sample=small_sample,
+        censoring=None if censoring is None else _censoring_terms(sample, censoring, responses),
+    )
+
+
+def _unless_binomial(family: Any) -> Any:
+    return None if family == "binomial" else family
+
+
+def _check_unused(kind: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name}= does not go with {kind}. Leave it out.")
+
+
+def _time_to_event(
+    sample: Sample, time: Expression, event: Expression, *, cause: Any, horizon: float | None, over_time: bool
+) -> Outcome:
+    follow_up, notes = read_follow_up(sample, time, event, cause=cause, horizon=horizon)
+    if horizon is None and not over_time:
+        raise InputError(
+            f"A Surv outcome needs horizon=, the time by which its risk is wanted, in the units of {time.label!r}. "
+            f"Half the rows are followed to {np.median(follow_up.time):.4g}."
+        )
+    name = follow_up.event_name + ("" if horizon is None else f" by {time.label} = {horizon:g}")
+    ones = np.ones(len(sample))
+    return Outcome(name, follow_up.event * ones, ones > 0, ones, LOGIT, notes=tuple(notes), follow_up=follow_up)
+
+
+def _measured(
+    sample: Sample, frame: pd.DataFrame, response: Expression, family: Any, person_time: Hashable | None, filled: bool
+) -> Outcome:
+    """An outcome of one number for each row."""
     columns = {name: clean(find(frame, name)) for name in response.columns}
     observed = ~np.any([pd.isna(values) for values in columns.values()], axis=0)[sample.rows]
     if not observed.any():
         raise InputError(f"The outcome {response.label!r} is missing in all {counted(len(sample))}. Check the column.")
     notes = []
     if not observed.all():
-        count = counted(np.sum(~observed))
-        filled = "which stay in the target population" if expressions or not as_written else "so only the others count"
-        notes.append(warn(f"The outcome {response.label!r} is missing in {count}, {filled}."))
+        fate = "which stay in the target population" if filled else "so only the others count"
+        notes.append(warn(f"The outcome {response.label!r} is missing in {counted(np.sum(~observed))}, {fate}."))
     raw = response_values(response, {name: take(v, sample.rows[observed]) for name, v in columns.items()})
     values = np.zeros(len(sample))
     values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)
@@ -77,31 +143,32 @@ def read_outcome(
         if not time.all():
             notes.append(warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero."))
         values = np.divide(values, time, out=np.zeros(len(sample)), where=time > 0)
+    return Outcome(response.label, values, observed, time, chosen, notes=tuple(notes), time_name=time_name)
 
-    covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
-    if covariates is not None and not observed.all():
-        _check_observed(response.label, covariates, observed)
-    if learner is not None and covariates is None:
-        raise InputError(f'"{outcome}" has no outcome model for learner= to fit. Write "{response.code}" instead.')
-    if learner is not None and covariates is not None:
-        check_learner_fits(learner, len(covariates.columns), sample.weights * time)
-        if is_classifier(learner.estimator) and (chosen is not LOGIT or as_binary(values) is None):
-            raise InputError(
-                f"A classifier needs a binary outcome, and {response.label!r} is {chosen.name}. Pass a regressor."
-            )
-    return Outcome(
-        response.label,
-        values,
-        observed,
-        time,
-        chosen,
-        covariates,
-        as_written,
-        learner,
-        tuple(notes),
-        time_name,
-        small_sample,
-    )
+
+def _check_learner(
+    learner: Learner, sample: Sample, outcome: Outcome, covariates: Matrix | None, formula: Formula
+) -> None:
+    if covariates is None:
+        code = formula.response[0][0]
+        raise InputError(f'"{code} ~ 1" has no outcome model for learner= to fit. Write "{code}" instead.')
+    check_learner_fits(learner, len(covariates.columns), sample.weights * outcome.person_time)
+    if is_classifier(learner.estimator) and (outcome.family is not LOGIT or as_binary(outcome.values) is None):
+        raise InputError(
+            f"A classifier needs a binary outcome, and {outcome.name!r} is {outcome.family.name}. Pass a regressor."
+        )
+
+
+def _censoring_terms(sample: Sample, terms: str | Sequence[str], responses: Sequence[Expression]) -> Matrix:
+    if isinstance(terms, str) and terms.replace("~", "").strip() == "1":
+        return sample.covariates.without_columns()
+    own = [name for response in responses for name in response.columns]
+    matrix = read_terms(sample, terms, "censoring", own)
+    for name in {name for column in matrix.columns for name in column.made_of}:
+        if name in own or sample.roles.get(name) == "treatment":
+            why = "is the outcome itself" if name in own else "is the treatment, which is added for you"
+            raise InputError(f"censoring= takes covariates only, and {name!r} {why}. Take it out.")
+    return matrix
 
 
 def _check_roles(
@@ -110,9 +177,10 @@ def _check_roles(
     named = {code for code, term in terms.items() if "treatment" in map(roles.get, term.columns)}
     if named:
         rest = " + ".join(":".join(term) for term in formula.terms if term and not named & set(term))
+        left = formula.response[0][0]
         raise InputError(
             f"The treatment {treatment!r} is added to the outcome model for you, so its formula takes covariates "
-            f'only. Write "{response.code} ~ {rest or 1}", or "{response.code}" for the default model.'
+            f'only. Write "{left} ~ {rest or 1}", or "{left}" for the default model.'
         )
     roles = roles | dict.fromkeys(columns_of(terms.values()), "covariate")
     found = {roles.get(name) for name in response.columns}

@@ -77,6 +77,41 @@ class Learner:
 
 
 @dataclass(frozen=True, eq=False)
+class FollowUp:
+    """When and how each row's follow-up ended."""
+
+    time_name: str
+    event_name: str  # with its cause, if one was chosen
+    time: FloatArray
+    event: BoolArray  # the one that counts
+    censored: BoolArray  # a row that is neither had a competing event
+    by_cause: bool  # whether a cause was chosen
+    horizon: float | None = None
+
+    @cached_property
+    def _distinct(self) -> tuple[FloatArray, IntArray]:
+        times, place = np.unique(self.time, return_inverse=True)
+        return times, 2 * place + self.censored
+
+    @property
+    def times(self) -> FloatArray:
+        """The distinct times, of which rank r of `order` has number r // 2."""
+        return self._distinct[0]
+
+    @property
+    def order(self) -> IntArray:
+        """Ranks of the exits, in which an event comes just before a censoring at the same time."""
+        return self._distinct[1]
+
+    def rank_after(self, times: FloatArray) -> IntArray:
+        """For each time, the first rank that follows its events. A censoring at that very time comes later."""
+        return np.searchsorted(self.times, times) + np.searchsorted(self.times, times, side="right")
+
+    def take(self, keep: BoolArray) -> Self:
+        return replace(self, time=self.time[keep], event=self.event[keep], censored=self.censored[keep])
+
+
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """An outcome on a sample's rows, and how it is to be modelled."""
 
@@ -85,12 +120,14 @@ class Outcome:
     observed: BoolArray  # the other rows stay in the target population, and add no residual
     person_time: FloatArray  # ones if there is none. It multiplies the weights of the fit and of the target
     family: Family
-    covariates: Matrix | None  # None for "y ~ 1": no outcome model
-    as_written: bool  # whether the caller gave the terms, so that none are sought
-    learner: Learner | None
-    notes: tuple[str, ...]
+    covariates: Matrix | None = None  # None for "y ~ 1": no outcome model
+    as_written: bool = True  # whether the caller gave the terms, so that none are sought
+    learner: Learner | None = None
+    notes: tuple[str, ...] = ()
     time_name: str | None = None  # of the person-time, if there is any
     small_sample: bool = True  # whether the errors allow for leverage, and for few events or clusters
+    follow_up: FollowUp | None = None  # of a time to an event, whose `values` say who had it
+    censoring: Matrix | None = None  # the terms written for the model of censoring, which may have no columns
 
     @property
     def is_rate(self) -> bool:
@@ -125,4 +162,6 @@ class Outcome:
             observed=self.observed[keep],
             person_time=self.person_time[keep],
             covariates=None if self.covariates is None else self.covariates.take(keep),
+            follow_up=None if self.follow_up is None else self.follow_up.take(keep),
+            censoring=None if self.censoring is None else self.censoring.take(keep),
         )

@@ -168,11 +168,12 @@ class Design(Reported, Generic[Fit, Kind]):
         present = bool(values.person_time.all()) or ~np.isin(
             self._fit.sample.rows, sample.rows[values.person_time == 0]
         )
-        return self._subgroups(by, present).map(
-            lambda design: Part(
-                design._weighting_for(values), values.take(sample.among(design._weighting.sample)), design._account
-            )
-        )
+
+        def part(design: Self) -> Part[Kind]:
+            own = values.take(sample.among(design._weighting.sample))
+            return Part(design._weighting_for(own), own, design._weighting, design._account)
+
+        return self._subgroups(by, present).map(part)
 
 
 def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[BoolArray, tuple[str, ...]]:

@@ -1,7 +1,7 @@
 """What weighting and matching for a dose have in common."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -13,8 +13,12 @@ from gpsvar.design.balance_tables import along_dose, dose_counts, dose_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.dose_response import DoseResponse
 from gpsvar.effects.doses import NEAR, central_doses
+from gpsvar.effects.result import Part
+from gpsvar.effects.subgroups import Subgroups
+from gpsvar.effects.time_to_event.pseudo_outcomes import at_horizon
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
+from gpsvar.numerics.threads import one_thread
 from gpsvar.report import design_plots
 from gpsvar.stages import DoseFit, DoseWeighting
 
@@ -57,6 +61,9 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
         scale: str = "difference",
         family: Any = None,
         person_time: str | None = None,
+        horizon: float | None = None,
+        cause: int | None = None,
+        censoring: str | None = None,
         learner: Any = None,
         folds: int = 10,
         seed: int = 0,
@@ -82,6 +89,12 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
             A 0/1, boolean or yes/no outcome is binomial, and any other Gaussian.
         person_time : str, optional
             A column. The outcome is then a count, and the curve is in events for each unit of person-time.
+        horizon : float, optional
+            For ``"Surv(time, event)"`` in the place of ``"y"``. The outcome is then the risk by that time.
+        cause : int, optional
+            With competing events, the value of `event` that counts. 0 is censored.
+        censoring : str, optional
+            Terms for the model of censoring. By default it has the covariates and their products with the treatment.
         learner : scikit-learn estimator, optional
             An outcome model, cross-fitted in `folds` folds drawn with `seed`.
         by : str, optional
@@ -100,9 +113,28 @@ class DoseDesign(Design[DoseFit, DoseWeighting]):
         """
         if bandwidth is not None:
             check_number("bandwidth", bandwidth, 0)
-        options = {"family": family, "person_time": person_time, "small_sample": small_sample}
-        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, **options)
+        kind = {
+            "family": family,
+            "person_time": person_time,
+            "horizon": horizon,
+            "cause": cause,
+            "censoring": censoring,
+        }
+        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
         return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
+
+    @one_thread
+    def _parts(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
+        """A time to an event is replaced by its pseudo-outcome, which is then like any other."""
+        return (
+            super()
+            ._parts(outcome, **options)
+            .map(
+                lambda part: (
+                    replace(part, outcome=at_horizon(part.design, part.outcome)) if part.outcome.follow_up else part
+                )
+            )
+        )
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The weights against the dose."""

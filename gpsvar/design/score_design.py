@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
@@ -15,6 +16,7 @@ from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_statistics, arm_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.effect import Effect
+from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report import design_plots
@@ -92,6 +94,9 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         *,
         family: Any = None,
         person_time: str | None = None,
+        horizon: float | None = None,
+        cause: int | None = None,
+        censoring: str | None = None,
         learner: Any = None,
         folds: int = 10,
         seed: int = 0,
@@ -109,6 +114,12 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             A 0/1, boolean or yes/no outcome is binomial, and any other Gaussian.
         person_time : str, optional
             A column. The outcome is then a count, and estimates are events for each unit of person-time.
+        horizon : float, optional
+            For ``"Surv(time, event)"`` in the place of ``"y"``. The outcome is then the risk by that time.
+        cause : int, optional
+            With competing events, the value of `event` that counts. 0 is censored.
+        censoring : str, optional
+            Terms for the model of censoring. By default it has the covariates and their products with the treatment.
         learner : scikit-learn estimator, optional
             An outcome model, cross-fitted in `folds` folds drawn with `seed`.
         by : str, optional
@@ -124,9 +135,54 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         >>> list(fit.weight().effect("death").summary_frame().index)
         ['treated', 'control', 'difference', 'ratio', 'odds_ratio']
         """
-        options = {"family": family, "person_time": person_time, "small_sample": small_sample}
-        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, **options)
+        kind = {
+            "family": family,
+            "person_time": person_time,
+            "horizon": horizon,
+            "cause": cause,
+            "censoring": censoring,
+        }
+        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
         return Effect(parts)
+
+    def survival(
+        self,
+        outcome: str,
+        times: ArrayLike | None = None,
+        *,
+        cause: int | None = None,
+        censoring: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+        small_sample: bool = True,
+    ) -> Survival:
+        """Estimate each arm's risk of an event over time, in the design's target population.
+
+        The other options are those of `effect`.
+
+        Parameters
+        ----------
+        outcome : str
+            ``"Surv(time, event)"`` is doubly robust, with searched hazards. ``"Surv(time, event) ~ age + sex"`` has
+            a Cox model of those terms. ``"Surv(time, event) ~ 1"`` is the weighted Kaplan-Meier or Aalen-Johansen
+            curve.
+        times : array_like, optional
+            When to report the risks. By default, up to twelve round times while each arm has enough rows at risk.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> data = gv.datasets.load_nhefs()
+        >>> data["years"] = data["yrdth"].fillna(92) - 82
+        >>> design = gv.PropensityModel.from_formula("qsmk ~ age + sex + wt71", data).fit().weight()
+        >>> list(design.survival("Surv(years, death)", times=[5, 10]).summary_frame().loc[5].index)
+        ['treated', 'control', 'difference', 'ratio']
+        """
+        kind = {"cause": cause, "censoring": censoring, "over_time": True}
+        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
+        return Survival(parts, times)
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The scores in each arm, before and after the design."""

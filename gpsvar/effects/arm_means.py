@@ -1,5 +1,6 @@
 """The mean outcome had everyone in the target population been treated, or not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +17,7 @@ from gpsvar.effects.models.searched import searched_model
 from gpsvar.effects.models.written import written_model
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.linearized import Linearized
-from gpsvar.numerics.arrays import BoolArray, FloatArray, stored
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
@@ -28,34 +29,36 @@ NAMES = [ARMS[arm] for arm in sorted(ARMS)]
 
 @dataclass(frozen=True, eq=False)
 class ArmMeans:
-    """Every array has an entry for each of `ARMS`."""
+    """One set of the arms' means, or a set for each of some times. Arrays have a column for each of `ARMS`."""
 
     means: Linearized
     model: OutcomeModel | None
     sizes: FloatArray  # the effective numbers of rows
-    exposures: FloatArray  # the effective person-time, which without any is the same
-    at_end: BoolArray  # whether an arm has no events, or nothing else
+    exposures: FloatArray  # in each set, the effective person-time, or without any the rows that are followed
+    at_end: BoolArray  # in each set, whether an arm has no events, or nothing else
+    notes: Sequence[str] = ()
 
 
 def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
     sample, family, time = design.sample, outcome.family, outcome.person_time
     weights = design.weights * time * outcome.observed
-    for arm, name in ARMS.items():
-        _check_arm(name, sample, outcome, (sample.treatment == arm) & (weights > 0))
+    check_arms(design, outcome)
     arms = Arms(weights, sample.treatment, list(ARMS))
     estimator = estimator_for(design, outcome, partial(_model, design))
     if estimator.outcome is not outcome:  # person-time is modelled, and so no part of the weights
         means = estimator.means(Arms(estimator.weights, sample.treatment, list(ARMS)))
     elif estimator.model is None and design.matched:
-        means = replace(_on_the_score(design, outcome).means(arms), values=arms.mean(outcome.values))
+        means = replace(on_the_score(design, outcome).means(arms), values=arms.mean(outcome.values))
     else:
         means = estimator.means(arms)
 
     ends = np.array([_end(outcome, (sample.treatment == arm) & (weights > 0)) for arm in ARMS])
     squares = np.square(arms.weights[:])
     values = np.where(np.isnan(ends), family.inside(means.values), ends)
-    means = replace(means, values=values, influence=stored(means.influence))
-    return ArmMeans(means, estimator.model, 1 / squares.sum(axis=0), 1 / (1 / time @ squares), ~np.isnan(ends))
+    means = replace(means, values=values)
+    return ArmMeans(
+        means, estimator.model, 1 / squares.sum(axis=0), 1 / (1 / time @ squares)[None], ~np.isnan(ends)[None]
+    )
 
 
 def _end(outcome: Outcome, rows: BoolArray) -> float:
@@ -87,11 +90,9 @@ def _model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
     return PerArm(sample.treatment, [model(*pair) for pair in enumerate(members)], NAMES)
 
 
-def _on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
+def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
     """For errors alone. Held fixed, matches would count as noise all of the outcome that the score explains."""
-    sample, logit = design.sample, safe_logit(design.fit.scores)[0]
-    if not (isolated := design.fit.isolated).all():  # their logit is wherever the solver left it
-        logit = logit.clip(logit[~isolated].min(), logit[~isolated].max())
+    sample, logit = design.sample, score_logit(design)
     x, weights = (
         np.array([np.ones(len(logit)), logit - logit.mean()]).T,
         sample.weights * outcome.person_time * outcome.observed,
@@ -99,6 +100,18 @@ def _on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
     fits = (fit_glm(x, outcome.values, weights * (sample.treatment == arm), GAUSSIAN) for arm in sorted(ARMS))
     model = PerArm(sample.treatment, [Given(x @ fit.coef) for fit in fits], NAMES)
     return Estimator(design, replace(outcome, family=GAUSSIAN), model)
+
+
+def score_logit(design: ArmWeighting) -> FloatArray:
+    """That of a row which its covariates isolate is wherever the solver left it, and is brought in."""
+    logit, others = safe_logit(design.fit.scores)[0], ~design.fit.isolated
+    return logit.clip(logit[others].min(), logit[others].max()) if others.any() else logit
+
+
+def check_arms(design: ArmWeighting, outcome: Outcome) -> None:
+    used = design.weights * outcome.person_time * outcome.observed > 0
+    for arm, name in ARMS.items():
+        _check_arm(name, design.sample, outcome, used & (design.arms == arm))
 
 
 def _check_arm(name: str, sample: Sample, outcome: Outcome, used: BoolArray) -> None:

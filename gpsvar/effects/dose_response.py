@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special
 
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.effects.curve import Curve
@@ -21,7 +20,7 @@ from gpsvar.effects.doses import (
 )
 from gpsvar.effects.result import Part, Result
 from gpsvar.effects.subgroups import Subgroups
-from gpsvar.inference.bands import critical_value
+from gpsvar.inference.bands import band_alpha
 from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, linked, report, unlink
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
@@ -114,9 +113,7 @@ class DoseResponse(Result[DoseWeighting]):
             else:
                 estimates = linked(estimates, self._family)
             frame = report(estimates, self._family, shown, alpha)
-            # The band is the pointwise interval at a stricter level, which lets each dose keep its own df.
-            df = float(estimates.df.max())
-            level = min(alpha, 2 * special.stdtr(df, -critical_value(estimates.covariance, df, alpha)))
+            level = band_alpha(estimates, alpha)
             frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, level), self._family, shown)
             frame["ess"], frame["unreachable"] = self._ess(k), self._support[k].unreachable
             frames.append(frame.set_axis(pd.Index(self.doses, name=self._treatment, copy=True)))
@@ -158,11 +155,7 @@ class DoseResponse(Result[DoseWeighting]):
 
         Doses that over 1% of the population cannot reach are left out, unless too few would remain.
         """
-        tests = self._flatness()
-        if self._by is None:
-            return tests[0]
-        rows = [{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]
-        return self._groups.rows(pd.DataFrame(rows))
+        return self._tests(self._flatness())
 
     def test_interaction(self, *, scale: str | None = None) -> HypothesisTest:
         """Test that the subgroups' curves are parallel on `scale`, by the largest |t| of their gaps."""

@@ -6,6 +6,7 @@ parts are added on the link scale, which keeps a risk or a rate in range.
 """
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +32,12 @@ class Estimator:
     def __init__(self, design: Weighting, outcome: Outcome, model: OutcomeModel | None) -> None:
         self.design, self.outcome, self.model = design, outcome, model
         self.weights = design.weights * outcome.person_time * outcome.observed
+        self.values: Any = outcome.values  # whatever the interventions can average
 
     def means(self, interventions: Interventions, share: float = 1) -> Linearized:
         """The means, with a `share` of each correction."""
         outcome, model, (n, m) = self.outcome, self.model, interventions.shape
-        observed = interventions.mean(outcome.values)
+        observed = interventions.mean(self.values)
         if model is None:
             return self._linearized(interventions, interventions.in_range(observed, outcome), np.ones(m))
         target = self.design.target * outcome.person_time
@@ -70,7 +72,7 @@ class Estimator:
         """O − E, and E with the errors of that difference."""
         assert self.model is not None
         expected = interventions.in_range(interventions.mean(self.model.fitted), self.outcome)
-        observed = interventions.in_range(interventions.mean(self.outcome.values), self.outcome)
+        observed = interventions.in_range(interventions.mean(self.values), self.outcome)
         return observed - expected, self._linearized(interventions, expected, np.ones(len(expected)))
 
     def _linearized(
@@ -82,21 +84,18 @@ class Estimator:
         by_target: RowBlocks | None = None,
     ) -> Linearized:
         """A row acts through the correction, the population, the outcome model and the weight factors."""
-        design, outcome, model, (n, m) = self.design, self.outcome, self.model, interventions.shape
-        weights, residuals, feedback = interventions.weights, outcome.values, list[Feedback]()
+        design, model, (n, m) = self.design, self.model, interventions.shape
+        weights, residuals, feedback = interventions.weights, self.values, list[Feedback]()
         if np.any(on_correction != 1):
             weights = computed(n, m, lambda rows: interventions.weights[rows] * on_correction)
         if model is not None:
             by_fitted = Computed(n, m, lambda rows: -weights[rows])
             feedback = model.backward(interventions.treatments, by_prediction, by_fitted)
-            residuals = outcome.values - model.fitted + model.shortfall
+            residuals = self._residuals()
         deviations = interventions.deviations(residuals)
         by_weight = computed(n, m, lambda rows: weights[rows] * deviations[rows])
 
-        slopes, through_factors = Slopes(by_weight, by_target), list[OnRows]()
-        for factor in reversed(design.factors):
-            slopes, influence = factor.backward(slopes)
-            through_factors += influence
+        slopes, through_factors = design.backward(Slopes(by_weight, by_target))
 
         def direct(rows: slice) -> FloatArray:
             parts = [slope[rows] for slope in slopes if slope is not None]
@@ -106,7 +105,7 @@ class Estimator:
 
         def loadings(rows: slice) -> FloatArray:
             block = reduce(np.add, [fit.loadings[rows] for fit in feedback], weights[rows])
-            return block if noise is None else block * noise[rows, None]
+            return block if noise is None else block * noise[rows]
 
         rows, everyone = design.sample.rows, design.fitted_sample
         return Linearized(
@@ -118,14 +117,18 @@ class Estimator:
             np.full(m, any(fit.left_out for fit in feedback)),
         )
 
-    def _noise(self, values: FloatArray) -> tuple[FloatArray | None, FloatArray]:
+    def _residuals(self) -> Any:
+        assert self.model is not None
+        return self.values - self.model.fitted + self.model.shortfall
+
+    def _noise(self, values: FloatArray) -> tuple[RowBlocks | None, FloatArray]:
         """The family's variance of each row's outcome, as its root for each row and a factor for each estimate."""
         outcome, family = self.outcome, self.outcome.family
         if family is GAUSSIAN:
             return None, np.zeros(len(values))
         if self.model is None:
-            return outcome.person_time**-0.5, outcome.event_size * family.variance(values)
+            return outcome.person_time[:, None] ** -0.5, outcome.event_size * family.variance(values)
         variance, time = family.variance(self.model.fitted).clip(0), outcome.person_time * outcome.observed
-        scores = time * (outcome.values - self.model.fitted + self.model.shortfall)
+        scores = time * self._residuals()
         dispersion = scores @ scores / max(time @ variance, 1e-300)
-        return np.sqrt(variance / outcome.person_time), np.full(len(values), dispersion)
+        return np.sqrt(variance / outcome.person_time)[:, None], np.full(len(values), dispersion)

@@ -12,6 +12,7 @@ from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
+from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.report.summary import Reported
 from gpsvar.stages import Weighting
 
@@ -22,8 +23,9 @@ Kind = TypeVar("Kind", bound=Weighting)
 class Part(Generic[Kind]):
     """A design and the outcome on its rows: for everyone, or for one subgroup."""
 
-    design: Kind
+    design: Kind  # as the estimator of this outcome takes it
     outcome: Outcome
+    original: Kind  # with the weights that the user sees
     # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
     account: Callable[[], tuple[str, Sequence[str]]]
 
@@ -56,17 +58,23 @@ class Result(Reported, Generic[Kind]):
             p.design.sample.series(m.fitted, self._outcome.name) for p, m in zip(self._parts, models, strict=True)
         ]
         notes = self._groups.merged([model.notes for model in models])
-        return FittedOutcome(self._outcome, self._groups.stacked(tables), pd.concat(fitted), notes)
+        return FittedOutcome(self._outcome, self._groups.stacked(tables), pd.concat(fitted), notes, models[0].link)
 
     def _check_subgroups(self) -> None:
         if len(self._parts) < 2:
             raise InputError("test_interaction compares subgroups, and there is only one. Pass by= a column.")
 
+    def _tests(self, tests: Sequence[HypothesisTest]) -> HypothesisTest | pd.DataFrame:
+        """The one test, or a row for each subgroup's."""
+        if self._by is None:
+            return tests[0]
+        return self._groups.rows(pd.DataFrame([{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]))
+
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary."""
         names, accounts = zip(*(part.account() for part in self._parts), strict=True)
         notes = [
-            [*wild_notes(part.design.sample, part.outcome), *own, *account, *self._outcome.notes]
+            [*wild_notes(part.design.sample, part.outcome), *own, *account, *part.outcome.notes]
             for part, own, account in zip(self._parts, own_notes, accounts, strict=True)
         ]
         samples = [part.design.sample for part in self._parts]

@@ -37,6 +37,10 @@ class Subgroups(Generic[Value]):
             raise InputError(f"In the subgroup {self.by} = {level!r}: {failures[level]}")
         return Subgroups(self.by, self.levels, values, failures)
 
+    def holding(self, values: Sequence[Other]) -> "Subgroups[Other]":
+        """The same subgroups, with another value for each that has one."""
+        return Subgroups(self.by, self.levels, dict(zip(self.values, values, strict=True)), self.failures)
+
     def stacked(self, frames: Sequence[Any]) -> Any:
         """A frame for each value, under a first index level for the subgroups if there are any."""
         return frames[0] if self.by is None else pd.concat(frames, keys=list(self.values), names=[self.by])

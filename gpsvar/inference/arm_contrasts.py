@@ -1,116 +1,150 @@
-"""The table that compares two arms, with limits that hold on few events or on none."""
+"""Arms' means and their contrasts, with limits that hold on few events or on none."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
-from gpsvar.inference.contrasts import SCALES, contrast, critical_t, linked, report
+from gpsvar.inference.contrasts import contrast, critical_t, linked, report
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, Family
 
-FIRST_LESS_SECOND = np.array([[1.0, -1.0]])
+Pair = tuple[int, int]  # the places of an arm and of its reference
 
 
 @dataclass(frozen=True, eq=False)
-class TwoArms:
-    """Two means. One that is `at_end` of its range has no variance of its own, and is known as by its `sizes` rows."""
+class ArmEstimates:
+    """Sets of arms, such as a set for each subgroup or time. Each array has a row for a set and a column for an arm.
 
-    means: Estimates
+    A mean that is `at_end` of its range has no variance of its own, and is known as by its `sizes` rows.
+    """
+
+    means: Estimates  # set by set
     family: Family
     at_end: BoolArray
     sizes: FloatArray
     small_sample: bool
 
-    def arms(self, alpha: float) -> pd.DataFrame:
-        frame = report(linked(self.means, self.family), self.family, None, alpha)
-        if self.at_end.any():
-            limits = _wilson(self.means.values, self.sizes, critical_t(self.means.df, alpha), self.family)
-            frame.loc[self.at_end] = np.transpose([self.means.values, self.means.std_err, *limits])[self.at_end]
+    def allowing_for_ends(self, event_size: float) -> Self:
+        """With a variance for each mean at an end, where `sizes` is still the effective person-time.
+
+        Such an arm is taken to have the largest design effect of the others, and the variance of two events
+        (Agresti and Coull 1998).
+        """
+        if not self.at_end.any():
+            return self
+        means, shape, kept = self.means, self.at_end.shape, ~self.at_end.ravel()
+        own, plain = np.diag(means.covariance).reshape(shape), self.family.variance(self._values) / self.sizes
+        effects = np.divide(own, plain, out=np.zeros(shape), where=~self.at_end)
+        sizes = self.sizes / np.maximum(effects.max(axis=1, keepdims=True), event_size)
+        added = 2 / (sizes + 4 * (self.family is LOGIT)).ravel() ** 2 * ~kept
+        covariance = means.covariance * np.outer(kept, kept) + np.diag(added)
+        return replace(self, means=replace(means, covariance=covariance), sizes=sizes)
+
+    def take(self, sets: slice) -> Self:
+        means = self.means.take(self._places[sets].ravel())
+        return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets])
+
+    def arm(self, k: int) -> Estimates:
+        return self.means.take(self._places[:, k])
+
+    def arm_frame(self, k: int, alpha: float) -> pd.DataFrame:
+        """A row for each set."""
+        means, at_end = self.arm(k), self.at_end[:, k]
+        frame = report(linked(means, self.family), self.family, None, alpha)
+        if at_end.any():
+            limits = _wilson(means.values, self.sizes[:, k], critical_t(means.df, alpha), self.family)
+            frame.loc[at_end] = np.transpose([means.values, means.std_err, *limits])[at_end]
         return frame
 
-    def compared(self, scale: str, alpha: float) -> pd.DataFrame:
-        """One row: the first arm against the second."""
-        estimates = contrast(self.means, self.family, scale, FIRST_LESS_SECOND)
+    def contrast(self, pair: Pair, scale: str) -> Estimates:
+        first, second = np.eye(self.at_end.shape[1])[list(pair)]
+        return contrast(self.means, self.family, scale, np.kron(np.eye(len(self.at_end)), first - second))
+
+    def contrast_frame(self, pair: Pair, scale: str, alpha: float) -> pd.DataFrame:
+        """A row for each set."""
+        estimates, scored = self.contrast(pair, scale), self.at_end[:, pair].any(axis=1)
         frame = report(estimates, self.family, scale, alpha)
-        if self.at_end.any() or (scale == "difference" and self.small_sample and self.family is not GAUSSIAN):
-            difference = contrast(self.means, self.family, "difference", FIRST_LESS_SECOND)
-            (df,), (gap,), sizes = difference.df, -np.diff(self.means.values), self._own_sizes()
-            t = float(critical_t(df, alpha))
-            row = (
-                [gap, *difference.std_err, *self._newcombe(sizes, t)]
-                if scale == "difference"
-                else self._ratio(scale, sizes, t)
-            )
-            frame.iloc[0] = [*row, self._pvalue(scale, sizes, df)]
+        scored |= scale == "difference" and self.small_sample and self.family is not GAUSSIAN
+        if scored.any():
+            difference = estimates if scale == "difference" else self.contrast(pair, "difference")
+            limits = _ScoreLimits(self._values[:, pair].T, self._own_sizes(pair), self.family, scale)
+            error = difference.std_err if scale == "difference" else np.full(len(frame), np.nan)
+            pvalue = 2 * special.stdtr(difference.df, -limits.statistic())
+            columns = [limits.estimate, error, *limits.at(critical_t(difference.df, alpha)), pvalue]
+            frame = pd.DataFrame(np.where(scored, columns, frame.to_numpy().T).T, columns=frame.columns)
         return frame
 
-    def _own_sizes(self) -> FloatArray:
+    @property
+    def _values(self) -> FloatArray:
+        return self.means.values.reshape(self.at_end.shape)
+
+    @property
+    def _places(self) -> FloatArray:
+        return np.arange(self.at_end.size).reshape(self.at_end.shape)
+
+    def _own_sizes(self, pair: Pair) -> FloatArray:
         """For each arm, the independent rows that would give the part of its variance that the other does not share."""
-        (first, shared), (_, second) = self.means.covariance
-        own = np.maximum([first - shared, second - shared], 0)
-        own *= max(first + second - 2 * shared, 0) / max(own.sum(), 1e-300)
-        sizes = self.family.variance(self.means.values) / np.maximum(own, 1e-30 * self.means.values**2 + 1e-300)
-        return np.where(self.at_end, self.sizes, sizes)
+        places, values = self._places[:, pair].T, self._values[:, pair].T
+        own = self.means.covariance[places, places] - self.means.covariance[places[0], places[1]]
+        own = own.clip(0) * own.sum(axis=0).clip(0) / own.clip(0).sum(axis=0).clip(1e-300)
+        sizes = self.family.variance(values) / np.maximum(own, 1e-30 * values**2 + 1e-300)
+        return np.where(self.at_end[:, pair].T, self.sizes[:, pair].T, sizes)
 
-    def _newcombe(self, sizes: FloatArray, t: float) -> tuple[float, float]:
-        """Newcombe's (1998) limits for the difference, from Wilson's for each arm."""
-        values = self.means.values
-        lower, upper = _wilson(values, sizes, t, self.family)
-        below, above, gap = values - lower, upper - values, values[0] - values[1]
-        return gap - np.hypot(below[0], above[1]), gap + np.hypot(above[0], below[1])
 
-    def _pvalue(self, scale: str, sizes: FloatArray, df: float) -> float:
-        """The level at which one limit is that of no effect."""
-        first, second = self.means.values
+@dataclass(frozen=True, eq=False)
+class _ScoreLimits:
+    """Limits for a contrast, from Wilson's for each arm. The arrays have a row for each of the two.
 
-        def margin(t: float) -> float:
-            lower, upper = (
-                self._newcombe(sizes, t) if scale == "difference" else np.subtract(self._ratio(scale, sizes, t)[2:], 1)
-            )
-            return min(lower if first > second else -upper, 1)
+    They are Newcombe's (1998) for a difference, and Donner and Zou's (2012) for a ratio.
+    """
 
-        t = 0 if margin(1e-4) <= 0 else 40 if margin(40) >= 0 else optimize.brentq(margin, 1e-4, 40)
-        return float(2 * special.stdtr(df, -t))
+    values: FloatArray
+    sizes: FloatArray
+    family: Family
+    scale: str
+
+    @property
+    @np.errstate(divide="ignore", invalid="ignore")
+    def estimate(self) -> FloatArray:
+        first, second = self._scaled(self.values)
+        return first - second if self.scale == "difference" else first / second
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _ratio(self, scale: str, sizes: FloatArray, t: float) -> list[float]:
-        """Where an arm is at an end. The limits are Donner and Zou's (2012), which agree with Newcombe's."""
-        table = np.array([self.means.values, *_wilson(self.means.values, sizes, t, self.family)])
-        (top, bottom), (top_low, bottom_low), (top_high, bottom_high) = (
-            table / (1 - table) if scale == SCALES[LOGIT.name][-1] else table
+    def at(self, t: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The lower and upper limits for a critical value."""
+        values, (lower, upper) = (
+            self._scaled(self.values),
+            self._scaled(_wilson(self.values, self.sizes, t, self.family)),
         )
-        lower = _least_ratio(top, top_low, bottom, bottom_high)
-        return [top / bottom, np.nan, lower, 1 / _least_ratio(bottom, bottom_low, top, top_high)]
+        if self.scale == "difference":
+            below, above, gap = values - lower, upper - values, values[0] - values[1]
+            return gap - np.hypot(below[0], above[1]), gap + np.hypot(above[0], below[1])
+        least, inverse = _least_ratio(values, lower, values[::-1], upper[::-1])
+        return least, 1 / inverse
+
+    def statistic(self) -> FloatArray:
+        """The critical value at which one limit is that of no effect, by bisection."""
+        t, null = np.full(self.values.shape[1], 20.0), float(self.scale != "difference")
+        for step in 10 / 2.0 ** np.arange(32):
+            lower, upper = self.at(t)
+            t += np.where((lower > null) | (upper < null), step, -step)
+        return np.where(t < 1e-8, 0, t)
+
+    def _scaled(self, means: FloatArray) -> FloatArray:
+        return means / (1 - means) if self.scale == "odds_ratio" else means
 
 
-def allow_for_ends(
-    means: Estimates, family: Family, at_end: BoolArray, exposures: FloatArray, event_size: float
-) -> tuple[Estimates, FloatArray]:
-    """Pairs of means, with a variance for each that is at an end of its range; and the sizes that stand for them.
-
-    The arrays have a row for each pair. Such an arm is taken to have the other's design effect, and the variance of
-    two events (Agresti and Coull 1998).
-    """
-    if not at_end.any():
-        return means, exposures
-    own, plain = np.diag(means.covariance).reshape(-1, 2), family.variance(means.values).reshape(-1, 2) / exposures
-    effects = np.divide(own, plain, out=np.zeros(own.shape), where=~at_end)
-    sizes, kept = exposures / np.maximum(effects[:, ::-1], event_size), ~at_end.ravel()
-    added = 2 / (sizes + 4 * (family is LOGIT)).ravel() ** 2 * ~kept
-    return replace(means, covariance=means.covariance * np.outer(kept, kept) + np.diag(added)), sizes
-
-
-def _least_ratio(top: np.float64, top_low: np.float64, bottom: np.float64, bottom_high: np.float64) -> np.float64:
+def _least_ratio(top: FloatArray, top_low: FloatArray, bottom: FloatArray, bottom_high: FloatArray) -> FloatArray:
     """The R at which Newcombe's lower limit for top − R·bottom is zero."""
-    if top == 0 or bottom == np.inf:
-        return np.float64(0)
-    if top == np.inf:  # odds, whose inverses are then at zero
-        return np.sqrt(2 * bottom_high / bottom - 1) * top_low / bottom_high if bottom else top_low / bottom_high
     room = top_low * (2 * top - top_low)
-    return room / (top * bottom + np.sqrt((top * bottom) ** 2 - room * bottom_high * (2 * bottom - bottom_high)))
+    usual = room / (top * bottom + np.sqrt((top * bottom) ** 2 - room * bottom_high * (2 * bottom - bottom_high)))
+    # Infinite odds have their inverses at zero.
+    endless = np.where(bottom > 0, np.sqrt(2 * bottom_high / bottom - 1), 1) * top_low / bottom_high
+    return np.select([(top == 0) | (bottom == np.inf), top == np.inf], [0, endless], usual)
 
 
 def _wilson(means: FloatArray, sizes: FloatArray, t: FloatArray | float, family: Family) -> FloatArray:

@@ -5,9 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 
 DRAWS = 2000
+
+
+def band_alpha(estimates: Estimates, alpha: float) -> float:
+    """The stricter level at which pointwise intervals make a band, which lets each estimate keep its own df."""
+    df = float(estimates.df.max())
+    return float(min(alpha, 2 * special.stdtr(df, -critical_value(estimates.covariance, df, alpha))))
 
 
 def critical_value(covariance: FloatArray, df: float, alpha: float) -> float:

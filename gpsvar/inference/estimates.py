@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Estimates:
         """Satterthwaite's degrees of freedom."""
         return 1 / np.diag(self.concentration)
 
-    def take(self, positions: Sequence[int]) -> "Estimates":
+    def take(self, positions: IntArray) -> "Estimates":
         block = np.ix_(positions, positions)
         return Estimates(self.values[positions], self.covariance[block], self.concentration[block])
 

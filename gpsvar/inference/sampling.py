@@ -17,6 +17,7 @@ from gpsvar.numerics.arrays import (
     RowBlocks,
     blocks,
     group_totals,
+    over,
     stored,
 )
 
@@ -95,8 +96,8 @@ class Independent(Sampling):
             expected += np.ones(len(variances)) @ variances
             fourth += np.einsum("ij,ij->j", variances, variances)
         # Two estimates rest on the same rows about as far as they are correlated, which saves a second product.
-        root = _over(np.sqrt(fourth), expected)
-        correlation = _over(covariance, np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))))
+        root = over(np.sqrt(fourth), expected)
+        correlation = over(covariance, np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))))
         np.fill_diagonal(correlation, 1)
         return Estimates(values, covariance, _less_one(correlation**2 * np.outer(root, root))), expected
 
@@ -133,7 +134,7 @@ class Clustered(Sampling):
         totals *= np.sqrt(inflation(shares * ~left_out))
         expected = variances.sum(axis=0)
         return Estimates(
-            values, _square(totals), _less_one(_over(_square(variances), np.outer(expected, expected))), totals
+            values, _square(totals), _less_one(over(_square(variances), np.outer(expected, expected))), totals
         ), expected
 
     def left_out(
@@ -176,10 +177,6 @@ def _square(block: FloatArray) -> FloatArray:
 def _quadratic(block: FloatArray, matrix: FloatArray) -> FloatArray:
     """x'·matrix·x for each row x."""
     return np.einsum("ji,ji->i", matrix @ block.T, block.T)
-
-
-def _over(top: FloatArray, bottom: FloatArray) -> FloatArray:
-    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)
 
 
 def _less_one(products: FloatArray) -> FloatArray:

@@ -67,3 +67,8 @@ def blocks(n: int) -> Iterator[slice]:
 def take_rows(x: FloatArray, rows: IntArray | BoolArray) -> FloatArray:
     """Rows of a matrix, kept in column-major order."""
     return np.take(x.T, np.flatnonzero(rows) if rows.dtype == bool else rows, axis=1).T
+
+
+def over(top: FloatArray, bottom: FloatArray) -> FloatArray:
+    """A ratio that is zero where there is nothing to divide by."""
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)

@@ -27,6 +27,7 @@ class OutcomeModel(ABC):
     fitted: FloatArray  # under the row's own treatment
     shortfall: FloatArray | float = 0  # what each residual lacks because its own row was fitted
     notes: tuple[str, ...] = ()  # what the model is, for summaries
+    link: str | None = None  # the scale of its coefficients, if not the family's usual one
 
     @abstractmethod
     def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:

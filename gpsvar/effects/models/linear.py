@@ -100,13 +100,17 @@ class LinearModel(OutcomeModel):
             eta += lines[rows, :1] + lines[rows, 1:] * treatments
         return self.family.mean(eta)
 
-    def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
-        (n, m), gradient = by_fitted.shape, np.zeros((len(self.coef), by_fitted.shape[1]))
+    def backward(
+        self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks | None
+    ) -> list[Feedback]:
+        n, m = next(slopes.shape for slopes in (by_fitted, by_prediction) if slopes is not None)
+        gradient = np.zeros((len(self.coef), m))
         for rows in blocks(n):
-            block = self.basis[rows].T
-            if self.family is not GAUSSIAN:
-                block *= self.family.variance(self.fitted[rows])
-            gradient += block @ by_fitted[rows]
+            if by_fitted is not None:
+                block = self.basis[rows].T
+                if self.family is not GAUSSIAN:
+                    block *= self.family.variance(self.fitted[rows])
+                gradient += block @ by_fitted[rows]
             if by_prediction is not None:
                 gradient += self._gradient(treatments(rows), rows, by_prediction[rows])
         direction = self.inverse @ gradient

@@ -18,10 +18,14 @@ class FittedOutcome(Reported):
     Attributes
     ----------
     fittedvalues : Series
-        Each row's mean outcome under its own treatment.
+        Each row's mean outcome under its own treatment. For a time to an event in arms, it is the row's cumulative
+        hazard when its follow-up ended.
     """
 
-    def __init__(self, outcome: Outcome, table: pd.DataFrame, fitted: pd.Series, notes: Sequence[str]) -> None:
+    def __init__(
+        self, outcome: Outcome, table: pd.DataFrame, fitted: pd.Series, notes: Sequence[str], link: str | None
+    ) -> None:
+        self._link = link or LINKS[outcome.family.name]
         self._outcome, self._table, self.fittedvalues, self._notes = outcome, table, fitted, notes
 
     @property
@@ -42,7 +46,7 @@ class FittedOutcome(Reported):
         if len(table) > LONG and (hidden := table["shrunk"] > MOSTLY_FREE).any():
             notes.append(f"Left out {hidden.sum()} terms that are shrunk by over half. See summary_frame().")
             table = table[~hidden]
-        facts = {"Family": family, "Link": LINKS[family], "Rows": len(self.fittedvalues)}
+        facts = {"Family": family, "Link": self._link, "Rows": len(self.fittedvalues)}
         tables = {"": table.assign(shrunk=table["shrunk"].map("{:.0%}".format))} if len(table) else {}
         return Summary(f"Outcome model of {self._outcome.name}", facts, tables, notes)
 

@@ -22,11 +22,18 @@ NAMED = 3  # of the terms found, in a summary
 def searched_model(
     sample: Sample, outcome: Outcome, *, dose: bool, rows: BoolArray | bool = True, lines: FloatArray | None = None
 ) -> OutcomeModel:
-    """Search some of the rows for the terms. A dose also gets a smoothed spline."""
+    """The searched model of some of the rows, kept from extrapolating and from wild outcomes."""
+    wild = wild_outcomes(sample, outcome) & rows
+    model = search_terms(Training(sample, outcome, rows & ~wild, lines), dose=dose)
+    bounded = model if outcome.family is LOGIT else Bounded(model)
+    return WildOutcomes(bounded, outcome.values, wild) if wild.any() else bounded
+
+
+def search_terms(training: Training, *, dose: bool) -> LinearModel:
+    """Search for the terms, and fit them. A dose also gets a smoothed spline."""
     from gpsvar.numerics.search.search import search  # numba is slow to import
 
-    wild = wild_outcomes(sample, outcome) & rows
-    training = Training(sample, outcome, rows & ~wild, lines)
+    sample = training.sample
     data = training.data
     variables = canonical(sample.treatment, training.covariates.values, data.y, data.weights)
     spline, logs = pilot_spline(standardized_dose(variables), data.weights, data.size) if dose else (None, None)
@@ -48,5 +55,4 @@ def searched_model(
         f"covariates and their products with it. A search added {counted(len(labels), 'term')}"
         + (f": {examples}." if labels else "."),
     )
-    bounded = model if data.family is LOGIT else Bounded(model)
-    return WildOutcomes(bounded, outcome.values, wild) if wild.any() else bounded
+    return model

@@ -1,14 +1,16 @@
 """The outcome model of the terms that the user wrote, by maximum likelihood."""
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.linear import LinearModel, Training
-from gpsvar.numerics.arrays import BoolArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
+from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import natural_spline
@@ -17,31 +19,45 @@ from gpsvar.numerics.splines import natural_spline
 def written_model(sample: Sample, outcome: Outcome, *, rows: BoolArray | bool = True) -> LinearModel:
     """The terms on some of the rows; and if the treatment varies among them, a natural cubic spline in it."""
     training = Training(sample, outcome, rows)
-    data, x = training.data, training.covariates.values
-    center, scale = np.column_stack([mean_and_sd(sample.treatment, data.weights), mean_and_sd(x, data.weights)])
-    varies = scale > 1e-12 * np.abs(center)
-    limits = np.broadcast_to([-np.inf, np.inf], (len(scale), 2))
-    variables = Variables(
-        (sample.treatment, *x.T), np.arange(-1, x.shape[1]), center, np.where(varies, scale, 1), limits
-    )
-    basis = Basis(variables, ((), *((Piece(j),) for j in np.flatnonzero(varies).tolist())))
+    data, basis = training.data, written_basis(training)
     note = f"The outcome model has the terms written, {' + '.join(training.covariates.terms) or 1},"
-    if varies[0]:
-        spline = natural_spline(standardized_dose(variables), data.weights, round(data.size**0.2) + 1)
-        basis = Basis(variables, basis.terms, spline)
-        note += f" and a natural cubic spline in {sample.name} on {len(spline.x)} knots."
+    if isinstance(basis.spline, CubicSpline):
+        note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.x)} knots."
     else:
         note += " in each arm."
 
-    model, notes = LinearModel(training, basis), [note]
+    # Pseudo-outcomes pass the ends of a risk's range, and the likelihood may then rise without limit.
+    beyond = data.y.min() < data.family.lowest or data.y.max() > data.family.highest
+    model, notes = LinearModel(training, basis, penalty=weak_ridge(training, basis) if beyond else None), [note]
     if data.family is GAUSSIAN:
         _check_rows(model)
-    elif _separated(model):
-        unit = outcome.event_size * (data.weights @ sample.weights) / data.weights.sum()
-        model = LinearModel(training, basis, penalty=unit / WEAK_PRIOR * (np.arange(basis.shape[1]) > 0))
+    elif not beyond and _separated(model):
+        model = LinearModel(training, basis, penalty=weak_ridge(training, basis))
         notes.append("Those terms separate the outcomes, so they have a weak ridge. Write fewer, or use the default.")
     model.notes = tuple(notes)
     return model
+
+
+def written_basis(training: Training, *, products: bool = False) -> Basis:
+    """A line in each variable that varies, a spline in a dose, and if asked each covariate times the treatment."""
+    data, x, treatment = training.data, training.covariates.values, training.sample.treatment
+    center, scale = np.column_stack([mean_and_sd(treatment, data.weights), mean_and_sd(x, data.weights)])
+    varies = scale > 1e-12 * np.abs(center)
+    limits = np.broadcast_to([-np.inf, np.inf], (len(scale), 2))
+    variables = Variables((treatment, *x.T), np.arange(-1, x.shape[1]), center, np.where(varies, scale, 1), limits)
+    lines = [Piece(j) for j in np.flatnonzero(varies).tolist()]
+    crossed = [(lines[0], line) for line in lines[1:]] if products and varies[0] else []
+    spline = None
+    if varies[0] and more_than_two_values(treatment):
+        spline = natural_spline(standardized_dose(variables), data.weights, round(data.size**0.2) + 1)
+    return Basis(variables, ((), *((line,) for line in lines), *crossed), spline)
+
+
+def weak_ridge(training: Training, basis: Basis) -> FloatArray:
+    """A penalty that only stops separation, on all but the constant."""
+    weights = training.data.weights
+    unit = training.outcome.event_size * (weights @ training.sample.weights) / weights.sum()
+    return unit / WEAK_PRIOR * (np.arange(basis.shape[1]) > 0)
 
 
 def _check_rows(model: LinearModel) -> None:

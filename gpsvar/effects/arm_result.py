@@ -1,0 +1,82 @@
+"""What the effect and the survival curves of arms have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.effects.arm_means import ARMS, ArmMeans
+from gpsvar.effects.result import Part, Result
+from gpsvar.inference.arm_contrasts import ArmEstimates
+from gpsvar.inference.bands import band_alpha
+from gpsvar.inference.linearized import side_by_side
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.stages import ArmWeighting
+
+PAIR = 0, 1  # the treated against the controls
+SMALL_ARM = 100  # an effective size below which the plain sandwich runs short
+
+
+class ArmResult(Result[ArmWeighting]):
+    """Estimates for each arm, and their contrasts."""
+
+    def _estimates(self, arms: Sequence[ArmMeans]) -> ArmEstimates:
+        """Those of several subgroups share the treatment model, so every row can move every one of them."""
+        outcome = self._outcome
+        means = side_by_side([each.means for each in arms]).estimates(
+            sampling_of(self._parts[0].design.fitted_sample), outcome
+        )
+        at_end, exposures = np.vstack([each.at_end for each in arms]), np.vstack([each.exposures for each in arms])
+        # Follow-up that ends at an event makes counts seem less variable than they are.
+        event_size = max(outcome.event_size, float(outcome.is_rate))
+        return ArmEstimates(means, self._family, at_end, exposures, outcome.small_sample).allowing_for_ends(event_size)
+
+    def _arm_overview(
+        self, notes: Sequence[Sequence[str]], sizes: Sequence[FloatArray]
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The facts and notes of a summary, given each subgroup's own notes and effective sizes."""
+        narrow = "" if self._outcome.small_sample else ", so these plain intervals may be too narrow"
+        small = [
+            [
+                f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}."
+                for name, size in zip(ARMS.values(), own, strict=True)
+                if size < SMALL_ARM
+            ]
+            for own in sizes
+        ]
+        facts, merged = self._overview([[*first, *second] for first, second in zip(small, notes, strict=True)])
+        facts["Effective sizes"] = "{:,.0f} treated, {:,.0f} controls".format(*np.sum(sizes, axis=0))
+        if self._outcome.covariates is None and self._parts[0].design.fit.learned:
+            merged.insert(
+                0,
+                "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has "
+                'no outcome model, calibrated or not. Leave out "~ 1", which makes it doubly robust.',
+            )
+        return facts, merged
+
+
+def arm_rows(
+    estimates: ArmEstimates, scales: Sequence[str], alpha: float, band: bool = False
+) -> dict[str, pd.DataFrame]:
+    """For each arm and each contrast, a frame with a row for each set. A `band` holds over all the sets."""
+
+    def with_band(frame_at: Callable[[float], pd.DataFrame], scale: str | None = None, arm: int = 0) -> pd.DataFrame:
+        frame = frame_at(alpha)
+        if band:
+            joint = estimates.arm(arm) if scale is None else estimates.contrast(PAIR, scale)
+            limits = frame_at(band_alpha(joint, alpha))
+            frame = frame.assign(band_lower=limits["ci_lower"], band_upper=limits["ci_upper"])
+        return frame
+
+    arms = {name: with_band(partial(estimates.arm_frame, k), arm=k) for k, name in enumerate(ARMS.values())}
+    return arms | {scale: with_band(partial(estimates.contrast_frame, PAIR, scale), scale) for scale in scales}
+
+
+def as_in_r(part: Part[ArmWeighting]) -> Part[ArmWeighting]:
+    """The design alone, on independent rows, keeps the plain errors that users can check against WeightIt's."""
+    plain = part.outcome.covariates is None and part.design.sample.clusters is None
+    return replace(part, outcome=replace(part.outcome, small_sample=False)) if plain else part

@@ -1,0 +1,1 @@
+"""Risks from censored times: hazards, pseudo-outcomes, and what is reported of them."""

@@ -1,0 +1,231 @@
+"""Each arm's risk over time, as the user reads it."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
+
+from gpsvar.data.errors import InputError, check_flag, check_number
+from gpsvar.effects.arm_means import ARMS
+from gpsvar.effects.arm_result import PAIR, ArmResult, arm_rows, as_in_r
+from gpsvar.effects.result import Part
+from gpsvar.effects.subgroups import Subgroups
+from gpsvar.effects.time_to_event.arm_risks import ArmRisks
+from gpsvar.effects.time_to_event.hazard_ratio import HazardRatio
+from gpsvar.effects.time_to_event.questions import Question
+from gpsvar.effects.time_to_event.times import read_times, round_times
+from gpsvar.inference.arm_contrasts import ArmEstimates
+from gpsvar.inference.contrasts import report
+from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import POISSON
+from gpsvar.numerics.threads import one_thread
+from gpsvar.report import survival_plots
+from gpsvar.report.summary import Summary, number
+from gpsvar.stages import ArmWeighting
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SCALES = ("difference", "ratio")
+COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]
+REPORTED, DRAWN, SHOWN = 12, 100, 4  # the most times of a frame by default, of a plot and of a summary
+PLAINLY = 0.01  # the level at which hazards are said not to be proportional
+
+
+class Survival(ArmResult):
+    """Each arm's risk of an event over time, from a design's ``survival``."""
+
+    @one_thread
+    def __init__(self, parts: Subgroups[Part[ArmWeighting]], times: ArrayLike | None) -> None:
+        parts, asked = parts.map(as_in_r), None if times is None else read_times(times)
+        latest = None if asked is None else ("times", asked[-1])
+        self._risks = parts.map(lambda part: ArmRisks(part.design, part.outcome, latest))
+        super().__init__(parts, self._risks.map(lambda risks: risks.model))
+        self._asked = asked
+        self._follow_up = next(iter(self._risks.values.values())).follow_up
+
+    def _curve(self, risks: ArmRisks, times: FloatArray) -> ArmEstimates:
+        """The risks, with each arm's made to rise by isotonic regression (Westling and others 2020)."""
+        arms = risks.at(Question(times))
+        values = arms.means.values.reshape(len(times), -1)
+        rising = np.transpose([isotonic_regression(column).x for column in values.T])
+        return self._estimates([replace(arms, means=replace(arms.means, values=rising.ravel()))])
+
+    @cached_property
+    @one_thread
+    def _curves(self) -> list[tuple[FloatArray, ArmEstimates]]:
+        risks = list(self._risks.values.values())
+        if self._asked is None:
+            longest = max(risks, key=lambda each: each.exits.well_followed)
+            common = _round_times(longest)
+            grids = [common[common <= each.exits.well_followed] for each in risks]
+            grids = [grid if grid.size else _round_times(each) for grid, each in zip(grids, risks, strict=True)]
+        else:
+            grids = [self._asked] * len(risks)
+        return [(times, self._curve(each, times)) for each, times in zip(risks, grids, strict=True)]
+
+    @one_thread
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The risks and their `difference` and `ratio`, indexed by time and then by row.
+
+        `ci_lower` and `ci_upper` hold at each time, and `band_lower` and `band_upper` at all these times at once.
+        `at_risk` counts the rows in use that are still followed. A ratio's `std_err` is that of its log.
+        """
+        frames = []
+        for risks, (times, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
+            rows, counts = arm_rows(estimates, SCALES, alpha, band=True), risks.exits.at_risk(times)[:, list(ARMS)]
+            frame = pd.concat(rows.values()).reindex(columns=[*COLUMNS, "band_lower", "band_upper"])
+            frame["at_risk"] = np.r_[counts.T.ravel(), np.tile(counts.sum(axis=1), len(SCALES))]
+            frame = frame.iloc[np.arange(len(frame)).reshape(len(rows), -1).T.ravel()]
+            index = pd.MultiIndex(
+                [times, list(rows)],
+                np.divmod(np.arange(len(frame)), len(rows)),
+                names=[self._follow_up.time_name, None],
+            )
+            frames.append(frame.set_axis(index))
+        return self._groups.joined(frames)
+
+    @one_thread
+    def restricted_mean(self, horizon: float, alpha: float = 0.05) -> pd.DataFrame:
+        """The mean time lived free of the event up to a horizon. With ``cause=``, the time lost to that cause.
+
+        The name of the columns says which. A ratio's `std_err` is that of its log.
+        """
+        horizon, follow_up = check_number("horizon", horizon, 0), self._follow_up
+
+        def table(risks: ArmRisks) -> pd.DataFrame:
+            risks.exits.check("horizon", horizon)
+            shares = self._estimates([risks.at(Question(np.array([horizon]), lost=True))])
+            if not follow_up.by_cause:
+                shares = replace(shares, means=replace(shares.means, values=1 - shares.means.values))
+            rows = arm_rows(shares, SCALES, alpha)
+            frame = pd.concat(rows.values()).set_axis(list(rows))
+            frame.loc[frame.index != "ratio", COLUMNS[:4]] *= horizon
+            return frame
+
+        tables, what = self._risks.map(table), "lost to" if follow_up.by_cause else "free of"
+        name = f"{follow_up.time_name} {what} {follow_up.event_name}, up to {horizon:g}"
+        return tables.joined(list(tables.values.values())).rename_axis(columns=name)
+
+    @one_thread
+    def hazard_ratio(self, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
+        """The treated against controls, from a Cox model on the treatment alone under the design's weights.
+
+        It is cause-specific, and uses neither the outcome model nor one of censoring. Its `std_err` is that of its
+        log. With ``by=`` there is a row for each subgroup.
+        """
+        ratios = self._groups.holding(self._parts).map(lambda part: HazardRatio(part.original, part.outcome))
+        frame = pd.concat([report(ratio.log_ratio(), POISSON, "ratio", alpha) for ratio in ratios.values.values()])
+        return frame.iloc[0].rename("hazard_ratio") if self._by is None else ratios.rows(frame)
+
+    @one_thread
+    def _equality(self) -> list[HypothesisTest]:
+        tests = []
+        for risks, (shown, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
+            times = _round_times(risks)
+            gaps = (estimates if np.array_equal(times, shown) else self._curve(risks, times)).contrast(
+                PAIR, "difference"
+            )
+            matrix = np.vstack([np.eye(len(times)), np.full(len(times), 1 / len(times))])
+            title = f"Test that the arms' risks are equal at all times up to {times[-1]:g}"
+            tests.append(max_t_test(title, gaps.transformed(matrix @ gaps.values, matrix)))
+        return tests
+
+    def test_equal(self) -> HypothesisTest | pd.DataFrame:
+        """Test that the arms have one curve. With ``by=``, a row each.
+
+        It takes the largest |t| among the differences at the default times and their mean, whatever ``times=`` was.
+        So it keeps its power where curves cross.
+        """
+        return self._tests(self._equality())
+
+    @one_thread
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The risks at a few times and the hazard ratio, with anything that bears on them."""
+        frame, own, tables = self.summary_frame(alpha).dropna(how="all"), [], {}
+        for part, risks, (times, _), test in zip(
+            self._parts, self._risks.values.values(), self._curves, self._equality(), strict=True
+        ):
+            notes = [f"{test.title}: p = {number(test.pvalue)}.", *_hazard_notes(part)]
+            own.append([*notes, *(risks.model.notes if risks.model else ()), *risks.cautions(times[-1])])
+        facts, notes = self._arm_overview(own, [risks.sizes for risks in self._risks.values.values()])
+        facts["Events"] = sum(risks.exits.events for risks in self._risks.values.values())
+        times = frame.index.get_level_values(-2)
+        distinct = np.unique(times)[::-1]
+        shown = frame[times.isin(distinct[:: -(-len(distinct) // SHOWN)] if self._asked is None else distinct)]
+        level = f"{100 * (1 - alpha):g}% intervals"
+        tables[f"Risks, with {level}"] = shown[[*COLUMNS, "at_risk"]].astype({"at_risk": int})
+        with suppress(InputError):  # the notes say why
+            ratio = self.hazard_ratio(alpha)
+            tables["Hazard ratio, under the design's weights alone"] = ratio.to_frame().T if self._by is None else ratio
+        notes.append("A ratio's std_err is that of its log.")
+        return Summary(
+            f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}", facts, tables, notes
+        )
+
+    @one_thread
+    def plot(self, *, alpha: float = 0.05, survival: bool = False, band: bool = True, ax: Any = None) -> "Figure":
+        """Each arm's curve over the numbers at risk, with a panel for each subgroup.
+
+        Parameters
+        ----------
+        survival : bool
+            Whether to draw one minus the risk. With competing events that is no one's survival, and is refused.
+        band : bool
+            Whether the shading holds at all the times drawn at once, or at each.
+        """
+        check_flag("survival", survival)
+        check_flag("band", band)
+        follow_up, panels = self._follow_up, {}
+        for level, risks in self._risks.values.items():
+            if survival and not (risks.follow_up.event | risks.follow_up.censored).all():
+                raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
+            end = risks.exits.well_followed if self._asked is None else self._asked[-1]
+            times = _drawn_times(risks, end)
+            rows = arm_rows(self._curve(risks, times), (), alpha, band=band)
+            columns = ["estimate", *(("band_lower", "band_upper") if band else ("ci_lower", "ci_upper"))]
+            panels[None if self._by is None else f"{self._by} = {level}"] = {
+                name.capitalize(): survival_plots.Arm(times, frame[columns].to_numpy().T, risks.exits.times[arm])
+                for (name, frame), arm in zip(rows.items(), ARMS, strict=True)
+            }
+        shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'interval'}"
+        return survival_plots.curves(
+            panels, follow_up.time_name, follow_up.event_name, self._treatment, shading, survival, ax
+        )
+
+    def _headline(self) -> str:
+        groups = "" if self._by is None else f", by {self._by}"
+        return f"{self._treatment} on the risk of {self._outcome.name} over {self._follow_up.time_name}{groups}"
+
+
+def _round_times(risks: ArmRisks) -> FloatArray:
+    return round_times(risks.follow_up, risks.exits.well_followed, REPORTED)
+
+
+def _drawn_times(risks: ArmRisks, end: float) -> FloatArray:
+    """Every time of an event if they are few, and else some by rank and some evenly."""
+    follow_up = risks.follow_up
+    times = np.unique(follow_up.time[follow_up.event & (follow_up.time <= end)])
+    if len(times) > DRAWN:
+        shares = np.linspace(0, 1, DRAWN // 2)
+        times = np.r_[np.quantile(times, shares, method="lower"), shares[1:] * end]
+    return np.union1d(times, [end])
+
+
+def _hazard_notes(part: Part[ArmWeighting]) -> list[str]:
+    try:
+        drift = report(HazardRatio(part.original, part.outcome).drift(), POISSON, "difference", 0.05).iloc[0]
+    except InputError as error:
+        return [str(error)]
+    if not drift["pvalue"] < PLAINLY:
+        return []
+    return [
+        f"The hazards are plainly not proportional: their ratio {'rises' if drift['estimate'] > 0 else 'falls'} with "
+        f"time (p = {number(drift['pvalue'])}). Report the risks or the restricted mean, and not one hazard ratio."
+    ]
