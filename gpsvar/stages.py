@@ -5,12 +5,14 @@ from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.families import normal_log_density
+from gpsvar.numerics.heaps import lowest_heap
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,24 @@ class DoseFit(TreatmentFit):
     def density(self, dose: FloatArray | float) -> FloatArray:
         """The generalized propensity score of each row at a dose."""
         return np.exp(normal_log_density(dose - self.mean, self.sd))
+
+    @property
+    def heap(self) -> float | None:
+        """The lowest dose, if so many rows have it that it is a state of its own."""
+        return lowest_heap(self.sample.treatment)
+
+    @property
+    def expected(self) -> FloatArray:
+        """Each row's mean dose, in the dose's own units."""
+        return self.mean
+
+    def log_density(self, dose: FloatArray | float) -> FloatArray:
+        """Of each row at a dose in its own units, with the shape that the data show. At the heap, of its chance."""
+        return normal_log_density(dose - self.mean, self.sd)
+
+    def chance_below(self, dose: FloatArray | float) -> FloatArray:
+        """Each row's chance of at most a dose, under that same law."""
+        return special.ndtr((dose - self.mean) / self.sd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +126,11 @@ class DoseWeighting(Weighting):
     span: tuple[float, float]  # the doses that count as within the data
     levels: FloatArray | None = None  # after matching
     uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
+
+    @property
+    def population(self) -> Self:
+        """The target population, without the weights that stand between the dose and the covariates."""
+        return replace(self, factors=(WeightFactor(self.target), *self.factors[1:]), levels=None, uses=None)
 
 
 @dataclass(frozen=True, eq=False)

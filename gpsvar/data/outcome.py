@@ -40,6 +40,7 @@ def read_outcome(
     *,
     family: Any = None,
     person_time: Hashable | None = None,
+    trials: Hashable | None = None,
     horizon: float | None = None,
     cause: Any = None,
     censoring: str | Sequence[str] | None = None,
@@ -65,6 +66,7 @@ def read_outcome(
     for response in responses:
         _check_roles(sample.name, roles, formula, response, expressions)
 
+    _check_unused("this version", trials=trials)
     if surv:
         _check_unused(
             "a Surv outcome, whose result is a risk", person_time=person_time, family=_unless_binomial(family)

@@ -94,6 +94,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         *,
         family: Any = None,
         person_time: str | None = None,
+        trials: str | None = None,
         horizon: float | None = None,
         cause: int | None = None,
         censoring: str | None = None,
@@ -114,6 +115,8 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             A 0/1, boolean or yes/no outcome is binomial, and any other Gaussian.
         person_time : str, optional
             A column. The outcome is then a count, and estimates are events for each unit of person-time.
+        trials : str, optional
+            A column. The outcome then counts events out of that many.
         horizon : float, optional
             For ``"Surv(time, event)"`` in the place of ``"y"``. The outcome is then the risk by that time.
         cause : int, optional
@@ -138,6 +141,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         kind = {
             "family": family,
             "person_time": person_time,
+            "trials": trials,
             "horizon": horizon,
             "cause": cause,
             "censoring": censoring,

@@ -5,27 +5,24 @@ import numpy as np
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.dose_interventions import Doses
-from gpsvar.effects.models.contract import OutcomeModel
-from gpsvar.effects.models.learned import learned_along_dose
-from gpsvar.effects.models.searched import searched_model
-from gpsvar.effects.models.written import written_model
+from gpsvar.effects.dose_models import dose_model
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
-from gpsvar.stages import Weighting
+from gpsvar.stages import DoseWeighting
 
 
 class Curve:
     """A fitted curve, which can be read at any doses within the data. `share` is how much correction it takes."""
 
-    def __init__(self, design: Weighting, outcome: Outcome, bandwidth: float | None) -> None:
+    def __init__(self, design: DoseWeighting, outcome: Outcome, bandwidth: float | None) -> None:
         sample = design.sample
         _check_data(sample, outcome, design.weights * outcome.observed)
         self.outcome, self.sampling = outcome, sampling_of(sample)
-        self.estimator = estimator_for(design, outcome, lambda outcome: _model(sample, outcome))
+        self.estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
         self.model, weights = self.estimator.model, self.estimator.weights / self.estimator.weights.max()
         self.smoother = Smoother.of(sample.treatment, weights / weights.sum())
         # The outcome itself bends more than residuals do, and must be smoothed less.
@@ -82,12 +79,6 @@ class Curve:
                 f"There is no estimate at the dose {beyond[0]:g}: the rows that have an outcome and are used "
                 f"run from {low:.7g} to {high:.7g}. Pass doses= within that range."
             )
-
-
-def _model(sample: Sample, outcome: Outcome) -> OutcomeModel:
-    if outcome.learner is not None:
-        return learned_along_dose(sample, outcome)
-    return written_model(sample, outcome) if outcome.as_written else searched_model(sample, outcome, dose=True)
 
 
 def _check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:

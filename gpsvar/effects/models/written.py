@@ -1,5 +1,7 @@
 """The outcome model of the terms that the user wrote, by maximum likelihood."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.interpolate import CubicSpline
 
@@ -16,15 +18,19 @@ from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import natural_spline
 
 
-def written_model(sample: Sample, outcome: Outcome, *, rows: BoolArray | bool = True) -> LinearModel:
-    """The terms on some of the rows; and if the treatment varies among them, a natural cubic spline in it."""
+def written_model(
+    sample: Sample, outcome: Outcome, *, rows: BoolArray | bool = True, straight: bool = False
+) -> LinearModel:
+    """The terms on some of the rows; and if the treatment varies among them, a spline in it, or a `straight` line."""
     training = Training(sample, outcome, rows)
     data, basis = training.data, written_basis(training)
+    if straight:
+        basis = replace(basis, spline=None)
     note = f"The outcome model has the terms written, {' + '.join(training.covariates.terms) or 1},"
     if isinstance(basis.spline, CubicSpline):
         note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.x)} knots."
     else:
-        note += " in each arm."
+        note += f" and a line in {sample.name}." if straight else " in each arm."
 
     # Pseudo-outcomes pass the ends of a risk's range, and the likelihood may then rise without limit.
     beyond = data.y.min() < data.family.lowest or data.y.max() > data.family.highest

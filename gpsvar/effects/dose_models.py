@@ -1,0 +1,18 @@
+"""The outcome model of a dose."""
+
+from gpsvar.data.records import Outcome
+from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.models.learned import learned_along_dose
+from gpsvar.effects.models.searched import searched_model
+from gpsvar.effects.models.written import written_model
+from gpsvar.stages import DoseWeighting
+
+
+def dose_model(design: DoseWeighting, outcome: Outcome, *, straight: bool = False) -> OutcomeModel:
+    """Written terms get a spline in the dose, or if `straight` a line."""
+    sample = design.sample
+    if outcome.learner is not None:
+        return learned_along_dose(sample, outcome)
+    if outcome.as_written:
+        return written_model(sample, outcome, straight=straight)
+    return searched_model(sample, outcome, dose=True)
