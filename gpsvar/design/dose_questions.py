@@ -2,16 +2,21 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from gpsvar.data.errors import check_number
+from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.design.base import Design
 from gpsvar.effects.dose_response import DoseResponse
+from gpsvar.effects.policies import read_policy
+from gpsvar.effects.policy import Policy
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.pseudo_outcomes import at_horizon
+from gpsvar.effects.trend import Trend
 from gpsvar.numerics.threads import one_thread
 from gpsvar.stages import DoseFit, DoseWeighting
 
@@ -95,15 +100,122 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
         return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
 
-    @one_thread
-    def _parts(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
-        """A time to an event is replaced by its pseudo-outcome, which is then like any other."""
+    def trend(
+        self,
+        outcome: str,
+        per: float = 1,
+        *,
+        family: Any = None,
+        person_time: str | None = None,
+        trials: str | None = None,
+        horizon: float | None = None,
+        cause: int | None = None,
+        censoring: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+        small_sample: bool = True,
+    ) -> Trend:
+        """Estimate one effect for `per` more units of dose: a weighted mean of the slopes, which needs no overlap.
+
+        It uses the GPS's mean dose and the design's target population, so it is the same after ``weight`` and
+        ``match``. The other options are those of `dose_response`. Written terms give least squares for a Gaussian
+        outcome.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.GPSModel.from_formula("smkintensity82_71 ~ age + smokeintensity", gv.datasets.load_nhefs()).fit()
+        >>> list(fit.weight().trend("death", per=10).summary_frame().index)
+        ['difference', 'ratio']
+        """
+        if not check_number("per", per, -np.inf):
+            raise InputError("per is the change in the dose whose effect is wanted, and cannot be 0.")
+        kind = {"family": family, "person_time": person_time, "trials": trials, "horizon": horizon, "cause": cause}
+        fitting = {
+            "censoring": censoring,
+            "learner": learner,
+            "folds": folds,
+            "seed": seed,
+            "small_sample": small_sample,
+        }
+        return Trend(self._populations(outcome, by=by, **kind, **fitting), float(per))
+
+    def policy(
+        self,
+        outcome: str,
+        *,
+        shift: ArrayLike | None = None,
+        multiply: ArrayLike | None = None,
+        at_most: ArrayLike | None = None,
+        at_least: ArrayLike | None = None,
+        family: Any = None,
+        person_time: str | None = None,
+        trials: str | None = None,
+        horizon: float | None = None,
+        cause: int | None = None,
+        censoring: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+        small_sample: bool = True,
+    ) -> Policy:
+        """Estimate the mean outcome had each row's own dose been changed by a rule, and the total change.
+
+        It uses the GPS and the design's target population, so it is the same after ``weight`` and ``match``. No
+        policy takes a dose past the lowest or highest observed. The other options are those of `dose_response`.
+
+        Parameters
+        ----------
+        shift, multiply, at_most, at_least : float or list
+            One of them: add to each dose, multiply it, or hold it to a limit. A list gives several, with a band.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.GPSModel.from_formula("smokeintensity ~ age + sex", gv.datasets.load_nhefs()).fit()
+        >>> list(fit.weight().policy("death", at_most=20).summary_frame().index)
+        ['observed', 'policy', 'difference', 'ratio', 'total']
+        """
+        rules = read_policy(shift=shift, multiply=multiply, at_most=at_most, at_least=at_least)
+        kind = {"family": family, "person_time": person_time, "trials": trials, "horizon": horizon, "cause": cause}
+        fitting = {
+            "censoring": censoring,
+            "learner": learner,
+            "folds": folds,
+            "seed": seed,
+            "small_sample": small_sample,
+        }
+        return Policy(self._populations(outcome, by=by, **kind, **fitting), *rules)
+
+    def _populations(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
+        """The parts without the design's weights, or what it says of them."""
         return (
             super()
             ._parts(outcome, **options)
             .map(
-                lambda part: (
-                    replace(part, outcome=at_horizon(part.design, part.outcome)) if part.outcome.follow_up else part
+                lambda part: _completed(
+                    replace(part, design=part.design.population, account=partial(self._of_population, part.design))
                 )
             )
         )
+
+    def _of_population(self, design: DoseWeighting) -> tuple[str, list[str]]:
+        left_out = len(self._fit.sample) - len(self._weighting.sample)
+        note = f"The target population is the design's, which leaves out {counted(left_out)}."
+        return "the GPS, in the design's target population", [
+            *[note][:left_out],
+            *design.fit.notes,
+            *design.sample.notes,
+        ]
+
+    def _parts(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
+        return super()._parts(outcome, **options).map(_completed)
+
+
+@one_thread
+def _completed(part: Part[DoseWeighting]) -> Part[DoseWeighting]:
+    """A time to an event is replaced by its pseudo-outcome, which is then like any other."""
+    return replace(part, outcome=at_horizon(part.design, part.outcome)) if part.outcome.follow_up else part

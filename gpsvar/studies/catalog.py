@@ -16,6 +16,7 @@ from gpsvar.studies.binary_coverage import binary_coverage
 from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
 from gpsvar.studies.curve_contrasts import curve_contrasts
 from gpsvar.studies.effect_accuracy import effect_accuracy
+from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 
@@ -122,6 +123,8 @@ STUDIES = {
     "binary-coverage": Study("the coverage of intervals for a binary treatment", binary_coverage),
     "effect-accuracy": Study("the error and coverage of the effect, on hard scenarios", effect_accuracy, decimals=4),
     "curve-contrasts": Study("the error and coverage of contrasts between doses", curve_contrasts),
+    "policy-accuracy": Study("the error and coverage of trends and policies", policy_accuracy, decimals=4),
+    "variance-gain": Study("shifts and curves, with the nonconstant variance and without", variance_gain),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),

@@ -1,0 +1,229 @@
+"""What a change to each row's own dose would do, as the user reads it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, check_option, counted
+from gpsvar.effects.curve import _check_data as check_data
+from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.one_number import OneNumber
+from gpsvar.effects.policies import Policies, Reach, Rule
+from gpsvar.effects.rates import estimator_for
+from gpsvar.effects.result import Part
+from gpsvar.effects.subgroups import Subgroups
+from gpsvar.inference.bands import band_alpha
+from gpsvar.inference.contrasts import linked, report
+from gpsvar.inference.estimates import Estimates, stack
+from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray
+from gpsvar.numerics.families import GAUSSIAN, Family
+from gpsvar.numerics.kernels import reference_bandwidth
+from gpsvar.numerics.threads import one_thread
+from gpsvar.report import effect_plots, policy_plots
+from gpsvar.report.summary import Summary, number
+from gpsvar.stages import DoseWeighting
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ROWS = ("observed", "policy", "difference", "ratio", "total")
+WORDS = {
+    "shift": "{} shifted by",
+    "multiply": "{} multiplied by",
+    "at_most": "{} held to at most",
+    "at_least": "{} raised to at least",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Changes:
+    """The observed mean, then the means under some policies, then their differences from it."""
+
+    estimates: Estimates
+    size: float  # the rows, or their person-time, for which the sampling weights stand
+    family: Family
+    reach: list[Reach]
+    model: OutcomeModel | None
+
+    def row(self, name: str) -> tuple[Estimates, Family, str | None]:
+        """An estimate for each policy, with the family and scale by which it is reported."""
+        count, every = len(self.reach), self.estimates
+        observed, policy, difference = np.eye(1 + 2 * count)[np.r_[np.zeros(count, int), 1 : 1 + 2 * count]].reshape(
+            3, count, -1
+        )
+        if name in ROWS[:2]:
+            picked = observed if name == "observed" else policy
+            return linked(every.transformed(picked @ every.values, picked), self.family), self.family, None
+        if name != "ratio":
+            matrix = difference * (self.size if name == "total" else 1)
+            return every.transformed(matrix @ every.values, matrix), GAUSSIAN, "difference"
+        before, after = every.values[0], policy @ every.values
+        positive = (before > 0) & (after > 0)
+        before, after = before if before > 0 else 1, np.where(positive, after, 1)
+        ratios = every.transformed(
+            np.log1p(difference @ every.values * positive / before),
+            (difference + (1 - after / before)[:, None] * observed) / after[:, None],
+        )
+        return (
+            Estimates(
+                np.where(positive, ratios.values, np.nan), ratios.covariance, ratios.concentration, ratios.totals
+            ),
+            GAUSSIAN,
+            "ratio",
+        )
+
+
+class Policy(OneNumber[DoseWeighting]):
+    """The outcome had each row's own dose been changed by a rule, from a design's ``policy``.
+
+    For a single policy, `estimate`, `std_err` and `pvalue` are for the difference from the observed mean. With
+    ``by=`` each is a Series.
+    """
+
+    @one_thread
+    def __init__(self, parts: Subgroups[Part[DoseWeighting]], option: str, values: FloatArray, listed: bool) -> None:
+        rules = [Rule(**{option: value}) for value in values]
+        changes = parts.map(lambda part: _fit(part, rules))
+        super().__init__(parts, changes.map(lambda each: each.model))
+        self._changes, self._option, self._values, self._listed = list(changes.values.values()), option, values, listed
+
+    def _single(self, scale: str) -> list[tuple[Estimates, Family, str | None]]:
+        check_option("scale", scale, ROWS[2:])
+        if len(self._values) > 1:
+            raise InputError(
+                f"There are {len(self._values)} policies. Read summary_frame(), or pass one {self._option}=."
+            )
+        return [changes.row(scale) for changes in self._changes]
+
+    def _contrasts(self, scale: str) -> Estimates:
+        estimates = stack([row[0] for row in self._single(scale)])
+        if np.isnan(estimates.values).any():
+            raise InputError('A ratio needs positive means, and these are not. Use scale="difference".')
+        return estimates
+
+    def _contrast_rows(self, scale: str, alpha: float) -> pd.DataFrame:
+        return pd.concat([_frame(*row, alpha, band=False) for row in self._single(scale)])
+
+    @one_thread
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The rows `observed`, `policy`, `difference`, `ratio` and `total`.
+
+        `total` is the difference times the rows, or their person-time: below zero, it counts events avoided. A
+        ratio's `std_err` is that of its log, and it is empty unless the means are positive. A list of policies adds
+        a first level to the index, and `band_lower` and `band_upper`, which hold for them all at once.
+        """
+        frames, count = [], len(self._values)
+        for changes in self._changes:
+            rows = [_frame(*changes.row(name), alpha, band=self._listed) for name in ROWS]
+            frame = pd.concat(rows)[rows[-1].columns].iloc[np.arange(len(ROWS) * count).reshape(-1, count).T.ravel()]
+            several = pd.MultiIndex.from_product([self._values, ROWS], names=[self._option, None])
+            frames.append(frame.set_axis(several if self._listed else list(ROWS)))
+        return self._groups.joined(frames)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The estimates, with how many rows the policy moves and how far the data reach."""
+        facts, notes = self._overview([self._cautions(changes) for changes in self._changes])
+        facts["Estimator"] = (
+            "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
+        )
+        if len(self._parts) > 1 and len(self._values) == 1:
+            facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
+        unit = "person-time" if self._outcome.is_rate else "rows"
+        notes.append(f"The total is the difference times the {unit}. A ratio's std_err is that of its log.")
+        frame, caption = self.summary_frame(alpha).dropna(how="all"), f"{100 * (1 - alpha):g}% intervals"
+        if len(self._values) > 1:
+            frame = frame[frame.index.get_level_values(-1).isin(["difference", "total"])]
+            caption += f", and a band for all {len(self._values)} policies at once"
+        return Summary(f"{self._outcome.name} with {self._rule}", facts, {caption: frame}, notes)
+
+    def _cautions(self, changes: _Changes) -> list[str]:
+        moved, unlikely, stopped = np.max(changes.reach, axis=0)
+        up_to = "up to " if len(self._values) > 1 else ""
+        notes = [
+            f"The policy changes the dose of {up_to}{moved:.1%} of the population, and gives {up_to}{unlikely:.1%} a "
+            "dose that almost no one like them has."
+        ]
+        if unlikely >= 0.01:
+            notes[0] += (
+                " For those it cannot be trusted."
+                if changes.model is None
+                else " For those it rests on the outcome model."
+            )
+        if stopped:
+            notes.append(f"For {up_to}{counted(stopped)} the policy stops at the lowest or highest dose observed.")
+        return [*notes, *(changes.model.notes if changes.model else ())]
+
+    def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
+        """The "difference", "ratio" or "total": as a forest plot, or for several policies as a curve with its band."""
+        check_option("scale", scale, ROWS[2:])
+        label = f"{self._outcome.name}: {scale} against the doses observed"
+        if len(self._values) == 1:
+            frame = self._contrast_frame(scale, alpha)
+            frame = frame.set_axis([self._rule]) if self._by is None else frame
+            return effect_plots.forest(frame, label, "ratio" if scale == "ratio" else "difference", ax)
+        curves = {
+            "Estimate" if self._by is None else f"{self._by} = {level}": (
+                _frame(*changes.row(scale), alpha, band=True).set_axis(self._values).sort_index()
+            )
+            for level, changes in zip(self._groups.values, self._changes, strict=True)
+        }
+        return policy_plots.curves(curves, (WORDS[self._option].format(self._treatment), label), scale, alpha, ax)
+
+    @property
+    def _rule(self) -> str:
+        ends = dict.fromkeys(f"{end:g}" for end in (self._values.min(), self._values.max()))
+        return f"{WORDS[self._option].format(self._treatment)} {' to '.join(ends)}"
+
+    def _headline(self) -> str:
+        what = f"{self._outcome.name} with {self._rule}"
+        return what if len(self._values) > 1 else self._in_a_line(what)
+
+
+def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
+    design, outcome, sample = part.design, part.outcome, part.design.sample
+    check_data(sample, outcome, design.weights * outcome.observed)
+    estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
+    n, doses = len(sample), sample.treatment != design.fit.heap
+    bandwidth = (0.5 if estimator.model is None else 2) * reference_bandwidth(
+        sample.treatment[doses], sample.weights[doses]
+    )
+    # The default bounds the ratio as it does the inverse chance of an arm (Gruber and others 2022).
+    most = max(np.sqrt(n) * np.log(n) / 5, 5) if outcome.searched else n
+    policies, target = (
+        Policies(estimator.weights, design.fit, rules, bandwidth, most),
+        design.target * outcome.person_time,
+    )
+    reach = [policies.reach(rule, target) for rule in rules]
+    means = _with_differences(estimator.means(policies), np.array([each.moved > 0 for each in reach]))
+    estimates = means.estimates(sampling_of(sample), outcome)
+    return _Changes(estimates, target.sum() * sample.weight_scale, outcome.family, reach, estimator.model)
+
+
+def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
+    """They rest on other rows than the means do, and so need degrees of freedom of their own.
+
+    That of a policy which moves no one is zero, and not a rounding error with a p-value.
+    """
+    (n, count), same = means.influence.shape, np.eye(len(means.values))
+    matrix = np.hstack([same, (same[:, 1:] - same[:, :1]) * acts])
+    return Linearized(
+        means.values @ matrix,
+        Computed(n, 2 * count - 1, lambda rows: means.influence[rows] @ matrix),
+        Computed(n, 2 * count - 1, lambda rows: means.loadings[rows] @ matrix),
+        np.pad(means.dispersion, (0, count - 1)),
+        matrix.T @ means.bias @ matrix,
+        np.full(2 * count - 1, means.left_out[0]),
+    )
+
+
+def _frame(estimates: Estimates, family: Family, scale: str | None, alpha: float, *, band: bool) -> pd.DataFrame:
+    frame = report(estimates, family, scale, alpha)
+    if band:
+        limits = report(estimates, family, scale, band_alpha(estimates, alpha))
+        frame = frame.assign(band_lower=limits["ci_lower"], band_upper=limits["ci_upper"])
+    return frame.mask(frame["estimate"].isna())

@@ -1,0 +1,113 @@
+"""One effect for a unit of dose, as the user reads it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError, check_option
+from gpsvar.effects.curve import _check_data as check_data
+from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.one_number import OneNumber
+from gpsvar.effects.result import Part
+from gpsvar.effects.slope import Slope
+from gpsvar.effects.subgroups import Subgroups
+from gpsvar.inference.contrasts import report
+from gpsvar.inference.estimates import Estimates, stack
+from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.threads import one_thread
+from gpsvar.report import effect_plots
+from gpsvar.report.summary import Summary, number
+from gpsvar.stages import DoseWeighting
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Trend(OneNumber[DoseWeighting]):
+    """The effect of some more units of dose, from a design's ``trend``.
+
+    It is a weighted mean of the slopes, in which a row counts by how far its dose could vary. `estimate`, `std_err`
+    and `pvalue` are for the difference. With ``by=`` each is a Series.
+    """
+
+    @one_thread
+    def __init__(self, parts: Subgroups[Part[DoseWeighting]], per: float) -> None:
+        slopes = parts.map(_fit)
+        super().__init__(parts, slopes.map(lambda slope: slope.model))
+        self._per, self._slopes = per, {}
+        for scale, solve in {"difference": Slope.difference, "ratio": Slope.log_ratio}.items():
+            if scale == "difference" or self._family is not GAUSSIAN:
+                self._slopes[scale] = stack([self._scaled(slope, solve(slope)) for slope in slopes.values.values()])
+
+    def _scaled(self, slope: Slope, solved: Linearized | None) -> Estimates:
+        if solved is None:
+            return Estimates(np.full(1, np.nan), np.full((1, 1), np.nan), np.zeros((1, 1)), _no_totals(slope))
+        unit, per = solved.estimates(sampling_of(slope.design.sample), slope.outcome), self._per
+        totals = None if unit.totals is None else per * unit.totals
+        return replace(unit, values=per * unit.values, covariance=per**2 * unit.covariance, totals=totals)
+
+    def _contrasts(self, scale: str) -> Estimates:
+        self._check_scale(scale)
+        if np.isnan(self._slopes[scale].values).any():
+            raise InputError('A subgroup has no finite ratio. Use scale="difference".')
+        return self._slopes[scale]
+
+    def _contrast_rows(self, scale: str, alpha: float) -> pd.DataFrame:
+        self._check_scale(scale)
+        frame = report(self._slopes[scale], GAUSSIAN, scale, alpha)
+        return frame.mask(frame["estimate"].isna())
+
+    def _check_scale(self, scale: str) -> None:
+        if scale == "ratio" and scale not in self._slopes:
+            raise InputError('A trend has a ratio for risks and rates. For a positive amount, pass family="poisson".')
+        check_option("scale", scale, self._slopes)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The row `difference`, and `ratio` for risks and rates. A ratio's `std_err` is that of its log."""
+        table, count = pd.concat([self._contrast_rows(scale, alpha) for scale in self._slopes]), len(self._parts)
+        return self._groups.joined([table.iloc[k::count].set_axis(list(self._slopes)) for k in range(count)])
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The estimates, with anything that bears on them."""
+        own = [list(model.notes if model else ()) for model in self._groups.values.values()]
+        for notes, ratio in zip(own, self._slopes.get("ratio", self._slopes["difference"]).values, strict=True):
+            if np.isnan(ratio):
+                notes.insert(0, "There is no finite ratio: all the events lie on one side of the expected dose.")
+        facts, notes = self._overview(own)
+        facts["Estimator"] = "g-estimation, " + (
+            "from the GPS alone" if self._outcome.covariates is None else "doubly robust"
+        )
+        if len(self._parts) > 1:
+            facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
+        notes.append("A trend is a weighted mean of the slopes. dose_response() shows whether a line would do.")
+        if "ratio" in self._slopes:
+            notes.append("A ratio's std_err is that of its log.")
+        table = {f"{100 * (1 - alpha):g}% intervals": self.summary_frame(alpha)}
+        return Summary(f"Effect on {self._outcome.name} of {self._step}", facts, table, notes)
+
+    def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
+        """A forest plot of the trend, with a line for each subgroup."""
+        frame = self._contrast_frame(scale, alpha)
+        frame = frame.set_axis([self._treatment]) if self._by is None else frame
+        return effect_plots.forest(frame, f"{self._outcome.name}: {scale} for {self._step}", scale, ax)
+
+    @property
+    def _step(self) -> str:
+        return f"{abs(self._per):g} {'more' if self._per > 0 else 'less'} {self._treatment}"
+
+    def _headline(self) -> str:
+        return self._in_a_line(f"{self._step} on {self._outcome.name}")
+
+
+def _fit(part: Part[DoseWeighting]) -> Slope:
+    design, outcome = part.design, part.outcome
+    check_data(design.sample, outcome, design.weights * outcome.observed)
+    return Slope(design, outcome, None if outcome.covariates is None else dose_model(design, outcome, straight=True))
+
+
+def _no_totals(slope: Slope) -> Any:
+    return None if slope.design.sample.clusters is None else np.zeros((1, 1))
