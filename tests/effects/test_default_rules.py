@@ -214,3 +214,16 @@ def test_one_rows_extrapolated_count_does_not_outweigh_the_others():
     data["count"] = rng.poisson(np.exp(data.x0 * (1 - data.a)))
     control = even(data).effect("count", family="poisson").summary_frame().estimate["control"]
     assert control == pytest.approx(np.exp(0.5), abs=0.25)
+
+
+def test_a_few_far_residuals_do_not_mask_the_search(monkeypatch):
+    data, rng = trial(3000, 30, seed=1)
+    truth = 2 * (data.x0 > 0) * data.x1
+    data["y"] = truth + data.noise + np.where(data.index < 6, [150, 70, 35, 20, 12, 8] + [0] * 2994, 0)
+
+    def error():
+        return rms((even(data).effect("y").outcome_model.fittedvalues - truth)[6:])
+
+    clipped = error()
+    monkeypatch.setattr("gpsvar.numerics.search.search.FAR", np.inf)
+    assert clipped < 0.7 * error()

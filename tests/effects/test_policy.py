@@ -1,0 +1,120 @@
+"""Policies, against closed forms and known truths."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpsvar as gv
+from tests.effects.cohorts import cohort, said
+
+RULES = [
+    ({"shift": -1}, lambda t: t - 1),
+    ({"multiply": 1.1}, lambda t: 1.1 * t),
+    ({"at_most": 11}, lambda t: t.clip(upper=11)),
+    ({"at_least": 9}, lambda t: t.clip(lower=9)),
+]
+
+
+def fit(data, terms="x + z", **options):
+    return gv.GPSModel.from_formula(f"dose ~ {terms}", data, **options).fit()
+
+
+def surface(dose, x):
+    return (dose - 10) * (0.5 + 0.5 * x) + x
+
+
+@pytest.fixture(scope="module")
+def varying():
+    data, rng = cohort(20_000)
+    data["dose"] = 10 + data.x + 1.5 * np.exp(0.3 * data.x) * rng.standard_normal(len(data))
+    return data.assign(y=surface(data.dose, data.x) + data.noise)
+
+
+@pytest.mark.parametrize(("rule", "change"), RULES)
+@pytest.mark.parametrize(("variance", "outcome"), [("~ x", "y ~ z"), ("~ x", "y ~ 1"), ("~ 1", "y")])
+def test_either_model_may_be_wrong(varying, rule, change, variance, outcome):
+    data, design = varying, fit(varying, variance=variance).weight()
+    truth = (surface(change(data.dose), data.x) - surface(data.dose, data.x)).mean()
+    policy = design.policy(outcome, **rule)
+    assert abs(policy.estimate - truth) < 3.5 * policy.std_err < 0.12
+
+
+@pytest.mark.parametrize(("rule", "change"), [*RULES, ({"shift": 5}, lambda t: t + 5)])
+def test_an_exact_outcome_gives_the_exact_change_and_stops_at_the_extremes(rule, change):
+    data, _ = cohort(300)
+    data["y"] = 2 * data.dose + data.x
+    new = change(data.dose)
+    held = new.clip(data.dose.min(), data.dose.max())
+    policy = fit(data).weight().policy("y ~ x", **rule)
+    observed, gain = data.y.mean(), 2 * (held - data.dose).mean()
+    expected = [observed, observed + gain, gain, 1 + gain / observed, 300 * gain]
+    np.testing.assert_allclose(policy.summary_frame().estimate, expected)
+    assert (f"For {np.sum(new != held)} row" in said(policy)) == (new != held).any()
+
+
+def test_the_total_counts_events_over_person_time_and_sampling_weights():
+    data, rng = cohort(2000)
+    data["years"], data["sw"] = rng.uniform(50, 150, 2000), rng.uniform(5, 10, 2000)
+    data["deaths"] = rng.poisson(data.years * np.exp(-4 + 0.1 * data.dose))
+    table = fit(data, sampling_weights="sw").weight().policy("deaths", person_time="years", at_most=9).summary_frame()
+    saved = data.sw * data.years * (np.exp(-4 + 0.1 * data.dose.clip(upper=9)) - np.exp(-4 + 0.1 * data.dose))
+    assert table.estimate["observed"] == pytest.approx(data.sw @ data.deaths / (data.sw @ data.years))
+    assert abs(table.estimate["total"] - saved.sum()) < 3 * table.std_err["total"] < -0.3 * saved.sum()
+
+
+def test_a_list_gives_each_policy_and_a_band():
+    design = fit(cohort(500)[0]).weight()
+    several = pickle.loads(pickle.dumps(design.policy("along", at_most=[12, 9, 100])))
+    table = several.summary_frame()
+    pd.testing.assert_frame_equal(
+        table.loc[9].iloc[:, :5], design.policy("along", at_most=9).summary_frame(), rtol=1e-6
+    )
+    row = table.loc[12].loc["difference"]
+    assert row.band_lower < row.ci_lower < row.ci_upper < row.band_upper
+    assert table.loc[100].loc["difference", ["estimate", "std_err", "pvalue"]].tolist() == [0, 0, 1]
+    assert several.plot(scale="total").axes[0].get_xlabel() == "dose held to at most"
+    with pytest.raises(gv.InputError, match="summary_frame"):
+        several.conf_int()
+
+
+def test_it_is_the_same_after_weights_and_matching():
+    model = fit(cohort(400)[0])
+    first, second = (design.policy("along", shift=1).summary_frame() for design in (model.weight(), model.match()))
+    assert first.equals(second)
+
+
+@settings(max_examples=10)
+@given(st.floats(0.1, 10), st.floats(-2, 2).filter(lambda shift: abs(shift) > 0.01))
+def test_a_shift_follows_the_unit_and_the_sign_of_the_dose(unit, shift):
+    data, _ = cohort(200)
+    first = fit(data).weight().policy("along ~ x", shift=shift)
+    second = fit(data.assign(dose=-unit * data.dose)).weight().policy("along ~ x", shift=-unit * shift)
+    np.testing.assert_allclose([first.estimate, first.std_err], [second.estimate, second.std_err], rtol=1e-4)
+
+
+def test_it_says_who_is_moved_to_a_dose_that_no_one_like_them_has():
+    data, _ = cohort(2000)
+    data["dose"] = 10 + 3 * data.x + data.z
+    policy = fit(data, "x").weight().policy("y", at_most=10)
+    share = float(said(policy).split("and gives ")[1].split("%")[0])
+    assert share == pytest.approx(100 * np.mean(data.x > 1), abs=1)
+    assert "rests on the outcome model" in said(policy)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "has none"),
+        ({"shift": 1, "at_most": 9}, "shift and at_most"),
+        ({"multiply": 0}, "at_most=0"),
+        ({"shift": "1"}, "number"),
+        ({"at_least": [1, np.nan]}, "finite"),
+    ],
+)
+def test_refusals(options, words):
+    with pytest.raises(gv.InputError, match=words):
+        fit(cohort(100)[0]).weight().policy("along", **options)
