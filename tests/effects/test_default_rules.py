@@ -217,7 +217,7 @@ def test_one_rows_extrapolated_count_does_not_outweigh_the_others():
 
 
 def test_a_few_far_residuals_do_not_mask_the_search(monkeypatch):
-    data, rng = trial(3000, 30, seed=1)
+    data, _ = trial(3000, 30, seed=1)
     truth = 2 * (data.x0 > 0) * data.x1
     data["y"] = truth + data.noise + np.where(data.index < 6, [150, 70, 35, 20, 12, 8] + [0] * 2994, 0)
 
