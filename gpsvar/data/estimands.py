@@ -6,11 +6,12 @@ each row's chance of arm k in column k, and `arms` is the arm that each row is i
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gpsvar.data.errors import check_option
+from gpsvar.data.errors import InputError, check_option, listed
+from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 
 NO_CHANCE = 1e-100  # the inverse of anything less could not be squared and summed
@@ -112,6 +113,19 @@ def _over(tilt: FloatArray, chance: FloatArray) -> FloatArray:
 ESTIMANDS = {kind.name: kind for kind in (Everyone("ATE"), OneArm("ATT", 1), OneArm("ATC", 0), Overlap("ATO"))}
 
 
-def read_estimand(name: str) -> Estimand:
+def read_estimand(name: str, sample: Sample | None = None, focal: Any = None) -> Estimand:
+    """Among several arms, the ATT is the effect in the `focal` one."""
     check_option("estimand", name, ESTIMANDS)
-    return ESTIMANDS[name]
+    several = sample is not None and sample.several_arms
+    if focal is not None and not (several and name == "ATT"):
+        remedy = 'Pass estimand="ATT" too.' if several else 'With two arms, pass estimand="ATT" or "ATC" alone.'
+        raise InputError(f"focal= names the arm of the ATT, among three or more. {remedy}")
+    if sample is None or not several or ESTIMANDS[name].focal is None:
+        return ESTIMANDS[name]
+    if focal is None:
+        levels = list(sample.levels.values())
+        raise InputError(
+            f"The {name} is the effect in one arm, and {sample.name!r} has {listed(levels)}. Say which, as in "
+            f'estimand="ATT", focal={levels[-1]!r}.'
+        )
+    return OneArm(name, sample.arm_named("focal", focal))

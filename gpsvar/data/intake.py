@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.coding import Coder
-from gpsvar.data.columns import aligned, clean, find, snapshot, take
+from gpsvar.data.columns import aligned, as_binary, categorize, clean, find, snapshot, take
 from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
-from gpsvar.data.response import as_dose, as_treatment, response_of, response_values
+from gpsvar.data.records import TWO_ARMS, Sample
+from gpsvar.data.response import as_arms, as_dose, as_treatment, response_of, response_values
 from gpsvar.data.rows import used_rows
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
@@ -36,7 +36,7 @@ def read_formula(
     formula: str,
     data: Any,
     *,
-    binary: bool | None = False,
+    kinds: tuple[str, ...] = ("dose",),
     treated: Any = None,
     variance: str | None = None,
     sampling_weights: Any = None,
@@ -46,8 +46,8 @@ def read_formula(
 ) -> Intake:
     """Check the data and build the matrices, with one mask for the rows that anything is missing from.
 
-    With ``binary=None``, a treatment of two values is binary and any other is a dose. `extras` are further
-    numeric columns, such as scores, by their role.
+    The treatment is of one of the `kinds`: "binary", "arms" or "dose". Given a choice, one of two values is binary,
+    and more numbers are a dose. `extras` are further numeric columns, such as scores, by their role.
     """
     check_option("missing", missing, ("drop", "raise"))
     frame = snapshot(data)
@@ -71,11 +71,21 @@ def read_formula(
     used = used_rows(frame, columns, given, missing)
     table = {name: take(values, used.positions) for name, values in columns.items()}
     values = response_values(response, table)
-    if binary is None:
-        binary = treated is not None or values.dtype.kind != "f" or not more_than_two_values(values)
-    treatment, coding = (
-        as_treatment(response.label, values, treated) if binary else (as_dose(response.label, values), ())
-    )
+    if "dose" in kinds and len(kinds) > 1 and treated is None and _is_dose(values):
+        kinds = ("dose",)
+    elif {"binary", "arms"} <= set(kinds):
+        kinds = ("arms",) if treated is None and _has_several_levels(values) else ("binary",)
+    levels, coding = dict[int, Any](), tuple[str, ...]()
+    if kinds == ("dose",):
+        treatment = as_dose(response.label, values)
+    elif kinds == ("arms",):
+        if treated is not None:
+            raise InputError(
+                "treated= is for two arms with one score. Leave it out, and name an arm as focal= or reference=."
+            )
+        treatment, levels = as_arms(response.label, values)
+    else:
+        (treatment, coding), levels = as_treatment(response.label, values, treated), TWO_ARMS
 
     coder = Coder(expressions, table, frame, used.positions)
     mean_matrix = coder.model(mean.terms)
@@ -96,8 +106,17 @@ def read_formula(
         clusters=used.clusters,
         roles=roles,
         notes=(*used.notes, *coding, *dict.fromkeys(coder.notes)),
+        levels=levels,
     )
     return Intake(sample, mean_matrix, variance_matrix, used.extras)
+
+
+def _is_dose(values: Any) -> bool:
+    return values.dtype.kind == "f" and more_than_two_values(values)
+
+
+def _has_several_levels(values: Any) -> bool:
+    return as_binary(values) is None and len(categorize(values).categories) > 2
 
 
 def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:

@@ -61,8 +61,8 @@ def with_names(estimator: Any, names: list[str]) -> Any:
 
 
 def training_folds(learner: Learner, sample: Sample, name: str, y: FloatArray, used: BoolArray) -> IntArray:
-    """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, both classes."""
-    kinds = used * (1.0 + (y > 0) * is_classifier(learner.estimator))
+    """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, every class."""
+    kinds = used * (1.0 + y * is_classifier(learner.estimator))
     fold = assign_folds(len(y), learner.folds, learner.seed, sample.clusters, kinds)
     if any(np.ptp(fold[kinds == kind]) == 0 for kind in np.unique(kinds[used])):
         raise InputError(
@@ -79,9 +79,12 @@ class FoldModels:
     models: list[Any]
     fold: IntArray
 
-    def predict(self, x: FloatArray) -> FloatArray:
-        """Out-of-fold predictions for the same rows, whose values may have changed. A classifier gives P(y = 1)."""
-        return predict_folds(self.models, x, self.fold)
+    def predict(self, x: FloatArray, classes: Any = 1) -> FloatArray:
+        """Out-of-fold predictions for the same rows, whose values may have changed.
+
+        A classifier gives the chance of one class, or a column for each of several.
+        """
+        return predict_folds(self.models, x, self.fold, classes)
 
 
 def fit_out_of_fold(

@@ -1,16 +1,19 @@
 """The frozen records of what the user passed: the sample, and an outcome on its rows."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.errors import InputError, listed
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT, Family
+
+TWO_ARMS = {1: "treated", 0: "control"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +23,14 @@ class Sample:
     frame: pd.DataFrame  # a private copy of all the input rows
     rows: IntArray  # positions in `frame`
     name: str  # the treatment, as written
-    treatment: FloatArray  # the dose, or 0 and 1
+    treatment: FloatArray  # the dose, or the number of the arm
     covariates: Matrix  # no constant column; a dummy for every level of a factor, but one for two levels
     weights: FloatArray  # sampling weights, positive and scaled to a mean of 1
     weight_scale: float  # what they were divided by
     clusters: IntArray | None  # codes from 0, which a subset shares with the whole
     roles: dict[Hashable, str]  # what each column in use is: "treatment", "covariate", "cluster", ...
     notes: tuple[str, ...]  # what was left out or recoded, for every summary downstream
+    levels: Mapping[int, Any] = field(default_factory=dict)  # the arms' names by number, in the order of the tables
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -40,9 +44,26 @@ class Sample:
     def n_clusters(self) -> int | None:
         return None if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
 
+    @property
+    def several_arms(self) -> bool:
+        """Whether the arms are levels in their own right, and not the treated and the controls."""
+        return bool(self.levels) and list(self.levels) != list(TWO_ARMS)
+
     def series(self, values: FloatArray, name: str) -> pd.Series:
         """A labelled copy of one value for each row in use."""
         return pd.Series(values, index=self.index, name=name, copy=True)
+
+    def arm_named(self, option: str, level: Any) -> int:
+        """The number of the arm that an option names."""
+        for arm, name in self.levels.items():
+            if np.isscalar(level) and (name == level or str(name) == str(level)):
+                return arm
+        raise InputError(f"{option} must be one of the arms, {listed(self.levels.values(), 20)}, not {level!r}.")
+
+    def one_against_rest(self, arm: int) -> Self:
+        """The same rows, with one of several arms as the treated."""
+        name = f"{self.name} = {self.levels[arm]}"
+        return replace(self, name=name, treatment=1.0 * (self.treatment == arm), levels=TWO_ARMS)
 
     def among(self, other: "Sample") -> BoolArray:
         """Which of these rows are in another sample of the same frame."""

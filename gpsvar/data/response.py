@@ -13,6 +13,8 @@ from gpsvar.data.functions import Categories
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
 
+MAX_ARMS = 20
+
 
 def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
     if len(formula.response) != 1 or len(formula.response[0]) != 1:
@@ -62,7 +64,8 @@ def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tupl
         count = "three" if len(levels) == 3 else f"{len(levels):,}"
         raise InputError(
             f"The treatment must have two values, but {name!r} has {count}: {listed(levels)}. Keep two of them, "
-            f"for example data[data[{name!r}].isin({levels[:2]!r})]. For a dose use GPSModel."
+            f"for example data[data[{name!r}].isin({levels[:2]!r})]. To compare them all use MultinomialModel, and for "
+            "a dose GPSModel."
         )
     chosen = [i for i, level in enumerate(levels) if level == treated or str(level) == str(treated)]
     if treated is None or not chosen:
@@ -74,3 +77,21 @@ def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tupl
     arms = values.codes if evident is None else evident
     arm = arms == arms[np.argmax(values.codes == chosen[0])]
     return arm.astype(float), (f"The treated are the rows where {name} is {listed([levels[chosen[0]]])}.",)
+
+
+def as_arms(name: str, values: Any) -> tuple[FloatArray, dict[int, Any]]:
+    """Each row's arm, and the arms' names: in the order of any categories, and else sorted."""
+    values = categorize(values)
+    levels, counts = values.categories.tolist(), np.bincount(values.codes)
+    if not 2 <= len(levels) <= MAX_ARMS:
+        remedy = "Check the rows kept." if len(levels) < 2 else "Merge some, or for a dose use GPSModel."
+        raise InputError(
+            f"A treatment may have from 2 to {MAX_ARMS} arms, but {name!r} has {len(levels):,}: {listed(levels)}. {remedy}"
+        )
+    check_spelling(name, values, "Clean them first.")
+    if counts.min() < 2:
+        raise InputError(
+            f"Each arm needs at least two rows, but {name!r} is {listed([levels[counts.argmin()]])} in only one. "
+            "Drop that row, or merge its arm with another."
+        )
+    return values.codes.astype(float), dict(enumerate(levels))

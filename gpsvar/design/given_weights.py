@@ -59,7 +59,7 @@ def balance(
     intake = read_formula(
         formula,
         data,
-        binary=None,
+        kinds=("binary", "arms", "dose"),
         treated=treated,
         sampling_weights=sampling_weights,
         missing=missing,

@@ -31,25 +31,34 @@ MOST_STRANDED = 0.02  # the share of a target population that may have no counte
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ScoreDesign(Design[ScoreFit, ArmWeighting]):
-    """A design for a binary treatment."""
+    """A design for arms."""
 
     estimand: str
     score_range: Range | None
+    focal: Any = None
 
     def _weigh(self, fit: ScoreFit, notes: tuple[str, ...]) -> ArmWeighting:
         """The design on the rows in range, with these notes after its own."""
         raise NotImplementedError
 
     def _build(self) -> ArmWeighting:
-        self._estimand = read_estimand(self.estimand)
-        keep, notes = in_range("score_range", self.score_range, self._fit.scores)
+        self._estimand = read_estimand(self.estimand, self._fit.sample, self.focal)
+        scores = self._fit.chances if self._fit.sample.several_arms else self._fit.scores
+        keep, notes = in_range("score_range", self.score_range, scores)
         fit = self._fit.take(keep)
-        if np.ptp(fit.sample.treatment) == 0:
-            arm = "treated" if fit.sample.treatment[0] else "controls"
+        sample, counts = fit.sample, np.bincount(fit.sample.treatment.astype(np.intp), minlength=fit.chances.shape[1])
+        if not counts.all():
+            if sample.several_arms:
+                problem = (
+                    f"every arm, but none of the {counted(len(sample))} in use has {sample.levels[counts.argmin()]!r}"
+                )
+            else:
+                problem = (
+                    f"both arms, but the {counted(len(sample))} in use are all {'treated' if counts[1] else 'controls'}"
+                )
             raise InputError(
-                f"A design needs both arms, but the {counted(len(fit.sample))} in use are all {arm}. Merge any "
-                f"subgroups, or widen any score_range: the scores run from {self._fit.scores.min():.4g} to "
-                f"{self._fit.scores.max():.4g}."
+                f"A design needs {problem}. Merge any subgroups, or widen any score_range: the scores run from "
+                f"{scores.min():.4g} to {scores.max():.4g}."
             )
         return self._weigh(fit, notes)
 
@@ -63,12 +72,13 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         if not stranded.any():
             return ()
         share = target[stranded].sum() / target.sum()
-        cause = f"{listed(fit.isolating_terms)} there is no one in the other arm like {counted(stranded.sum())}"
+        several = fit.sample.several_arms
+        cause = f"{listed(fit.isolating_terms)} there is no one in {'some' if several else 'the'} other arm like {counted(stranded.sum())}"
         if share > MOST_STRANDED * (1 + 1e-9):
-            arms = set(fit.sample.treatment[stranded])
+            arms = {0, 1} if several else set(fit.sample.treatment[stranded])
             other = "".join(f'estimand="{e.name}", ' for e in ESTIMANDS.values() if e.focal not in {None, *arms})
             raise InputError(
-                f"The {self.estimand} needs both arms in {1 - MOST_STRANDED:.0%} of its target population, but "
+                f"The {self.estimand} needs {'every arm' if several else 'both arms'} in {1 - MOST_STRANDED:.0%} of its target population, but "
                 f"because of {cause} of it ({share:.1%}). Merge rare levels, drop those rows or that term, or use "
                 f'{other}estimand="ATO" or a score_range.'
             )
@@ -84,9 +94,11 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
     def _factor(self, fit: ScoreFit, weights: FloatArray, free: BoolArray | None = None) -> ScoreFactor:
         """Weights that move with the scores as inverse probability weights do, but for those that are not `free`."""
         estimand = self._estimand
-        slope = estimand.weight_slope(fit.chances, fit.sample.treatment)[:, 0]
-        target_slope = estimand.tilt_slope(fit.chances)[:, 0] if estimand.follows_chances else None
-        return ScoreFactor(weights, fit.chain, fit.sample.rows, slope if free is None else slope * free, target_slope)
+        slope = estimand.weight_slope(fit.chances, fit.sample.treatment)
+        target_slope = estimand.tilt_slope(fit.chances) if estimand.follows_chances else None
+        return ScoreFactor(
+            weights, fit.chain, fit.sample.rows, slope if free is None else slope * free[:, None], target_slope
+        )
 
     def effect(
         self,
@@ -189,14 +201,21 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         return Survival(parts, times)
 
     def plot(self, *, ax: Any = None) -> "Figure":
-        """The scores in each arm, before and after the design."""
+        """The scores in each arm, before and after the design. For three or more arms, after it."""
         design, sample = self._weighting, self._weighting.sample
+        if sample.several_arms:
+            return design_plots.arms_overlap(
+                design.fit.chances, sample.treatment, design.weights, sample.name, sample.levels, ax
+            )
         return design_plots.overlap(
             design.fit.scores, sample.treatment, sample.weights, design.weights, sample.name, ax
         )
 
     def _added_columns(self) -> dict[str, Any]:
-        return {"score": self._weighting.fit.scores}
+        fit = self._weighting.fit
+        if fit.sample.several_arms:
+            return {f"score_{level}": fit.chances[:, arm] for arm, level in fit.sample.levels.items()}
+        return {"score": fit.scores}
 
     def _tables(self, covariates: Matrix) -> Tables:
         return arm_tables(covariates, self._weighting.sample, self._weighting.weights, self._estimand)

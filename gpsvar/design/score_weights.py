@@ -51,7 +51,8 @@ class ScoreWeights(ScoreDesign):
             )
             weights, free = np.minimum(weights, limit), free & ~capped
         weights *= sample.weights
-        if not (weights @ sample.treatment > 0 and weights @ (1 - sample.treatment) > 0 and target.any()):
+        arms = sample.treatment.astype(np.intp)
+        if not (np.bincount(arms, weights).all() and target.any()):
             raise InputError("The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them.")
         factors: list[WeightFactor] = [self._factor(fit, weights, None if free.all() else free)]
         if self.rebalance:
@@ -59,8 +60,7 @@ class ScoreWeights(ScoreDesign):
             if not all(isinstance(factor, Tilt) for factor in factors[1:]):
                 notes = ("No weights balance the covariates exactly, so these only come close.", *notes)
         if self.stabilize:
-            share = np.average(sample.treatment, weights=sample.weights)
-            factors.append(WeightFactor(np.where(sample.treatment == 1, share, 1 - share)))
+            factors.append(WeightFactor(np.bincount(arms, sample.weights)[arms] / sample.weights.sum()))
         return ArmWeighting(sample, tuple(factors), target, notes, fit, self._estimand.focal)
 
     def _weighting_for(self, outcome: Outcome) -> ArmWeighting:
@@ -81,7 +81,8 @@ class ScoreWeights(ScoreDesign):
 
     @property
     def _name(self) -> str:
-        return f"{'rebalanced ' if self.rebalance else ''}{self.estimand} weights"
+        focal = "" if self.focal is None else f", in the {self.focal} arm"
+        return f"{'rebalanced ' if self.rebalance else ''}{self.estimand} weights{focal}"
 
 
 def _check_finite(weights: FloatArray) -> None:
@@ -114,14 +115,21 @@ def _wild_note(sample: Sample, wild: BoolArray) -> str:
     return f"{note} Check {sample.covariates.names[furthest]!r}, which lies furthest out there."
 
 
+def _unlike(x: FloatArray, own: BoolArray) -> BoolArray:
+    """The rows beyond an arm's range of some covariate."""
+    low, high = x.min(axis=0, where=own[:, None], initial=np.inf), x.max(axis=0, where=own[:, None], initial=-np.inf)
+    return ((x < low) | (x > high)).any(axis=1)
+
+
 def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, stranded: BoolArray) -> list[WeightFactor]:
     """For each arm, a factor that tilts it to the target's covariate means. One that falls short is held fixed."""
     x = sample.covariates.values
     spread = mean_and_sd(x, sample.weights)[1]
     factors = []
-    for arm, name in enumerate(("controls", "treated")):
+    for arm, name in sorted(sample.levels.items()):
         # No weights give an arm a level that it never has, so it is tilted to the rest of the target.
-        shares = target * ~(stranded & (sample.treatment != arm))
+        own = sample.treatment == arm
+        shares = target * ~(stranded & (_unlike(x, own) if sample.several_arms else ~own))
         shares /= shares.sum()
         columns = Centred(x, shares @ x, spread)
         for ridge in (1e-10, 1 / len(x)):  # the second is for when there is no exact solution
@@ -131,7 +139,7 @@ def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, strande
                 break
         if left.max(initial=0) > THRESHOLD:
             raise InputError(
-                f"No weights give the {name} the target population's mean of "
+                f"No weights give the {name} arm the target population's mean of "
                 f"{sample.covariates.names[left.argmax()]!r} along with the others: the arms overlap too little. "
                 "Choose another estimand or a score_range, or leave out rebalance=True."
             )

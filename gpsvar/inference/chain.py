@@ -45,22 +45,35 @@ def total_over(sample: Sample, parts: Sequence[OnRows]) -> RowBlocks:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """A fitted generalized linear model, as a stage."""
+    """A fitted generalized linear model, as a stage. A multinomial one has an η for each arm but the first.
+
+    Derivatives in several η stand side by side: every estimate's in the first, and then in the next.
+    """
 
     x: RowBlocks
     information: FloatArray
-    score: FloatArray  # each row's weight times the derivative of its log-likelihood in η
+    score: FloatArray  # each row's weight times the derivative of its log-likelihood in η, or in each as columns
 
-    def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, FloatArray]:
-        """From derivatives in each row's η: the influence, and H⁻¹X' times them."""
-        direction = inverse(self.information) @ cross(self.x, gradient)
-        n, m = gradient.shape
-        return Computed(n, m, lambda rows: combine(self.x[rows], direction) * self.score[rows, None]), direction
+    @property
+    def scores(self) -> FloatArray:
+        """A row for each η."""
+        return np.atleast_2d(self.score.T)
+
+    def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, list[FloatArray]]:
+        """From derivatives in each row's η: the influence, and for each η its part of H⁻¹X' times them."""
+        count = len(self.scores)
+        directions = np.vsplit(inverse(self.information) @ np.vstack(np.hsplit(cross(self.x, gradient), count)), count)
+
+        def influence(rows: slice) -> FloatArray:
+            x, pairs = self.x[rows], zip(directions, self.scores, strict=True)
+            return reduce(np.add, (combine(x, direction) * score[rows, None] for direction, score in pairs))
+
+        return Computed(gradient.shape[0], gradient.shape[1] // count, influence), directions
 
 
 @dataclass(frozen=True, eq=False)
 class ScoreModel:
-    """A model of the treatment, whose output is the logit of the score."""
+    """A model of the treatment, whose output is the log odds of each later arm against the first."""
 
     regression: Regression
     logit_slope: FloatArray | None = None  # the derivative of that logit in η, where the link is not logit
@@ -73,23 +86,27 @@ class ScoreModel:
 
 @dataclass(frozen=True, eq=False)
 class Recalibration:
-    """A logit model on a constant and one function of the earlier score."""
+    """A logit model on a constant and some functions of the earlier scores."""
 
     regression: Regression
-    slope: float  # the coefficient of the second column of `regression.x`
-    curvature: FloatArray  # each row's weight times e(1 − e)
-    regressor_slope: FloatArray  # the derivative of that column in the earlier logit
+    coef: FloatArray  # of the columns of `regression.x` but the constant, with a row for each η
+    weights: FloatArray
+    chances: FloatArray  # the fitted ones, of each arm but the first
+    regressor_slopes: FloatArray  # the derivatives of those columns in the earlier log odds: columns, log odds, rows
 
     def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, RowBlocks]:
-        influence, direction = self.regression.backward(gradient)
+        influence, directions = self.regression.backward(gradient)
+        direction, (n, width) = np.array(directions), gradient.shape
 
         def earlier(rows: slice) -> FloatArray:
-            # An earlier score moves its own row's η, and through the estimating equations both coefficients.
-            moved = gradient[rows] - self.curvature[rows, None] * combine(self.regression.x[rows], direction)
-            total = self.slope * moved + np.outer(direction[1], self.regression.score[rows]).T
-            return self.regressor_slope[rows, None] * total
+            # An earlier score moves its own row's η, and through the estimating equations every coefficient.
+            pulled, chances = direction.transpose(0, 2, 1) @ self.regression.x[rows].T, self.chances[rows].T[:, None]
+            pulled = self.weights[rows] * chances * (pulled - np.sum(chances * pulled, axis=0))
+            by_column = np.einsum("jq,jmi->qmi", self.coef, gradient[rows].T.reshape(pulled.shape) - pulled)
+            by_column += np.einsum("jqm,ji->qmi", direction[:, 1:], self.regression.scores[:, rows])
+            return np.einsum("qji,qmi->jmi", self.regressor_slopes[..., rows], by_column).reshape(width, -1).T
 
-        return influence, computed(gradient.shape[0], gradient.shape[1], earlier)
+        return influence, computed(n, width, earlier)
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,18 +32,18 @@ class ScoreFactor(WeightFactor):
 
     chain: Chain
     rows: IntArray  # positions in the frame
-    weight_slope: FloatArray  # the derivative of the log of each weight in its score's logit
+    weight_slope: FloatArray  # the derivative of the log of each weight in each later arm's log odds
     target_slope: FloatArray | None = None  # the same for the target, if that depends on the score
 
     def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
         def by_logit(rows: slice) -> FloatArray:
-            block = slopes.by_weight[rows] * self.weight_slope[rows, None]
+            block = slopes.by_weight[rows].T * self.weight_slope[rows].T[:, None]
             if self.target_slope is not None and slopes.by_target is not None:
-                block += slopes.by_target[rows] * self.target_slope[rows, None]
-            return block
+                block += slopes.by_target[rows].T * self.target_slope[rows].T[:, None]
+            return block.reshape(-1, block.shape[2]).T
 
         n, m = slopes.by_weight.shape
-        return slopes, self.chain.backward(OnRows(self.rows, Computed(n, m, by_logit)))
+        return slopes, self.chain.backward(OnRows(self.rows, Computed(n, m * self.weight_slope.shape[1], by_logit)))
 
 
 @dataclass(frozen=True, eq=False)

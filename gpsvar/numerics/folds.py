@@ -40,15 +40,15 @@ def fit_folds(
     return parallel_map(fit, range(fold.max() + 1), n_jobs=n_jobs, label="Cross-fitting")
 
 
-def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray) -> FloatArray:
-    """Each row's prediction from the model that left its fold out: for a classifier, the chance of a 1."""
+def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray, classes: Any = 1) -> FloatArray:
+    """Each row's prediction from the model that left its fold out: for a classifier, the chances of `classes`."""
     from sklearn.base import is_classifier
 
-    predictions = np.zeros(len(x))
+    predictions = np.zeros((len(x), *np.shape(classes)), order="F")
     for k in np.unique(fold):
         model, rows = models[k], fold == k
         if is_classifier(model):
-            predictions[rows] = model.predict_proba(x[rows]) @ (model.classes_ == 1)
+            predictions[rows] = model.predict_proba(x[rows]) @ np.equal.outer(model.classes_, classes)
         else:
             predictions[rows] = np.ravel(model.predict(x[rows]))
     return predictions

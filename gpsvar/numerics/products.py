@@ -8,8 +8,9 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
-# z itself; the steps 1{z > knot} and 1{z ≤ knot}; and the hinges max(z − knot, 0) and max(knot − z, 0).
-LINE, ABOVE, BELOW, RISE, FALL = range(5)
+# z itself; the steps 1{z > knot} and 1{z ≤ knot}; the hinges max(z − knot, 0) and max(knot − z, 0); and
+# the indicator 1{z = knot} of one of several arms.
+LINE, ABOVE, BELOW, RISE, FALL, AT = range(6)
 TREATMENT = 0  # the number of its variable
 
 
@@ -45,6 +46,19 @@ class Variables:
     center: FloatArray
     scale: FloatArray  # which may be negative
     limits: FloatArray  # for each variable, the lowest and highest z of a line or a hinge
+    arms: tuple[Piece, ...] = ()  # if the treatment is one of several arms, their indicators
+
+    def with_arms(self, numbers: FloatArray) -> Self:
+        """The same, where the treatment numbers some arms that have no order."""
+        center, scale, limits = np.r_[0, self.center[1:]], np.r_[1, self.scale[1:]], self.limits.copy()
+        limits[TREATMENT] = -np.inf, np.inf
+        arms = tuple(Piece(TREATMENT, AT, float(number)) for number in numbers)
+        return replace(self, center=center, scale=scale, limits=limits, arms=arms)
+
+    @property
+    def treatments(self) -> tuple[Piece, ...]:
+        """The treatment's main effects."""
+        return self.arms or (Piece(TREATMENT),)
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -89,8 +103,8 @@ class Variables:
     def _shaped(self, piece: Piece, z: FloatArray) -> FloatArray:
         """The piece, in the place of its variable."""
         variable, shape, knot = piece
-        if shape in (ABOVE, BELOW):
-            z[:] = z > knot if shape == ABOVE else z <= knot
+        if shape in (ABOVE, BELOW, AT):
+            z[:] = z > knot if shape == ABOVE else z <= knot if shape == BELOW else z == knot
             return z
         low, high = self.limits[variable]
         if low > -np.inf or high < np.inf:

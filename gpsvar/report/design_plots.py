@@ -1,12 +1,14 @@
 """Plots of scores and weights."""
 
+from collections.abc import Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
+from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,4 +58,19 @@ def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax:
     top = min(1, 1.1 * max(curve.index.max(), curve.max(), tenths.max()))
     ax.set(xlim=(0, top), ylim=(0, top), xlabel=literal(f"Propensity score for {name}"), ylabel="Share treated")
     ax.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def arms_overlap(
+    chances: FloatArray, arms: FloatArray, weights: FloatArray, name: str, levels: Mapping[int, Any], ax: Any
+) -> "Figure":
+    """A panel for each arm's score, with its histogram among the rows of each arm."""
+    figure, axes = panels(ax, len(levels), size=(4.2, 3.4))
+    for own, scores, level in zip(axes, chances.T, levels.values(), strict=True):
+        for (arm, label), colour in zip(levels.items(), cycle(PALETTE)):
+            shares = weights * (arms == arm)
+            heights, edges = np.histogram(scores, 30, weights=100 * shares / shares.sum())
+            own.stairs(heights, edges, color=colour, linewidth=1.5, label=literal(label))
+        own.set(xlabel=literal(f"Propensity score for {name} = {level}"), ylabel="Share of the arm (%)")
+    axes[0].legend(frameon=False, fontsize="small", title=literal(name))
     return figure

@@ -5,9 +5,9 @@ from typing import Any
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
 from gpsvar.data.learner import check_learner_fits, fit_out_of_fold, is_classifier, read_learner, with_names
-from gpsvar.treatment.binary.given_scores import held_fixed
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.problem import read_variance
+from gpsvar.treatment.given_scores import held_fixed
 from gpsvar.variance import VarianceFunction
 
 

@@ -4,7 +4,8 @@ statsmodels labels its results with a wrapper, which is no instance of the class
 labels are on the results themselves, and the inherited methods that need plain arrays get an unlabelled twin.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,42 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
-from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.errors import InputError, check_number, check_option, listed
 from gpsvar.data.formula import read_hypothesis
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Sample
 from gpsvar.numerics.linalg import inverse
 from gpsvar.report.summary import Reported
+
+
+def stock_method(kind: type, name: str) -> Callable[..., Any]:
+    """An inherited method that refits the model or needs plain arrays, run on statsmodels' own results, `_stock`."""
+
+    @functools.wraps(getattr(kind, name))
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        return getattr(self._stock, name)(*args, **options)
+
+    return method
+
+
+def default_cov_type(sample: Sample, cov_type: str | None) -> str:
+    """The inverse information, unless sampling weights or clusters call for the sandwich."""
+    if cov_type is None:
+        return "nonrobust" if sample.clusters is None and np.ptp(sample.weights) == 0 else "robust"
+    check_option("cov_type", cov_type, ("robust", "nonrobust"))
+    return cov_type
+
+
+def new_rows(matrix: Matrix, data: Any) -> Any:
+    """A model's matrix for a frame of new data. An array is taken to be such a matrix already."""
+    if isinstance(data, np.ndarray) and data.shape[1:] != (len(matrix.names),):
+        raise InputError(
+            f"An array of new rows needs a column for each of {listed(matrix.names)}, and this one has "
+            f"the shape {data.shape}. Pass a DataFrame instead."
+        )
+    if data is None or isinstance(data, np.ndarray):
+        return data
+    return pd.DataFrame(matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None)
 
 
 class Labelled(Reported):
@@ -36,14 +69,19 @@ class Labelled(Reported):
         raise NotImplementedError
 
     @property
+    def _flat(self) -> pd.Series:
+        """The parameters in the order of their covariance."""
+        return self.params
+
+    @property
     def _unlabelled(self) -> LikelihoodModelResults:
-        twin = LikelihoodModelResults(self.model, self.params.to_numpy(), use_t=self.use_t)
+        twin = LikelihoodModelResults(self.model, self._flat.to_numpy(), use_t=self.use_t)
         twin.cov_params_default = self.cov_params_default
         twin.df_resid = getattr(self, "df_resid_inference", self.df_resid)
         return twin
 
     def _by_parameter(self, values: Any) -> pd.Series:
-        return pd.Series(values, index=self.params.index)
+        return pd.Series(values, index=self._flat.index)
 
     @property
     def bse(self) -> pd.Series:
@@ -62,7 +100,7 @@ class Labelled(Reported):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Lower (column 0) and upper (column 1) confidence limits for the parameters."""
-        return pd.DataFrame(self._unlabelled.conf_int(check_number("alpha", alpha, 0, 1)), index=self.params.index)
+        return pd.DataFrame(self._unlabelled.conf_int(check_number("alpha", alpha, 0, 1)), index=self._flat.index)
 
     def cov_params(
         self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
@@ -71,11 +109,11 @@ class Labelled(Reported):
         covariance = self._unlabelled.cov_params(r_matrix, column, scale, cov_p, other)
         if r_matrix is not None or column is not None:
             return covariance
-        return pd.DataFrame(covariance, index=self.params.index, columns=self.params.index, copy=True)
+        return pd.DataFrame(covariance, index=self._flat.index, columns=self._flat.index, copy=True)
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
         """Test linear hypotheses one by one, as in ``t_test("age = 0")``."""
-        return self._unlabelled.t_test(read_hypothesis(r_matrix, list(self.params.index)), cov_p, use_t)
+        return self._unlabelled.t_test(read_hypothesis(r_matrix, list(self._flat.index)), cov_p, use_t)
 
     def wald_test(
         self,
@@ -87,7 +125,7 @@ class Labelled(Reported):
         scalar: bool = True,
     ) -> ContrastResults:
         """Test linear hypotheses jointly."""
-        rows, values = read_hypothesis(r_matrix, list(self.params.index))
+        rows, values = read_hypothesis(r_matrix, list(self._flat.index))
         if invcov is None:
             # The rank is judged on correlations, or the test would lose a parameter whose units are small.
             covariance = self._unlabelled.cov_params(rows, cov_p=cov_p)
@@ -103,7 +141,7 @@ class Labelled(Reported):
         scalar: bool = True,
     ) -> WaldTestResults:
         """A joint test of each term's parameters, with the arguments of statsmodels' method."""
-        twin, rows = self._unlabelled, np.eye(len(self.params))
+        twin, rows = self._unlabelled, np.eye(len(self._flat))
         twin.wald_test = self.wald_test
         tests = [(name, rows[list(at)]) for name, at in self._terms.items() if len(at) > skip_single]
         for part in combine_terms or ():
@@ -121,12 +159,13 @@ class Labelled(Reported):
     def _coefficient_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The columns of a statsmodels summary."""
         statistic, limits = "t" if self.use_t else "z", self.conf_int(alpha)
+        twin = self._unlabelled
         return pd.DataFrame(
             {
-                "coef": self.params,
-                "std err": self.bse,
-                statistic: self.tvalues.map("{:.3f}".format),
-                f"P>|{statistic}|": self.pvalues.map("{:.3f}".format),
+                "coef": self._flat,
+                "std err": twin.bse,
+                statistic: [f"{value:.3f}" for value in twin.tvalues],
+                f"P>|{statistic}|": [f"{value:.3f}" for value in twin.pvalues],
                 f"[{alpha / 2:g}": limits[0],
                 f"{1 - alpha / 2:g}]": limits[1],
             }

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.bisection import count_below
-from gpsvar.numerics.products import ABOVE, BELOW, LINE, Piece, Variables
+from gpsvar.numerics.products import ABOVE, BELOW, LINE, TREATMENT, Piece, Variables
 from gpsvar.numerics.search.scan import scan
 
 BINS = 255
@@ -28,6 +28,9 @@ class Knots:
             # A step lies between two values, so that rounding cannot move a row across it.
             self.hinges[j, :k], self.steps[j, :k] = ordered[last], (ordered[last] + ordered[last + 1]) / 2
             self.codes[j] = count_below(self.steps[j, :k], z)
+        self.scanned = np.arange(bool(variables.arms), count)  # several arms have no order to cut
+        if variables.arms:
+            self.counts[TREATMENT] = 1
 
     def scan(self, parent: FloatArray, residuals: FloatArray, variables: IntArray) -> tuple[FloatArray, IntArray]:
         """For each variable and shape, what it would take from the sum of squares, and at which bin.

@@ -36,7 +36,7 @@ class Proposals:
         self.last_gain: dict[Product, float] = {}
         plain = self.knots.plain(TREATMENT)
         both = [plain, plain._replace(shape=BELOW)] if plain.shape == ABOVE else [plain]
-        self.treatments: list[Piece] = both if self.knots.counts[TREATMENT] else []
+        self.treatments: list[Piece] = list(variables.arms) or (both if self.knots.counts[TREATMENT] else [])
 
     def of(
         self, terms: Sequence[Product], root: FloatArray, residuals: FloatArray, without: FloatArray, ranks: IntArray
@@ -59,7 +59,7 @@ class Proposals:
         parents = [
             *terms,
             *(less for term in terms for less in _less_one(term)),
-            *(times(term, piece) for term in singles for piece in self.treatments[:1]),
+            *(times(term, piece) for term in singles for piece in self.variables.arms or self.treatments[:1]),
             *((self.knots.plain(j),) for j in ranks.tolist()),
         ]
         parents = [term for term in dict.fromkeys(parents) if term not in roots and len(covariate_part(term)) < DEGREE]
@@ -68,17 +68,19 @@ class Proposals:
     def _children(
         self, terms: Sequence[Product], root: FloatArray, residuals: FloatArray, ranks: IntArray
     ) -> list[Product]:
-        parents, everything = self._parents(terms, ranks), np.arange(len(self.variables))
+        parents, everything = self._parents(terms, ranks), self.knots.scanned
         found: dict[Product, float] = {}
         for parent, column in zip(parents, self.variables.evaluate(parents), strict=True):
             gains, places = self.knots.scan(column * root, residuals, everything)
             gains = gains.round(5)  # so that rounding does not order equals
             if not parent:  # with the main effects there, a mirror image would add the same
                 gains[:, [BELOW, FALL]] = 0
-            self.last_gain[parent] = gains.max()
+            self.last_gain[parent] = gains.max(initial=0)
             for j in np.argsort(-gains.max(axis=1), kind="stable")[: 12 if len(parent) < 2 else 4].tolist():
                 for shape in np.flatnonzero(gains[j] > SCREEN).tolist():
-                    found[times(parent, self.knots.piece(j, shape, places[j, shape]))] = gains[j, shape]
+                    found[times(parent, self.knots.piece(int(everything[j]), shape, places[j, shape]))] = gains[
+                        j, shape
+                    ]
         children = list(found)
         worth = np.fromiter(found.values(), float) - bars(children, terms, self.knots.counts)
         best = np.argsort(-worth, kind="stable")[:POOL]

@@ -60,10 +60,15 @@ class _Stage:
         self, variables: Variables, data: Observations, flags: list[Product], further: FloatArray, start: list[Product]
     ) -> None:
         self.variables, self.data, self.proposals = variables, data, Proposals(variables)
-        lines, treatment = [Piece(j) for j in range(1, len(variables))], Piece(TREATMENT)
-        self.always = [(), (treatment,), *flags, *((x,) for x in lines), *((treatment, x) for x in lines)]
-        last, middle = len(self.always), len(self.always) - len(lines)
-        self.ridges = [Ridge(slice(middle - len(lines), middle), 1), Ridge(slice(middle, last), 4)]
+        lines = [Piece(j) for j in range(1, len(variables))]
+        crossed = [(treatment, x) for treatment in variables.treatments for x in lines]
+        self.always = [(), *((piece,) for piece in variables.treatments), *flags, *((x,) for x in lines), *crossed]
+        last, middle = len(self.always), len(self.always) - len(crossed)
+        # Either limit gives the gap between two arms' slopes the same least prior variance.
+        self.ridges = [
+            Ridge(slice(middle - len(lines), middle), 1),
+            Ridge(slice(middle, last), 2 if variables.arms else 4),
+        ]
         self.further, self.fixed, self.chosen = slice(last, last + len(further)), last + len(further), start
         self.x = np.vstack([variables.evaluate(self.always), further, variables.evaluate(start)])
         self.eta = np.full(len(data.y), data.family.link(np.array(data.mean))) + data.offset
@@ -137,7 +142,8 @@ class _Stage:
         limit = FAR * sd if self.data.family is GAUSSIAN else np.inf  # every rare event is far
         residuals = fit.residuals.clip(-limit, limit)
         without = residuals + (fit.coef / np.diag(fit.inverse))[old, None] * (fit.inverse[old] @ fit.x)
-        strength = sum(fit.coef[ridge.columns] ** 2 for ridge in self.ridges)
+        squares = fit.coef[self.ridges[0].columns.start : self.ridges[1].columns.stop] ** 2
+        strength = squares.reshape(1 + len(self.variables.treatments), -1).sum(axis=0)
         ranks = 1 + np.argsort(-np.round(strength / fit.dispersion * fit.precision.sum(), 4), kind="stable")
         return self.proposals.of(self.chosen, fit.root, residuals / sd, without / sd, ranks)
 

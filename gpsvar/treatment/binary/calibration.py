@@ -35,7 +35,7 @@ class LogitCalibration:
     """A logit `model` of the treatment on the scores, or on their logits."""
 
     def __init__(self, before: ScoreFit, *, on_logit: bool) -> None:
-        _check_overlap(before)
+        check_overlap(before)
         sample, scores = before.sample, before.scores
         self._on_logit, self._limits = on_logit, inner_limits(scores)
         regressor, self._moved = safe_logit(scores) if on_logit else (scores, ())
@@ -46,12 +46,9 @@ class LogitCalibration:
     def chained(self, before: ScoreFit, after: ScoreFit, regression: Regression, slope: float) -> ScoreFit:
         """The model's fit, `after`, as one more stage behind the earlier scores."""
         scores, scale = before.scores, self.model.matrix.standardized.scale[1]
-        stage = Recalibration(
-            regression,
-            slope=slope * scale,
-            curvature=before.sample.weights * after.scores * (1 - after.scores),
-            regressor_slope=(np.ones(len(scores)) if self._on_logit else scores * (1 - scores)) / scale,
-        )
+        slopes = (np.ones(len(scores)) if self._on_logit else scores * (1 - scores)) / scale
+        coef, weights = np.array([[slope * scale]]), before.sample.weights
+        stage = Recalibration(regression, coef, weights, after.chances[:, 1:], slopes[None, None])
         chain = replace(before.chain, stages=(*before.chain.stages, stage))
         return replace(before, chances=after.chances, chain=chain, notes=(*after.notes, *self._moved, *before.notes))
 
@@ -63,7 +60,7 @@ class IsotonicCalibration:
     """A monotone `fit` of the treatment on the scores, in a number of `steps`."""
 
     def __init__(self, before: ScoreFit) -> None:
-        _check_overlap(before)
+        check_overlap(before)
         sample = before.sample
         pools = Pools(before.scores, TIE)
         self._knots, mass, treated = (
@@ -91,7 +88,7 @@ class IsotonicCalibration:
         return np.interp(scores, self._knots, self._values)
 
 
-def _check_overlap(fit: ScoreFit) -> None:
+def check_overlap(fit: ScoreFit) -> None:
     treated, controls = (fit.scores[fit.sample.treatment == arm] for arm in (1, 0))
     if np.ptp(fit.scores) <= 1e-12 * fit.scores.max():
         raise InputError(f"Every score is {fit.scores[0]:.4g}, so there is nothing to calibrate. Use them as they are.")

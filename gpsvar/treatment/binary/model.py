@@ -43,7 +43,7 @@ class PropensityModel(BinaryGLM):
         missing: str = "drop",
     ) -> None:
         options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
-        self._set_up(read_arrays(endog, exog, binary=True, **options), link)
+        self._set_up(read_arrays(endog, exog, kinds=("binary",), **options), link)
 
     @classmethod
     def from_formula(
@@ -80,7 +80,7 @@ class PropensityModel(BinaryGLM):
         ['Intercept', 'age', 'sex']
         """
         options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
-        model = cls.from_intake(read_formula(formula, data, binary=True, **options), link)
+        model = cls.from_intake(read_formula(formula, data, kinds=("binary",), **options), link)
         model.formula = formula
         return model
 

@@ -1,14 +1,14 @@
 """A fitted GLM for a binary treatment: statsmodels' results, labelled."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
-from gpsvar.data.errors import InputError, check_option, listed, warn
+from gpsvar.data.errors import check_option, warn
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray
@@ -20,17 +20,7 @@ from gpsvar.report.summary import Summary
 from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
-from gpsvar.treatment.labelled import Labelled
-
-
-def _stock_method(name: str) -> Callable[..., Any]:
-    """An inherited method that refits the model or needs plain arrays, run on statsmodels' own results."""
-
-    @functools.wraps(getattr(GLMResults, name))
-    def method(self: "BinaryResults", *args: Any, **options: Any) -> Any:
-        return getattr(self._stock, name)(*args, **options)
-
-    return method
+from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
 
 
 def _labelled_rows(name: str) -> property:
@@ -39,11 +29,13 @@ def _labelled_rows(name: str) -> property:
 
 def score_facts(fit: ScoreFit) -> dict[str, Any]:
     """The lines with which any summary of scores begins."""
-    sample, scores = fit.sample, fit.scores
+    sample, scores = fit.sample, fit.chances if fit.sample.several_arms else fit.scores
+    counts = np.bincount(sample.treatment.astype(np.intp))
+    arms = ", ".join(f"{level} ({counts[arm]:,})" for arm, level in sample.levels.items())
     return {
         "Treatment": sample.name,
         "Rows": len(sample),
-        "Treated": int(sample.treatment.sum()),
+        **({"Arms": arms} if sample.several_arms else {"Treated": int(counts[1])}),
         "Clusters": sample.n_clusters,
         "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
     }
@@ -58,9 +50,7 @@ class BinaryResults(Labelled, GLMResults):
     def __init__(self, model: BinaryGLM, cov_type: str | None) -> None:
         sample, matrix, x = model.sample, model.matrix, model.matrix.standardized
         family, y, weights = LOGIT if model.link_name == "logit" else PROBIT, sample.treatment, sample.weights
-        if cov_type is None:
-            cov_type = "nonrobust" if sample.clusters is None and np.ptp(weights) == 0 else "robust"
-        check_option("cov_type", cov_type, ("robust", "nonrobust"))
+        cov_type = default_cov_type(sample, cov_type)
         maximum = fit_glm(x, y, weights, family)
         eta = rowwise_product(x, maximum.coef)
         scores = family.mean(eta)
@@ -123,14 +113,14 @@ class BinaryResults(Labelled, GLMResults):
         results.df_resid_inference = self._unlabelled.df_resid
         return GLMResultsWrapper(results)
 
-    get_distribution = _stock_method("get_distribution")
-    get_influence = _stock_method("get_influence")
-    get_margeff = _stock_method("get_margeff")
-    plot_added_variable = _stock_method("plot_added_variable")
-    plot_ceres_residuals = _stock_method("plot_ceres_residuals")
-    plot_partial_residuals = _stock_method("plot_partial_residuals")
-    score_test = _stock_method("score_test")
-    summary2 = _stock_method("summary2")
+    get_distribution = stock_method(GLMResults, "get_distribution")
+    get_influence = stock_method(GLMResults, "get_influence")
+    get_margeff = stock_method(GLMResults, "get_margeff")
+    plot_added_variable = stock_method(GLMResults, "plot_added_variable")
+    plot_ceres_residuals = stock_method(GLMResults, "plot_ceres_residuals")
+    plot_partial_residuals = stock_method(GLMResults, "plot_partial_residuals")
+    score_test = stock_method(GLMResults, "score_test")
+    summary2 = stock_method(GLMResults, "summary2")
     resid_anscombe = _labelled_rows("resid_anscombe")
     resid_deviance = _labelled_rows("resid_deviance")
     resid_pearson = _labelled_rows("resid_pearson")
@@ -143,17 +133,7 @@ class BinaryResults(Labelled, GLMResults):
         return self._fit.sample.series(self._fit.scores, "score")
 
     def _new_rows(self, data: Any) -> Any:
-        """The model's matrix for a frame of new data. An array is taken to be such a matrix already."""
-        if isinstance(data, np.ndarray) and data.shape[1:] != self.params.shape:
-            raise InputError(
-                f"An array of new rows needs a column for each of {listed(self.params.index)}, and this one has "
-                f"the shape {data.shape}. Pass a DataFrame instead."
-            )
-        if data is None or isinstance(data, np.ndarray):
-            return data
-        return pd.DataFrame(
-            self.model.matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None
-        )
+        return new_rows(self.model.matrix, data)
 
     def predict(self, data: Any = None, *, which: str = "mean") -> pd.Series:
         """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN."""

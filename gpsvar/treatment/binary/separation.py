@@ -1,5 +1,8 @@
 """Rows whose covariates occur in one arm alone, so that nobody in the other arm is like them."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted, listed, warn
@@ -14,6 +17,8 @@ Isolation = tuple[BoolArray, tuple[str, ...]]  # the rows, and the columns to bl
 
 def isolated_by_level(sample: Sample) -> Isolation:
     """Rows at a level of a factor, or at a value of a two-valued covariate, that one arm never has."""
+    if sample.several_arms:
+        return in_any_arm(isolated_by_level(sample.one_against_rest(arm)) for arm in sample.levels)
     covariates, isolated, names = sample.covariates, np.zeros(len(sample), dtype=bool), []
     for j in np.flatnonzero(two_valued(covariates.values)):
         column, high = covariates.columns[j], covariates.values[:, j] == covariates.values[:, j].max()
@@ -22,6 +27,11 @@ def isolated_by_level(sample: Sample) -> Isolation:
                 isolated |= rows
                 names.append(name)
     return isolated, tuple(dict.fromkeys(names))
+
+
+def in_any_arm(each: Iterable[Isolation]) -> Isolation:
+    rows, names = zip(*each, strict=True)
+    return np.any(rows, axis=0), tuple(dict.fromkeys(chain(*names)))
 
 
 def isolated_by_fit(matrix: Matrix, sample: Sample, scores: FloatArray, coef: FloatArray) -> Isolation:
@@ -52,6 +62,8 @@ def report_isolation(sample: Sample, isolated: BoolArray, names: tuple[str, ...]
         )
     if not isolated.any():
         return ()
+    if sample.several_arms:
+        return (warn(f"Because of {listed(names)}, some arm has no one like {counted(isolated.sum())} (separation)."),)
     treated = sample.treatment @ isolated
     who = [
         counted(count, noun)

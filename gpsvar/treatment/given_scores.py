@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpsvar.data.columns import check_scores
 from gpsvar.data.errors import InputError
@@ -13,13 +14,14 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.scores import GivenScores
 from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
+from gpsvar.treatment.multinomial.scores import GivenArms, as_chances
 
 
-def held_fixed(sample: Sample, scores: FloatArray, source: str) -> GivenScores:
+def held_fixed(sample: Sample, chances: FloatArray, source: str) -> GivenScores | GivenArms:
     isolated, names = isolated_by_level(sample)
     notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
-    fit = ScoreFit(sample, two_arms(scores), Chain(sample), True, isolated, names, notes=notes)
-    return GivenScores(fit, source)
+    fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes)
+    return GivenArms(fit, source) if sample.several_arms else GivenScores(fit, source)
 
 
 def from_scores(
@@ -31,7 +33,7 @@ def from_scores(
     sampling_weights: Any = None,
     cluster: Any = None,
     missing: str = "drop",
-) -> GivenScores:
+) -> Any:
     """Use propensity scores that were made elsewhere.
 
     Parameters
@@ -39,8 +41,9 @@ def from_scores(
     formula : str
         ``"treatment ~ covariates"``. The covariates serve the balance table and the default outcome model.
     data : DataFrame
-    scores : str, Series or array
-        Each row's probability of treatment. A Series is aligned on its index.
+    scores : str, Series, array or DataFrame
+        Each row's probability of treatment. A Series is aligned on its index. For three or more arms, a frame with a
+        column named for each level, or an array with the levels in order.
     treated, sampling_weights, cluster, missing
         As for :meth:`PropensityModel.from_formula`.
 
@@ -55,18 +58,32 @@ def from_scores(
     if scores is None:
         raise InputError("from_scores needs scores: a column name, a Series or an array.")
     options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
-    intake = read_formula(formula, data, binary=True, extras={"scores": scores}, **options)
+    if np.ndim(scores) == 2 and np.shape(scores)[1] > 1:
+        frame = scores if isinstance(scores, pd.DataFrame) else pd.DataFrame(np.asarray(scores))
+        roles = {f"scores[{name!r}]": name for name in frame.columns}
+        columns = {role: frame[name] if frame is scores else frame[name].to_numpy() for role, name in roles.items()}
+        intake = read_formula(formula, data, kinds=("arms",), extras=columns, **options)
+        sample, chances = (
+            intake.sample,
+            as_chances(intake.sample, {name: intake.extras[role] for role, name in roles.items()}),
+        )
+        for arm in sample.levels:
+            _check_direction(sample.one_against_rest(arm), chances[:, arm], "Check that each column is its level's.")
+        return held_fixed(sample, chances, "made elsewhere")
+    intake = read_formula(formula, data, kinds=("binary",), extras={"scores": scores}, **options)
     values = intake.extras["scores"]
     check_scores(scores if isinstance(scores, str) else "scores", values)
-    _check_direction(intake.sample, values)
-    return held_fixed(intake.sample, values, "made elsewhere")
+    _check_direction(
+        intake.sample, values, "If they are chances of being a control, pass 1 - scores, or change treated=."
+    )
+    return held_fixed(intake.sample, two_arms(values), "made elsewhere")
 
 
-def _check_direction(sample: Sample, scores: FloatArray) -> None:
+def _check_direction(sample: Sample, scores: FloatArray, remedy: str) -> None:
     """Refuse scores that are lower in the treated by several standard errors."""
     means = [np.average(scores, weights=sample.weights * (sample.treatment == arm)) for arm in (0, 1)]
     if means[0] - means[1] > 1e-9 + 4 * scores.std() / np.sqrt(np.bincount(sample.treatment.astype(int)).min()):
         raise InputError(
-            f"Scores are chances of treatment, but these average {means[1]:.3g} in the treated and {means[0]:.3g} in "
-            "the controls. If they are chances of being a control, pass 1 - scores, or change treated=."
+            f"Scores are chances of treatment, but those of {sample.name!r} average {means[1]:.3g} in the treated and "
+            f"{means[0]:.3g} in the controls. {remedy}"
         )

@@ -1,0 +1,40 @@
+"""The multinomial logit. Coefficients run through the columns for one arm, and then for the next."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.linalg import block_gram
+from gpsvar.numerics.newton import Maximum, maximize
+
+
+def softmax(odds: FloatArray) -> FloatArray:
+    """Each arm's chances in a row, from rows of the later arms' log odds against the first."""
+    top = odds.max(axis=0, initial=0)
+    chances = np.exp(np.vstack([-top, odds - top]))
+    chances /= chances.sum(axis=0)
+    return chances
+
+
+def fit_multinomial(x: RowBlocks, arms: IntArray, weights: FloatArray) -> Maximum:
+    """Maximize the weighted log-likelihood. The columns of `x` should be of like scale, and may be collinear."""
+    (n, p), later = x.shape, int(arms.max())
+
+    def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
+        value, gradient, information = 0.0, np.zeros((later, p)), np.zeros((later, p, later, p))
+        for rows in blocks(n):
+            block, w, own = x[rows], weights[rows], arms[rows]
+            chances = softmax(coef.reshape(later, p) @ block.T)
+            value += float(w @ np.log(chances[own, np.arange(len(own))].clip(1e-300)))
+            gradient += (w * ((own == np.arange(1, later + 1)[:, None]) - chances[1:])) @ block
+            for j, k in combinations_with_replacement(range(later), 2):
+                if j == k:
+                    information[j, :, j] += block_gram(block, w * chances[j + 1] * (1 - chances[j + 1]))
+                else:
+                    shared = block_gram(block, w * chances[j + 1] * chances[k + 1])
+                    information[j, :, k] -= shared
+                    information[k, :, j] -= shared
+        return value, gradient.ravel(), information.reshape(later * p, -1)
+
+    return maximize(objective, np.zeros(later * p), tolerance=1e-17 * weights.sum())

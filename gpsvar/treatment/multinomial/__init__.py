@@ -1,0 +1,1 @@
+"""Scores for three or more arms."""

@@ -1,0 +1,77 @@
+"""The scores of several arms as a statsmodels multinomial logit."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from statsmodels.discrete.discrete_model import MNLogit
+
+from gpsvar.data.errors import InputError
+from gpsvar.data.intake import Intake, read_arrays, read_formula
+from gpsvar.treatment.multinomial.results import MultinomialFit
+
+
+class MultinomialModel(MNLogit):
+    """A multinomial logit model of a treatment with three or more arms. Most users build it with `from_formula`.
+
+    Parameters
+    ----------
+    endog : array_like
+        The treatment. Its first level is the base of the coefficients, and any order among the levels is not used.
+    exog : array_like
+        The covariates. As in statsmodels, no constant is added.
+    sampling_weights, cluster : array_like, optional
+        One value for each row.
+    missing : {"drop", "raise"}
+    """
+
+    def __init__(
+        self,
+        endog: ArrayLike,
+        exog: ArrayLike,
+        *,
+        sampling_weights: Any = None,
+        cluster: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        self._set_up(read_arrays(endog, exog, kinds=("arms",), **options))
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, *, sampling_weights: Any = None, cluster: Any = None, missing: str = "drop"
+    ) -> Self:
+        """Build the model from a formula, such as ``"drug ~ age + C(region)"``.
+
+        The options are those of :meth:`PropensityModel.from_formula`.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.MultinomialModel.from_formula("exercise ~ age + sex", gv.datasets.load_nhefs()).fit()
+        >>> list(fit.weight().effect("wt82_71").summary_frame().index)
+        [0, 1, 2, '1 - 0', '2 - 0']
+        """
+        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        model = cls.__new__(cls)
+        model._set_up(read_formula(formula, data, kinds=("arms",), **options))
+        model.formula = formula
+        return model
+
+    def _set_up(self, intake: Intake) -> None:
+        self.sample, self.matrix = intake.sample, intake.mean
+        # The intake has checked the columns, which spares statsmodels its own passes over them.
+        super().__init__(intake.sample.treatment.astype(np.intp), intake.mean.values, check_rank=False, hasconst=False)
+        self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
+        self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
+
+    def __repr__(self) -> str:
+        return f"<MultinomialModel: {self.endog_names}, {len(self.sample):,} rows, {self.J} arms>"
+
+    def fit(self, *, cov_type: str | None = None) -> MultinomialFit:
+        """Estimate the coefficients by Newton's method. `cov_type` is as for :meth:`PropensityModel.fit`."""
+        return MultinomialFit(self, cov_type)
+
+    def fit_regularized(self, *args: Any, **options: Any) -> None:
+        """Not available: use ``cross_fit`` with a penalized classifier."""
+        raise InputError("fit_regularized does not apply here. Use cross_fit with LogisticRegression.")

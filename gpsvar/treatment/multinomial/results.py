@@ -1,0 +1,129 @@
+"""A fitted multinomial logit: statsmodels' results, labelled."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
+
+from gpsvar.inference.chain import Chain, ScoreModel
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.multinomial import softmax
+from gpsvar.report.summary import Summary
+from gpsvar.stages import ScoreFit
+from gpsvar.treatment.binary.results import score_facts
+from gpsvar.treatment.binary.separation import in_any_arm, isolated_by_fit, report_isolation
+from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
+from gpsvar.treatment.multinomial.logit import MultinomialLogit
+from gpsvar.treatment.multinomial.scores import ArmScores
+
+
+class MultinomialFit(ArmScores, Labelled, MultinomialResults):
+    """A fitted :class:`MultinomialModel`: a ``MultinomialResults`` with labels, and the interface of all scores.
+
+    `params`, `bse`, `tvalues` and `pvalues` have a column for each arm but the first. Elsewhere, as in ``t_test``, a
+    coefficient is named like ``"B:age"``.
+    """
+
+    def __init__(self, model: Any, cov_type: str | None) -> None:
+        sample, matrix = model.sample, model.matrix
+        cov_type = default_cov_type(sample, cov_type)
+        self._logit = logit = MultinomialLogit(sample, matrix)
+        coef = np.pad(logit.coef, ((1, 0), (0, 0)))
+        isolated, names = in_any_arm(
+            isolated_by_fit(matrix, sample.one_against_rest(k), logit.chances[:, k], coef[k] - coef.mean(axis=0))
+            for k in sample.levels
+        )
+        notes, chain = (
+            (*report_isolation(sample, isolated, names), *logit.notes),
+            Chain(sample, (ScoreModel(logit.regression),)),
+        )
+        self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes)
+        params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
+        MultinomialResults.__init__(self, model, self._maximum(model, params))
+        self.cov_type = cov_type
+        if self.cov_type == "robust" and np.isfinite(df := sampling_of(sample).df):
+            self.use_t, self.df_resid_inference = True, df
+
+    def _maximum(self, model: Any, params: Any) -> LikelihoodModelResults:
+        """What statsmodels' own solver hands to its results."""
+        maximum = LikelihoodModelResults(model, params, self._logit.covariance, use_t=False)
+        maximum.mle_retvals = {"converged": self._logit.maximum.converged, "iterations": self._logit.maximum.iterations}
+        maximum.mle_settings = {"optimizer": "newton"}
+        return maximum
+
+    @property
+    def cov_params_default(self) -> FloatArray:
+        return self._logit.sandwich if self.cov_type == "robust" else self._logit.covariance
+
+    @property
+    def _flat(self) -> pd.Series:
+        names = [f"{level}:{name}" for level in self.params.columns for name in self.params.index]
+        return pd.Series(self._logit.params.ravel(), index=names)
+
+    def _by_parameter(self, values: Any) -> pd.DataFrame:
+        return pd.DataFrame(np.reshape(values, self.params.shape, order="F"), self.params.index, self.params.columns)
+
+    @property
+    def _terms(self) -> Mapping[str, Sequence[int]]:
+        starts = range(0, self.params.size, len(self.params))
+        return {term: [start + j for start in starts for j in at] for term, at in self.model.matrix.terms.items()}
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, under sampling weights scaled to a mean of 1."""
+        return self._logit.maximum.value
+
+    @cached_property
+    def llnull(self) -> float:
+        """That of the model with no covariates."""
+        sizes = np.bincount(self.model.endog, self._fit.sample.weights)
+        return float(sizes @ np.log(sizes / sizes.sum()))
+
+    @property
+    def _stock(self) -> MultinomialResultsWrapper:
+        sample = self._fit.sample
+        arms = pd.Categorical.from_codes(self.model.endog, list(map(str, sample.levels.values())))
+        model = MNLogit(
+            pd.Series(arms, sample.index, name=sample.name),
+            pd.DataFrame(self.model.exog, sample.index, self.params.index),
+        )
+        maximum = self._maximum(model, self.params.to_numpy())
+        maximum.normalized_cov_params = self.cov_params_default
+        return MultinomialResultsWrapper(MultinomialResults(model, maximum))
+
+    get_margeff = stock_method(MultinomialResults, "get_margeff")
+    pred_table = stock_method(MultinomialResults, "pred_table")
+    summary2 = stock_method(MultinomialResults, "summary2")
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        """The scores."""
+        return self.scores
+
+    def predict(self, data: Any = None) -> pd.DataFrame:
+        """Scores for new data, with a column for each level. An incomplete row gets NaN."""
+        if (rows := new_rows(self.model.matrix, data)) is None:
+            return self.scores
+        return self._labelled(softmax(self._logit.params @ np.asarray(rows).T).T, getattr(rows, "index", None))
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Each arm's coefficients against the first, and the range of the scores."""
+        facts = score_facts(self._fit) | {
+            "Log-likelihood": self.llf,
+            "Covariance": self.cov_type,
+            "Converged": self.converged,
+        }
+        table, count, first = self._coefficient_frame(alpha), len(self.params), self._fit.sample.levels[0]
+        tables = {
+            f"{level} against {first}": table.iloc[k * count : (k + 1) * count].set_axis(self.params.index)
+            for k, level in enumerate(self.params.columns)
+        }
+        notes = [*self._fit.notes, *self._fit.sample.notes]
+        if self._fit.isolated.any():
+            notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
+        return Summary("Multinomial propensity score model", facts, tables, notes)
