@@ -1,12 +1,22 @@
 """A time to an event, written ``Surv(time, event)`` as in R."""
 
 import ast
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import as_binary, as_numbers, categorize, check_not_negative, clean, find, take
+from gpsvar.data.columns import (
+    as_binary,
+    as_numbers,
+    categorize,
+    check_not_negative,
+    check_not_numbers,
+    clean,
+    find,
+    take,
+)
 from gpsvar.data.errors import InputError, check_number, counted, listed
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula
@@ -49,19 +59,25 @@ def read_follow_up(
     sample: Sample, time: Expression, event: Expression, *, cause: Any, horizon: float | None
 ) -> tuple[FollowUp, list[str]]:
     """The follow-up on the sample's rows, and notes on its coding."""
-    times, codes = _times(time.label, _complete(sample, time)), _complete(sample, event)
-    if as_binary(times) is not None and as_binary(codes) is None:
+    times, codes = _times(time, _complete(sample, time)), _complete(sample, event)
+    if times.max() <= 2 and not np.any(times % 1) and len(pd.unique(codes)) > 3:
         raise InputError(
-            f"The time comes first, but {time.label!r} is only 0 or 1. Write Surv({event.code}, {time.code})."
+            f"The time comes first, but {time.label!r} has only {listed(np.unique(times))}. "
+            f"Write Surv({event.code}, {time.code})."
         )
     counts, censored = _events(time, event, codes, cause)
     if not counts.any():
         raise InputError(f"No row has the event {event.label!r}, so there is no risk to estimate. Check its coding.")
-    name, notes = event.label if cause is None else f"{event.label} = {listed([cause])}", []
+    name, notes = _readable(event) + ("" if cause is None else f" = {listed([cause])}"), []
     if competing := np.count_nonzero(~counts & ~censored):
         notes.append(f"The risk is that of {name} before a competing event, which {counted(competing)} had.")
     horizon = None if horizon is None else check_number("horizon", horizon, 0)
-    return FollowUp(time.label, name, times, counts, censored, cause is not None, horizon), notes
+    return FollowUp(_readable(time), name, times, counts, censored, cause is not None, horizon), notes
+
+
+def _readable(expression: Expression) -> str:
+    """As it reads on an axis: without the Q('…') that stands for backticks."""
+    return re.sub(r"\bQ\((['\"])(.*?)\1\)", r"\2", expression.label)
 
 
 def _complete(sample: Sample, expression: Expression) -> Any:
@@ -76,15 +92,17 @@ def _complete(sample: Sample, expression: Expression) -> Any:
     return response_values(expression, {name: take(values, sample.rows) for name, values in columns.items()})
 
 
-def _times(name: str, values: Any) -> FloatArray:
+def _times(time: Expression, values: Any) -> FloatArray:
+    name, rule = time.label, "The time must be a number, counted from the start of treatment"
     if values.dtype.kind in "mM":
-        dates = values.dtype.kind == "M"
-        duration = f"(data[{name!r}] - data['start'])" if dates else f"data[{name!r}]"
+        kind, code = ("dates", f"{time.code} - start") if values.dtype.kind == "M" else ("durations", time.code)
         raise InputError(
-            f"The time must be a number, counted from the start of treatment, but {name!r} holds "
-            f"{'dates' if dates else 'durations'}. Make a column in the unit that horizon= will have, such as "
-            f"{duration}.dt.days / 365.25."
+            f"{rule}, but {name!r} holds {kind}. Give it in the unit that horizon= will have, such as "
+            f"({code}).dt.days / 365.25."
         )
+    if isinstance(values, pd.Categorical) and values.categories.dtype.kind not in "iuf":
+        remedy = f"{rule}. Convert numbers with pd.to_numeric, or dates with pd.to_datetime and subtract the start."
+        check_not_numbers(name, categorize(values), remedy)
     times = as_numbers(name, values, "time")
     check_not_negative(name, times, "A time")
     return times
@@ -98,15 +116,16 @@ def _events(time: Expression, event: Expression, values: Any, cause: Any) -> tup
     levels = np.unique(codes).tolist()
     if cause is None and set(levels) <= {0, 1}:
         return codes == 1, codes == 0
-    if len(levels) > MOST_CAUSES or np.any(codes % 1):
+    if len(levels) > MOST_CAUSES or np.any(codes % 1) or levels[0] < 0:  # −9 is a gap, and no competing event
         raise InputError(
-            f"An event is a whole number that codes how follow-up ended, but {event.label!r} has {listed(levels)}."
+            f"An event is 0 for a censored row and 1, 2, … for each way that follow-up can end, but {event.label!r} "
+            f"has {listed(levels)}. Recode it."
         )
     if 0 not in levels:
-        last = f"{levels[-1]:g}"
+        example = f"Surv({time.code}, {event.code} == {levels[-1]:g})" + (" for R's coding" if levels == [1, 2] else "")
         raise InputError(
             f"0 must mark a censored row, and {event.label!r} has only {listed(levels)}. Say which is the event, as "
-            f"in Surv({time.code}, {event.code} == {last}) for R's coding, or recode the censored rows as 0."
+            f"in {example}, or recode the censored rows as 0."
         )
     causes = [level for level in levels if level]
     if cause is None:
@@ -125,9 +144,10 @@ def _codes(time: Expression, event: Expression, values: Any) -> FloatArray:
     values = categorize(values)
     levels = pd.to_numeric(values.categories.astype(object), errors="coerce")
     if levels.isna().any():
+        # One example would be copied, and is as likely as not the censored level.
+        choices = " or ".join(f"Surv({time.code}, {event.code} == {level!r})" for level in values.categories[:3])
         raise InputError(
             f"The event {event.label!r} holds text: {listed(values.categories)}. Say which is the event, as in "
-            f"Surv({time.code}, {event.code} == {values.categories.tolist()[-1]!r}). For competing events, recode "
-            "them as numbers with 0 for censored, and pass cause=."
+            f"{choices}. For competing events, recode them as numbers with 0 for censored, and pass cause=."
         )
     return levels.to_numpy(dtype=float)[values.codes]

@@ -1,5 +1,6 @@
 """Curves of risk or survival, over the numbers at risk."""
 
+import textwrap
 from collections.abc import Mapping
 from itertools import cycle
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,62 +14,111 @@ from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 COLOURS = (ORANGE, BLUE, *PALETTE[2:])
 STYLES = ("-", (0, (4, 1.5)), (0, (1, 1)), "-.")  # for print in grey
-LINE = 13  # points between the rows of numbers
+LINE, DIGIT = 1.4, 0.64  # the height of a row of numbers and the width of a digit, in font sizes
+NAME, LABEL = 16, 40  # the most characters in a line of an arm's name, and of any other label
+MOST_TICKS = 8
 
 
 class Arm(NamedTuple):
+    name: str
     times: FloatArray
     risks: FloatArray  # three rows: the estimate, and its lower and upper limits
     exits: FloatArray  # every row's time, sorted
 
 
 def curves(
-    groups: Mapping[str | None, Mapping[str, Arm]],
+    groups: Mapping[str | None, list[Arm]],
     time: str,
     event: str,
-    treatment: str,
+    treatment: str | None,
     shading: str,
     survival: bool,
     ax: Any,
 ) -> "Figure":
     """A panel for each group, all on one scale."""
-    count = len(next(iter(groups.values())))
-    figure, axes = panels(ax, len(groups), columns=2, size=(6.0, 4.3 + 0.18 * count))
-    top = min(1.05 * max(arm.risks.max() for arms in groups.values() for arm in arms.values()), 1)
+    every = [arm for arms in groups.values() for arm in arms]
+    figure, axes = panels(ax, len(groups), columns=2, size=(6.0, 4.3 + 0.18 * len(every) / len(groups)))
+    if ax is None:
+        figure.set_layout_engine("constrained", h_pad=0.1, w_pad=0.1)
+    top, end = min(1.05 * max(map(_height, every)), 1), max(arm.times[-1] for arm in every)
     for ax, (title, arms) in zip(axes, groups.items(), strict=True):
-        for (name, arm), colour, style in zip(arms.items(), cycle(COLOURS), cycle(STYLES)):
+        for arm, colour, style in zip(arms, cycle(COLOURS), cycle(STYLES)):
             times, risks = np.r_[0, arm.times], np.pad(arm.risks, ((0, 0), (1, 0)))
             estimate, lower, upper = 1 - risks if survival else risks
             ax.fill_between(times, lower, upper, step="post", color=colour, alpha=0.15, linewidth=0)
-            ax.step(times, estimate, where="post", color=colour, linestyle=style, label=literal(name))
+            ax.step(times, estimate, where="post", color=colour, linestyle=style, label=_wrapped(arm.name))
         ax.fill_between([], [], color=GREY, alpha=0.2, linewidth=0, label=shading)
-        ticks = round_grid(0, times[-1], 8)
-        ax.set(xlim=(0, times[-1]), xticks=ticks, ylim=(1 - top, 1) if survival else (0, top), xlabel=literal(time))
-        ax.set(
-            ylabel=literal(f"Free of {event} (%)" if survival else f"Risk of {event} (%)"), title=literal(title or "")
-        )
+        # The margins keep a curve that runs along an edge in sight.
+        ax.set(xlim=(0, 1.01 * end), ylim=(1 - top, 1 + top / 100) if survival else (-top / 100, top))
+        width = int(np.clip(10 * min(ax.bbox.size) / figure.dpi, NAME, LABEL))  # ten characters to the inch
+        ax.set_xlabel(_wrapped(time, width))
+        ax.set_ylabel(_wrapped(f"{'Free' if survival else 'Risk'} of {event} (%)", width))
+        if title is not None:
+            ax.set_title(_wrapped(title, width))
         ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}")
-        corner = "lower left" if survival else "upper left"
-        ax.legend(frameon=False, fontsize="small", title=literal(treatment), alignment="left", loc=corner)
-        _numbers_at_risk(ax, arms, ticks)
+    axes[0].legend(
+        frameon=False, fontsize="small", title=treatment and _wrapped(treatment), alignment="left", loc="best"
+    )
+    _numbers_at_risk(axes, list(groups.values()), end)
     return figure
 
 
-def _numbers_at_risk(ax: "Axes", arms: Mapping[str, Arm], ticks: FloatArray) -> None:
-    def write(text: str, time: float, line: int, shift: float = 0, **style: Any) -> None:
-        place: dict[str, Any] = {
-            "xycoords": ax.get_xaxis_transform(),
-            "textcoords": "offset points",
-            "annotation_clip": False,
-        }
-        ax.annotate(text, (time, 0), (shift, -46 - LINE * line), fontsize="small", **place, **style)
+def _height(arm: Arm) -> float:
+    """The highest risk to show. Limits that flare as the last rows leave must not flatten the curves."""
+    estimate, _, upper = arm.risks
+    return float(min(upper.max(), 2 * max(estimate.max(), np.median(upper))))
 
-    margin = 6 + 2.6 * max(len(f"{len(arm.exits):,}") for arm in arms.values())
-    write("At risk", 0, 0, -margin, ha="right", fontweight="bold")
-    for line, ((name, arm), colour) in enumerate(zip(arms.items(), cycle(COLOURS)), start=1):
-        write(literal(name), 0, line, -margin, ha="right", color=colour)
-        for tick, count in zip(ticks, len(arm.exits) - np.searchsorted(arm.exits, ticks), strict=True):
-            write(f"{count:,}", tick, line, ha="center")
+
+def _wrapped(text: str, width: int = LABEL) -> str:
+    return literal(textwrap.fill(text, width))
+
+
+def _numbers_at_risk(axes: list["Axes"], groups: list[list[Arm]], end: float) -> None:
+    """A table under each panel. Its names go in first, since the room that they leave decides the ticks."""
+    widest = DIGIT * max(len(f"{len(arm.exits):,}") for arms in groups for arm in arms)
+    margin, names = -widest / 2 - 0.8, [_wrapped(arm.name, NAME) for arm in groups[0]]
+    lines = np.cumsum([1, *(name.count("\n") + 1 for name in names[:-1])])
+    figure: Any = axes[0].get_figure(root=True)
+    for ax in axes:
+        texts = [_write(ax, "No. at risk", 0, 0, margin, ha="right", fontweight="bold")]
+        for name, line, colour in zip(names, lines, cycle(COLOURS)):
+            texts.append(_write(ax, name, 0, line, margin, ha="right", color=colour))
+        if (engine := figure.get_layout_engine()) is None or type(engine).__name__.startswith("PlaceHolder"):
+            _make_room(ax, texts)
+    if engine is not None:
+        engine.execute(figure)
+
+    columns = min(ax.bbox.width for ax in axes) * 72 / figure.dpi / float(texts[0].get_fontsize()) / (widest + 1.2)
+    ticks = round_grid(0, end, int(np.clip(columns, 2, MOST_TICKS)))
+    for ax, arms in zip(axes, groups, strict=True):
+        ax.set_xticks(ticks)
+        for arm, line in zip(arms, lines, strict=True):
+            for tick, count in zip(ticks, len(arm.exits) - np.searchsorted(arm.exits, ticks), strict=True):
+                _write(ax, f"{count:,}", tick, line, ha="center")
+
+
+def _write(ax: "Axes", text: str, time: float, line: int, shift: float = 0, **style: Any) -> "Text":
+    """Text at a time, some lines below the axis's label."""
+    place: dict[str, Any] = {"xycoords": ("data", ax.xaxis.label), "textcoords": "offset fontsize"}
+    offset = shift, -0.4 - LINE * line
+    return ax.annotate(text, (time, 0), offset, fontsize="small", va="top", annotation_clip=False, **place, **style)
+
+
+def _make_room(ax: "Axes", texts: list["Text"]) -> None:
+    """Where nothing lays the figure out, shrink the axes so that the table takes none of a neighbour's space."""
+    from matplotlib.transforms import Bbox
+
+    usual = Bbox.union([box for axis in (ax.xaxis, ax.yaxis) if (box := axis.get_tightbbox())] + [ax.bbox])
+    table, box = Bbox.union([text.get_window_extent() for text in texts]), ax.bbox
+    # The table may reach as far as the ticks' labels would, but not past the edge of the figure.
+    line = LINE * float(texts[0].get_fontsize()) * ax.figure.dpi / 72
+    left = max(max(usual.x0, ax.figure.bbox.x0 + line / 2) - table.x0, 0)
+    below = max(box.y0 - line, ax.figure.bbox.y0 + line / 2) - table.y0
+    left, below = min(left, 0.7 * box.width), min(below, 0.7 * box.height)
+    smaller = Bbox.from_extents(box.x0 + left, box.y0 + below, box.x1, box.y1)
+    ax.set_position(smaller.transformed(ax.figure.transSubfigure.inverted()))
+    ax.set_in_layout(True)  # so that a later tight_layout() still sees it

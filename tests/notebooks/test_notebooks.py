@@ -29,8 +29,8 @@ def assert_clean(notebook):
         assert not re.search(r"(^|\s)/\w+/|[A-Z]:\\| at 0x", text), text
 
 
-def test_there_are_five():
-    assert len(NOTEBOOKS) == 5
+def test_there_are_six():
+    assert len(NOTEBOOKS) == 6
 
 
 def test_stored_output_is_whole_and_clean(notebook):

@@ -1,5 +1,6 @@
 """Each arm's risk over time, as the user reads it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
-from gpsvar.data.errors import InputError, check_flag, check_number
+from gpsvar.data.errors import InputError, check_flag, check_number, check_option, warn
 from gpsvar.effects.arm_means import ARMS
 from gpsvar.effects.arm_result import PAIR, ArmResult, arm_rows, as_in_r
 from gpsvar.effects.result import Part
@@ -22,7 +23,7 @@ from gpsvar.effects.time_to_event.times import read_times, round_times
 from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.contrasts import report
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import survival_plots
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 SCALES = ("difference", "ratio")
 COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]
-REPORTED, DRAWN, SHOWN = 12, 100, 4  # the most times of a frame by default, of a plot and of a summary
+REPORTED, DRAWN, SHOWN = 12, 100, 5  # the most times of a frame by default, of a plot and of a summary
 PLAINLY = 0.01  # the level at which hazards are said not to be proportional
 
 
@@ -95,7 +96,8 @@ class Survival(ArmResult):
     def restricted_mean(self, horizon: float, alpha: float = 0.05) -> pd.DataFrame:
         """The mean time lived free of the event up to a horizon. With ``cause=``, the time lost to that cause.
 
-        The name of the columns says which. A ratio's `std_err` is that of its log.
+        The name of the columns says which. A ratio's `std_err` is that of its log. A subgroup whose follow-up ends
+        sooner gets empty cells and a warning.
         """
         horizon, follow_up = check_number("horizon", horizon, 0), self._follow_up
 
@@ -110,6 +112,8 @@ class Survival(ArmResult):
             return frame
 
         tables, what = self._risks.map(table), "lost to" if follow_up.by_cause else "free of"
+        for level in (level for level in tables.failures if level in self._risks.values):
+            warn(f"There is no restricted mean where {self._by} is {level}. {tables.failures[level]}")
         name = f"{follow_up.time_name} {what} {follow_up.event_name}, up to {horizon:g}"
         return tables.joined(list(tables.values.values())).rename_axis(columns=name)
 
@@ -148,29 +152,40 @@ class Survival(ArmResult):
     @one_thread
     def summary(self, alpha: float = 0.05) -> Summary:
         """The risks at a few times and the hazard ratio, with anything that bears on them."""
-        frame, own, tables = self.summary_frame(alpha).dropna(how="all"), [], {}
+        frame, own, shown, tables = self.summary_frame(alpha).dropna(how="all"), [], [], {}
         for part, risks, (times, _), test in zip(
             self._parts, self._risks.values.values(), self._curves, self._equality(), strict=True
         ):
             notes = [f"{test.title}: p = {number(test.pvalue)}.", *_hazard_notes(part)]
             own.append([*notes, *(risks.model.notes if risks.model else ()), *risks.cautions(times[-1])])
+            step = -(-len(times) // SHOWN) if self._asked is None else 1
+            shown.append(np.repeat(np.arange(1, len(times) + 1) % step == 0, len(ARMS) + len(SCALES)))
         facts, notes = self._arm_overview(own, [risks.sizes for risks in self._risks.values.values()])
-        facts["Events"] = sum(risks.exits.events for risks in self._risks.values.values())
-        times = frame.index.get_level_values(-2)
-        distinct = np.unique(times)[::-1]
-        shown = frame[times.isin(distinct[:: -(-len(distinct) // SHOWN)] if self._asked is None else distinct)]
-        level = f"{100 * (1 - alpha):g}% intervals"
-        tables[f"Risks, with {level}"] = shown[[*COLUMNS, "at_risk"]].astype({"at_risk": int})
+        counts = np.sum([_endings(risks) for risks in self._risks.values.values()], axis=0)
+        for ending, count in zip(("Events", "Competing events", "Censored"), counts, strict=True):
+            facts[ending] = "{:,} treated, {:,} controls".format(*count) if count.any() else None
+        facts["Family"] = None
+        frame = frame.loc[np.concatenate(shown), [*COLUMNS, "at_risk"]]
+        tables[f"Risks, with {100 * (1 - alpha):g}% intervals"] = frame.astype({"at_risk": int})
         with suppress(InputError):  # the notes say why
-            ratio = self.hazard_ratio(alpha)
-            tables["Hazard ratio, under the design's weights alone"] = ratio.to_frame().T if self._by is None else ratio
-        notes.append("A ratio's std_err is that of its log.")
+            ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if counts[1].any() else "Hazard"
+            caption = f"{kind} ratio over all follow-up, from the design alone"
+            tables[caption] = ratio.to_frame().T if self._by is None else ratio
+        notes.append("A ratio's std_err is that of its log. Counts are of the rows in use, without their weights.")
         return Summary(
             f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}", facts, tables, notes
         )
 
     @one_thread
-    def plot(self, *, alpha: float = 0.05, survival: bool = False, band: bool = True, ax: Any = None) -> "Figure":
+    def plot(
+        self,
+        *,
+        alpha: float = 0.05,
+        survival: bool = False,
+        band: bool = True,
+        labels: Mapping[str, str] | None = None,
+        ax: Any = None,
+    ) -> "Figure":
         """Each arm's curve over the numbers at risk, with a panel for each subgroup.
 
         Parameters
@@ -179,24 +194,25 @@ class Survival(ArmResult):
             Whether to draw one minus the risk. With competing events that is no one's survival, and is refused.
         band : bool
             Whether the shading holds at all the times drawn at once, or at each.
+        labels : dict, optional
+            Names for the arms, such as ``{"treated": "Tamoxifen", "control": "None"}``.
         """
         check_flag("survival", survival)
         check_flag("band", band)
-        follow_up, panels = self._follow_up, {}
+        follow_up, names, panels = self._follow_up, _arm_names(labels), {}
         for level, risks in self._risks.values.items():
             if survival and not (risks.follow_up.event | risks.follow_up.censored).all():
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
-            end = risks.exits.well_followed if self._asked is None else self._asked[-1]
-            times = _drawn_times(risks, end)
+            times = _drawn_times(risks, (self._asked is not None and self._asked[-1]) or risks.exits.well_followed)
             rows = arm_rows(self._curve(risks, times), (), alpha, band=band)
-            columns = ["estimate", *(("band_lower", "band_upper") if band else ("ci_lower", "ci_upper"))]
-            panels[None if self._by is None else f"{self._by} = {level}"] = {
-                name.capitalize(): survival_plots.Arm(times, frame[columns].to_numpy().T, risks.exits.times[arm])
-                for (name, frame), arm in zip(rows.items(), ARMS, strict=True)
-            }
-        shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'interval'}"
+            panels[None if self._by is None else f"{self._by}: {level}"] = [
+                survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), risks.exits.times[arm])
+                for arm, name in ARMS.items()
+            ]
+        shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'pointwise interval'}"
+        treatment = None if labels else self._treatment
         return survival_plots.curves(
-            panels, follow_up.time_name, follow_up.event_name, self._treatment, shading, survival, ax
+            panels, follow_up.time_name, follow_up.event_name, treatment, shading, survival, ax
         )
 
     def _headline(self) -> str:
@@ -216,6 +232,28 @@ def _drawn_times(risks: ArmRisks, end: float) -> FloatArray:
         shares = np.linspace(0, 1, DRAWN // 2)
         times = np.r_[np.quantile(times, shares, method="lower"), shares[1:] * end]
     return np.union1d(times, [end])
+
+
+def _drawn_limits(frame: pd.DataFrame, band: bool) -> FloatArray:
+    """A risk never falls, so a band that holds it still does when made to rise, and is narrower."""
+    if not band:
+        return frame[["estimate", "ci_lower", "ci_upper"]].to_numpy().T
+    return np.array([frame["estimate"], frame["band_lower"].cummax(), frame["band_upper"][::-1].cummin()[::-1]])
+
+
+def _arm_names(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise InputError(f'labels must be a dict, such as {{"treated": "Drug", "control": "Placebo"}}, not {labels!r}.')
+    for key in labels or ():
+        check_option("A key of labels", key, ARMS.values())
+    return {name: str((labels or {}).get(name, name.capitalize())) for name in ARMS.values()}
+
+
+def _endings(risks: ArmRisks) -> IntArray:
+    """The numbers with the event, with a competing event and censored, in a column for each arm."""
+    design, follow_up = risks.design, risks.follow_up
+    endings = np.array([follow_up.event, ~follow_up.event & ~follow_up.censored, follow_up.censored])
+    return np.transpose([endings[:, (design.arms == arm) & (design.weights > 0)].sum(axis=1) for arm in ARMS])
 
 
 def _hazard_notes(part: Part[ArmWeighting]) -> list[str]:
