@@ -149,3 +149,17 @@ def test_crossing_hazards_are_found_by_the_test_and_named_in_the_summary():
     assert (errors(gaps, np.exp(-(times**0.7)) - np.exp(-(times**2))) < 3.5).all()
     assert result.test_equal().pvalue < 1e-6
     assert any("not proportional: their ratio rises" in note for note in result.summary().notes)
+
+
+def test_one_row_that_outstays_its_cohort_does_not_take_the_interval_over():
+    """The year of entry all but sets the end of follow-up, so one row has a large weight for censoring."""
+    rng = np.random.default_rng(3)
+    entry, event = rng.uniform(0, 10, N), rng.exponential(12, N)
+    end = 15 - entry + rng.normal(0, 0.5, N)
+    last = np.argmax(entry)
+    end[last], event[last] = 7, 8
+    data = BINARY.assign(entry=entry, time=np.minimum(event, end), died=event < end)
+    design = gv.PropensityModel.from_formula("t ~ x + entry", data).fit().weight()
+    arms = design.effect("Surv(time, died)", horizon=6.5).summary_frame()[:2]
+    assert (errors(arms, -np.expm1(-6.5 / 12)) < 3.5).all()
+    assert (arms.ci_upper - arms.ci_lower < 1.5 * 2 * 1.96 * arms.std_err).all()
