@@ -58,6 +58,10 @@ class Survival(ArmResult):
         rising = np.transpose([isotonic_regression(column).x for column in values.T])
         return self._estimates([replace(arms, means=replace(arms.means, values=rising.ravel()))])
 
+    def _end(self, risks: ArmRisks) -> float:
+        """Of the plot and of the test."""
+        return risks.exits.well_followed if self._asked is None or not self._asked[-1] else float(self._asked[-1])
+
     @cached_property
     @one_thread
     def _curves(self) -> list[tuple[FloatArray, ArmEstimates]]:
@@ -132,7 +136,8 @@ class Survival(ArmResult):
     def _equality(self) -> list[HypothesisTest]:
         tests = []
         for risks, (shown, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
-            times = _round_times(risks)
+            times = round_times(risks.follow_up, self._end(risks), REPORTED)
+            times = times if self._asked is None else np.union1d(times, [self._end(risks)])
             gaps = (estimates if np.array_equal(times, shown) else self._curve(risks, times)).contrast(
                 PAIR, "difference"
             )
@@ -144,8 +149,8 @@ class Survival(ArmResult):
     def test_equal(self) -> HypothesisTest | pd.DataFrame:
         """Test that the arms have one curve. With ``by=``, a row each.
 
-        It takes the largest |t| among the differences at the default times and their mean, whatever ``times=`` was.
-        So it keeps its power where curves cross.
+        It takes the largest |t| among the differences at round times and their mean, up to the last of any
+        ``times=``. So it keeps its power where curves cross.
         """
         return self._tests(self._equality())
 
@@ -203,7 +208,7 @@ class Survival(ArmResult):
         for level, risks in self._risks.values.items():
             if survival and not (risks.follow_up.event | risks.follow_up.censored).all():
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
-            times = _drawn_times(risks, (self._asked is not None and self._asked[-1]) or risks.exits.well_followed)
+            times = _drawn_times(risks, self._end(risks))
             rows = arm_rows(self._curve(risks, times), (), alpha, band=band)
             panels[None if self._by is None else f"{self._by}: {level}"] = [
                 survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), risks.exits.times[arm])

@@ -124,6 +124,11 @@ def test_the_band_that_is_drawn_never_falls(cohort):
         assert (np.diff(limits, axis=0) >= 0).all()
 
 
+@pytest.mark.parametrize("end", [1e-3, 3])
+def test_the_test_ends_at_the_last_time_asked_for(cohort, end):
+    assert weights(cohort).survival(PLAIN, [end / 2, end]).test_equal().title.endswith(f"up to {end:g}")
+
+
 def test_a_plot_at_time_zero_alone_runs_on(cohort):
     assert weights(cohort).survival(PLAIN, 0).plot().axes[0].get_xlim()[1] > 5
 

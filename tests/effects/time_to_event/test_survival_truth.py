@@ -151,15 +151,29 @@ def test_crossing_hazards_are_found_by_the_test_and_named_in_the_summary():
     assert any("not proportional: their ratio rises" in note for note in result.summary().notes)
 
 
-def test_one_row_that_outstays_its_cohort_does_not_take_the_interval_over():
-    """The year of entry all but sets the end of follow-up, so one row has a large weight for censoring."""
-    rng = np.random.default_rng(3)
-    entry, event = rng.uniform(0, 10, N), rng.exponential(12, N)
-    end = 15 - entry + rng.normal(0, 0.5, N)
-    last = np.argmax(entry)
-    end[last], event[last] = 7, 8
-    data = BINARY.assign(entry=entry, time=np.minimum(event, end), died=event < end)
-    design = gv.PropensityModel.from_formula("t ~ x + entry", data).fit().weight()
-    arms = design.effect("Surv(time, died)", horizon=6.5).summary_frame()[:2]
-    assert (errors(arms, -np.expm1(-6.5 / 12)) < 3.5).all()
+def staggered(seed):
+    """Most enter early, and all are followed to one date. So the year of entry all but sets the time of censoring."""
+    rng = np.random.default_rng(seed)
+    year, x = np.minimum(rng.geometric(0.4, N) - 1, 8), rng.normal(size=N)
+    event, end = rng.exponential(40 * np.exp(-x)), 14.3 - year - rng.uniform(0, 1, N)
+    end = np.where(rng.random(N) < 0.05, end * rng.random(N), end)
+    columns = {"t": rng.random(N) < 0.3, "time": np.minimum(event, end), "died": event < end}
+    return pd.DataFrame(columns | {"year": year, "x": x})
+
+
+def assert_staggered_risks(data, horizon):
+    design = gv.PropensityModel.from_formula("t ~ x + year", data).fit().weight()
+    arms = design.effect("Surv(time, died)", horizon=horizon).summary_frame()[:2]
+    assert (errors(arms, np.mean(-np.expm1(-horizon / 40 * np.exp(data.x)))) < 3.5).all()
     assert (arms.ci_upper - arms.ci_lower < 1.5 * 2 * 1.96 * arms.std_err).all()
+
+
+@pytest.mark.parametrize("seed", [1, 2, 6])
+def test_staggered_entry(seed):
+    assert_staggered_risks(staggered(seed), 11)
+
+
+def test_one_row_that_outstays_its_cohort_does_not_take_the_interval_over():
+    data = staggered(0)
+    data.loc[data.year.idxmax(), ["time", "died"]] = 12, False
+    assert_staggered_risks(data, 11)
