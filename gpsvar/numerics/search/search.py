@@ -94,7 +94,10 @@ class _Stage:
             free = np.r_[1 : self.ridges[0].columns.start, self.further.start : len(x)]
             self.penalty[free] = self.dispersion / WEAK_PRIOR * x[free].var(axis=1)
             step = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
-            options = {"start": step.coef, "ridge": step.penalty, "offset": data.offset}
+            # Where rates differ vastly the step overshoots, too far for the climb to come back.
+            near = np.abs(step.coef @ x + data.offset - self.eta).max() < 10
+            start = step.coef if near else np.r_[data.family.link(np.array(data.mean)), np.zeros(len(x) - 1)]
+            options = {"start": start, "ridge": step.penalty, "offset": data.offset}
             coef = fit_glm(x.T, data.y, data.weights, data.family, **options, gain=0.05 * step.dispersion).coef
             self.eta, self.penalty = coef @ x + data.offset, step.penalty
         fit = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
