@@ -1,37 +1,26 @@
-"""The outcome, with its family, its person-time and any terms written for it."""
+"""The outcome, with its options and any terms written for it."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gpsvar.data.columns import (
-    aligned,
-    as_binary,
-    as_numbers,
-    categorize,
-    check_not_negative,
-    clean,
-    find,
-    take,
-)
-from gpsvar.data.errors import InputError, check_flag, check_option, counted, listed, warn
+from gpsvar.data.columns import aligned, as_binary
+from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.expression import Expression
 from gpsvar.data.follow_up import read_follow_up, surv_arguments
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.intake import columns_of, expressions_of
-from gpsvar.data.later_columns import coder_for, complete_column, not_covariates, read_terms
+from gpsvar.data.later_columns import coder_for, not_covariates, read_terms
 from gpsvar.data.learner import check_learner_fits, is_classifier
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.measured import read_measured
+from gpsvar.data.outcome_family import read_family
 from gpsvar.data.records import Learner, Outcome, Sample
-from gpsvar.data.response import response_of, response_values
-from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
-
-_FAMILIES = {family.name: family for family in (GAUSSIAN, LOGIT, POISSON)}
-_LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
+from gpsvar.data.response import response_of
+from gpsvar.numerics.arrays import BoolArray
+from gpsvar.numerics.families import LOGIT
 
 
 def read_outcome(
@@ -53,30 +42,29 @@ def read_outcome(
     `over_time` asks for a time to an event with no horizon.
     """
     check_flag("small_sample", small_sample)
-    frame, roles = sample.frame, sample.roles
+    frame, roles, family = sample.frame, sample.roles, read_family(family)
     if not isinstance(outcome, str):  # the values themselves, as a model built from arrays needs
         column = aligned(frame, outcome, "outcome")
         frame, roles, outcome = column.to_frame(str(column.name)), {}, str(column.name)
     as_written = "~" in outcome and outcome not in frame.columns
     text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
-    formula = parse(text, frame.columns, [*not_covariates(sample), person_time if np.isscalar(person_time) else None])
+    sizes = {"person_time": person_time, "trials": trials}
+    formula = parse(text, frame.columns, [*not_covariates(sample), *filter(np.isscalar, sizes.values())])
     surv = surv_arguments(formula, frame)
     responses = surv or (response_of(formula, frame, "outcome"),)
     expressions = expressions_of([formula], frame)
     for response in responses:
         _check_roles(sample.name, roles, formula, response, expressions)
 
-    _check_unused("this version", trials=trials)
     if surv:
-        _check_unused(
-            "a Surv outcome, whose result is a risk", person_time=person_time, family=_unless_binomial(family)
-        )
+        _check_unused("a Surv outcome, whose result is a risk", **sizes, family=None if family is LOGIT else family)
         read = _time_to_event(sample, *surv, cause=cause, horizon=horizon, over_time=over_time)
     elif over_time:
         raise InputError(f'survival takes a time to an event, written "Surv(time, event)", not {outcome!r}.')
     else:
         _check_unused("an outcome that is not Surv(time, event)", horizon=horizon, cause=cause, censoring=censoring)
-        read = _measured(sample, frame, responses[0], family, person_time, filled=bool(expressions) or not as_written)
+        filled = bool(expressions) or not as_written
+        read = read_measured(sample, frame, responses[0], family=family, filled=filled, **sizes)
 
     notes = list(read.notes)
     covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
@@ -93,10 +81,6 @@ def read_outcome(
         small_sample=small_sample,
         censoring=None if censoring is None else _censoring_terms(sample, censoring, responses),
     )
-
-
-def _unless_binomial(family: Any) -> Any:
-    return None if family == "binomial" else family
 
 
 def _check_unused(kind: str, **options: Any) -> None:
@@ -117,35 +101,6 @@ def _time_to_event(
     name = follow_up.event_name + ("" if horizon is None else f" by {time.label} = {horizon:g}")
     ones = np.ones(len(sample))
     return Outcome(name, follow_up.event * ones, ones > 0, ones, LOGIT, notes=tuple(notes), follow_up=follow_up)
-
-
-def _measured(
-    sample: Sample, frame: pd.DataFrame, response: Expression, family: Any, person_time: Hashable | None, filled: bool
-) -> Outcome:
-    """An outcome of one number for each row."""
-    columns = {name: clean(find(frame, name)) for name in response.columns}
-    observed = ~np.any([pd.isna(values) for values in columns.values()], axis=0)[sample.rows]
-    if not observed.any():
-        raise InputError(f"The outcome {response.label!r} is missing in all {counted(len(sample))}. Check the column.")
-    notes = []
-    if not observed.all():
-        fate = "which stay in the target population" if filled else "so only the others count"
-        notes.append(warn(f"The outcome {response.label!r} is missing in {counted(np.sum(~observed))}, {fate}."))
-    raw = response_values(response, {name: take(v, sample.rows[observed]) for name, v in columns.items()})
-    values = np.zeros(len(sample))
-    values[observed], chosen = _values_and_family(response.label, raw, family, has_time=person_time is not None)
-
-    time, time_name = np.ones(len(sample)), None
-    if person_time is not None:
-        name, column = complete_column(sample, person_time, "person_time")
-        time, time_name = as_numbers(name, column, "person-time"), str(name)
-        check_not_negative(name, time, "Person-time")
-        if not time.any():
-            raise InputError(f"The person-time {name!r} is zero in every row. Check the column.")
-        if not time.all():
-            notes.append(warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero."))
-        values = np.divide(values, time, out=np.zeros(len(sample)), where=time > 0)
-    return Outcome(response.label, values, observed, time, chosen, notes=tuple(notes), time_name=time_name)
 
 
 def _check_learner(
@@ -203,36 +158,6 @@ def _check_observed(name: str, covariates: Matrix, observed: BoolArray) -> None:
                 f"The outcome {name!r} is missing in all {counted(blind.sum())} that {level!r} sets apart, so their "
                 "mean cannot be estimated. Drop those rows before the design, and report the effect for the rest."
             )
-
-
-def _values_and_family(name: str, raw: Any, family: Any, *, has_time: bool) -> tuple[FloatArray, Family]:
-    binary = as_binary(raw)
-    if binary is None and isinstance(raw, pd.Categorical) and len(levels := categorize(raw).categories) == 2:
-        raise InputError(
-            f"The outcome {name!r} holds text or categories: {listed(levels)}. Say which is the event, "
-            f"for example I({quote(name)} == {levels.tolist()[1]!r})."
-        )
-    values = as_numbers(name, raw, "outcome") if binary is None else binary
-    if family is None:
-        family = "poisson" if has_time else "gaussian" if binary is None else "binomial"
-    elif not isinstance(family, str):
-        model = family() if isinstance(family, type) else family
-        family, link = type(model).__name__.lower(), type(getattr(model, "link", None)).__name__
-        if link != _LINKS.get(family, link):
-            raise InputError(f"The {family} family takes its usual link, {_LINKS[family]}, not {link}. Leave it out.")
-    check_option("family", family, _FAMILIES)
-    if has_time and family != "poisson":
-        raise InputError(f'person_time= goes with family="poisson", not {family!r}. Leave out one or the other.')
-    if family == "poisson":
-        check_not_negative(name, values, "Counts")
-    if family == "binomial" and (outside := values[(values < 0) | (values > 1)]).size:
-        raise InputError(
-            f"A binomial outcome lies from 0 to 1, but {name!r} has {listed(np.unique(outside))}. "
-            "Recode it, or choose another family."
-        )
-    if np.ptp(values) == 0 and not (has_time and values[0]):
-        raise InputError(f"The outcome {name!r} is {values[0]:g} in every row, so there is no effect to estimate.")
-    return values, _FAMILIES[family]
 
 
 def _written_covariates(

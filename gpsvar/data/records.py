@@ -116,9 +116,9 @@ class Outcome:
     """An outcome on a sample's rows, and how it is to be modelled."""
 
     name: str
-    values: FloatArray  # events divided by person-time, if there is any; 0 where missing
+    values: FloatArray  # events divided by person-time or trials, if there are any; 0 where missing
     observed: BoolArray  # the other rows stay in the target population, and add no residual
-    person_time: FloatArray  # ones if there is none. It multiplies the weights of the fit and of the target
+    person_time: FloatArray  # or the trials, or else ones. It multiplies the weights of the fit and of the target
     family: Family
     covariates: Matrix | None = None  # None for "y ~ 1": no outcome model
     as_written: bool = True  # whether the caller gave the terms, so that none are sought
@@ -128,6 +128,7 @@ class Outcome:
     small_sample: bool = True  # whether the errors allow for leverage, and for few events or clusters
     follow_up: FollowUp | None = None  # of a time to an event, whose `values` say who had it
     censoring: Matrix | None = None  # the terms written for the model of censoring, which may have no columns
+    trials_name: str | None = None  # of the trials, if there are any
 
     @property
     def is_rate(self) -> bool:

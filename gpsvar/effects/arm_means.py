@@ -99,7 +99,7 @@ def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
     )
     fits = (fit_glm(x, outcome.values, weights * (sample.treatment == arm), GAUSSIAN) for arm in sorted(ARMS))
     model = PerArm(sample.treatment, [Given(x @ fit.coef) for fit in fits], NAMES)
-    return Estimator(design, replace(outcome, family=GAUSSIAN), model)
+    return Estimator(design, replace(outcome, family=GAUSSIAN, small_sample=False), model)
 
 
 def score_logit(design: ArmWeighting) -> FloatArray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, check_option
 from gpsvar.effects.arm_means import ARMS, ArmMeans, arm_means
 from gpsvar.effects.arm_result import PAIR, ArmResult, arm_rows, as_in_r
 from gpsvar.effects.odd_values import heavy_row_notes
@@ -14,6 +14,7 @@ from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
 from gpsvar.effects.time_to_event.questions import Question
+from gpsvar.inference.arm_contrasts import Pair
 from gpsvar.inference.contrasts import SCALES, check_scale
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.numerics.arrays import stored
@@ -44,9 +45,9 @@ class Effect(ArmResult):
         self._arms, self._sizes = self._estimates(arms), [each.sizes for each in arms]
         self._heaviest, self._notes = [_heaviest_row(each) for each in arms], [each.notes for each in arms]
 
-    def _contrast_frame(self, scale: str = "difference", alpha: float = 0.05) -> pd.DataFrame:
+    def _contrast_frame(self, scale: str = "difference", alpha: float = 0.05, pair: Pair = PAIR) -> pd.DataFrame:
         check_scale(scale, self._family)
-        frame = self._arms.contrast_frame(PAIR, scale, alpha)
+        frame = self._arms.contrast_frame(pair, scale, alpha)
         return frame if self._by is None else self._groups.rows(frame)
 
     def _difference(self, column: str) -> float | pd.Series:
@@ -76,11 +77,35 @@ class Effect(ArmResult):
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The rows `treated`, `control` and `difference`, and `ratio` and `odds_ratio` where they apply.
 
-        A ratio's `std_err` is that of its log. The arms' means have no `pvalue`.
+        A ratio's `std_err` is that of its log. The arms' means have no `pvalue`. For the ratio of a
+        Gaussian outcome's means, see `contrast`.
         """
         rows = arm_rows(self._arms, SCALES[self._family.name], alpha)
         table, count = pd.concat(rows.values()), len(self._parts)
         return self._groups.joined([table.iloc[k::count].set_axis(list(rows)) for k in range(count)])
+
+    def contrast(
+        self, level: str = "treated", reference: str = "control", *, scale: str = "difference", alpha: float = 0.05
+    ) -> pd.Series | pd.DataFrame:
+        """One arm against the other: the estimate, its error, limits and p-value. With ``by=``, a row each.
+
+        `scale` is "difference", "ratio" wherever the means are positive, or "odds_ratio" for a risk. A ratio's
+        `std_err` is that of its log.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex + wt71", gv.datasets.load_nhefs()).fit()
+        >>> list(fit.weight().effect("death ~ age").contrast(scale="ratio").index)
+        ['estimate', 'std_err', 'ci_lower', 'ci_upper', 'pvalue']
+        """
+        names = list(ARMS.values())
+        check_option("level", level, names)
+        check_option("reference", reference, names)
+        if level == reference:
+            raise InputError(f"A contrast needs two arms, but level and reference are both {level!r}. Change one.")
+        frame = self._contrast_frame(scale, alpha, (names.index(level), names.index(reference)))
+        return frame.iloc[0].rename(level) if self._by is None else frame
 
     def test_interaction(self, *, scale: str = "difference") -> HypothesisTest:
         """A Wald test that the effect, on `scale`, is the same in every subgroup."""

@@ -5,7 +5,7 @@ correction's weighted means of the outcome and of its fit. With no model the mea
 parts are added on the link scale, which keeps a risk or a rate in range.
 """
 
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from gpsvar.effects.odd_values import wild_notes
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.tails import Tails, long_tails
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, computed
 from gpsvar.numerics.families import GAUSSIAN, POISSON
 from gpsvar.numerics.linalg import cross, outer
@@ -115,15 +116,26 @@ class Estimator:
             scale,
             np.zeros((m, m)) + sum(fit.bias for fit in feedback),
             np.full(m, any(fit.left_out for fit in feedback)),
+            0 if self._tails is None else self._tails.kurtosis,
         )
 
     def _residuals(self) -> Any:
         assert self.model is not None
         return self.values - self.model.fitted + self.model.shortfall
 
+    @cached_property
+    def _tails(self) -> Tails | None:
+        """A Gaussian outcome has no variance of its family's to fall back on, so a skewed one is given its own."""
+        outcome, model, sample = self.outcome, self.model, self.design.sample
+        if model is None or outcome.family is not GAUSSIAN or not outcome.small_sample:
+            return None
+        return long_tails(self._residuals(), [sample.treatment, model.fitted], sample.weights * outcome.observed)
+
     def _noise(self, values: FloatArray) -> tuple[RowBlocks | None, FloatArray]:
         """The family's variance of each row's outcome, as its root for each row and a factor for each estimate."""
         outcome, family = self.outcome, self.outcome.family
+        if self._tails is not None:
+            return self._tails.sd[:, None], np.ones(len(values))
         if family is GAUSSIAN:
             return None, np.zeros(len(values))
         if self.model is None:

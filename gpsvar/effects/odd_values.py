@@ -62,6 +62,7 @@ def heavy_row_notes(design: Weighting, outcome: Outcome, row: int, share: float)
     for name, x in (
         ("weight", design.weights * sample.weight_scale),
         *outcome.amounts.items(),
+        *([] if outcome.trials_name is None else [(outcome.trials_name, outcome.person_time)]),
         *_columns(sample, outcome),
     ):
         mean, sd = mean_and_sd(x, sample.weights)

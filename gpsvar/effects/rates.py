@@ -31,7 +31,7 @@ LEVEL = 0.05
 def estimator_for(design: Weighting, outcome: Outcome, fit: Callable[[Outcome], OutcomeModel]) -> Estimator:
     """The estimator of an outcome's mean or rate, with whatever models it needs from `fit`."""
     model = None if outcome.covariates is None else fit(outcome)
-    if model is None or not changes_person_time(design.sample, outcome, model):
+    if model is None or not outcome.is_rate or not changes_person_time(design.sample, outcome, model):
         return Estimator(design, outcome, model)
     plain = replace(outcome, person_time=np.ones(len(outcome.values)), time_name=None)
     time = replace(plain, name=str(outcome.time_name), values=outcome.person_time * outcome.observed, learner=None)

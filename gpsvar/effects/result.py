@@ -83,8 +83,14 @@ class Result(Reported, Generic[Kind]):
         facts = {
             "Design": names[0],
             "Estimator": "doubly robust: the design and an outcome model" if adjusted else "the design alone",
-            "Family": self._family.name + (", in events per unit of person-time" if self._outcome.is_rate else ""),
+            "Family": self._family.name + _unit(self._outcome),
             "Rows": sum(map(len, samples)),
             "Clusters": len(clusters) or None,
         }
         return facts, self._groups.merged(notes)
+
+
+def _unit(outcome: Outcome) -> str:
+    if outcome.trials_name is not None:
+        return f", in events out of {outcome.trials_name}"
+    return ", in events per unit of person-time" if outcome.is_rate else ""

@@ -11,19 +11,26 @@ from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 
 # Each contrast is a difference on one family's link scale.
 LINKS = {"difference": GAUSSIAN, "ratio": POISSON, "odds_ratio": LOGIT}
+# Those that a table shows unasked. The last is the family's own.
 SCALES = {"gaussian": ("difference",), "poisson": ("difference", "ratio"), "binomial": tuple(LINKS)}
 
 
 def check_scale(scale: str, family: Family) -> None:
     check_option("scale", scale, LINKS)
-    if scale not in SCALES[family.name]:
-        needs = 'a binary outcome, or family="poisson"' if scale == "ratio" else "a binary outcome"
-        raise InputError(f'scale={scale!r} needs {needs}, and this one is {family.name}. Use scale="difference".')
+    if scale == "odds_ratio" and family is not LOGIT:
+        raise InputError(
+            f'scale={scale!r} needs a binary outcome, and this one is {family.name}. Use "difference" or "ratio".'
+        )
 
 
 def contrast(means: Estimates, family: Family, scale: str, matrix: FloatArray) -> Estimates:
     """Combinations of the means, or of their logs or logits."""
     check_scale(scale, family)
+    if scale == "ratio" and family is GAUSSIAN and (least := means.values[matrix.any(axis=0)].min(initial=1)) <= 0:
+        raise InputError(
+            f'scale="ratio" needs positive means, and one of these is {least:.4g}. Use scale="difference", or for '
+            'an outcome that is never negative family="poisson", whose means are positive.'
+        )
     link = LINKS[scale]
     values = link.link(link.inside(means.values))
     return means.transformed(matrix @ values, matrix / link.slope(values))

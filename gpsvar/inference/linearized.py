@@ -21,9 +21,10 @@ class Linearized:
     values: FloatArray
     influence: RowBlocks
     loadings: RowBlocks  # how far a mean moves when one outcome moves by its standard deviation, up to a factor
-    dispersion: FloatArray  # the square of each mean's factor; zero if the family does not tie variance to mean
+    dispersion: FloatArray  # the square of each mean's factor; zero if nothing but the sandwich tells of its variance
     bias: FloatArray  # the expected outer product of the errors that shrinkage leaves
     left_out: BoolArray  # for each mean, whether its influence is the jackknife's already
+    kurtosis: FloatArray | float = 0  # for each mean, the excess in the outcomes behind it, if their tails are long
 
     def over(self, other: "Linearized") -> "Linearized":
         """Each mean divided by the other's, whose own noise is taken to be the lesser."""
@@ -36,16 +37,21 @@ class Linearized:
         if not outcome.small_sample:
             return sampling.sandwich(self.values, self.influence).plus(self.bias)
         estimates, squares = sampling.corrected(self.values, self.influence, self.loadings, self.left_out)
-        # On few events a sandwich often falls short, as when none of the rows that weigh most had one. It is then
-        # drawn up toward the family's own variance, as in Smyth's (2004) moderated t.
+        # A sandwich often falls short when none of the rows that weigh most had an event, or one of the rare large
+        # outcomes. It is then drawn up toward the variance that all the rows suggest, as in Smyth's (2004) moderated t.
         expected, variance = self.dispersion * squares, np.diag(estimates.covariance)
         empty = variance <= 1e-12 * expected  # with no events at all there is no shape to scale
         if (short := (expected > variance) & ~empty).any():
-            room = np.minimum(self.values, outcome.family.highest - self.values)[short]
-            events, factor = room**2 / expected[short], np.ones(len(short))
+            events, factor = self._events(estimates, expected, outcome, short), np.ones(len(short))
             factor[short] = np.sqrt(1 + (expected[short] / variance[short] - 1) / (1 + events / PRIOR_EVENTS))
             estimates = replace(estimates, covariance=estimates.covariance * np.outer(factor, factor))
         return estimates.plus(self.bias + np.diag(expected * empty))
+
+    def _events(self, estimates: Estimates, expected: FloatArray, outcome: Outcome, chosen: BoolArray) -> FloatArray:
+        """The events behind some of the means; or under long tails, the count of events that has the same kurtosis."""
+        if np.any(self.kurtosis):
+            return (estimates.df / np.maximum(self.kurtosis, 1e-9))[chosen]
+        return np.minimum(self.values, outcome.family.highest - self.values)[chosen] ** 2 / expected[chosen]
 
 
 def side_by_side(parts: Sequence[Linearized]) -> Linearized:
@@ -61,4 +67,5 @@ def side_by_side(parts: Sequence[Linearized]) -> Linearized:
         np.concatenate([part.dispersion for part in parts]),
         linalg.block_diag(*(part.bias for part in parts)),
         np.concatenate([part.left_out for part in parts]),
+        np.concatenate([np.broadcast_to(part.kurtosis, len(part.values)) for part in parts]),
     )

@@ -1,0 +1,46 @@
+"""The spread and the tails of residuals, learned from all the rows together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import POISSON
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.moments import mean_and_sd, quantile
+
+LONG = 1  # the excess kurtosis below which a sandwich is about as steady as for normal outcomes
+
+
+class Tails(NamedTuple):
+    sd: FloatArray  # of each row's outcome
+    kurtosis: float  # of the residuals over those, less a normal's 3
+
+
+def long_tails(residuals: FloatArray, along: list[FloatArray], weights: FloatArray) -> Tails | None:
+    """None unless the tails are long. The log of the spread is linear in the variables `along`.
+
+    It is fitted to absolute residuals, which long tails disturb less than squares (Davidian and Carroll 1987).
+    """
+    size = np.abs(residuals) * (weights > 0)
+    if not size.any() or _kurtosis(size / size.max(), weights) < LONG:
+        return None
+    unit, columns = np.average(size, weights=weights), [np.ones(len(size))]
+    for variable in along:
+        inner = variable.clip(*quantile(variable, [0.01, 0.99], weights))
+        mean, sd = mean_and_sd(inner, weights)
+        if sd > 1e-9 * abs(mean):
+            columns.append((inner - mean) / sd)
+    x = np.array(columns).T
+    # The ridge weighs as one row. It is for variables that coincide, and for an arm with no spread.
+    fit = fit_glm(x, size / unit, weights / weights.mean(), POISSON, ridge=1.0 * (np.arange(len(columns)) > 0))
+    shape = unit * POISSON.mean(x @ fit.coef)
+    scaled = size / shape
+    if (kurtosis := _kurtosis(scaled, weights)) < LONG:
+        return None
+    return Tails(shape * np.sqrt(np.average(scaled**2, weights=weights)), kurtosis)
+
+
+def _kurtosis(residuals: FloatArray, weights: FloatArray) -> float:
+    squares = residuals * residuals
+    return float((weights * squares) @ squares * weights.sum() / (weights @ squares) ** 2 - 3)
