@@ -10,6 +10,7 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.moments import mean_and_sd, quantile
 
 LONG = 1  # the excess kurtosis below which a sandwich is about as steady as for normal outcomes
+SKEWED = 0.1  # of Groeneveld and Meeden's (1984) measure, which is 0.44 for an exponential
 
 
 class Tails(NamedTuple):
@@ -18,12 +19,13 @@ class Tails(NamedTuple):
 
 
 def long_tails(residuals: FloatArray, along: list[FloatArray], weights: FloatArray) -> Tails | None:
-    """None unless the tails are long. The log of the spread is linear in the variables `along`.
+    """None unless one tail is long: two that are alike leave a t statistic no wider than it should be.
 
-    It is fitted to absolute residuals, which long tails disturb less than squares (Davidian and Carroll 1987).
+    The log of the spread is linear in the variables `along`. It is fitted to absolute residuals, which a long tail
+    disturbs less than squares (Davidian and Carroll 1987).
     """
     size = np.abs(residuals) * (weights > 0)
-    if not size.any() or _kurtosis(size / size.max(), weights) < LONG:
+    if not size.any() or _kurtosis(size / size.max(), weights) < LONG or abs(_skewness(residuals, weights)) < SKEWED:
         return None
     unit, columns = np.average(size, weights=weights), [np.ones(len(size))]
     for variable in along:
@@ -39,6 +41,12 @@ def long_tails(residuals: FloatArray, along: list[FloatArray], weights: FloatArr
     if (kurtosis := _kurtosis(scaled, weights)) < LONG:
         return None
     return Tails(shape * np.sqrt(np.average(scaled**2, weights=weights)), kurtosis)
+
+
+def _skewness(residuals: FloatArray, weights: FloatArray) -> float:
+    """The mean less the median, over the mean distance from the median."""
+    gaps = residuals - quantile(residuals, 0.5, weights)
+    return float(weights @ gaps / (weights @ np.abs(gaps) or 1))
 
 
 def _kurtosis(residuals: FloatArray, weights: FloatArray) -> float:
