@@ -10,7 +10,10 @@ _FAMILIES = {family.name: family for family in (GAUSSIAN, LOGIT, POISSON)}
 _LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
 
 _WHY = "That is valid because only the mean is modelled, and the errors are robust to any other variance or shape."
-_AMOUNT = f'Use family="poisson", which has a log link and takes any amount from zero up, whole or not. {_WHY}'
+_AMOUNT = (
+    'Leave family= out, as the default allows for a long tail; or for a log link use family="poisson", which takes '
+    f'any amount from zero up. Both give scale="ratio". {_WHY}'
+)
 _COUNT = f'Use family="poisson", with person_time= for a rate. It allows for overdispersion and many zeros. {_WHY}'
 _SHARE = f'Use family="binomial" for a proportion, or trials= for events out of a known number. {_WHY}'
 _TIME = (
