@@ -10,13 +10,13 @@ from gpsvar.data.errors import InputError, check_option
 from gpsvar.effects.arm_means import ARMS, ArmMeans, arm_means
 from gpsvar.effects.arm_result import PAIR, ArmResult, arm_rows, as_in_r
 from gpsvar.effects.odd_values import heavy_row_notes
+from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
 from gpsvar.effects.time_to_event.questions import Question
-from gpsvar.inference.arm_contrasts import Pair
-from gpsvar.inference.contrasts import SCALES, check_scale
-from gpsvar.inference.hypothesis import HypothesisTest, wald_test
+from gpsvar.inference.contrasts import SCALES
+from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import stored
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 FEW_DF = 30
 
 
-class Effect(ArmResult):
+class Effect(ArmResult, OneNumber[ArmWeighting]):
     """The effect of a binary treatment, from a design's ``effect``.
 
     `estimate`, `std_err` and `pvalue` are for the difference in means, treated minus control. With ``by=``
@@ -45,34 +45,15 @@ class Effect(ArmResult):
         self._arms, self._sizes = self._estimates(arms), [each.sizes for each in arms]
         self._heaviest, self._notes = [_heaviest_row(each) for each in arms], [each.notes for each in arms]
 
-    def _contrast_frame(self, scale: str = "difference", alpha: float = 0.05, pair: Pair = PAIR) -> pd.DataFrame:
-        check_scale(scale, self._family)
-        frame = self._arms.contrast_frame(pair, scale, alpha)
-        return frame if self._by is None else self._groups.rows(frame)
+    def _contrasts(self, scale: str) -> Estimates:
+        if scale != "difference" and self._arms.at_end.any():
+            raise InputError(
+                f'An arm of a subgroup has no {scale}, as its outcome does not vary. Use scale="difference".'
+            )
+        return self._arms.contrast(PAIR, scale)
 
-    def _difference(self, column: str) -> float | pd.Series:
-        values = self._contrast_frame()[column]
-        return float(values.iloc[0]) if self._by is None else values
-
-    @property
-    def estimate(self) -> float | pd.Series:
-        """The difference in means."""
-        return self._difference("estimate")
-
-    @property
-    def std_err(self) -> float | pd.Series:
-        """The standard error of the difference."""
-        return self._difference("std_err")
-
-    @property
-    def pvalue(self) -> float | pd.Series:
-        """The two-sided p-value for no difference."""
-        return self._difference("pvalue")
-
-    def conf_int(self, alpha: float = 0.05) -> tuple[float, float] | pd.DataFrame:
-        """The lower and upper limit of the difference; with ``by=``, a row of them for each subgroup."""
-        limits = self._contrast_frame(alpha=alpha)[["ci_lower", "ci_upper"]]
-        return (float(limits.iat[0, 0]), float(limits.iat[0, 1])) if self._by is None else limits
+    def _contrast_rows(self, scale: str, alpha: float) -> pd.DataFrame:
+        return self._arms.contrast_frame(PAIR, scale, alpha)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The rows `treated`, `control` and `difference`, and `ratio` and `odds_ratio` where they apply.
@@ -104,20 +85,8 @@ class Effect(ArmResult):
         check_option("reference", reference, names)
         if level == reference:
             raise InputError(f"A contrast needs two arms, but level and reference are both {level!r}. Change one.")
-        frame = self._contrast_frame(scale, alpha, (names.index(level), names.index(reference)))
-        return frame.iloc[0].rename(level) if self._by is None else frame
-
-    def test_interaction(self, *, scale: str = "difference") -> HypothesisTest:
-        """A Wald test that the effect, on `scale`, is the same in every subgroup."""
-        self._check_subgroups()
-        if scale != "difference" and self._arms.at_end.any():
-            raise InputError(
-                f'An arm of a subgroup has no {scale}, as its outcome does not vary. Use scale="difference".'
-            )
-        effects, steps = self._arms.contrast(PAIR, scale), np.diff(np.eye(len(self._parts)), axis=0)
-        gaps = effects.transformed(steps @ effects.values, steps)
-        title = f"Test that the {scale.replace('_', ' ')} is the same for every {self._by}"
-        return wald_test(title, gaps.values, gaps.covariance, gaps.df.min())
+        frame = self._arms.contrast_frame((names.index(level), names.index(reference)), scale, alpha)
+        return frame.iloc[0].rename(level) if self._by is None else self._groups.rows(frame)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with anything about overlap, balance or sample size that bears on them."""
@@ -151,14 +120,11 @@ class Effect(ArmResult):
         frame = self._contrast_frame(scale, alpha)
         if self._by is None:
             frame = frame.set_axis([self._treatment])
-        return effect_plots.forest(frame, self._outcome.name, scale, ax)
+        label = f"{self._outcome.name}: {scale.replace('_', ' ')}, treated against control"
+        return effect_plots.forest(frame, label, scale, ax)
 
     def _headline(self) -> str:
-        what = f"{self._treatment} on {self._outcome.name}"
-        if self._by is not None:
-            return f"{what}, by {self._by}"
-        lower, upper = self.conf_int()
-        return f"{what}, {self.estimate:.4g} (95% interval {lower:.4g} to {upper:.4g})"
+        return self._in_a_line(f"{self._treatment} on {self._outcome.name}")
 
 
 def _means(part: Part[ArmWeighting]) -> ArmMeans:

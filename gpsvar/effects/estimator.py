@@ -93,8 +93,8 @@ class Estimator:
             by_fitted = Computed(n, m, lambda rows: -weights[rows])
             feedback = model.backward(interventions.treatments, by_prediction, by_fitted)
             residuals = self._residuals()
-        deviations = interventions.deviations(residuals)
-        by_weight = computed(n, m, lambda rows: weights[rows] * deviations[rows])
+        plain, scaled = interventions.slopes(residuals), weights is not interventions.weights
+        by_weight = computed(n, m, lambda rows: plain[rows] * on_correction if scaled else plain[rows])
 
         slopes, through_factors = design.backward(Slopes(by_weight, by_target))
 

@@ -41,6 +41,11 @@ class Interventions(ABC):
         mean = self.mean(values)
         return Computed(*self.shape, lambda rows: (values[rows] - mean[:, None]).T)
 
+    def slopes(self, values: FloatArray) -> RowBlocks:
+        """The derivatives of that mean in the log of each row's weight."""
+        deviations = self.deviations(values)
+        return Computed(*self.shape, lambda rows: self.weights[rows] * deviations[rows])
+
     def in_range(self, means: FloatArray, outcome: Outcome) -> FloatArray:
         """Means of an outcome or of its fit, moved so as to have a link."""
         return outcome.family.inside(means)

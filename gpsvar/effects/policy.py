@@ -218,6 +218,7 @@ def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
         np.pad(means.dispersion, (0, count - 1)),
         matrix.T @ means.bias @ matrix,
         np.full(2 * count - 1, means.left_out[0]),
+        means.kurtosis,
     )
 
 

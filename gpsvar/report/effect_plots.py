@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def forest(frame: pd.DataFrame, outcome: str, scale: str, ax: Any) -> "Figure":
+def forest(frame: pd.DataFrame, label: str, scale: str, ax: Any) -> "Figure":
     """An estimate and its interval on each line."""
     figure, (ax,) = panels(ax, size=(6.4, 1.2 + 0.35 * len(frame)))
     lines = np.arange(len(frame))
@@ -29,7 +29,7 @@ def forest(frame: pd.DataFrame, outcome: str, scale: str, ax: Any) -> "Figure":
     ax.plot(frame["estimate"], lines, "o", color=BLUE)
     ax.set_yticks(lines, [literal(level) for level in frame.index])
     ax.set(ylim=(len(frame) - 0.5, -0.5), ylabel=literal(frame.index.name or ""))
-    ax.set_xlabel(literal(f"{outcome}: {scale.replace('_', ' ')}, treated against control"))
+    ax.set_xlabel(literal(label))
     return figure
 
 

@@ -18,6 +18,7 @@ from gpsvar.studies.curve_contrasts import curve_contrasts
 from gpsvar.studies.effect_accuracy import effect_accuracy
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
+from gpsvar.studies.skewed_costs import skewed_costs
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 
 if TYPE_CHECKING:
@@ -125,6 +126,7 @@ STUDIES = {
     "curve-contrasts": Study("the error and coverage of contrasts between doses", curve_contrasts),
     "policy-accuracy": Study("the error and coverage of trends and policies", policy_accuracy, decimals=4),
     "variance-gain": Study("shifts and curves, with the nonconstant variance and without", variance_gain),
+    "skewed-costs": Study("the coverage of bands and intervals on log-normal costs", skewed_costs),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),

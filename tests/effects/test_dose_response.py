@@ -113,7 +113,7 @@ def test_an_air_pollution_study():
         ({"doses": []}, "from 1 to 1,000 numbers"),
         ({"doses": "all"}, "from 1 to 1,000 numbers"),
         ({"reference": 0}, "reference has 0"),
-        ({"reference": 10, "scale": "ratio"}, 'family="poisson"'),
+        ({"reference": 10, "scale": "odds_ratio"}, "needs a binary outcome"),
         ({"reference": 10, "scale": "diference"}, "Did you mean 'difference'"),
         ({"bandwidth": 0}, "above 0"),
     ],
