@@ -62,14 +62,15 @@ def read_outcome(
     elif over_time:
         raise InputError(f'survival takes a time to an event, written "Surv(time, event)", not {outcome!r}.')
     else:
-        _check_unused("an outcome that is not Surv(time, event)", horizon=horizon, cause=cause, censoring=censoring)
-        filled = bool(expressions) or not as_written
+        _check_unused("an outcome that is not Surv(time, event)", horizon=horizon, cause=cause)
+        filled = bool(expressions) or not as_written or censoring is not None
         read = read_measured(sample, frame, responses[0], family=family, filled=filled, **sizes)
 
     notes = list(read.notes)
     covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
-    if covariates is not None and not read.observed.all():
-        _check_observed(read.name, covariates, read.observed)
+    terms = None if censoring is None else _censoring_terms(sample, censoring, responses)
+    for matrix in filter(None, () if read.observed.all() else (covariates, terms)):
+        _check_observed(read.name, matrix, read.observed)
     if learner is not None:
         _check_learner(learner, sample, read, covariates, formula)
     return replace(
@@ -79,7 +80,7 @@ def read_outcome(
         learner=learner,
         notes=tuple(notes),
         small_sample=small_sample,
-        censoring=None if censoring is None else _censoring_terms(sample, censoring, responses),
+        censoring=terms,
     )
 
 

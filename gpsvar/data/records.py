@@ -148,7 +148,7 @@ class Outcome:
     time_name: str | None = None  # of the person-time, if there is any
     small_sample: bool = True  # whether the errors allow for leverage, and for few events or clusters
     follow_up: FollowUp | None = None  # of a time to an event, whose `values` say who had it
-    censoring: Matrix | None = None  # the terms written for the model of censoring, which may have no columns
+    censoring: Matrix | None = None  # the terms written for censoring or a missing outcome, perhaps with no columns
     trials_name: str | None = None  # of the trials, if there are any
 
     @property

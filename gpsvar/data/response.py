@@ -86,7 +86,8 @@ def as_arms(name: str, values: Any) -> tuple[FloatArray, dict[int, Any]]:
     if not 2 <= len(levels) <= MAX_ARMS:
         remedy = "Check the rows kept." if len(levels) < 2 else "Merge some, or for a dose use GPSModel."
         raise InputError(
-            f"A treatment may have from 2 to {MAX_ARMS} arms, but {name!r} has {len(levels):,}: {listed(levels)}. {remedy}"
+            f"A treatment may have from 2 to {MAX_ARMS} arms, but {name!r} has {len(levels):,}: "
+            f"{listed(levels)}. {remedy}"
         )
     check_spelling(name, values, "Clean them first.")
     if counts.min() < 2:

@@ -15,6 +15,7 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_statistics, arm_tables
 from gpsvar.design.base import Design, Range, in_range
+from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.effect import Effect
 from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
@@ -48,17 +49,10 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         fit = self._fit.take(keep)
         sample, counts = fit.sample, np.bincount(fit.sample.treatment.astype(np.intp), minlength=fit.chances.shape[1])
         if not counts.all():
-            if sample.several_arms:
-                problem = (
-                    f"every arm, but none of the {counted(len(sample))} in use has {sample.levels[counts.argmin()]!r}"
-                )
-            else:
-                problem = (
-                    f"both arms, but the {counted(len(sample))} in use are all {'treated' if counts[1] else 'controls'}"
-                )
             raise InputError(
-                f"A design needs {problem}. Merge any subgroups, or widen any score_range: the scores run from "
-                f"{scores.min():.4g} to {scores.max():.4g}."
+                f"A design needs {'every arm' if sample.several_arms else 'both arms'}, but none of the "
+                f"{counted(len(sample))} in use is in the {sample.levels[int(counts.argmin())]} arm. Merge any "
+                f"subgroups, or widen any score_range: the scores run from {scores.min():.4g} to {scores.max():.4g}."
             )
         return self._weigh(fit, notes)
 
@@ -73,12 +67,14 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             return ()
         share = target[stranded].sum() / target.sum()
         several = fit.sample.several_arms
-        cause = f"{listed(fit.isolating_terms)} there is no one in {'some' if several else 'the'} other arm like {counted(stranded.sum())}"
+        which = "some" if several else "the"
+        cause = f"{listed(fit.isolating_terms)} there is no one in {which} other arm like {counted(stranded.sum())}"
         if share > MOST_STRANDED * (1 + 1e-9):
             arms = {0, 1} if several else set(fit.sample.treatment[stranded])
             other = "".join(f'estimand="{e.name}", ' for e in ESTIMANDS.values() if e.focal not in {None, *arms})
             raise InputError(
-                f"The {self.estimand} needs {'every arm' if several else 'both arms'} in {1 - MOST_STRANDED:.0%} of its target population, but "
+                f"The {self.estimand} needs {'every arm' if several else 'both arms'} in {1 - MOST_STRANDED:.0%} of "
+                "its target population, but "
                 f"because of {cause} of it ({share:.1%}). Merge rare levels, drop those rows or that term, or use "
                 f'{other}estimand="ATO" or a score_range.'
             )
@@ -114,6 +110,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         folds: int = 10,
         seed: int = 0,
         by: Hashable | None = None,
+        reference: Any = None,
         small_sample: bool = True,
     ) -> Effect:
         """Estimate the effect of the treatment in the design's target population.
@@ -140,6 +137,8 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         by : str, optional
             A column. The design and the outcome model are redone within each of its subgroups. One that cannot
             be estimated gets empty cells and a note.
+        reference : optional
+            Among three or more arms, the level against which the others are set. By default it is the first.
         small_sample : bool
             Whether the errors allow for leverage and for few events or clusters. False gives the plain sandwich.
 
@@ -159,7 +158,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             "censoring": censoring,
         }
         parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
-        return Effect(parts)
+        return Effect(parts, Comparisons(self._fit.sample, reference))
 
     def survival(
         self,
@@ -172,6 +171,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         folds: int = 10,
         seed: int = 0,
         by: Hashable | None = None,
+        reference: Any = None,
         small_sample: bool = True,
     ) -> Survival:
         """Estimate each arm's risk of an event over time, in the design's target population.
@@ -198,7 +198,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         """
         kind = {"cause": cause, "censoring": censoring, "over_time": True}
         parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
-        return Survival(parts, times)
+        return Survival(parts, times, Comparisons(self._fit.sample, reference))
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The scores in each arm, before and after the design. For three or more arms, after it."""

@@ -23,13 +23,10 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.stages import ArmWeighting
 
-ARMS = {1: "treated", 0: "control"}  # in the order of the tables
-NAMES = [ARMS[arm] for arm in sorted(ARMS)]
-
 
 @dataclass(frozen=True, eq=False)
 class ArmMeans:
-    """One set of the arms' means, or a set for each of some times. Arrays have a column for each of `ARMS`."""
+    """One set of the arms' means, or a set for each of some times. Arrays have a column for each arm, in the order of `levels`."""
 
     means: Linearized
     model: OutcomeModel | None
@@ -43,16 +40,16 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
     sample, family, time = design.sample, outcome.family, outcome.person_time
     weights = design.weights * time * outcome.observed
     check_arms(design, outcome)
-    arms = Arms(weights, sample.treatment, list(ARMS))
+    arms = Arms(weights, sample.treatment, list(sample.levels))
     estimator = estimator_for(design, outcome, partial(_model, design))
     if estimator.outcome is not outcome:  # person-time is modelled, and so no part of the weights
-        means = estimator.means(Arms(estimator.weights, sample.treatment, list(ARMS)))
+        means = estimator.means(Arms(estimator.weights, sample.treatment, list(sample.levels)))
     elif estimator.model is None and design.matched:
         means = replace(on_the_score(design, outcome).means(arms), values=arms.mean(outcome.values))
     else:
         means = estimator.means(arms)
 
-    ends = np.array([_end(outcome, (sample.treatment == arm) & (weights > 0)) for arm in ARMS])
+    ends = np.array([_end(outcome, (sample.treatment == arm) & (weights > 0)) for arm in sample.levels])
     squares = np.square(arms.weights[:])
     values = np.where(np.isnan(ends), family.inside(means.values), ends)
     means = replace(means, values=values)
@@ -72,7 +69,7 @@ def _end(outcome: Outcome, rows: BoolArray) -> float:
 def _model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
     """One searched model for all the arms, or else one in each."""
     sample = design.sample
-    members = [(sample.treatment == arm) & outcome.observed for arm in sorted(ARMS)]
+    members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]
     ends = [_end(outcome, rows) for rows in members]
     fit = (
         learned_arm if outcome.learner else written_model if outcome.as_written else partial(searched_model, dose=False)
@@ -87,7 +84,7 @@ def _model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
             return Given(np.full(len(rows), outcome.values[rows].mean()))
         return fit(sample, outcome, rows=rows)
 
-    return PerArm(sample.treatment, [model(*pair) for pair in enumerate(members)], NAMES)
+    return PerArm(sample, [model(*pair) for pair in enumerate(members)])
 
 
 def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
@@ -97,8 +94,8 @@ def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
         np.array([np.ones(len(logit)), logit - logit.mean()]).T,
         sample.weights * outcome.person_time * outcome.observed,
     )
-    fits = (fit_glm(x, outcome.values, weights * (sample.treatment == arm), GAUSSIAN) for arm in sorted(ARMS))
-    model = PerArm(sample.treatment, [Given(x @ fit.coef) for fit in fits], NAMES)
+    fits = (fit_glm(x, outcome.values, weights * (sample.treatment == arm), GAUSSIAN) for arm in sorted(sample.levels))
+    model = PerArm(sample, [Given(x @ fit.coef) for fit in fits])
     return Estimator(design, replace(outcome, family=GAUSSIAN, small_sample=False), model)
 
 
@@ -110,7 +107,7 @@ def score_logit(design: ArmWeighting) -> FloatArray:
 
 def check_arms(design: ArmWeighting, outcome: Outcome) -> None:
     used = design.weights * outcome.person_time * outcome.observed > 0
-    for arm, name in ARMS.items():
+    for arm, name in design.sample.levels.items():
         _check_arm(name, design.sample, outcome, used & (design.arms == arm))
 
 

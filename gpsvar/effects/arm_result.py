@@ -1,28 +1,27 @@
 """What the effect and the survival curves of arms have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gpsvar.effects.arm_means import ARMS, ArmMeans
+from gpsvar.effects.arm_means import ArmMeans
+from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.result import Part, Result
 from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.bands import band_alpha
 from gpsvar.inference.linearized import side_by_side
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.stages import ArmWeighting
 
-PAIR = 0, 1  # the treated against the controls
 SMALL_ARM = 100  # an effective size below which the plain sandwich runs short
 
 
 class ArmResult(Result[ArmWeighting]):
     """Estimates for each arm, and their contrasts."""
+
+    _compared: Comparisons
 
     def _estimates(self, arms: Sequence[ArmMeans]) -> ArmEstimates:
         """Those of several subgroups share the treatment model, so every row can move every one of them."""
@@ -43,13 +42,13 @@ class ArmResult(Result[ArmWeighting]):
         small = [
             [
                 f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}."
-                for name, size in zip(ARMS.values(), own, strict=True)
+                for name, size in zip(self._compared.names, own, strict=True)
                 if size < SMALL_ARM
             ]
             for own in sizes
         ]
         facts, merged = self._overview([[*first, *second] for first, second in zip(small, notes, strict=True)])
-        facts["Effective sizes"] = "{:,.0f} treated, {:,.0f} controls".format(*np.sum(sizes, axis=0))
+        facts["Effective sizes"] = self._compared.counted(np.sum(sizes, axis=0))
         if self._outcome.covariates is None and self._parts[0].design.fit.learned:
             merged.insert(
                 0,
@@ -57,23 +56,6 @@ class ArmResult(Result[ArmWeighting]):
                 'no outcome model, calibrated or not. Leave out "~ 1", which makes it doubly robust.',
             )
         return facts, merged
-
-
-def arm_rows(
-    estimates: ArmEstimates, scales: Sequence[str], alpha: float, band: bool = False
-) -> dict[str, pd.DataFrame]:
-    """For each arm and each contrast, a frame with a row for each set. A `band` holds over all the sets."""
-
-    def with_band(frame_at: Callable[[float], pd.DataFrame], scale: str | None = None, arm: int = 0) -> pd.DataFrame:
-        frame = frame_at(alpha)
-        if band:
-            joint = estimates.arm(arm) if scale is None else estimates.contrast(PAIR, scale)
-            limits = frame_at(band_alpha(joint, alpha))
-            frame = frame.assign(band_lower=limits["ci_lower"], band_upper=limits["ci_upper"])
-        return frame
-
-    arms = {name: with_band(partial(estimates.arm_frame, k), arm=k) for k, name in enumerate(ARMS.values())}
-    return arms | {scale: with_band(partial(estimates.contrast_frame, PAIR, scale), scale) for scale in scales}
 
 
 def as_in_r(part: Part[ArmWeighting]) -> Part[ArmWeighting]:

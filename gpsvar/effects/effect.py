@@ -1,4 +1,4 @@
-"""The effect of a binary treatment."""
+"""The effect of a treatment with two or more arms."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, check_option
-from gpsvar.effects.arm_means import ARMS, ArmMeans, arm_means
-from gpsvar.effects.arm_result import PAIR, ArmResult, arm_rows, as_in_r
+from gpsvar.data.errors import InputError
+from gpsvar.effects.arm_means import ArmMeans, arm_means
+from gpsvar.effects.arm_result import ArmResult, as_in_r
+from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.odd_values import heavy_row_notes
 from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
 from gpsvar.effects.time_to_event.questions import Question
+from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.contrasts import SCALES
 from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.numerics.arrays import stored
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -30,14 +33,16 @@ FEW_DF = 30
 
 
 class Effect(ArmResult, OneNumber[ArmWeighting]):
-    """The effect of a binary treatment, from a design's ``effect``.
+    """The effect of a treatment with arms, from a design's ``effect``.
 
     `estimate`, `std_err` and `pvalue` are for the difference in means, treated minus control. With ``by=``
-    each is a Series, with an entry for each subgroup.
+    each is a Series, with an entry for each subgroup. With three or more arms it has one for each against the
+    reference.
     """
 
     @one_thread
-    def __init__(self, parts: Subgroups[Part[ArmWeighting]]) -> None:
+    def __init__(self, parts: Subgroups[Part[ArmWeighting]], compared: Comparisons) -> None:
+        self._compared = compared
         parts = parts.map(as_in_r)
         fitted = parts.map(_means)
         super().__init__(parts, fitted.map(lambda arms: arms.model))
@@ -50,27 +55,52 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
             raise InputError(
                 f'An arm of a subgroup has no {scale}, as its outcome does not vary. Use scale="difference".'
             )
-        return self._arms.contrast(PAIR, scale)
+        return self._arms.contrast(self._compared.pairs, scale)
+
+    @property
+    def _is_one(self) -> bool:
+        return self._by is None and not self._compared.several
+
+    def _sets(self) -> list[ArmEstimates]:
+        return [self._arms.take(slice(k, k + 1)) for k in range(len(self._parts))]
 
     def _contrast_rows(self, scale: str, alpha: float) -> pd.DataFrame:
-        return self._arms.contrast_frame(PAIR, scale, alpha)
+        return pd.concat([self._arms.contrast_frame(pair, scale, alpha) for pair in self._compared.pairs])
 
+    def _contrast_frame(self, scale: str = "difference", alpha: float = 0.05) -> pd.DataFrame:
+        if not self._compared.several:
+            return super()._contrast_frame(scale, alpha)
+        table = self._contrast_rows(scale, alpha)
+        return self._groups.dealt(table, [self._compared.label(pair, scale) for pair in self._compared.pairs])
+
+    @one_thread
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The rows `treated`, `control` and `difference`, and `ratio` and `odds_ratio` where they apply.
 
-        A ratio's `std_err` is that of its log. The arms' means have no `pvalue`. For the ratio of a
-        Gaussian outcome's means, see `contrast`.
+        A ratio's `std_err` is that of its log. The arms' means have no `pvalue`. For the ratio of a Gaussian
+        outcome's means, see `contrast`.
+
+        With three or more arms there is a row for each level, and then rows such as ``"B - A"`` and ``"B / A"``
+        against the reference. `band_lower` and `band_upper` hold for every pair of arms at once.
         """
-        rows = arm_rows(self._arms, SCALES[self._family.name], alpha)
-        table, count = pd.concat(rows.values()), len(self._parts)
-        return self._groups.joined([table.iloc[k::count].set_axis(list(rows)) for k in range(count)])
+        scales, frames = SCALES[self._family.name], []
+        for arms in self._sets():
+            rows = self._compared.rows(
+                arms, scales[:2] if self._compared.several else scales, alpha, self._compared.several
+            )
+            frame = pd.concat(rows.values())[[*rows.values()][-1].columns].set_axis(pd.Index(list(rows)))
+            if self._compared.several:
+                frame.iloc[: len(self._compared.names), -2:] = np.nan
+            frames.append(frame)
+        return self._groups.joined(frames)
 
     def contrast(
-        self, level: str = "treated", reference: str = "control", *, scale: str = "difference", alpha: float = 0.05
+        self, level: Any = "treated", reference: Any = None, *, scale: str = "difference", alpha: float = 0.05
     ) -> pd.Series | pd.DataFrame:
-        """One arm against the other: the estimate, its error, limits and p-value. With ``by=``, a row each.
+        """One arm against another: the estimate, its error, limits and p-value. With ``by=``, a row each.
 
-        `scale` is "difference", "ratio" wherever the means are positive, or "odds_ratio" for a risk. A ratio's
+        The reference is by default the controls, or that of ``effect``. Among three or more arms the row also has
+        `band_lower` and `band_upper`, which hold for every pair at once. `scale` is "difference", "ratio" wherever the means are positive, or "odds_ratio" for a risk. A ratio's
         `std_err` is that of its log.
 
         Examples
@@ -80,13 +110,25 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
         >>> list(fit.weight().effect("death ~ age").contrast(scale="ratio").index)
         ['estimate', 'std_err', 'ci_lower', 'ci_upper', 'pvalue']
         """
-        names = list(ARMS.values())
-        check_option("level", level, names)
-        check_option("reference", reference, names)
-        if level == reference:
+        compared = self._compared
+        pair = (
+            compared.place("level", level),
+            compared.reference if reference is None else compared.place("reference", reference),
+        )
+        if pair[0] == pair[1]:
             raise InputError(f"A contrast needs two arms, but level and reference are both {level!r}. Change one.")
-        frame = self._arms.contrast_frame((names.index(level), names.index(reference)), scale, alpha)
+        frame = pd.concat([compared.row(arms, pair, scale, alpha) for arms in self._sets()])
         return frame.iloc[0].rename(level) if self._by is None else self._groups.rows(frame)
+
+    def test_equal(self) -> HypothesisTest | pd.DataFrame:
+        """A Wald test that all the arms have one mean. With ``by=``, a row each."""
+        return self._tests([self._equality(arms) for arms in self._sets()])
+
+    def _equality(self, arms: ArmEstimates) -> HypothesisTest:
+        gaps, every = (
+            arms.contrast(pairs, "difference") for pairs in (self._compared.pairs, self._compared.every_pair)
+        )
+        return wald_test("Test that all the arms have one mean", gaps.values, gaps.covariance, every.df.min())
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with anything about overlap, balance or sample size that bears on them."""
@@ -96,17 +138,23 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
         if len(SCALES[self._family.name]) > 1:
             notes.append("A ratio's std_err is that of its log.")
         title = f"Effect of {self._treatment} on {self._outcome.name}"
-        return Summary(title, facts, {f"{100 * (1 - alpha):g}% intervals": self.summary_frame(alpha)}, notes)
+        caption = f"{100 * (1 - alpha):g}% intervals" + (
+            ", and a band for all pairs at once" if self._compared.several else ""
+        )
+        return Summary(title, facts, {caption: self.summary_frame(alpha)}, notes)
 
     def _cautions(self, k: int) -> list[str]:
         part, arms, model = self._parts[k], self._arms.take(slice(k, k + 1)), list(self._groups.values.values())[k]
         notes = [
             f"{self._outcome.name} is {mean:g} throughout the {name} arm. The limits are Wilson's on its "
             "effective size, combined as by Newcombe, and a ratio has only one."
-            for name, mean, at_end in zip(ARMS.values(), arms.means.values, arms.at_end[0], strict=True)
+            for name, mean, at_end in zip(self._compared.names, arms.means.values, arms.at_end[0], strict=True)
             if at_end
         ]
-        (df,) = arms.contrast(PAIR, "difference").df
+        if self._compared.several:
+            test = self._equality(arms)
+            notes.insert(0, f"{test.title}: p = {number(test.pvalue)}.")
+        df = arms.contrast(self._compared.pairs, "difference").df.min()
         if df < FEW_DF:
             notes.append(
                 f"Few rows or clusters carry the difference, so its t quantile has {df:.1f} degrees of freedom."
@@ -118,9 +166,13 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
         """A forest plot of the effect, with a line for each subgroup."""
         frame = self._contrast_frame(scale, alpha)
-        if self._by is None:
+        label = f"{self._outcome.name}: {scale.replace('_', ' ')}"
+        if not self._compared.several:
+            label += ", treated against control"
+        if self._is_one:
             frame = frame.set_axis([self._treatment])
-        label = f"{self._outcome.name}: {scale.replace('_', ' ')}, treated against control"
+        elif frame.index.nlevels > 1:
+            frame = frame.set_axis(pd.Index([f"{level}: {pair}" for level, pair in frame.index], name=self._by))
         return effect_plots.forest(frame, label, scale, ax)
 
     def _headline(self) -> str:
@@ -137,6 +189,6 @@ def _means(part: Part[ArmWeighting]) -> ArmMeans:
 
 
 def _heaviest_row(arms: ArmMeans) -> tuple[int, float]:
-    """The place of the row with the largest influence on the difference, and its share of the squares."""
-    squares = np.diff(arms.means.influence[:])[:, 0] ** 2
+    """The place of the row with the largest influence on the differences, and its share of the squares."""
+    squares = arms.means.influence[:].var(axis=1)
     return int(squares.argmax()), float(squares.max() / (squares.sum() or 1))

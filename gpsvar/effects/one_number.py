@@ -12,7 +12,7 @@ class OneNumber(Result[Kind]):
     """With ``by=``, `estimate`, `std_err` and `pvalue` are Series, with an entry for each subgroup."""
 
     def _contrasts(self, scale: str) -> Estimates:
-        """One for each subgroup, on the scale where limits are formed."""
+        """One or several for each subgroup, on the scale where limits are formed."""
         raise NotImplementedError
 
     def _contrast_rows(self, scale: str, alpha: float) -> pd.DataFrame:
@@ -23,9 +23,13 @@ class OneNumber(Result[Kind]):
         frame = self._contrast_rows(scale, alpha)
         return frame if self._by is None else self._groups.rows(frame)
 
+    @property
+    def _is_one(self) -> bool:
+        return self._by is None
+
     def _difference(self, column: str) -> float | pd.Series:
         values = self._contrast_frame()[column]
-        return float(values.iloc[0]) if self._by is None else values
+        return float(values.iloc[0]) if self._is_one else values
 
     @property
     def estimate(self) -> float | pd.Series:
@@ -45,18 +49,19 @@ class OneNumber(Result[Kind]):
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float] | pd.DataFrame:
         """The lower and upper limit of the difference; with ``by=``, a row of them for each subgroup."""
         limits = self._contrast_frame(alpha=alpha)[["ci_lower", "ci_upper"]]
-        return (float(limits.iat[0, 0]), float(limits.iat[0, 1])) if self._by is None else limits
+        return (float(limits.iat[0, 0]), float(limits.iat[0, 1])) if self._is_one else limits
 
     def test_interaction(self, *, scale: str = "difference") -> HypothesisTest:
         """A Wald test that the effect, on `scale`, is the same in every subgroup."""
         self._check_subgroups()
-        effects, steps = self._contrasts(scale), np.diff(np.eye(len(self._parts)), axis=0)
+        effects, count = self._contrasts(scale), len(self._parts)
+        steps = np.kron(np.diff(np.eye(count), axis=0), np.eye(len(effects.values) // count))
         gaps = effects.transformed(steps @ effects.values, steps)
         title = f"Test that the {scale.replace('_', ' ')} is the same for every {self._by}"
         return wald_test(title, gaps.values, gaps.covariance, gaps.df.min())
 
     def _in_a_line(self, what: str) -> str:
-        if self._by is not None:
-            return f"{what}, by {self._by}"
+        if not self._is_one:
+            return what if self._by is None else f"{what}, by {self._by}"
         lower, upper = self.conf_int()
         return f"{what}, {self.estimate:.4g} (95% interval {lower:.4g} to {upper:.4g})"

@@ -18,6 +18,7 @@ from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.bands import band_alpha
 from gpsvar.inference.contrasts import linked, report
 from gpsvar.inference.estimates import Estimates, stack
+from gpsvar.inference.factors import most_weight
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray
@@ -192,8 +193,7 @@ def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
     bandwidth = (0.5 if estimator.model is None else 2) * reference_bandwidth(
         sample.treatment[doses], sample.weights[doses]
     )
-    # The default bounds the ratio as it does the inverse chance of an arm (Gruber and others 2022).
-    most = max(np.sqrt(n) * np.log(n) / 5, 5) if outcome.searched else n
+    most = most_weight(n, bounded=outcome.searched)
     policies, target = (
         Policies(estimator.weights, design.fit, rules, bandwidth, most),
         design.target * outcome.person_time,

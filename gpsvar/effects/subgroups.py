@@ -54,6 +54,11 @@ class Subgroups(Generic[Value]):
             [known.get(level, frames[0] * np.nan) for level in self.levels], keys=self.levels, names=[self.by]
         )
 
+    def dealt(self, table: pd.DataFrame, labels: Sequence[Any]) -> pd.DataFrame:
+        """A table that has every value's row for one label and then for the next, joined value by value."""
+        count = len(self.values)
+        return self.joined([table.iloc[k::count].set_axis(labels) for k in range(count)])
+
     def rows(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A frame with a row for each value, indexed by subgroup, with an empty row for each that failed."""
         return frame.set_axis(pd.Index(list(self.values))).reindex(pd.Index(self.levels, name=self.by))

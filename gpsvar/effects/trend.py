@@ -68,8 +68,8 @@ class Trend(OneNumber[DoseWeighting]):
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The row `difference`, and `ratio` for risks and rates. A ratio's `std_err` is that of its log."""
-        table, count = pd.concat([self._contrast_rows(scale, alpha) for scale in self._slopes]), len(self._parts)
-        return self._groups.joined([table.iloc[k::count].set_axis(list(self._slopes)) for k in range(count)])
+        table = pd.concat([self._contrast_rows(scale, alpha) for scale in self._slopes])
+        return self._groups.dealt(table, list(self._slopes))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with anything that bears on them."""

@@ -1,5 +1,6 @@
 """Arms' means and their contrasts, with limits that hold on few events or on none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -60,17 +61,18 @@ class ArmEstimates:
             frame.loc[at_end] = np.transpose([means.values, means.std_err, *limits])[at_end]
         return frame
 
-    def contrast(self, pair: Pair, scale: str) -> Estimates:
-        first, second = np.eye(self.at_end.shape[1])[list(pair)]
+    def contrast(self, pairs: Sequence[Pair], scale: str) -> Estimates:
+        """Of each pair, set by set."""
+        first, second = np.eye(self.at_end.shape[1])[np.transpose(pairs)]
         return contrast(self.means, self.family, scale, np.kron(np.eye(len(self.at_end)), first - second))
 
     def contrast_frame(self, pair: Pair, scale: str, alpha: float) -> pd.DataFrame:
         """A row for each set."""
-        estimates, scored = self.contrast(pair, scale), self.at_end[:, pair].any(axis=1)
+        estimates, scored = self.contrast([pair], scale), self.at_end[:, pair].any(axis=1)
         frame = report(estimates, self.family, scale, alpha)
         scored |= scale == "difference" and self.small_sample and self.family is not GAUSSIAN
         if scored.any():
-            difference = estimates if scale == "difference" else self.contrast(pair, "difference")
+            difference = estimates if scale == "difference" else self.contrast([pair], "difference")
             limits = _ScoreLimits(self._values[:, pair].T, self._own_sizes(pair), self.family, scale)
             error = difference.std_err if scale == "difference" else np.full(len(frame), np.nan)
             pvalue = 2 * special.stdtr(difference.df, -limits.statistic())

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, computed
 from gpsvar.numerics.linalg import combine, cross, inverse
+
+
+def most_weight(n: int, *, bounded: bool) -> float:
+    """The most rows that one of n may stand for: if `bounded`, by Gruber and others' (2022) rule, and else all."""
+    return max(np.sqrt(n) * np.log(n) / 5, 5) if bounded else n
 
 
 class Slopes(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.records import Sample
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
 
@@ -22,9 +23,9 @@ class Given(OutcomeModel):
 class PerArm(OutcomeModel):
     """Model k is fitted to arm k alone, and its `fitted` are every row's mean in that arm."""
 
-    def __init__(self, arms: FloatArray, models: Sequence[OutcomeModel], names: Sequence[str]) -> None:
-        self.arms, self.models, self.names = arms, models, names
-        self.fitted = np.choose(arms.astype(np.intp), [model.fitted for model in models])
+    def __init__(self, sample: Sample, models: Sequence[OutcomeModel]) -> None:
+        self.arms, self.models, self.names = sample.treatment, models, [sample.levels[k] for k in range(len(models))]
+        self.fitted = np.choose(self.arms.astype(np.intp), [model.fitted for model in models])
         self.shortfall = sum(model.shortfall for model in models)
         self.notes = tuple(dict.fromkeys(note for model in models for note in model.notes))
 

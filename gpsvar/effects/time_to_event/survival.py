@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
-from gpsvar.data.errors import InputError, check_flag, check_number, check_option, warn
-from gpsvar.effects.arm_means import ARMS
-from gpsvar.effects.arm_result import PAIR, ArmResult, arm_rows, as_in_r
+from gpsvar.data.errors import InputError, check_flag, check_number, warn
+from gpsvar.effects.arm_result import ArmResult, as_in_r
+from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
@@ -43,12 +43,12 @@ class Survival(ArmResult):
     """Each arm's risk of an event over time, from a design's ``survival``."""
 
     @one_thread
-    def __init__(self, parts: Subgroups[Part[ArmWeighting]], times: ArrayLike | None) -> None:
+    def __init__(self, parts: Subgroups[Part[ArmWeighting]], times: ArrayLike | None, compared: Comparisons) -> None:
         parts, asked = parts.map(as_in_r), None if times is None else read_times(times)
         latest = None if asked is None else ("times", asked[-1])
         self._risks = parts.map(lambda part: ArmRisks(part.design, part.outcome, latest))
         super().__init__(parts, self._risks.map(lambda risks: risks.model))
-        self._asked = asked
+        self._asked, self._compared = asked, compared
         self._follow_up = next(iter(self._risks.values.values())).follow_up
 
     def _curve(self, risks: ArmRisks, times: FloatArray) -> ArmEstimates:
@@ -84,12 +84,15 @@ class Survival(ArmResult):
         """
         frames = []
         for risks, (times, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
-            rows, counts = arm_rows(estimates, SCALES, alpha, band=True), risks.exits.at_risk(times)[:, list(ARMS)]
+            rows = self._compared.rows(estimates, SCALES, alpha, band=True)
+            counts = risks.exits.at_risk(times).T[list(risks.design.sample.levels)]
             frame = pd.concat(rows.values()).reindex(columns=[*COLUMNS, "band_lower", "band_upper"])
-            frame["at_risk"] = np.r_[counts.T.ravel(), np.tile(counts.sum(axis=1), len(SCALES))]
+            frame["at_risk"] = np.r_[
+                counts.ravel(), np.tile(counts[np.array(self._compared.pairs)].sum(axis=1).ravel(), len(SCALES))
+            ]
             frame = frame.iloc[np.arange(len(frame)).reshape(len(rows), -1).T.ravel()]
             index = pd.MultiIndex(
-                [times, list(rows)],
+                [times, pd.Index(list(rows))],
                 np.divmod(np.arange(len(frame)), len(rows)),
                 names=[self._follow_up.time_name, None],
             )
@@ -110,9 +113,9 @@ class Survival(ArmResult):
             shares = self._estimates([risks.at(Question(np.array([horizon]), lost=True))])
             if not follow_up.by_cause:
                 shares = replace(shares, means=replace(shares.means, values=1 - shares.means.values))
-            rows = arm_rows(shares, SCALES, alpha)
+            rows = self._compared.rows(shares, SCALES, alpha, band=False)
             frame = pd.concat(rows.values()).set_axis(list(rows))
-            frame.loc[frame.index != "ratio", COLUMNS[:4]] *= horizon
+            frame.iloc[: -len(self._compared.pairs), :4] *= horizon  # all but the ratios
             return frame
 
         tables, what = self._risks.map(table), "lost to" if follow_up.by_cause else "free of"
@@ -126,11 +129,16 @@ class Survival(ArmResult):
         """The treated against controls, from a Cox model on the treatment alone under the design's weights.
 
         It is cause-specific, and uses neither the outcome model nor one of censoring. Its `std_err` is that of its
-        log. With ``by=`` there is a row for each subgroup.
+        log. With ``by=`` there is a row for each subgroup, and with three or more arms for each against the reference.
         """
+        compared = self._compared
         ratios = self._groups.holding(self._parts).map(lambda part: HazardRatio(part.original, part.outcome))
-        frame = pd.concat([report(ratio.log_ratio(), POISSON, "ratio", alpha) for ratio in ratios.values.values()])
-        return frame.iloc[0].rename("hazard_ratio") if self._by is None else ratios.rows(frame)
+        frames = [report(ratio.log_ratios(compared.pairs), POISSON, "ratio", alpha) for ratio in ratios.values.values()]
+        if compared.several:
+            return ratios.joined(
+                [frame.set_axis([compared.label(p, "ratio") for p in compared.pairs]) for frame in frames]
+            )
+        return frames[0].iloc[0].rename("hazard_ratio") if self._by is None else ratios.rows(pd.concat(frames))
 
     @one_thread
     def _equality(self) -> list[HypothesisTest]:
@@ -138,10 +146,12 @@ class Survival(ArmResult):
         for risks, (shown, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
             times = round_times(risks.follow_up, self._end(risks), REPORTED)
             times = times if self._asked is None else np.union1d(times, [self._end(risks)])
-            gaps = (estimates if np.array_equal(times, shown) else self._curve(risks, times)).contrast(
-                PAIR, "difference"
+            curve, pairs = (
+                estimates if np.array_equal(times, shown) else self._curve(risks, times),
+                self._compared.every_pair,
             )
-            matrix = np.vstack([np.eye(len(times)), np.full(len(times), 1 / len(times))])
+            gaps = curve.contrast(pairs, "difference")
+            matrix = np.kron(np.vstack([np.eye(len(times)), np.full(len(times), 1 / len(times))]), np.eye(len(pairs)))
             title = f"Test that the arms' risks are equal at all times up to {times[-1]:g}"
             tests.append(max_t_test(title, gaps.transformed(matrix @ gaps.values, matrix)))
         return tests
@@ -161,21 +171,26 @@ class Survival(ArmResult):
         for part, risks, (times, _), test in zip(
             self._parts, self._risks.values.values(), self._curves, self._equality(), strict=True
         ):
-            notes = [f"{test.title}: p = {number(test.pvalue)}.", *_hazard_notes(part)]
+            notes = [f"{test.title}: p = {number(test.pvalue)}.", *_hazard_notes(part, self._compared)]
             own.append([*notes, *(risks.model.notes if risks.model else ()), *risks.cautions(times[-1])])
             step = -(-len(times) // SHOWN) if self._asked is None else 1
-            shown.append(np.repeat(np.arange(1, len(times) + 1) % step == 0, len(ARMS) + len(SCALES)))
+            shown.append(
+                np.repeat(
+                    np.arange(1, len(times) + 1) % step == 0,
+                    len(self._compared.names) + len(SCALES) * len(self._compared.pairs),
+                )
+            )
         facts, notes = self._arm_overview(own, [risks.sizes for risks in self._risks.values.values()])
         counts = np.sum([_endings(risks) for risks in self._risks.values.values()], axis=0)
         for ending, count in zip(("Events", "Competing events", "Censored"), counts, strict=True):
-            facts[ending] = "{:,} treated, {:,} controls".format(*count) if count.any() else None
+            facts[ending] = self._compared.counted(count) if count.any() else None
         facts["Family"] = None
         frame = frame.loc[np.concatenate(shown), [*COLUMNS, "at_risk"]]
         tables[f"Risks, with {100 * (1 - alpha):g}% intervals"] = frame.astype({"at_risk": int})
         with suppress(InputError):  # the notes say why
             ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if counts[1].any() else "Hazard"
             caption = f"{kind} ratio over all follow-up, from the design alone"
-            tables[caption] = ratio.to_frame().T if self._by is None else ratio
+            tables[caption] = ratio.to_frame().T if ratio.ndim == 1 else ratio
         notes.append("A ratio's std_err is that of its log. Counts are of the rows in use, without their weights.")
         return Summary(
             f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}", facts, tables, notes
@@ -188,7 +203,7 @@ class Survival(ArmResult):
         alpha: float = 0.05,
         survival: bool = False,
         band: bool = True,
-        labels: Mapping[str, str] | None = None,
+        labels: Mapping[Any, str] | None = None,
         ax: Any = None,
     ) -> "Figure":
         """Each arm's curve over the numbers at risk, with a panel for each subgroup.
@@ -204,15 +219,15 @@ class Survival(ArmResult):
         """
         check_flag("survival", survival)
         check_flag("band", band)
-        follow_up, names, panels = self._follow_up, _arm_names(labels), {}
+        follow_up, names, panels = self._follow_up, _arm_names(self._compared, labels), {}
         for level, risks in self._risks.values.items():
             if survival and not (risks.follow_up.event | risks.follow_up.censored).all():
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
             times = _drawn_times(risks, self._end(risks))
-            rows = arm_rows(self._curve(risks, times), (), alpha, band=band)
+            rows = self._compared.rows(self._curve(risks, times), (), alpha, band=band)
             panels[None if self._by is None else f"{self._by}: {level}"] = [
                 survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), risks.exits.times[arm])
-                for arm, name in ARMS.items()
+                for arm, name in risks.design.sample.levels.items()
             ]
         shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'pointwise interval'}"
         treatment = None if labels else self._treatment
@@ -246,29 +261,32 @@ def _drawn_limits(frame: pd.DataFrame, band: bool) -> FloatArray:
     return np.array([frame["estimate"], frame["band_lower"].cummax(), frame["band_upper"][::-1].cummin()[::-1]])
 
 
-def _arm_names(labels: Mapping[str, str] | None) -> dict[str, str]:
+def _arm_names(compared: Comparisons, labels: Mapping[Any, str] | None) -> dict[Any, str]:
     if not isinstance(labels, Mapping | None):
         raise InputError(f'labels must be a dict, such as {{"treated": "Drug", "control": "Placebo"}}, not {labels!r}.')
-    for key in labels or ():
-        check_option("A key of labels", key, ARMS.values())
-    return {name: str((labels or {}).get(name, name.capitalize())) for name in ARMS.values()}
+    given = {compared.names[compared.place("A key of labels", key)]: str(text) for key, text in (labels or {}).items()}
+    return {name: str(name) if compared.several else name.capitalize() for name in compared.names} | given
 
 
 def _endings(risks: ArmRisks) -> IntArray:
     """The numbers with the event, with a competing event and censored, in a column for each arm."""
     design, follow_up = risks.design, risks.follow_up
     endings = np.array([follow_up.event, ~follow_up.event & ~follow_up.censored, follow_up.censored])
-    return np.transpose([endings[:, (design.arms == arm) & (design.weights > 0)].sum(axis=1) for arm in ARMS])
+    return np.transpose(
+        [endings[:, (design.arms == arm) & (design.weights > 0)].sum(axis=1) for arm in design.sample.levels]
+    )
 
 
-def _hazard_notes(part: Part[ArmWeighting]) -> list[str]:
+def _hazard_notes(part: Part[ArmWeighting], compared: Comparisons) -> list[str]:
     try:
-        drift = report(HazardRatio(part.original, part.outcome).drift(), POISSON, "difference", 0.05).iloc[0]
+        drifts = report(HazardRatio(part.original, part.outcome).drifts(compared.pairs), POISSON, "difference", 0.05)
     except InputError as error:
         return [str(error)]
-    if not drift["pvalue"] < PLAINLY:
-        return []
+    ratios = [f"the ratio {compared.label(p, 'ratio')}" if compared.several else "their ratio" for p in compared.pairs]
     return [
-        f"The hazards are plainly not proportional: their ratio {'rises' if drift['estimate'] > 0 else 'falls'} with "
-        f"time (p = {number(drift['pvalue'])}). Report the risks or the restricted mean, and not one hazard ratio."
+        f"The hazards are plainly not proportional: {ratio} "
+        f"{'rises' if drift.estimate > 0 else 'falls'} with time (p = {number(drift.pvalue)}). Report the risks or "
+        "the restricted mean, and not one hazard ratio."
+        for ratio, drift in zip(ratios, drifts.itertuples(), strict=True)
+        if drift.pvalue < PLAINLY / len(compared.pairs)
     ]

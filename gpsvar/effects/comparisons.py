@@ -1,0 +1,68 @@
+"""Which arms are compared with which, and the rows of their table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from gpsvar.data.errors import InputError
+from gpsvar.data.records import Sample
+from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
+from gpsvar.inference.bands import band_alpha
+
+SIGNS = {"difference": "{} - {}", "ratio": "{} / {}", "odds_ratio": "odds {} / {}"}
+
+
+class Comparisons:
+    """The treated against controls, or each of several arms against a reference. Arms are known by their places."""
+
+    def __init__(self, sample: Sample, reference: Any = None) -> None:
+        self._sample, self.several, self.names = sample, sample.several_arms, list(sample.levels.values())
+        if reference is not None and not self.several:
+            raise InputError(
+                "reference= is for three or more arms. To compare two the other way, change treated= in the treatment model."
+            )
+        self.reference = int(not self.several) if reference is None else self.place("reference", reference)
+        self.pairs = [(k, self.reference) for k in range(len(self.names)) if k != self.reference]
+        self.every_pair = list(combinations(range(len(self.names)), 2))
+
+    def place(self, option: str, level: Any) -> int:
+        return list(self._sample.levels).index(self._sample.arm_named(option, level))
+
+    def label(self, pair: Pair, scale: str) -> str:
+        return SIGNS[scale].format(*(self.names[k] for k in pair)) if self.several else scale
+
+    def counted(self, counts: Iterable[float]) -> str:
+        """A number for each arm, in words."""
+        if not self.several:
+            return "{:,.0f} treated, {:,.0f} controls".format(*counts)
+        return ", ".join(f"{count:,.0f} in {name}" for count, name in zip(counts, self.names, strict=True))
+
+    def rows(self, estimates: ArmEstimates, scales: Sequence[str], alpha: float, band: bool) -> dict[Any, pd.DataFrame]:
+        """For each arm and each contrast, a frame with a row for each set.
+
+        An arm's `band` holds over the sets, and a contrast's over the sets and over every pair of arms.
+        """
+        rows = {
+            name: _with_band(partial(estimates.arm_frame, k), alpha, band and band_alpha(estimates.arm(k), alpha))
+            for k, name in enumerate(self.names)
+        }
+        for scale in scales:
+            level = band and band_alpha(estimates.contrast(self.every_pair, scale), alpha)
+            for pair in self.pairs:
+                rows[self.label(pair, scale)] = _with_band(partial(estimates.contrast_frame, pair, scale), alpha, level)
+        return rows
+
+    def row(self, estimates: ArmEstimates, pair: Pair, scale: str, alpha: float) -> pd.DataFrame:
+        """Any one contrast. Among several arms it has the band that holds for every pair."""
+        level = self.several and band_alpha(estimates.contrast(self.every_pair, scale), alpha)
+        return _with_band(partial(estimates.contrast_frame, pair, scale), alpha, level)
+
+
+def _with_band(frame_at: Callable[[float], pd.DataFrame], alpha: float, stricter: float) -> pd.DataFrame:
+    if not stricter:
+        return frame_at(alpha)
+    limits = frame_at(stricter)
+    return frame_at(alpha).assign(band_lower=limits["ci_lower"], band_upper=limits["ci_upper"])
