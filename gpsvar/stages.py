@@ -5,14 +5,12 @@ from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
-from gpsvar.numerics.families import normal_log_density
-from gpsvar.numerics.heaps import lowest_heap
+from gpsvar.numerics.dose_law import DoseLaw
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,33 +32,8 @@ class TreatmentFit:
 
 
 @dataclass(frozen=True, eq=False)
-class DoseFit(TreatmentFit):
-    """Each row's conditional mean and standard deviation of the dose."""
-
-    mean: FloatArray
-    sd: FloatArray
-
-    def density(self, dose: FloatArray | float) -> FloatArray:
-        """The generalized propensity score of each row at a dose."""
-        return np.exp(normal_log_density(dose - self.mean, self.sd))
-
-    @property
-    def heap(self) -> float | None:
-        """The lowest dose, if so many rows have it that it is a state of its own."""
-        return lowest_heap(self.sample.treatment)
-
-    @property
-    def expected(self) -> FloatArray:
-        """Each row's mean dose, in the dose's own units."""
-        return self.mean
-
-    def log_density(self, dose: FloatArray | float) -> FloatArray:
-        """Of each row at a dose in its own units, with the shape that the data show. At the heap, of its chance."""
-        return normal_log_density(dose - self.mean, self.sd)
-
-    def chance_below(self, dose: FloatArray | float) -> FloatArray:
-        """Each row's chance of at most a dose, under that same law."""
-        return special.ndtr((dose - self.mean) / self.sd)
+class DoseFit(DoseLaw, TreatmentFit):
+    """The distribution of the dose in each of a sample's rows."""
 
 
 @dataclass(frozen=True, eq=False)

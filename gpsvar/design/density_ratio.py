@@ -3,13 +3,15 @@
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Sample
 from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
+from gpsvar.numerics.dose_law import on_scale
 from gpsvar.numerics.entropy import tilt
+from gpsvar.numerics.error_shapes import NORMAL, Residuals, Shape
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.stages import DoseFit
@@ -29,14 +31,10 @@ def dose_weights(
     a weight. Among them f(T | X) is the full density divided by that row's chance of falling in the range.
     """
     sample = fit.sample
-    residual = (sample.treatment - fit.mean) / fit.sd
-    log_ratio = _log_density(sample.treatment, sample.weights) + np.log(fit.sd)
-    if density == "kernel":
-        log_ratio -= _log_density(residual, sample.weights)
-    else:
-        log_ratio += (residual**2 + np.log(2 * np.pi)) / 2
+    log_ratio, errors = _log_ratio(fit, density)
     if within is not None and not within.all():
-        chance = _chance_within(fit, within, residual if density == "kernel" else None)
+        least = 1 / len(sample) if density == "kernel" else 1e-300  # the row itself fell in the range
+        chance = np.maximum(chance_within(fit, within, errors), least)
         log_ratio = log_ratio[within] + np.log(chance / np.average(within, weights=sample.weights))
         sample = sample.take(within)
 
@@ -58,29 +56,42 @@ def dose_weights(
     weights = ratio * sample.weights
     if rebalance:
         weights, maximum = tilt(_Moments(sample), weights, 1 / len(sample))
+        if notes:
+            notes[0] += f" After rebalancing, the largest is {np.max(weights / sample.weights):.3g}."
         if not maximum.converged:
             notes.append("Rebalancing did not converge: check the balance table.")
     return weights, tuple(notes)
 
 
-def _log_density(x: FloatArray, weights: FloatArray) -> FloatArray:
-    return np.log(kernel_density(x, weights, 0.9 * reference_bandwidth(x, weights)))
-
-
-def _chance_within(fit: DoseFit, within: BoolArray, residual: FloatArray | None) -> FloatArray:
-    """Each kept row's chance of a dose in the range, if errors are like `residual`, or else normal."""
+def chance_within(fit: DoseFit, within: BoolArray, errors: Shape) -> FloatArray:
+    """The chance of a dose in the range, for each of the rows `within` it."""
     dose = fit.sample.treatment
     low, high = dose[within].min(), dose[within].max()
-    # The range ends halfway to the nearest dose left out, which matters where doses are heaped.
-    ends = [low + dose[dose < low].max(initial=-np.inf), high + dose[dose > high].min(initial=np.inf)]
-    lower, upper = ((end / 2 - fit.mean[within]) / fit.sd[within] for end in ends)
-    if residual is None:
-        side = np.where(lower > 0, -1, 1)  # the near tail keeps its precision
-        return np.maximum(np.abs(special.ndtr(side * upper) - special.ndtr(side * lower)), 1e-300)
-    shares = np.linspace(0, 1, 1001)
-    errors = quantile(residual, shares, fit.sample.weights)
-    chance = np.interp(upper, errors, shares) - np.interp(lower, errors, shares)
-    return np.maximum(chance, 1 / len(dose))  # the row itself fell in the range
+    # The range ends halfway to the nearest dose left out, which matters where doses are rounded.
+    below, above = dose[dose < low].max(initial=-np.inf), dose[dose > high].min(initial=np.inf)
+    start = np.nextafter(below, np.inf) if below == fit.heap else (low + below) / 2
+    return fit.chance_between(start, (high + above) / 2, errors)[within]
+
+
+def _log_ratio(fit: DoseFit, density: str) -> tuple[FloatArray, Shape]:
+    """Each row's log of f(T) / f(T | X), and the shape of the errors in it. The ratio is the same on any scale."""
+    sample = fit.sample
+    above = above_heap(sample.treatment, fit.heap)
+    rows = slice(None) if fit.heap is None else above
+    residual, weights = fit.standardized(sample.treatment)[rows], sample.weights[rows]
+    errors: Shape = Residuals(residual, weights) if density == "kernel" else NORMAL
+    log_ratio = _log_density(on_scale(sample.treatment[rows], log=fit.log), weights) + np.log(fit.sd[rows])
+    log_ratio -= _log_density(residual, weights) if density == "kernel" else NORMAL.log_density(residual)
+    if fit.heap is None:
+        return log_ratio, errors
+    share = np.average(above, weights=sample.weights)
+    both = np.log(np.where(above, share / fit.height(errors), (1 - share) / fit.heap_chance))
+    both[above] += log_ratio
+    return both, errors
+
+
+def _log_density(x: FloatArray, weights: FloatArray) -> FloatArray:
+    return np.log(kernel_density(x, weights, 0.9 * reference_bandwidth(x, weights)))
 
 
 class _Moments:

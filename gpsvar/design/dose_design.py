@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gpsvar.data.errors import InputError, counted
+import numpy as np
+
+from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.matrix import Matrix
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import along_dose, dose_counts, dose_tables
@@ -13,10 +15,13 @@ from gpsvar.effects.doses import NEAR, central_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
 from gpsvar.report import design_plots
+from gpsvar.stages import DoseFit
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+LEAST_CHANCE = 0.005  # of a dose at or beyond each end of a range, for a row to have common support
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -24,11 +29,33 @@ class DoseDesign(DoseQuestions):
     """A design for a dose."""
 
     dose_range: Range | None
+    common_support: bool
 
-    def _trim(self) -> tuple[BoolArray, tuple[float, float], tuple[str, ...]]:
-        """The rows in range, the doses that they span, and a note on the others."""
-        dose = self._fit.sample.treatment
+    def _trim(self) -> tuple[DoseFit, BoolArray, tuple[float, float], tuple[str, ...]]:
+        """The fit of the rows with any common support; those of them in range, with their span; and notes."""
+        check_flag("common_support", self.common_support)
+        fit, dose = self._fit, self._fit.sample.treatment
         keep, notes = in_range("dose_range", self.dose_range, dose)
+        low, high = span = self._span(keep)
+        if not self.common_support:
+            return fit, keep, span, notes
+        if self.dose_range is None:
+            raise InputError("common_support=True needs the doses that all must be able to get. Pass dose_range= too.")
+        able = (fit.chance_below(low) >= LEAST_CHANCE) & (fit.chance_below(high) <= 1 - LEAST_CHANCE)
+        if len(np.unique(dose[keep & able])) < 3:
+            raise InputError(
+                f"common_support=True keeps those who could have had any dose from {low:g} to {high:g}, and only "
+                f"{np.sum(keep & able)} of the {counted(keep.sum())} in that range could. Narrow the dose_range."
+            )
+        note = (
+            f"Of the {counted(keep.sum())} in range, left out {np.sum(keep & ~able):,} who could not have had every "
+            f"dose from {low:g} to {high:g}. The target population is the other {np.sum(keep & able):,}."
+        )
+        return fit.take(able), keep[able], self._span(keep & able), (*notes, note)
+
+    def _span(self, keep: BoolArray) -> tuple[float, float]:
+        """The doses that count as within the data of these rows."""
+        dose = self._fit.sample.treatment
         if not more_than_two_values(dose[keep]):
             raise InputError(
                 f"A dose must have more than two values, and the {counted(keep.sum())} in use do not. "
@@ -41,7 +68,7 @@ class DoseDesign(DoseQuestions):
             low = below
         if above is not None and above <= min(high + near, dose.max()):
             high = above
-        return keep, (float(low), float(high)), notes
+        return float(low), float(high)
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The weights against the dose."""

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted
+from gpsvar.design.density_ratio import chance_within
 from gpsvar.design.dose_design import DoseDesign
 from gpsvar.design.origins import origin_free
 from gpsvar.design.pairs import pair_frame
 from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.dose_search import DoseMatches, Setting, dose_pairs, match_doses_grid
+from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, dose_pairs, match_doses_grid
+from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.imbalance import dose_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
@@ -51,9 +53,10 @@ class DoseMatching(DoseDesign):
     n_jobs: int | None
 
     def _build(self) -> DoseWeighting:
-        keep, span, trimmed = self._trim()
-        fit, grid = self._fit.take(keep), self._grid(span[1] - span[0])
-        sample = fit.sample
+        eligible, keep, span, trimmed = self._trim()
+        fit = eligible.take(keep)
+        sample, grid = fit.sample, self._grid(span[1] - span[0])
+        self._gps = Gps.of(fit, 1.0 if keep.all() else np.maximum(chance_within(eligible, keep, NORMAL), 1e-200))
         settings = [Setting(**dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
         # Settings with one δ and one α or γ share their sorting, so they make one task.
         tasks: dict[tuple[float, ...], list[Setting]] = {}
@@ -61,7 +64,7 @@ class DoseMatching(DoseDesign):
             tasks.setdefault((setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []).append(
                 setting
             )
-        search = partial(_search, origin_free(sample), sample.treatment, fit.mean, fit.sd, sample.weights, span)
+        search = partial(_search, origin_free(sample), sample.treatment, self._gps, sample.weights, span)
         results = list(
             itertools.chain(*parallel_map(search, list(tasks.values()), n_jobs=self.n_jobs, label="Matching"))
         )
@@ -99,9 +102,7 @@ class DoseMatching(DoseDesign):
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         """
         design = self._weighting
-        level, unit, match, share = dose_pairs(
-            design.sample.treatment, design.fit.mean, design.fit.sd, design.span, self._setting
-        )
+        level, unit, match, share = dose_pairs(design.sample.treatment, self._gps, design.span, self._setting)
         frame = pair_frame(design.sample, unit, match, share)
         frame.insert(0, "level", level)
         return frame
@@ -131,15 +132,14 @@ def _checked(name: str, value: Any, width: float) -> float:
 def _search(
     x: FloatArray,
     dose: FloatArray,
-    mean: FloatArray,
-    sd: FloatArray,
+    gps: Gps,
     weights: FloatArray,
     span: tuple[float, float],
     settings: Sequence[Setting],
 ) -> list[tuple[dict[str, float], DoseMatches]]:
     """Match under some settings, and measure each."""
     results = []
-    for setting, matches in zip(settings, match_doses_grid(dose, mean, sd, weights, span, settings), strict=True):
+    for setting, matches in zip(settings, match_doses_grid(dose, gps, weights, span, settings), strict=True):
         counts, missed = matches.uses.sum(axis=0), matches.unmatched[matches.unmatched < len(dose)]
         row = {**asdict(setting), "levels": len(matches.levels), "unmatched": 1.0, "imbalance": np.inf, "ess": 0.0}
         if missed.size:

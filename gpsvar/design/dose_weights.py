@@ -25,11 +25,11 @@ class DoseWeights(DoseDesign):
             check_option("cap", self.cap, ("auto",))
         elif self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
-        keep, span, trimmed = self._trim()
+        eligible, keep, span, trimmed = self._trim()
         weights, notes = dose_weights(
-            self._fit, density=self.density, cap=self.cap, rebalance=self.rebalance, within=keep
+            eligible, density=self.density, cap=self.cap, rebalance=self.rebalance, within=keep
         )
-        fit = self._fit.take(keep)
+        fit = eligible.take(keep)
         return DoseWeighting(fit.sample, (WeightFactor(weights),), fit.sample.weights, (*notes, *trimmed), fit, span)
 
     @property

@@ -1,13 +1,16 @@
 """The levels of GPS matching, each posed as a search for nearest neighbours."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.dose_law import DoseLaw, on_scale
+from gpsvar.numerics.error_shapes import NORMAL
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.line_search import nearest_on_line
 from gpsvar.numerics.ties import TIE, merge_ties, rounding
 
@@ -20,6 +23,42 @@ class Setting:
     gps_weight: float
     variance_weight: float = 0
     variance_caliper: float = np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Gps:
+    """The GPS in a form that is quick to work out. Above any heap it lacks the normal density's constant."""
+
+    mean: FloatArray
+    precision: FloatArray
+    height: FloatArray
+    log: bool
+    heap: float | None
+    heap_chance: FloatArray
+
+    @classmethod
+    def of(cls, law: DoseLaw, chance: FloatArray | float = 1.0) -> Self:
+        """Among the doses of a range, of which each row has this `chance`."""
+        at_heap = np.broadcast_to(law.heap_chance / chance, law.sd.shape)
+        return cls(law.mean, 1 / law.sd, law.height(NORMAL) / chance / law.sd, law.log, law.heap, at_heap)
+
+    def take(self, rows: IntArray) -> Self:
+        return replace(self, **{name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)})
+
+    def at_level(self, dose: float) -> FloatArray:
+        return self.heap_chance.copy() if dose == self.heap else self._density(dose)
+
+    def at_own(self, dose: FloatArray) -> FloatArray:
+        return np.where(above_heap(dose, self.heap), self._density(dose), self.heap_chance)
+
+    def _density(self, dose: FloatArray | float) -> FloatArray:
+        values = on_scale(dose, log=self.log) - self.mean
+        values *= self.precision
+        values *= values
+        values *= -0.5
+        np.exp(values, out=values)
+        values *= self.height
+        return values / np.where(np.greater(dose, 0), dose, 1) if self.log else values
 
 
 class Search(Protocol):
@@ -35,26 +74,32 @@ class Search(Protocol):
 class Levels:
     """The levels for one δ, and what their searches share.
 
+    A heap is a level of its own, and the others start at the lowest dose above it.
+
     Targets are `anonymous` if it does not matter which is which. Sorting them is then three times as fast.
     """
 
     def __init__(
         self,
         dose: FloatArray,
-        mean: FloatArray,
-        sd: FloatArray,
+        gps: Gps,
         span: tuple[float, float],
         caliper: float,
         *,
         anonymous: bool,
     ) -> None:
-        self.dose, self.mean, self.precision, self.anonymous = dose, mean, 1 / sd, anonymous
-        self.gps = _density(dose, mean, self.precision)
-        low, high = span
+        self.dose, self.law, self.gps, self.anonymous = dose, gps, gps.at_own(dose), anonymous
+        above = above_heap(dose, gps.heap)
+        self.heaped = np.flatnonzero(~above)
+        low, high = dose[above].min() if self.heaped.size else span[0], span[1]
         self.caliper, self.slack = caliper, rounding(low, high)
         count = int((high - low + self.slack) / (2 * caliper) + 0.5)
-        self.doses = low + (2 * np.arange(count) + 1.0) * caliper
-        self.dose_range, self.gps_range = _range(dose, self.slack), _range(self.gps, TIE * self.gps.max())
+        self.doses = np.append(dose[self.heaped[:1]], low + (2 * np.arange(count) + 1.0) * caliper)
+        self.dose_range = _range(dose, self.slack)
+        # A chance and a density have different units, so each has its own range.
+        self.gps_range, self.heap_range = (
+            _range(v, TIE * v.max(initial=0)) for v in (self.gps[above], self.gps[~above])
+        )
 
     def __iter__(self) -> Iterator["Level"]:
         """The levels that have candidates. A dose on the edge between two is a candidate at both."""
@@ -62,19 +107,21 @@ class Levels:
         ordered, reach = self.dose[order], self.caliper + self.slack
         start = ordered.searchsorted(self.doses - reach)
         stop = ordered.searchsorted(self.doses + reach, side="right")
+        if self.heaped.size:
+            start[1:], stop[0] = np.maximum(start[1:], self.heaped.size), self.heaped.size
         return (Level(self, int(i), order[start[i] : stop[i]]) for i in np.flatnonzero(stop > start))
 
     @cached_property
     def variance(self) -> FloatArray:
         """v*, which is zero if the variance is constant."""
-        variance = merge_ties(self.precision**-2, 0, TIE)
+        variance = merge_ties(self.law.precision**-2, 0, TIE)
         return (variance - variance.min()) / (np.ptp(variance) or 1)
 
     @cached_property
-    def by_variance(self) -> tuple[IntArray, FloatArray, FloatArray, FloatArray]:
-        """The rows in order of variance, with their v*, mean and precision."""
+    def by_variance(self) -> tuple[IntArray, FloatArray, Gps]:
+        """The rows in order of variance, with their v* and GPS."""
         order = np.argsort(self.variance)
-        return order, self.variance[order], self.mean[order], self.precision[order]
+        return order, self.variance[order], self.law.take(order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +140,8 @@ class Level:
         """The search under one setting, and the rows that are its targets, in its order."""
         levels, slope = self.levels, float(setting.variance_weight)
         # A term that is the same for all candidates cannot choose among them.
-        gps_factor = (1 - slope) * setting.gps_weight / levels.gps_range if levels.gps_range else 0
+        gps_range = levels.heap_range if self.dose == levels.law.heap else levels.gps_range
+        gps_factor = (1 - slope) * setting.gps_weight / gps_range if gps_range else 0
         dose_factor = (1 - slope) * (1 - setting.gps_weight) / levels.dose_range if levels.dose_range else 0
         gps = levels.gps[self.candidates]
         cost = dose_factor * self._gaps if dose_factor else np.zeros(len(gps))
@@ -105,12 +153,12 @@ class Level:
 
         from gpsvar.numerics import plane_search  # numba takes long to import
 
-        order, u, mean, precision = levels.by_variance
+        order, u, law = levels.by_variance
         y, reach = levels.variance[self.candidates], setting.variance_caliper * (1 - TIE)
         order = slice(None) if levels.anonymous else order
         if gps_factor == slope == 0:
             return plane_search.cheapest_in_reach(u, y, cost, reach), order
-        t = gps_factor * _density(self.dose, mean, precision)
+        t = gps_factor * law.at_level(self.dose)
         return plane_search.Plane(t, u, gps_factor * gps, y, cost, slope, reach), order
 
     @cached_property
@@ -124,7 +172,7 @@ class Level:
 
     @cached_property
     def _sorted_targets(self) -> tuple[FloatArray, IntArray | slice]:
-        density = _density(self.dose, self.levels.mean, self.levels.precision)
+        density = self.levels.law.at_level(self.dose)
         if self.levels.anonymous:
             density.sort()
             return density, slice(None)
@@ -132,18 +180,7 @@ class Level:
         return density[order], order
 
 
-def _density(dose: FloatArray | float, mean: FloatArray, precision: FloatArray) -> FloatArray:
-    """The normal density without its constant, worked out in place."""
-    values = dose - mean
-    values *= precision
-    values *= values
-    values *= -0.5
-    np.exp(values, out=values)
-    values *= precision
-    return values
-
-
 def _range(values: FloatArray, tolerance: float) -> float:
     """The range, or zero if all the values tie."""
-    spread = float(np.ptp(values))
+    spread = float(np.ptp(values)) if values.size else 0
     return spread if spread > tolerance else 0

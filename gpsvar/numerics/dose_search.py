@@ -16,9 +16,9 @@ import numpy as np
 from scipy import sparse
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.dose_levels import Levels, Setting
+from gpsvar.numerics.dose_levels import Gps, Levels, Setting
 
-__all__ = ["DoseMatches", "Setting", "dose_pairs", "match_doses", "match_doses_grid"]
+__all__ = ["DoseMatches", "Gps", "Setting", "dose_pairs", "match_doses", "match_doses_grid"]
 
 _NO_ROWS = np.empty(0, dtype=np.intp)
 
@@ -34,27 +34,25 @@ class DoseMatches:
 
 def match_doses(
     dose: FloatArray,
-    mean: FloatArray,
-    sd: FloatArray,
+    gps: Gps,
     weights: FloatArray,
     span: tuple[float, float],
     setting: Setting,
 ) -> DoseMatches:
     """Match every row at each level in `span`. There is no level if δ is wider than the span."""
-    return match_doses_grid(dose, mean, sd, weights, span, [setting])[0]
+    return match_doses_grid(dose, gps, weights, span, [setting])[0]
 
 
 def match_doses_grid(
     dose: FloatArray,
-    mean: FloatArray,
-    sd: FloatArray,
+    gps: Gps,
     weights: FloatArray,
     span: tuple[float, float],
     settings: Sequence[Setting],
 ) -> list[DoseMatches]:
     """`match_doses` for several settings with one δ, which share the sorting of each level's targets."""
     (caliper,) = {setting.dose_caliper for setting in settings}
-    levels = Levels(dose, mean, sd, span, caliper, anonymous=weights.min() == weights.max())
+    levels = Levels(dose, gps, span, caliper, anonymous=weights.min() == weights.max())
     shape = len(levels.doses), len(dose)
     unmatched = np.full((len(settings), shape[0]), len(dose))
     sizes = np.zeros((len(settings), shape[0] + 1), dtype=np.intp)
@@ -73,11 +71,11 @@ def match_doses_grid(
 
 
 def dose_pairs(
-    dose: FloatArray, mean: FloatArray, sd: FloatArray, span: tuple[float, float], setting: Setting
+    dose: FloatArray, gps: Gps, span: tuple[float, float], setting: Setting
 ) -> tuple[FloatArray, IntArray, IntArray, FloatArray]:
     """The level (a dose), target row, matched row and share of every match, sorted by the first three."""
     parts = [(np.empty(0), _NO_ROWS, _NO_ROWS, np.empty(0))]
-    for level in Levels(dose, mean, sd, span, setting.dose_caliper, anonymous=False):
+    for level in Levels(dose, gps, span, setting.dose_caliper, anonymous=False):
         search, targets = level.search(setting)
         target, candidate, share = search.pairs(len(dose))
         target, match = np.arange(len(dose))[targets][target], level.candidates[candidate]

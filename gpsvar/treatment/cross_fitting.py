@@ -7,6 +7,7 @@ from gpsvar.data.intake import read_formula
 from gpsvar.data.learner import check_learner_fits, fit_out_of_fold, is_classifier, read_learner, with_names
 from gpsvar.treatment.binary.given_scores import held_fixed
 from gpsvar.treatment.dose.learned import learned_dose
+from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance
 from gpsvar.variance import VarianceFunction
 
@@ -20,6 +21,7 @@ def cross_fit(
     seed: int = 0,
     n_jobs: int | None = None,
     variance: str | VarianceFunction = "auto",
+    transform: str | None = None,
     treated: Any = None,
     sampling_weights: Any = None,
     cluster: Any = None,
@@ -43,6 +45,8 @@ def cross_fit(
         Workers for the folds, on the current joblib backend.
     variance : str or VarianceFunction
         For a regressor, as in :meth:`GPSModel.from_formula`.
+    transform : {None, "log"}
+        For a regressor, likewise. A heap at the lowest dose has a logit model, and the learner gets the other rows.
     treated : optional
         For a classifier: the treated level, where the column is not 0/1, boolean or yes/no.
     sampling_weights, cluster : str, optional
@@ -65,6 +69,10 @@ def cross_fit(
     binary = is_classifier(learner)
     if binary and not (isinstance(variance, str) and variance == "auto"):
         raise InputError("variance= is for a dose, and the learner is a classifier. Leave it out, or pass a regressor.")
+    if binary and transform is not None:
+        raise InputError(
+            "transform= is for a dose, and the learner is a classifier. Leave it out, or pass a regressor."
+        )
     if not binary and treated is not None:
         raise InputError("treated= is for a binary treatment, and the learner is a regressor. Pass a classifier.")
     function, spread = read_variance(variance)
@@ -73,7 +81,9 @@ def cross_fit(
     sample, x = intake.sample, intake.sample.covariates.values
     settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, x.shape[1], sample.weights)
-    predicted = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name).predict(x)
     if binary:
-        return held_fixed(sample, predicted.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
-    return learned_dose(intake, function, settings, predicted)
+        scores = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name).predict(x)
+        return held_fixed(sample, scores.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
+    parts = DoseParts(intake, transform)
+    models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
+    return learned_dose(parts, function, settings, models.predict(x))

@@ -22,7 +22,7 @@ class DoseDesigns:
 
     @property
     def gps(self) -> pd.Series:
-        """The generalized propensity score: the fitted normal density at each row's own dose."""
+        """The generalized propensity score: the fitted normal density at each row's own dose, or a heap's chance."""
         fit = self._dose_fit
         return fit.sample.series(fit.density(fit.sample.treatment), "gps")
 
@@ -33,6 +33,7 @@ class DoseDesigns:
         cap: Literal["auto"] | float | None = "auto",
         rebalance: bool = True,
         dose_range: Range | None = None,
+        common_support: bool = False,
     ) -> DoseWeights:
         """Weight each row by f(dose) / f(dose | covariates).
 
@@ -46,6 +47,9 @@ class DoseDesigns:
             Tilt the weights until the dose is uncorrelated with each covariate.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
+        common_support : bool
+            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, they have
+            a chance of at least 0.5% of a dose at or beyond each of its ends.
 
         Examples
         --------
@@ -55,7 +59,14 @@ class DoseDesigns:
         True
         """
         check_converged(self.converged)
-        return DoseWeights(self._dose_fit, density=density, cap=cap, rebalance=rebalance, dose_range=dose_range)
+        return DoseWeights(
+            self._dose_fit,
+            density=density,
+            cap=cap,
+            rebalance=rebalance,
+            dose_range=dose_range,
+            common_support=common_support,
+        )
 
     def match(
         self,
@@ -66,6 +77,7 @@ class DoseDesigns:
         variance_weight: Choice = "auto",
         variance_caliper: Choice = "auto",
         dose_range: Range | None = None,
+        common_support: bool = False,
         n_jobs: int | None = None,
     ) -> DoseMatching:
         """At each of several doses, match every row to one that got about that dose and has a like GPS.
@@ -88,6 +100,9 @@ class DoseDesigns:
             γ, for "variance_caliper": the largest gap in variance, as a share of its range.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
+        common_support : bool
+            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, they have
+            a chance of at least 0.5% of a dose at or beyond each of its ends.
         n_jobs : int, optional
             Workers for the search, on the current joblib backend.
 
@@ -107,5 +122,6 @@ class DoseDesigns:
             variance_weight=variance_weight,
             variance_caliper=variance_caliper,
             dose_range=dose_range,
+            common_support=common_support,
             n_jobs=n_jobs,
         )

@@ -12,10 +12,12 @@ from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.records import Sample
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.families import normal_log_density
+from gpsvar.numerics.dose_law import DoseLaw
+from gpsvar.numerics.error_shapes import Residuals
 from gpsvar.report import variance_plots
 from gpsvar.stages import DoseFit
 from gpsvar.treatment.dose.designs import DoseDesigns
+from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import constant_variance_test
 
@@ -24,9 +26,13 @@ if TYPE_CHECKING:
 
 
 class FittedDose(DoseDesigns):
-    """Mixin for a class that sets `_solution` and `converged`."""
+    """Mixin for a class that sets `_solution`, `_parts` and `converged`.
+
+    The fitted values and residuals are of the modelled part: the rows above any heap, after any transform.
+    """
 
     _solution: DoseSolution
+    _parts: DoseParts
 
     @property
     def _sample(self) -> Sample:
@@ -36,9 +42,29 @@ class FittedDose(DoseDesigns):
     def _mean(self) -> FloatArray:
         return self._sample.treatment - self._solution.residuals
 
+    def _mean_of_all(self) -> FloatArray:
+        """For the rows at a heap too: the mean that they would have above it."""
+        raise NotImplementedError
+
     @cached_property
     def _dose_fit(self) -> DoseFit:
-        return DoseFit(self._sample, self._mean, self._solution.sd, notes=self._solution.notes)
+        parts, solution = self._parts, self._solution
+        mean, sd = self._mean, solution.sd
+        if parts.heap is not None:
+            mean = self._mean_of_all()
+            # The rows at the heap may lie where the variance function was not fitted, or has no value.
+            sd = solution.sd_at(mean, solution.problem.z.transform(parts.frame))
+            sd = np.nan_to_num(sd, nan=solution.sd.min()).clip(solution.sd.min(), solution.sd.max())
+        return DoseFit(
+            parts.sample,
+            parts.possible(mean),
+            sd,
+            log=parts.log,
+            heap=parts.heap,
+            heap_chance=parts.heap_chance(),
+            residuals=Residuals(solution.residuals / solution.sd, self._sample.weights),
+            notes=(*parts.notes, *solution.notes),
+        )
 
     @property
     def theta(self) -> pd.Series:
@@ -73,10 +99,10 @@ class FittedDose(DoseDesigns):
 
     def density(self, dose: Any) -> pd.Series:
         """The GPS at one dose for all units, or at one for each."""
-        sample = self._sample
+        sample = self._parts.sample
         if np.ndim(dose) and len(dose) == len(sample.frame) > len(sample):  # given for the dropped rows too
             dose = aligned(sample.frame, dose, "dose").to_numpy()[sample.rows]
-        return density(dose, sample.index, self._mean, self._solution.sd)
+        return density(dose, sample.index, self._dose_fit)
 
     @cached_property
     def _variance_test(self) -> HypothesisTest | None:
@@ -168,6 +194,7 @@ class FittedDose(DoseDesigns):
         return {
             "Dose": sample.name,
             "Rows": len(sample),
+            "Rows at the heap": len(self._parts.sample) - len(sample) or None,
             "Clusters": sample.n_clusters,
             "Variance": self._variance_label,
             "Constant variance": test.line if test else None,
@@ -178,6 +205,7 @@ class FittedDose(DoseDesigns):
         test, solution = self._variance_test, self._solution
         return [
             *self._sample.notes,
+            *self._parts.notes,
             *solution.notes,
             *solution.inference_notes(names),
             *(test.notes if test else ()),
@@ -195,10 +223,10 @@ def _covariate(sample: Sample, name: Hashable) -> variance_plots.Covariate:
     return categorize(values)
 
 
-def density(dose: Any, index: pd.Index, mean: FloatArray, sd: FloatArray) -> pd.Series:
-    """The normal density at one dose for all rows, or at one for each."""
+def density(dose: Any, index: pd.Index, law: DoseLaw) -> pd.Series:
+    """The GPS at one dose for all rows, or at one for each."""
     column = aligned(pd.DataFrame(index=index), dose if np.ndim(dose) else np.full(len(index), dose), "dose")
     doses = clean(column)
     if doses.dtype != float:  # a missing dose gives NaN, but text is an error
         doses = as_numbers(column.name, doses, "dose")
-    return pd.Series(np.exp(normal_log_density(doses - mean, sd)), index, name="gps")
+    return pd.Series(law.density(doses), index, name="gps")

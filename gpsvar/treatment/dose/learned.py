@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.intake import Intake
 from gpsvar.data.records import Learner
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.treatment.dose.fitted import FittedDose
+from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.variance import VarianceFunction
@@ -27,9 +27,13 @@ class LearnedDose(FittedDose, Reported):
     ['ht']
     """
 
-    def __init__(self, solution: DoseSolution, learner: Learner) -> None:
+    def __init__(self, solution: DoseSolution, parts: DoseParts, learner: Learner, mean: FloatArray) -> None:
+        self._parts, self._predicted = parts, mean
         self._solution, self.converged = solution, solution.root.converged
         self._learner = f"{type(learner.estimator).__name__}, {learner.folds} folds"
+
+    def _mean_of_all(self) -> FloatArray:
+        return self._predicted
 
     def summary(self) -> Summary:
         """How well the learner predicts the dose, and a table for θ and σ."""
@@ -48,11 +52,15 @@ class LearnedDose(FittedDose, Reported):
         return f"{self._sample.name}, {counted(len(self._sample))}, {self._learner}"
 
 
-def learned_dose(intake: Intake, variance: VarianceFunction | None, learner: Learner, mean: FloatArray) -> LearnedDose:
+def learned_dose(
+    parts: DoseParts, variance: VarianceFunction | None, learner: Learner, mean: FloatArray
+) -> LearnedDose:
     """Fit the variance about the learner's `mean`. ``read_variance`` gives `variance`, and the intake's formula."""
     if (lost := ~np.isfinite(mean)).any():
         raise InputError(
             f"The learner must predict a finite dose, but {type(learner.estimator).__name__} did not for "
             f"{counted(lost.sum())}. Check its settings, or use another."
         )
-    return LearnedDose(DoseSolution(DoseProblem(intake, variance, mean), "iwls", "robust"), learner)
+    with parts.named_in_errors():
+        solution = DoseSolution(DoseProblem(parts.modelled, variance, mean[parts.above]), "iwls", "robust")
+    return LearnedDose(solution, parts, learner, mean)

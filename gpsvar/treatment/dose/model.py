@@ -12,6 +12,7 @@ from gpsvar.data.intake import Intake, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
+from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem, read_variance
 from gpsvar.treatment.dose.results import GPSResults
 from gpsvar.treatment.dose.solution import DoseSolution
@@ -25,6 +26,9 @@ class GPSModel(LikelihoodModel):
     score (GPS) is the normal density with that mean and standard deviation. Most users build it with
     :meth:`from_formula`.
 
+    A heap at the lowest dose, such as non-smokers, is a state of its own. Its chance gets a logit model, and
+    the model above is fitted to the other rows.
+
     Parameters
     ----------
     endog : array_like
@@ -33,6 +37,8 @@ class GPSModel(LikelihoodModel):
         The mean's columns. As in statsmodels, no constant is added.
     variance : str or VarianceFunction
         As in :meth:`from_formula`. A formula names columns of `exog`; those of an array are x1, x2, ...
+    transform : {None, "log"}
+        As in :meth:`from_formula`.
     sampling_weights, cluster : array_like, optional
         One value for each row.
     missing : {"drop", "raise"}
@@ -53,13 +59,14 @@ class GPSModel(LikelihoodModel):
         exog: ArrayLike,
         *,
         variance: str | VarianceFunction = "auto",
+        transform: str | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         missing: str = "drop",
     ) -> None:
         function, spread = read_variance(variance)
         options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
-        self._set_up(read_arrays(endog, exog, variance=spread, **options), function)
+        self._set_up(read_arrays(endog, exog, variance=spread, **options), function, transform)
 
     @classmethod
     def from_formula(
@@ -68,6 +75,7 @@ class GPSModel(LikelihoodModel):
         data: Any,
         *,
         variance: str | VarianceFunction = "auto",
+        transform: str | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         missing: str = "drop",
@@ -83,6 +91,8 @@ class GPSModel(LikelihoodModel):
             ``"auto"`` chooses the terms of an exponential g from the covariates, their squares and the logs of
             bounded ones. A formula such as ``"~ age"`` gives those terms, and ``"~ 1"`` a constant variance.
             For other forms see :mod:`gpsvar.variance`.
+        transform : {None, "log"}
+            Fit the model to the log of the dose. The GPS, the designs and the effects stay in the dose's own units.
         sampling_weights, cluster : str, optional
             Column names. Every later stage honours them.
         missing : {"drop", "raise"}
@@ -100,12 +110,15 @@ class GPSModel(LikelihoodModel):
         function, spread = read_variance(variance)
         options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
         model = cls.__new__(cls)
-        model._set_up(read_formula(formula, data, variance=spread, **options), function)
+        model._set_up(read_formula(formula, data, variance=spread, **options), function, transform)
         model.formula = formula
         return model
 
-    def _set_up(self, intake: Intake, variance: VarianceFunction | None) -> None:
-        self.matrix, self._problem = intake.mean, DoseProblem(intake, variance)
+    def _set_up(self, intake: Intake, variance: VarianceFunction | None, transform: str | None) -> None:
+        self._parts = DoseParts(intake, transform)
+        intake = self._parts.modelled
+        with self._parts.named_in_errors():
+            self.matrix, self._problem = intake.mean, DoseProblem(intake, variance)
         # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
         super().__init__(intake.sample.treatment, intake.mean.values, hasconst=False)
         self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
@@ -140,7 +153,9 @@ class GPSModel(LikelihoodModel):
         """
         check_option("method", method, ("iwls", "ml"))
         check_option("cov_type", cov_type, ("robust", "nonrobust"))
-        return GPSResults(self, DoseSolution(self._problem, method, cov_type), method)
+        with self._parts.named_in_errors():
+            solution = DoseSolution(self._problem, method, cov_type)
+        return GPSResults(self, solution, self._parts, method)
 
     def _coef(self, params: ArrayLike) -> tuple[FloatArray, FloatArray]:
         """The solver's coefficients at these parameters, and their derivative in them."""
@@ -159,7 +174,8 @@ class GPSModel(LikelihoodModel):
         """Each row's normal log-likelihood at (β, θ, σ), times its sampling weight scaled to a mean of 1."""
         equations = self._problem.equations
         with np.errstate(all="ignore"):
-            return equations.weights * normal_log_density(*equations.fitted(self._coef(params)[0]))
+            normal = normal_log_density(*equations.fitted(self._coef(params)[0]))
+            return equations.weights * (normal + self._parts.log_jacobian)
 
     def loglike(self, params: ArrayLike) -> float:
         """The log-likelihood at (β, θ, σ). It never has the floor that a fit of a linear g may add."""

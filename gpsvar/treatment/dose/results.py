@@ -12,8 +12,10 @@ from gpsvar.data.errors import InputError, check_number, check_option, counted, 
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.dose_law import DoseLaw
 from gpsvar.report.summary import Summary
 from gpsvar.treatment.dose.fitted import FittedDose, density
+from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import likelihood_ratio_test, log_likelihood
 from gpsvar.treatment.labelled import Labelled
@@ -51,11 +53,11 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     ['theta[age]', 'sigma']
     """
 
-    def __init__(self, model: "GPSModel", solution: DoseSolution, method: str) -> None:
+    def __init__(self, model: "GPSModel", solution: DoseSolution, parts: DoseParts, method: str) -> None:
         df = sampling_of(solution.problem.sample).df if solution.cov_type == "robust" else np.inf
         params = pd.Series(solution.params, index=model.data.param_names, copy=True)
         super().__init__(model, params, scale=solution.sigma**2, use_t=df < np.inf)
-        self._solution, self.method, self.cov_type = solution, method, solution.cov_type
+        self._solution, self._parts, self.method, self.cov_type = solution, parts, method, solution.cov_type
         self.converged, self.iterations = solution.root.converged, solution.root.iterations
         self.nobs, self.df_model, self.df_resid = model.nobs, model.df_model, model.df_resid
         if self.use_t:
@@ -81,8 +83,8 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
 
     @property
     def llf(self) -> float:
-        """The normal log-likelihood: the sum of the log GPS, weighted by any sampling weights."""
-        return log_likelihood(self._solution)
+        """The normal log-likelihood: in the dose's own units, of the rows above any heap, with any sampling weights."""
+        return log_likelihood(self._solution) + float(np.sum(self._sample.weights * self._parts.log_jacobian))
 
     @property
     def aic(self) -> float:
@@ -93,6 +95,9 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     def bic(self) -> float:
         """Schwarz's criterion, counting β, θ and σ."""
         return -2 * self.llf + float(np.log(self.nobs)) * len(self.params)
+
+    def _mean_of_all(self) -> FloatArray:
+        return self._solution.mean_at(self.model.matrix.transform(self._parts.frame))
 
     def _frame(self, data: Any) -> pd.DataFrame:
         """New data as a frame. A model built from arrays also takes rows of its matrix."""
@@ -124,7 +129,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         return frame.index, x, mean, sd
 
     def predict(self, data: Any = None, *, which: str = "mean") -> pd.Series:
-        """The mean or the standard deviation of the dose.
+        """The mean or the standard deviation of the dose as it is modelled: above any heap, after any transform.
 
         Parameters
         ----------
@@ -162,7 +167,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         return Prediction(mean, self._solution.mean_variance_at(x), sd**2, df, "t" if df else "norm", index)
 
     def density(self, dose: Any, data: Any = None) -> pd.Series:
-        """The GPS at any dose.
+        """The GPS at any dose, in the dose's own units. At a heap it is the chance of the heap.
 
         Parameters
         ----------
@@ -182,7 +187,10 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         if data is None:
             return super().density(dose)
         index, _, mean, sd = self._moments(data)
-        return density(dose, index, mean, sd)
+        parts, chance = self._parts, self._parts.heap_chance(self._frame(data))
+        return density(
+            dose, index, DoseLaw(parts.possible(mean), sd, log=parts.log, heap=parts.heap, heap_chance=chance)
+        )
 
     def compare_lr_test(self, restricted: "GPSResults") -> HypothesisTest:
         """The likelihood ratio test against a special case of this model, on the same rows.

@@ -281,7 +281,7 @@ def test_a_variance_that_cannot_be_fitted_is_an_error(sample, formula, variance,
         exact=1e6 + sample["x1"] - 3 * sample["x2"],
         lone=np.where(sample["id"] == 7, "a", sample["region"]),
         pair=np.where(sample["id"] <= 2, "a", "b"),
-        flat=sample["dose"] * sample["male"],
+        flat=sample["dose"].where(sample["male"] == 1, 10),
     )
     with pytest.raises(InputError, match=message):
         gv.GPSModel.from_formula(formula, data, variance=variance).fit()

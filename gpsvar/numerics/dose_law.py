@@ -1,0 +1,82 @@
+"""Each row's distribution of the dose, in the dose's own units."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.error_shapes import NORMAL, Mixture, Residuals, Shape
+
+
+def on_scale(dose: FloatArray | float, *, log: bool) -> FloatArray:
+    """The dose as it is modelled. The log of one that is not positive is minus infinity."""
+    if not log:
+        return np.asarray(dose)
+    with np.errstate(divide="ignore"):
+        return np.log(np.maximum(dose, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class DoseLaw:
+    """The dose, or its log, is mean + sd·error.
+
+    With a heap, a row is there with its `heap_chance`. Otherwise it follows that law, cut off at the heap.
+    Every method takes one dose for all rows, or one for each.
+    """
+
+    mean: FloatArray
+    sd: FloatArray
+    _: KW_ONLY
+    log: bool = False
+    heap: float | None = None  # the lowest dose of the whole sample, if it is a state of its own
+    heap_chance: FloatArray | float = 0.0
+    residuals: Residuals | None = None  # of the whole sample. Without them the errors are normal
+
+    @property
+    def errors(self) -> Mixture:
+        return NORMAL if self.residuals is None else self.residuals.mixture
+
+    @property
+    def expected(self) -> FloatArray:
+        """Each row's mean dose."""
+        mean = np.exp(self.mean) * self.errors.mean_of_exp(self.sd) if self.log else self.mean
+        return mean if self.heap is None else mean + self.heap_chance * (self.heap - mean)
+
+    def density(self, dose: FloatArray | float) -> FloatArray:
+        """The generalized propensity score, which takes the errors as normal. At the heap, its chance."""
+        return np.exp(self._log_density(dose, NORMAL))
+
+    def log_density(self, dose: FloatArray | float) -> FloatArray:
+        """With the shape that the data show. At the heap, the log of its chance."""
+        return self._log_density(dose, self.errors)
+
+    def chance_below(self, dose: FloatArray | float) -> FloatArray:
+        """The chance of at most a dose, under the law of `log_density`."""
+        if self.heap is None:
+            return self.errors.below(self.standardized(dose))
+        beyond = self.errors.between(self.standardized(dose), np.array(np.inf)) * self.height(self.errors)
+        return np.where(np.less(dose, self.heap), 0, np.maximum(1 - beyond, self.heap_chance))
+
+    def chance_between(self, low: float, high: float, errors: Shape) -> FloatArray:
+        """The chance of a dose from `low` to `high`, which is above any heap, if the errors have some shape."""
+        start = low if self.heap is None else max(low, self.heap)
+        chance = errors.between(self.standardized(start), self.standardized(high)) * self.height(errors)
+        return chance + self.heap_chance if start == self.heap else chance
+
+    def height(self, errors: Shape) -> FloatArray | float:
+        """What multiplies the density, so that above the heap it holds the chance that the heap leaves."""
+        if self.heap is None:
+            return 1.0
+        return (1 - self.heap_chance) / errors.between(self.standardized(self.heap), np.array(np.inf)).clip(1e-12)
+
+    def standardized(self, dose: FloatArray | float) -> FloatArray:
+        return (on_scale(dose, log=self.log) - self.mean) / self.sd
+
+    def _log_density(self, dose: FloatArray | float, errors: Mixture) -> FloatArray:
+        values = errors.log_density(self.standardized(dose)) - np.log(self.sd)
+        if self.log:
+            values -= np.log(np.where(np.greater(dose, 0), dose, 1))
+        if self.heap is None:
+            return values
+        at_heap = np.where(np.equal(dose, self.heap), np.log(self.heap_chance), -np.inf)
+        return np.where(np.less_equal(dose, self.heap), at_heap, values + np.log(self.height(errors)))

@@ -1,0 +1,130 @@
+"""The distribution of a dose's standardized errors: the normal, or a mixture of normals if the data ask for one."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import normal_log_density
+from gpsvar.numerics.moments import effective_sample_size, quantile, robust_spread
+
+MOST_COMPONENTS = 6
+BINS_TO_A_SPREAD = 16
+MOST_STEPS = 200
+
+
+class Shape(Protocol):
+    def between(self, lower: FloatArray, upper: FloatArray) -> FloatArray:
+        """The chance of an error between two limits, which may be infinite."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Normal distributions, each with its share."""
+
+    shares: FloatArray
+    means: FloatArray
+    sds: FloatArray
+
+    @property
+    def _components(self) -> list[tuple[FloatArray, FloatArray, FloatArray]]:
+        return list(zip(self.shares, self.means, self.sds, strict=True))
+
+    def log_density(self, z: FloatArray) -> FloatArray:
+        terms = [normal_log_density(z - mean, sd) + np.log(share) for share, mean, sd in self._components]
+        if len(terms) == 1:
+            return terms[0]
+        top = reduce(np.maximum, terms, -1e300)
+        with np.errstate(divide="ignore"):
+            return top + np.log(sum(np.exp(term - top) for term in terms))
+
+    def below(self, z: FloatArray) -> FloatArray:
+        return np.minimum(sum(share * special.ndtr((z - mean) / sd) for share, mean, sd in self._components), 1)
+
+    def between(self, lower: FloatArray, upper: FloatArray) -> FloatArray:
+        total = np.zeros(())
+        for share, mean, sd in self._components:
+            scale = np.where(lower > mean, -sd, sd)  # the near tail keeps its precision
+            total = total + share * np.abs(special.ndtr((upper - mean) / scale) - special.ndtr((lower - mean) / scale))
+        return total
+
+    def mean_of_exp(self, scale: FloatArray) -> FloatArray:
+        """The mean of exp(scale·error)."""
+        return np.asarray(
+            sum(share * np.exp(scale * mean + (scale * sd) ** 2 / 2) for share, mean, sd in self._components)
+        )
+
+
+NORMAL = Mixture(np.ones(1), np.zeros(1), np.ones(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Standardized residuals, with their sampling weights."""
+
+    values: FloatArray
+    weights: FloatArray
+
+    def between(self, lower: FloatArray, upper: FloatArray) -> FloatArray:
+        """The share of them between two limits."""
+        shares = np.linspace(0, 1, 1001)
+        errors = quantile(self.values, shares, self.weights)
+        return np.interp(upper, errors, shares) - np.interp(lower, errors, shares)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """Components are added while Schwarz's criterion improves (Roeder and Wasserman 1997)."""
+        size, spread = effective_sample_size(self.weights), robust_spread(self.values, self.weights)
+        if not spread > 0:
+            return NORMAL
+        # Bins widen in the tails, so that there are few however far those reach.
+        cells = np.rint(BINS_TO_A_SPREAD * np.arcsinh(self.values / spread)).astype(np.intp)
+        mass, total = (np.bincount(cells - cells.min(), w) for w in (self.weights, self.weights * self.values))
+        z, counts = total[mass > 0] / mass[mass > 0], mass[mass > 0] * size / mass.sum()
+        best, value = NORMAL, float(counts @ NORMAL.log_density(z))
+        while len(best.shares) < MOST_COMPONENTS:
+            fits = [_climb(start, z, counts, spread) for start in _splits(best)]
+            wider, reached = max(fits, key=lambda fit: fit[1])
+            if reached - value <= 1.5 * np.log(max(size, 10)):
+                break
+            best, value = wider, reached
+        return best
+
+
+def _splits(mixture: Mixture) -> list[Mixture]:
+    """Starts with one more component: each in turn is parted sideways, and the widest also by its spread."""
+
+    def split(k: int, shifts: list[float], scales: list[float]) -> Mixture:
+        share, mean, sd = mixture._components[k]
+        parts = np.full(2, share / 2), mean + sd * np.array(shifts), sd * np.array(scales)
+        wholes = mixture.shares, mixture.means, mixture.sds
+        return Mixture(*(np.append(np.delete(whole, k), part) for whole, part in zip(wholes, parts, strict=True)))
+
+    sideways = [split(k, [-0.7, 0.7], [0.7, 0.7]) for k in range(len(mixture.shares))]
+    return [*sideways, split(int(mixture.sds.argmax()), [0, 0], [0.6, 1.3])]
+
+
+def _climb(start: Mixture, z: FloatArray, counts: FloatArray, spread: float) -> tuple[Mixture, float]:
+    """The EM algorithm, and the log-likelihood that it reaches.
+
+    Each component has one more row of the usual spread, and is no narrower than a kernel would be. So none
+    collapses onto an outlier or a round number.
+    """
+    shares, means, sds = start.shares, start.means, start.sds
+    value, narrowest = -np.inf, spread * counts.sum() ** -0.2
+    for _ in range(MOST_STEPS):
+        joint = np.exp(-0.5 * ((z - means[:, None]) / sds[:, None]) ** 2) * (shares / sds)[:, None] + 1e-300
+        density = joint.sum(axis=0)
+        former, value = value, counts @ np.log(density)
+        if abs(value - former) < 2e-3:
+            break
+        joint *= counts / density
+        sizes = joint.sum(axis=1)
+        shares, means = sizes / sizes.sum(), joint @ z / sizes
+        squares = (joint * (z - means[:, None]) ** 2).sum(axis=1)
+        sds = np.maximum(np.sqrt((squares + spread**2) / (sizes + 1)), narrowest)
+    mixture = Mixture(shares, means, sds)
+    return mixture, float(counts @ mixture.log_density(z))

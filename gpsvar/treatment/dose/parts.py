@@ -1,0 +1,96 @@
+"""From the dose as given to the part whose mean and spread are fitted, and from that fit back to the dose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpsvar.data.errors import InputError, check_option, counted
+from gpsvar.data.intake import Intake
+from gpsvar.data.matrix import Matrix
+from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
+from gpsvar.numerics.dose_law import on_scale
+from gpsvar.numerics.heaps import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
+from gpsvar.numerics.linalg import gram, independent_columns
+from gpsvar.treatment.dose.heap_model import HeapModel
+
+
+class DoseParts:
+    """The whole `sample`, and the `modelled` part of it: the rows `above` any heap, with the dose `scaled`."""
+
+    def __init__(self, intake: Intake, transform: str | None) -> None:
+        if transform is not None:
+            check_option("transform", transform, ("log",))
+        self.sample = sample = intake.sample
+        self.log, self.heap = transform == "log", lowest_heap(sample.treatment)
+        self.above = above_heap(sample.treatment, self.heap)
+        self._heap_model = None if self.heap is None else HeapModel(sample, self.heap)
+        self.scaled = on_scale(np.where(self.above, sample.treatment, 1), log=self.log)
+        if lost := np.count_nonzero(np.isinf(self.scaled)):
+            raise InputError(
+                f'transform="log" needs positive doses, but {sample.name!r} is zero or less in {counted(lost)}, '
+                f"down to {sample.treatment.min():.7g}. Zeros are allowed as a heap at the lowest dose, of at least "
+                f"{LEAST_ROWS} rows and {LEAST_SHARE:.0%} of all. Leave those rows out, add a constant to the dose, "
+                "or use no transform."
+            )
+        part = replace(sample, treatment=self.scaled, name=f"log({sample.name})") if self.log else sample
+        self.modelled = replace(intake, sample=part.take(self.above))
+        if self.heap is not None:
+            assert intake.variance is not None
+            mean, variance = (_on_rows(matrix, self.above) for matrix in (intake.mean, intake.variance))
+            self.modelled = replace(self.modelled, mean=mean, variance=variance)
+        self._lost_terms = [name for name in intake.mean.names if name not in self.modelled.mean.names]
+
+    @property
+    def frame(self) -> Any:
+        """The data of the whole sample's rows."""
+        return self.sample.frame.take(self.sample.rows)
+
+    @property
+    def log_jacobian(self) -> FloatArray | float:
+        """What turns each modelled row's log density into that of the dose itself."""
+        return -self.modelled.sample.treatment if self.log else 0.0
+
+    @property
+    def notes(self) -> list[str]:
+        """What every later stage should repeat."""
+        name, notes = self.sample.name, []
+        if self.log:
+            notes.append(f"The GPS is fitted to the log of {name}. Doses and densities are in its own units.")
+        if self.heap is not None:
+            notes.append(
+                f"{name} is {self.heap:g} in {np.sum(~self.above):,} of {counted(len(self.sample))}. That heap is a "
+                "state of its own, whose chance has a logit model. The GPS's mean and spread are fitted to the "
+                f"{counted(self.above.sum())} above it."
+            )
+        if self._lost_terms:
+            notes.append(f"Left out of that mean, as those rows cannot estimate them: {', '.join(self._lost_terms)}.")
+        return notes
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """An error in fitting the modelled part says which rows it speaks of."""
+        try:
+            yield
+        except InputError as error:
+            if self.heap is None:
+                raise
+            raise InputError(
+                f"{error} The fit is to the {counted(self.above.sum())} above the heap at {self.heap:g}."
+            ) from None
+
+    def heap_chance(self, data: Any = None) -> FloatArray | float:
+        """For the whole sample's rows, or for new data."""
+        return 0.0 if self._heap_model is None else self._heap_model.chance(data)
+
+    def possible(self, mean: FloatArray) -> FloatArray:
+        """Means of the doses above the heap, none of which can lie below it."""
+        return mean if self.heap is None else np.maximum(mean, on_scale(self.heap, log=self.log))
+
+
+def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
+    """Some of the rows, without each column that the earlier ones then determine."""
+    part = replace(matrix, values=take_rows(matrix.values, rows))
+    return part.select(independent_columns(gram(part.standardized, np.ones(len(part.values)))))
