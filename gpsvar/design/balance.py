@@ -17,6 +17,19 @@ if TYPE_CHECKING:
 THRESHOLD = 0.1
 
 
+@dataclass(frozen=True)
+class Finding:
+    """An imbalance that the column `after` does not show."""
+
+    excess: float  # its size, less what chance could explain
+    words: str  # they follow "The design is"
+
+
+def sentences(findings: Sequence[Finding], threshold: float, opening: str = "The design is") -> list[str]:
+    """A note for each finding beyond the threshold."""
+    return [f"{opening} {finding.words}" for finding in findings if finding.excess > threshold]
+
+
 @dataclass(frozen=True, eq=False)
 class Tables:
     """One design's balance."""
@@ -24,7 +37,7 @@ class Tables:
     table: pd.DataFrame
     counts: pd.DataFrame
     by_dose: pd.DataFrame | None = None
-    notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
 
 
 class Balance(Reported):
@@ -45,18 +58,20 @@ class Balance(Reported):
     max_abs : float
         The largest absolute value in the column `after`.
     balanced : bool
-        Whether that is within the threshold.
+        Whether that is within the threshold. For a dose, neither may the correlations with its spread or the
+        differences along it pass the threshold by more than three standard errors.
     """
 
     def __init__(self, tables: Subgroups[Tables], treatment: str, threshold: float, notes: Sequence[str]) -> None:
         by, parts = tables.by, list(tables.values.values())
         self._treatment, self.threshold = treatment, threshold
-        self._notes = [*tables.merged([part.notes for part in parts]), *notes]
+        found = [sentences(part.findings, threshold) for part in parts]
+        self._notes = [*tables.merged(found), *notes]
         self.table = tables.stacked([part.table for part in parts])
         self.counts = tables.stacked([part.counts for part in parts])
         self.by_dose = None if parts[0].by_dose is None else tables.stacked([part.by_dose for part in parts])
         self.max_abs = float(np.abs(self.table["after"].to_numpy()).max(initial=0))
-        self.balanced = self.max_abs <= threshold
+        self.balanced = self.max_abs <= threshold and not any(found)
         self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.values.items()}
 
     def summary(self) -> Summary:
@@ -87,4 +102,6 @@ class Balance(Reported):
 
     def _headline(self) -> str:
         verdict = "balanced" if self.balanced else "not balanced"
+        if not self.balanced and self.max_abs <= self.threshold:
+            verdict = "but not balanced along the dose or in its spread"
         return f"{self._treatment}, largest imbalance {self.max_abs:.3f}, {verdict}"

@@ -8,11 +8,11 @@ import pandas as pd
 from gpsvar.data.estimands import Estimand
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
-from gpsvar.design.balance import THRESHOLD, Tables
+from gpsvar.design.balance import Tables
+from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import describe, dose_correlations, ks_distances, two_valued
-from gpsvar.numerics.kernels import Smoother, reference_bandwidth
-from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
+from gpsvar.numerics.moments import effective_sample_size
 
 
 def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:
@@ -47,32 +47,16 @@ def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand
     return Tables(_table(covariates, statistics), arm_counts(sample, weights))
 
 
-def dose_tables(covariates: Matrix, sample: Sample, weights: FloatArray, doses: FloatArray) -> Tables:
-    x, dose = covariates.values, sample.treatment
-    plain, spread, whitened = np.stack([dose_correlations(x, dose, w) for w in (sample.weights, weights)], axis=1)
+def dose_tables(balance: DoseBalance) -> Tables:
+    covariates, sample = balance.covariates, balance.sample
+    before = dose_correlations(covariates.values, sample.treatment, sample.weights)
+    plain, spread, whitened = np.stack([before, balance.correlations], axis=1)
     table = _table(covariates, {"": plain, "spread_correlation_": spread, "whitened_correlation_": whitened})
-    by_dose, notes = along_dose(covariates, sample, weights, doses)
-    return Tables(table, dose_counts(sample, weights), by_dose, notes)
-
-
-def along_dose(
-    covariates: Matrix, sample: Sample, weights: FloatArray, doses: FloatArray
-) -> tuple[pd.DataFrame, list[str]]:
-    """Standardized differences near each dose, and a note if one exceeds the threshold by more than chance."""
-    x, smoother = covariates.values, Smoother.of(sample.treatment, weights / weights.sum())
-    kernel = smoother.tables(doses, 2 * reference_bandwidth(sample.treatment, sample.weights))[0]
-    totals = np.reshape([smoother.totals(column) for column in x.T], (x.shape[1], len(kernel)))
-    mean, sd = mean_and_sd(x, sample.weights)
-    along, notes = ((totals @ kernel).T - mean) / sd, []
-    excess = np.abs(along) - 3 * np.sqrt(smoother.totals(smoother.weights) @ kernel**2)[:, None]
-    if excess.max(initial=0) > THRESHOLD:
-        at, j = np.unravel_index(excess.argmax(), excess.shape)
-        notes.append(
-            f"The design is not balanced along the dose: near {doses[at]:.4g}, {covariates.names[j]} is "
-            f"{abs(along[at, j]):.2f} standard deviations from its mean. Only an outcome model can correct that."
-        )
     names, rows, sign = _every_level(covariates)
-    return pd.DataFrame(along[:, rows] * sign, index=pd.Index(doses, name=sample.name), columns=names), notes
+    by_dose = pd.DataFrame(
+        balance.along[:, rows] * sign, index=pd.Index(balance.doses, name=sample.name), columns=names
+    )
+    return Tables(table, dose_counts(sample, balance.shares), by_dose, balance.findings())
 
 
 def arm_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:

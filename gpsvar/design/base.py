@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -68,6 +69,10 @@ class Design(Reported, Generic[Fit, Kind]):
         """What a reader of any estimate must know, beyond imbalance."""
         return []
 
+    def _outcome_cautions(self, outcome: Outcome) -> list[str]:
+        """What a reader of an estimate for this outcome must know as well."""
+        return []
+
     @property
     def weights(self) -> pd.Series:
         """A weight for each row of the input, sampling weights included. A row that is not used has 0."""
@@ -126,17 +131,13 @@ class Design(Reported, Generic[Fit, Kind]):
         )
 
     @one_thread
-    def _account(self) -> tuple[str, list[str]]:
-        return self._name, self._notes(np.abs(self._imbalance()))
+    def _account(self, outcome: Outcome) -> tuple[str, list[str]]:
+        return self._name, [*self._outcome_cautions(outcome), *self._notes(np.abs(self._imbalance()))]
 
     def _notes(self, imbalance: FloatArray) -> list[str]:
         sample, notes = self._weighting.sample, []
         if imbalance.max(initial=0) > THRESHOLD:
-            notes.append(
-                f"The design is not balanced: {np.sum(imbalance > THRESHOLD)} of {counted(len(imbalance), 'covariate')}"
-                f" exceed {THRESHOLD}, the worst being {sample.covariates.names[imbalance.argmax()]} at "
-                f"{imbalance.max():.3f}. See balance()."
-            )
+            notes.append(f"The design is not balanced: {exceeding(imbalance, sample.covariates)}. See balance().")
         return [*notes, *self._cautions(), *self._weighting.notes, *self._fit.notes, *sample.notes]
 
     def _headline(self) -> str:
@@ -171,9 +172,17 @@ class Design(Reported, Generic[Fit, Kind]):
 
         def part(design: Self) -> Part[Kind]:
             own = values.take(sample.among(design._weighting.sample))
-            return Part(design._weighting_for(own), own, design._weighting, design._account)
+            return Part(design._weighting_for(own), own, design._weighting, partial(design._account, own))
 
         return self._subgroups(by, present).map(part)
+
+
+def exceeding(imbalance: FloatArray, covariates: Matrix) -> str:
+    """Words for the covariates whose absolute imbalance is beyond the threshold."""
+    return (
+        f"{np.sum(imbalance > THRESHOLD)} of {counted(len(imbalance), 'covariate')} exceed {THRESHOLD}, "
+        f"the worst being {covariates.names[imbalance.argmax()]} at {imbalance.max():.3f}"
+    )
 
 
 def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[BoolArray, tuple[str, ...]]:

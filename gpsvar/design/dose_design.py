@@ -1,17 +1,20 @@
 """What weighting and matching for a dose have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.matrix import Matrix
-from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import along_dose, dose_counts, dose_tables
-from gpsvar.design.base import Range, in_range
+from gpsvar.data.records import Outcome
+from gpsvar.design.balance import THRESHOLD, Tables, sentences
+from gpsvar.design.balance_tables import dose_counts, dose_tables
+from gpsvar.design.base import Range, exceeding, in_range
+from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.dose_questions import DoseQuestions
-from gpsvar.effects.doses import NEAR, central_doses
+from gpsvar.effects.doses import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
 from gpsvar.report import design_plots
@@ -21,7 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-LEAST_CHANCE = 0.005  # of a dose at or beyond each end of a range, for a row to have common support
+# Of a dose at or beyond each end of a range, for common support. A normal dose is then within three deviations.
+LEAST_CHANCE = float(special.ndtr(-3))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -78,9 +82,13 @@ class DoseDesign(DoseQuestions):
     def _added_columns(self) -> dict[str, Any]:
         return {"gps": self._weighting.fit.density(self._weighting.sample.treatment)}
 
-    def _tables(self, covariates: Matrix) -> Tables:
+    def _balance(self, covariates: Matrix, time: FloatArray | float = 1.0) -> DoseBalance:
         design = self._weighting
-        return dose_tables(covariates, design.sample, design.weights, central_doses([design.sample], design.span))
+        sample = replace(design.sample, weights=design.sample.weights * time)
+        return DoseBalance(covariates, sample, design.weights * time, design.span, design.fit.heap)
+
+    def _tables(self, covariates: Matrix) -> Tables:
+        return dose_tables(self._balance(covariates))
 
     def _imbalance(self) -> FloatArray:
         sample = self._weighting.sample
@@ -90,8 +98,20 @@ class DoseDesign(DoseQuestions):
         return dose_counts(self._weighting.sample, self._weighting.weights)
 
     def _cautions(self) -> list[str]:
-        design, sample = self._weighting, self._weighting.sample
-        notes = along_dose(sample.covariates, sample, design.weights, central_doses([sample], design.span))[1]
+        sample = self._weighting.sample
+        notes = sentences(self._balance(sample.covariates).findings(), THRESHOLD)
         if self.ess < min(100, len(sample) / 2):
             notes.append(f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.")
         return notes
+
+    def _outcome_cautions(self, outcome: Outcome) -> list[str]:
+        """A rate is that of the person-time, in which the design need not be balanced."""
+        if np.ptp(outcome.person_time) == 0:
+            return []
+        covariates, opening = self._weighting.sample.covariates, f"Weighted by {outcome.time_name}, the design is"
+        balance = self._balance(covariates, outcome.person_time)
+        notes, sizes = sentences(balance.findings(), THRESHOLD, opening), np.abs(balance.correlations[0])
+        if sizes.max(initial=0) <= THRESHOLD:
+            return notes
+        verdict = "not balanced" if balance.correlation_excess() > 0 else "uneven, though within chance"
+        return [f"{opening} {verdict}: {exceeding(sizes, covariates)}.", *notes]

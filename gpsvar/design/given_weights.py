@@ -10,8 +10,9 @@ from gpsvar.data.estimands import Everyone, read_estimand
 from gpsvar.data.intake import read_formula
 from gpsvar.design.balance import THRESHOLD, Balance
 from gpsvar.design.balance_tables import arm_tables, dose_tables
-from gpsvar.effects.doses import central_doses
+from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.effects.subgroups import Subgroups
+from gpsvar.numerics.heaps import lowest_heap
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.threads import one_thread
 
@@ -75,7 +76,8 @@ def balance(
     if not more_than_two_values(sample.treatment):
         tables = arm_tables(sample.covariates, sample, after, population)
     elif isinstance(population, Everyone):
-        tables = dose_tables(sample.covariates, sample, after, central_doses([sample], (kept.min(), kept.max())))
+        span, heap = (kept.min(), kept.max()), lowest_heap(sample.treatment)
+        tables = dose_tables(DoseBalance(sample.covariates, sample, after, span, heap))
     else:
         raise InputError(
             f"estimand={estimand!r} is for a binary treatment, and {sample.name!r} is a dose. Leave it out."

@@ -48,8 +48,8 @@ class DoseDesigns:
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
         common_support : bool
-            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, they have
-            a chance of at least 0.5% of a dose at or beyond each of its ends.
+            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, neither
+            end is further out than three standard deviations are in a normal distribution.
 
         Examples
         --------
@@ -101,8 +101,8 @@ class DoseDesigns:
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
         common_support : bool
-            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, they have
-            a chance of at least 0.5% of a dose at or beyond each of its ends.
+            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, neither
+            end is further out than three standard deviations are in a normal distribution.
         n_jobs : int, optional
             Workers for the search, on the current joblib backend.
 

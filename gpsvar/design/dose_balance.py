@@ -1,0 +1,116 @@
+"""Imbalance that correlations with a dose do not show: in the dose's spread, and near each dose."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Sample
+from gpsvar.design.balance import Finding
+from gpsvar.effects.doses import central_doses
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.heaps import above_heap
+from gpsvar.numerics.imbalance import dose_correlations, two_valued
+from gpsvar.numerics.kernels import Smoother, reference_bandwidth
+from gpsvar.numerics.moments import mean_and_sd
+
+CHANCE = 3  # standard errors
+APART = 20  # bandwidths by which a heap is set apart, so that no kernel reaches across
+
+
+class DoseBalance:
+    """How the covariates relate to the dose under some weights. The sample's own weights are the population's."""
+
+    def __init__(
+        self, covariates: Matrix, sample: Sample, weights: FloatArray, span: tuple[float, float], heap: float | None
+    ) -> None:
+        self.covariates, self.sample, self.shares = covariates, sample, weights / weights.sum()
+        above = above_heap(sample.treatment, heap)
+        rest = sample.take(above)
+        bandwidth = 2 * reference_bandwidth(rest.treatment, rest.weights)
+        self.doses = points = central_doses([rest], span)
+        if heap is not None and weights @ ~above > 0:
+            self.doses, points = np.append(heap, points), np.append(heap - APART * bandwidth, points)
+        self.smoother = Smoother.of(sample.treatment - APART * bandwidth * ~above, self.shares)
+        self.kernel = self.smoother.tables(points, bandwidth)[0]
+
+    @cached_property
+    def correlations(self) -> FloatArray:
+        return dose_correlations(self.covariates.values, self.sample.treatment, self.shares)
+
+    @property
+    def along(self) -> FloatArray:
+        """Doses by covariates: the standardized difference of the mean near that dose from the population's."""
+        return self._along[:, : len(self.covariates.columns)]
+
+    def findings(self) -> list[Finding]:
+        """The largest imbalance beyond chance of each kind, if there is any."""
+        return [*self._worst_spread(), *self._worst_along()]
+
+    def correlation_excess(self) -> float:
+        """How far the largest correlation with the dose lies beyond chance."""
+        return max((excess for _, excess in self._excesses(self.correlations[0], self.sample.treatment)), default=0)
+
+    @cached_property
+    def _squared(self) -> list[int]:
+        """The covariates whose own spread is checked: a dose that follows x² is uncorrelated with x."""
+        columns, binary = self.covariates.columns, two_valued(self.covariates.values)
+        return [j for j, column in enumerate(columns) if column.plain and not binary[j]]
+
+    def _column(self, j: int) -> FloatArray:
+        """A covariate, or after them all a squared deviation, standardized in the population."""
+        k, weights = len(self.covariates.columns), self.sample.weights
+        return _standardized(
+            self.covariates.values[:, j] if j < k else self._column(self._squared[j - k]) ** 2, weights
+        )
+
+    @cached_property
+    def _along(self) -> FloatArray:
+        count = len(self.covariates.columns) + len(self._squared)
+        totals = [self.smoother.totals(self._column(j)) for j in range(count)]
+        return (np.reshape(totals, (count, len(self.kernel))) @ self.kernel).T
+
+    def _worst_along(self) -> Iterator[Finding]:
+        along, names = self._along, self.covariates.names
+        bounds = np.abs(along) - CHANCE * np.sqrt(self.smoother.totals(self.shares) @ self.kernel**2)[:, None]
+        best, at, j = 0.0, 0, 0
+        # An error takes a pass over the rows, so it is found only where it could change the answer.
+        while bounds.max(initial=0) > best:
+            dose, column = map(int, np.unravel_index(bounds.argmax(), bounds.shape))
+            local, value = self.shares * self.kernel[self.smoother.codes, dose], along[dose, column]
+            excess = min(bounds[dose, column], abs(value) - CHANCE * self._error(local * self._column(column)))
+            best, at, j = max((best, at, j), (excess, dose, column))
+            bounds[dose, column] = 0
+        if best > 0:
+            name = names[j] if j < len(names) else f"the squared deviation of {names[self._squared[j - len(names)]]}"
+            where = f"near {self.doses[at]:.4g}, {name} is {abs(along[at, j]):.2f} standard deviations from its mean"
+            yield Finding(best, f"not balanced along the dose: {where}. Only an outcome model can correct that.")
+
+    def _worst_spread(self) -> Iterator[Finding]:
+        spread, squares = self.correlations[1], _standardized(self.sample.treatment, self.shares) ** 2
+        j, excess = max(self._excesses(spread, squares), key=lambda pair: pair[1], default=(0, 0))
+        if excess > 0:
+            yield Finding(
+                excess,
+                f"not balanced in the dose's spread: {self.covariates.names[j]} has a correlation of {spread[j]:.2f} "
+                'with its squared deviation. Try another variance=, or for a skewed dose transform="log".',
+            )
+
+    def _excesses(self, correlations: FloatArray, values: FloatArray) -> Iterator[tuple[int, float]]:
+        """The covariates whose correlation with some values may be beyond chance, and by how much it is."""
+        bounds = np.abs(correlations) - CHANCE * np.sqrt(self.shares @ self.shares)
+        v = _standardized(values, self.shares)
+        for j in np.flatnonzero(bounds > 0).tolist():
+            u, r = _standardized(self.covariates.values[:, j], self.shares), correlations[j]
+            yield j, min(bounds[j], abs(r) - CHANCE * self._error(self.shares * u * v))
+
+    def _error(self, terms: FloatArray) -> float:
+        """The standard error of a sum, from terms that would have a mean of zero under balance."""
+        clusters = self.sample.clusters
+        return float(np.linalg.norm(terms if clusters is None else np.bincount(clusters, terms)))
+
+
+def _standardized(x: FloatArray, weights: FloatArray) -> FloatArray:
+    mean, sd = mean_and_sd(x, weights)
+    return (x - mean) / (sd if sd > 1e-12 * abs(mean) else np.inf)
