@@ -34,17 +34,19 @@ class DoseDesign(DoseQuestions):
 
     dose_range: Range | None
     common_support: bool
+    _ends: tuple[float, float] | None = None  # of common support. Subgroups keep those of the whole sample
 
     def _trim(self) -> tuple[DoseFit, BoolArray, tuple[float, float], tuple[str, ...]]:
         """The fit of the rows with any common support; those of them in range, with their span; and notes."""
         check_flag("common_support", self.common_support)
         fit, dose = self._fit, self._fit.sample.treatment
         keep, notes = in_range("dose_range", self.dose_range, dose)
-        low, high = span = self._span(keep)
+        span = self._span(keep)
         if not self.common_support:
             return fit, keep, span, notes
         if self.dose_range is None:
             raise InputError("common_support=True needs the doses that all must be able to get. Pass dose_range= too.")
+        low, high = self._ends = self._ends or span
         able = (fit.chance_below(low) >= LEAST_CHANCE) & (fit.chance_below(high) <= 1 - LEAST_CHANCE)
         if len(np.unique(dose[keep & able])) < 3:
             raise InputError(

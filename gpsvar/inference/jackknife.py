@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BLOCK_ROWS, BoolArray, FloatArray, IntArray, blocks
+from gpsvar.numerics.arrays import BLOCK_ROWS, BoolArray, FloatArray, IntArray, blocks, over
 from gpsvar.numerics.linalg import block_gram
 
 # A direction is lost with a row or cluster when the rest hold less than this share of its information.
@@ -68,14 +68,31 @@ def jackknife(
     """
     bread = np.linalg.inv(curvature)
     covariance, lost = np.zeros_like(bread), np.zeros_like(bread)
-    steps = _row_steps(equations, n, bread) if clusters is None else _cluster_steps(equations, clusters, bread)
-    for step, null in steps:
+    for step, null in _steps(equations, n, bread, clusters):
         step = bread @ step  # before squaring, or an ill-conditioned H could give a negative variance
         covariance += step @ step.T
         if null.size:
             null = bread @ null
             lost += null @ null.T
     return covariance, lost
+
+
+def jackknife_df(
+    equations: Equations, n: int, curvature: FloatArray, clusters: IntArray | None, contrasts: FloatArray
+) -> FloatArray:
+    """Degrees of freedom for each row of `contrasts`: (Σd²)²/Σd⁴, the effective number of steps in its variance."""
+    bread = np.linalg.inv(curvature)
+    second, fourth = np.zeros((2, len(contrasts)))
+    directions = contrasts @ bread
+    directions /= np.abs(directions).max(axis=1, keepdims=True)  # or a fourth power could overflow
+    for step, _ in _steps(equations, n, bread, clusters):
+        squares = (directions @ step) ** 2
+        second, fourth = second + squares.sum(axis=1), fourth + (squares**2).sum(axis=1)
+    return np.maximum(over(second**2, fourth), 1)
+
+
+def _steps(equations: Equations, n: int, bread: FloatArray, clusters: IntArray | None) -> Steps:
+    return _row_steps(equations, n, bread) if clusters is None else _cluster_steps(equations, clusters, bread)
 
 
 def _row_steps(equations: Equations, n: int, bread: FloatArray) -> Steps:

@@ -39,7 +39,11 @@ class DoseLaw:
     @property
     def expected(self) -> FloatArray:
         """Each row's mean dose."""
-        mean = np.exp(self.mean) * self.errors.mean_of_exp(self.sd) if self.log else self.mean
+        mean = self.mean
+        if self.log and self.residuals is not None and self.errors is not NORMAL:
+            mean = np.exp(mean) * self.residuals.mean_of_exp(self.sd)
+        elif self.log:
+            mean = np.exp(mean + self.sd**2 / 2)
         return mean if self.heap is None else mean + self.heap_chance * (self.heap - mean)
 
     def density(self, dose: FloatArray | float) -> FloatArray:

@@ -43,7 +43,8 @@ class Gps:
         return cls(law.mean, 1 / law.sd, law.height(NORMAL) / chance / law.sd, law.log, law.heap, at_heap)
 
     def take(self, rows: IntArray) -> Self:
-        return replace(self, **{name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)})
+        mean, precision, height, chance = (v[rows] for v in (self.mean, self.precision, self.height, self.heap_chance))
+        return replace(self, mean=mean, precision=precision, height=height, heap_chance=chance)
 
     def at_level(self, dose: float) -> FloatArray:
         return self.heap_chance.copy() if dose == self.heap else self._density(dose)

@@ -37,7 +37,7 @@ class Mixture:
         terms = [normal_log_density(z - mean, sd) + np.log(share) for share, mean, sd in self._components]
         if len(terms) == 1:
             return terms[0]
-        top = reduce(np.maximum, terms, -1e300)
+        top = np.maximum(reduce(np.maximum, terms), -1e300)
         with np.errstate(divide="ignore"):
             return top + np.log(sum(np.exp(term - top) for term in terms))
 
@@ -50,12 +50,6 @@ class Mixture:
             scale = np.where(lower > mean, -sd, sd)  # the near tail keeps its precision
             total = total + share * np.abs(special.ndtr((upper - mean) / scale) - special.ndtr((lower - mean) / scale))
         return total
-
-    def mean_of_exp(self, scale: FloatArray) -> FloatArray:
-        """The mean of exp(scale·error)."""
-        return np.asarray(
-            sum(share * np.exp(scale * mean + (scale * sd) ** 2 / 2) for share, mean, sd in self._components)
-        )
 
 
 NORMAL = Mixture(np.ones(1), np.zeros(1), np.ones(1))
@@ -74,19 +68,31 @@ class Residuals:
         errors = quantile(self.values, shares, self.weights)
         return np.interp(upper, errors, shares) - np.interp(lower, errors, shares)
 
+    def mean_of_exp(self, scale: FloatArray) -> FloatArray:
+        """The mean of exp(scale·residual): Duan's (1983) smearing. A mixture's far tail could inflate it."""
+        (z, shares), grid = self._bins, np.geomspace(scale.min(), scale.max(), 64)
+        logs = special.logsumexp(np.outer(grid, z), b=shares, axis=1)
+        return np.exp(np.interp(scale, grid, logs))
+
+    @cached_property
+    def _spread(self) -> float:
+        return robust_spread(self.values, self.weights) or 1.0
+
+    @cached_property
+    def _bins(self) -> tuple[FloatArray, FloatArray]:
+        """Their means and shares. Bins widen in the tails, so that there are few however far those reach."""
+        cells = np.rint(BINS_TO_A_SPREAD * np.arcsinh(self.values / self._spread)).astype(np.intp)
+        mass, total = (np.bincount(cells - cells.min(), w) for w in (self.weights, self.weights * self.values))
+        return total[mass > 0] / mass[mass > 0], mass[mass > 0] / mass.sum()
+
     @cached_property
     def mixture(self) -> Mixture:
         """Components are added while Schwarz's criterion improves (Roeder and Wasserman 1997)."""
-        size, spread = effective_sample_size(self.weights), robust_spread(self.values, self.weights)
-        if not spread > 0:
-            return NORMAL
-        # Bins widen in the tails, so that there are few however far those reach.
-        cells = np.rint(BINS_TO_A_SPREAD * np.arcsinh(self.values / spread)).astype(np.intp)
-        mass, total = (np.bincount(cells - cells.min(), w) for w in (self.weights, self.weights * self.values))
-        z, counts = total[mass > 0] / mass[mass > 0], mass[mass > 0] * size / mass.sum()
+        size, (z, shares) = effective_sample_size(self.weights), self._bins
+        counts = size * shares
         best, value = NORMAL, float(counts @ NORMAL.log_density(z))
         while len(best.shares) < MOST_COMPONENTS:
-            fits = [_climb(start, z, counts, spread) for start in _splits(best)]
+            fits = [_climb(start, z, counts, self._spread) for start in _splits(best)]
             wider, reached = max(fits, key=lambda fit: fit[1])
             if reached - value <= 1.5 * np.log(max(size, 10)):
                 break

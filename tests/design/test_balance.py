@@ -46,7 +46,8 @@ def test_balance_along_the_dose_shows_what_correlations_hide():
     rng = np.random.default_rng(0)
     x = rng.normal(size=20_000)
     report = gv.balance("dose ~ x", {"x": x, "dose": np.exp(0.5 * x) * rng.normal(size=len(x))})
-    assert report.balanced
+    assert report.max_abs < 0.01
+    assert not report.balanced
     assert report.table.spread_correlation_after["x"] > 0.3
     assert report.by_dose.x.iloc[[0, -1]].min() > 0.3 > -0.2 > report.by_dose.x.iloc[25]
 

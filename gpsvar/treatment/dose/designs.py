@@ -54,7 +54,7 @@ class DoseDesigns:
         Examples
         --------
         >>> import gpsvar as gv
-        >>> fit = gv.GPSModel.from_formula("smkintensity82_71 ~ age + smokeintensity", gv.datasets.load_nhefs()).fit()
+        >>> fit = gv.GPSModel.from_formula("smokeintensity ~ age + sex", gv.datasets.load_nhefs()).fit()
         >>> fit.weight().balance().balanced
         True
         """

@@ -12,7 +12,7 @@ from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.records import Sample
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.dose_law import DoseLaw
+from gpsvar.numerics.dose_law import DoseLaw, on_scale
 from gpsvar.numerics.error_shapes import Residuals
 from gpsvar.report import variance_plots
 from gpsvar.stages import DoseFit
@@ -52,19 +52,18 @@ class FittedDose(DoseDesigns):
         mean, sd = self._mean, solution.sd
         if parts.heap is not None:
             mean = self._mean_of_all()
-            # The rows at the heap may lie where the variance function was not fitted, or has no value.
             sd = solution.sd_at(mean, solution.problem.z.transform(parts.frame))
-            sd = np.nan_to_num(sd, nan=solution.sd.min()).clip(solution.sd.min(), solution.sd.max())
-        return DoseFit(
-            parts.sample,
-            parts.possible(mean),
-            sd,
-            log=parts.log,
-            heap=parts.heap,
-            heap_chance=parts.heap_chance(),
-            residuals=Residuals(solution.residuals / solution.sd, self._sample.weights),
-            notes=(*parts.notes, *solution.notes),
-        )
+            sd[np.isnan(sd)] = solution.sd.min()
+        residuals = Residuals(solution.residuals / solution.sd, self._sample.weights)
+        law = vars(self._law(mean, sd)) | {"residuals": residuals}
+        return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes))
+
+    def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseLaw:
+        """From the modelled mean and spread of the whole sample's rows, or of new data."""
+        parts, fitted = self._parts, self._solution.sd
+        if parts.heap is not None:  # rows like those at the heap may lie far beyond the ones that were fitted
+            mean, sd = np.maximum(mean, on_scale(parts.heap, log=parts.log)), sd.clip(fitted.min(), fitted.max())
+        return DoseLaw(mean, sd, log=parts.log, heap=parts.heap, heap_chance=parts.heap_chance(data))
 
     @property
     def theta(self) -> pd.Series:

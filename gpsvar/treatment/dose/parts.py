@@ -85,10 +85,6 @@ class DoseParts:
         """For the whole sample's rows, or for new data."""
         return 0.0 if self._heap_model is None else self._heap_model.chance(data)
 
-    def possible(self, mean: FloatArray) -> FloatArray:
-        """Means of the doses above the heap, none of which can lie below it."""
-        return mean if self.heap is None else np.maximum(mean, on_scale(self.heap, log=self.log))
-
 
 def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
     """Some of the rows, without each column that the earlier ones then determine."""

@@ -12,7 +12,6 @@ from gpsvar.data.errors import InputError, check_number, check_option, counted, 
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.dose_law import DoseLaw
 from gpsvar.report.summary import Summary
 from gpsvar.treatment.dose.fitted import FittedDose, density
 from gpsvar.treatment.dose.parts import DoseParts
@@ -187,10 +186,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         if data is None:
             return super().density(dose)
         index, _, mean, sd = self._moments(data)
-        parts, chance = self._parts, self._parts.heap_chance(self._frame(data))
-        return density(
-            dose, index, DoseLaw(parts.possible(mean), sd, log=parts.log, heap=parts.heap, heap_chance=chance)
-        )
+        return density(dose, index, self._law(mean, sd, self._frame(data)))
 
     def compare_lr_test(self, restricted: "GPSResults") -> HypothesisTest:
         """The likelihood ratio test against a special case of this model, on the same rows.

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 from scipy.linalg import block_diag
 
 from gpsvar.data.errors import counted, listed, warn
-from gpsvar.inference.jackknife import jackknife
-from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
+from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -55,6 +57,12 @@ class DoseSolution:
     def floor(self) -> float:
         return self.form.floor * self.form.unit**2
 
+    @property
+    def _jackknifed(self) -> tuple[Equations, int, FloatArray, IntArray | None]:
+        equations, coef = self.root.equations, self.root.coef
+        clusters = self.problem.sample.clusters
+        return lambda rows: equations.terms(coef, rows)[1], len(equations), equations.totals(coef)[2], clusters
+
     @cached_property
     @one_thread
     def _covariance(self) -> tuple[FloatArray, FloatArray]:
@@ -64,12 +72,7 @@ class DoseSolution:
         if not self.root.converged:
             return nothing + np.nan, nothing
         if self.cov_type == "robust":
-            return jackknife(
-                lambda rows: equations.terms(coef, rows)[1],
-                len(equations),
-                equations.totals(coef)[2],
-                self.problem.sample.clusters,
-            )
+            return jackknife(*self._jackknifed)
         if self.maximizes_likelihood:
             return np.linalg.inv(equations.totals(coef)[2]), nothing
         bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
@@ -82,7 +85,21 @@ class DoseSolution:
     @cached_property
     def covariance(self) -> FloatArray:
         covariance = self._slope @ self._covariance[0] @ self._slope.T
-        return (covariance + covariance.T) / 2
+        widening = self._widening()
+        return (covariance + covariance.T) / 2 * np.outer(widening, widening)
+
+    @one_thread
+    def _widening(self) -> FloatArray:
+        """After a floored fit, the few rows near g = 0 supply most of θ's variance, which is then itself uncertain.
+
+        Its errors grow by the factor that gives their 95% intervals as many degrees of freedom as there are such rows.
+        """
+        factors, p = np.ones(len(self.params)), len(self.mean_coef)
+        if self.form.floor and self.cov_type == "robust" and self.root.converged:
+            usual = min(sampling_of(self.problem.sample).df, 1e12)
+            df = np.minimum(jackknife_df(*self._jackknifed, self._slope[p:]), usual)
+            factors[p:] = special.stdtrit(df, 0.975) / special.stdtrit(usual, 0.975)
+        return factors
 
     @property
     def unsupported(self) -> BoolArray:
@@ -96,6 +113,8 @@ class DoseSolution:
         sample, notes = self.problem.sample, []
         if self.problem.variance is None and self.problem.names:
             notes.append("The errors of θ take the chosen terms as given, so their p-values are too small.")
+        if self.form.floor and self.cov_type == "robust":
+            notes.append("The errors of θ are widened, as few rows supply most of their variance after a floored fit.")
         if self.cov_type == "nonrobust":
             notes.append("The standard errors assume normal errors and the right variance function.")
             if is_complex(sample):

@@ -58,3 +58,18 @@ def test_a_g_that_stays_positive_has_no_floor():
     fit = fit_linear("~ u + v", simulate(500, 12))
     assert "floor" not in fit.summary().as_text()
     assert fit.llf == pytest.approx(fit.model.loglike(fit.params))
+
+
+def test_the_errors_of_theta_allow_for_how_few_rows_supply_them():
+    """Against the jackknife's steps, each from a full matrix inverse."""
+    fit = fit_linear("~ u + v", simulate(120, 1))
+    solution = fit._solution
+    equations, coef = solution.root.equations, solution.root.coef
+    rows = [equations.terms(coef, slice(i, i + 1))[1] for i in range(120)]
+    curvature = sum(row.total_curvature() for row in rows)
+    steps = np.array(
+        [solution._slope @ np.linalg.solve(curvature - r.total_curvature(), r.total_score()) for r in rows]
+    )
+    variance = (steps**2).sum(axis=0)
+    widening = stats.t.ppf(0.975, variance**2 / (steps**4).sum(axis=0)) / stats.norm.ppf(0.975)
+    assert_allclose(fit.bse, np.sqrt(variance) * np.r_[1, 1, 1, widening[3:]], rtol=1e-6)
