@@ -55,7 +55,7 @@ def dose_weights(
         )
     weights = ratio * sample.weights
     if rebalance:
-        weights, maximum = tilt(_Moments(sample), weights, 1 / len(sample))
+        weights, maximum = tilt(_Moments(sample, fit.heap), weights, 1 / len(sample))
         if notes:
             notes[0] += f" After rebalancing, the largest is {np.max(weights / sample.weights):.3g}."
         if not maximum.converged:
@@ -95,23 +95,30 @@ def _log_density(x: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 class _Moments:
-    """The dose, the covariates and their products with the dose: of unit spread, and zero when balanced."""
+    """The dose, the covariates and their products with the dose: of unit spread, and zero when balanced.
 
-    def __init__(self, sample: Sample) -> None:
+    Being above a heap counts as a second dose, or the tilt would move the other rows' imbalance onto the heap.
+    """
+
+    def __init__(self, sample: Sample, heap: float | None) -> None:
         self.x, weights = origin_free(sample), sample.weights
         n, k = self.x.shape
-        self.shape = (n, 2 * k + 1)
-        center, spread = mean_and_sd(sample.treatment, weights)
-        self.dose = (sample.treatment - center) / spread
-        self.center, self.scale = weights @ self.x / weights.sum(), np.ones(2 * k + 1)
+        above = above_heap(sample.treatment, heap)
+        self.doses = []
+        for dose in [sample.treatment] if above.all() else [sample.treatment, above.astype(float)]:
+            center, spread = mean_and_sd(dose, weights)
+            self.doses.append((dose - center) / spread)
+        self.shape = (n, k + (k + 1) * len(self.doses))
+        self.center, self.scale = weights @ self.x / weights.sum(), np.ones(self.shape[1])
         squares = np.sum([weights[rows] @ self[rows] ** 2 for rows in blocks(n)], axis=0)
         self.scale = np.sqrt(weights.sum() / np.where(squares > 0, squares, np.inf))
 
     def __getitem__(self, rows: slice) -> FloatArray:
-        dose, k = self.dose[rows, None], len(self.center)
-        block = np.empty((len(dose), 2 * k + 1), order="F")
-        np.subtract(self.x[rows], self.center, out=block[:, :k])
-        np.multiply(block[:, :k], dose, out=block[:, k:-1])
-        block[:, -1:] = dose
+        x, k = self.x[rows], len(self.center)
+        block = np.empty((len(x), self.shape[1]), order="F")
+        np.subtract(x, self.center, out=block[:, :k])
+        for start, dose in zip(range(k, self.shape[1], k + 1), self.doses, strict=True):
+            np.multiply(block[:, :k], dose[rows, None], out=block[:, start : start + k])
+            block[:, start + k] = dose[rows]
         block *= self.scale
         return block

@@ -51,6 +51,12 @@ def test_a_heap_and_the_rest_each_stand_for_the_population(make, limits):
             assert np.average(rows.x, weights=design.weights[rows.index]) == pytest.approx(kept.x.mean(), abs=0.1)
 
 
+def test_rebalancing_balances_the_heap_itself():
+    data = cohort(heaped)
+    weights = fit(data).weight().weights * (data.t == 0)
+    assert np.average(data.x, weights=weights) == pytest.approx(data.x.mean(), abs=0.005)
+
+
 def test_a_heap_is_matched_within_itself_on_its_chance():
     data = cohort(heaped, 300)
     model = fit(data)

@@ -55,7 +55,7 @@ class FittedDose(DoseDesigns):
             sd = solution.sd_at(mean, solution.problem.z.transform(parts.frame))
             sd[np.isnan(sd)] = solution.sd.min()
         residuals = Residuals(solution.residuals / solution.sd, self._sample.weights)
-        law = vars(self._law(mean, sd)) | {"residuals": residuals}
+        law: dict[str, Any] = vars(self._law(mean, sd)) | {"residuals": residuals}
         return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes))
 
     def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseLaw:
