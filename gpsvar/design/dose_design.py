@@ -1,22 +1,31 @@
 """What weighting and matching for a dose have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from gpsvar.data.errors import InputError, counted
+import numpy as np
+from scipy import special
+
+from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.matrix import Matrix
-from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import along_dose, dose_counts, dose_tables
-from gpsvar.design.base import Range, in_range
+from gpsvar.data.records import Outcome
+from gpsvar.design.balance import THRESHOLD, Tables, sentences
+from gpsvar.design.balance_tables import dose_counts, dose_tables
+from gpsvar.design.base import Range, exceeding, in_range
+from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.dose_questions import DoseQuestions
-from gpsvar.effects.doses import NEAR, central_doses
+from gpsvar.effects.doses import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
 from gpsvar.report import design_plots
+from gpsvar.stages import DoseFit
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+# Of a dose at or beyond each end of a range, for common support. A normal dose is then within three deviations.
+LEAST_CHANCE = float(special.ndtr(-3))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -24,11 +33,35 @@ class DoseDesign(DoseQuestions):
     """A design for a dose."""
 
     dose_range: Range | None
+    common_support: bool
+    _ends: tuple[float, float] | None = None  # of common support. Subgroups keep those of the whole sample
 
-    def _trim(self) -> tuple[BoolArray, tuple[float, float], tuple[str, ...]]:
-        """The rows in range, the doses that they span, and a note on the others."""
-        dose = self._fit.sample.treatment
+    def _trim(self) -> tuple[DoseFit, BoolArray, tuple[float, float], tuple[str, ...]]:
+        """The fit of the rows with any common support; those of them in range, with their span; and notes."""
+        check_flag("common_support", self.common_support)
+        fit, dose = self._fit, self._fit.sample.treatment
         keep, notes = in_range("dose_range", self.dose_range, dose)
+        span = self._span(keep)
+        if not self.common_support:
+            return fit, keep, span, notes
+        if self.dose_range is None:
+            raise InputError("common_support=True needs the doses that all must be able to get. Pass dose_range= too.")
+        low, high = self._ends = self._ends or span
+        able = (fit.chance_below(low) >= LEAST_CHANCE) & (fit.chance_below(high) <= 1 - LEAST_CHANCE)
+        if len(np.unique(dose[keep & able])) < 3:
+            raise InputError(
+                f"common_support=True keeps those who could have had any dose from {low:g} to {high:g}, and only "
+                f"{np.sum(keep & able)} of the {counted(keep.sum())} in that range could. Narrow the dose_range."
+            )
+        note = (
+            f"Of the {counted(keep.sum())} in range, left out {np.sum(keep & ~able):,} who could not have had every "
+            f"dose from {low:g} to {high:g}. The target population is the other {np.sum(keep & able):,}."
+        )
+        return fit.take(able), keep[able], self._span(keep & able), (*notes, note)
+
+    def _span(self, keep: BoolArray) -> tuple[float, float]:
+        """The doses that count as within the data of these rows."""
+        dose = self._fit.sample.treatment
         if not more_than_two_values(dose[keep]):
             raise InputError(
                 f"A dose must have more than two values, and the {counted(keep.sum())} in use do not. "
@@ -41,7 +74,7 @@ class DoseDesign(DoseQuestions):
             low = below
         if above is not None and above <= min(high + near, dose.max()):
             high = above
-        return keep, (float(low), float(high)), notes
+        return float(low), float(high)
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """The weights against the dose."""
@@ -51,9 +84,13 @@ class DoseDesign(DoseQuestions):
     def _added_columns(self) -> dict[str, Any]:
         return {"gps": self._weighting.fit.density(self._weighting.sample.treatment)}
 
-    def _tables(self, covariates: Matrix) -> Tables:
+    def _balance(self, covariates: Matrix, time: FloatArray | float = 1.0) -> DoseBalance:
         design = self._weighting
-        return dose_tables(covariates, design.sample, design.weights, central_doses([design.sample], design.span))
+        sample = replace(design.sample, weights=design.sample.weights * time)
+        return DoseBalance(covariates, sample, design.weights * time, design.span, design.fit.heap)
+
+    def _tables(self, covariates: Matrix) -> Tables:
+        return dose_tables(self._balance(covariates))
 
     def _imbalance(self) -> FloatArray:
         sample = self._weighting.sample
@@ -63,8 +100,20 @@ class DoseDesign(DoseQuestions):
         return dose_counts(self._weighting.sample, self._weighting.weights)
 
     def _cautions(self) -> list[str]:
-        design, sample = self._weighting, self._weighting.sample
-        notes = along_dose(sample.covariates, sample, design.weights, central_doses([sample], design.span))[1]
+        sample = self._weighting.sample
+        notes = sentences(self._balance(sample.covariates).findings(), THRESHOLD)
         if self.ess < min(100, len(sample) / 2):
             notes.append(f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.")
         return notes
+
+    def _outcome_cautions(self, outcome: Outcome) -> list[str]:
+        """A rate is that of the person-time, in which the design need not be balanced."""
+        if np.ptp(outcome.person_time) == 0:
+            return []
+        covariates, opening = self._weighting.sample.covariates, f"Weighted by {outcome.time_name}, the design is"
+        balance = self._balance(covariates, outcome.person_time)
+        notes, sizes = sentences(balance.findings(), THRESHOLD, opening), np.abs(balance.correlations[0])
+        if sizes.max(initial=0) <= THRESHOLD:
+            return notes
+        verdict = "not balanced" if balance.correlation_excess() > 0 else "uneven, though within chance"
+        return [f"{opening} {verdict}: {exceeding(sizes, covariates)}.", *notes]
