@@ -22,7 +22,7 @@ class DoseDesigns:
 
     @property
     def gps(self) -> pd.Series:
-        """The generalized propensity score: the fitted normal density at each row's own dose."""
+        """The generalized propensity score: the fitted normal density at each row's own dose, or a heap's chance."""
         fit = self._dose_fit
         return fit.sample.series(fit.density(fit.sample.treatment), "gps")
 
@@ -33,6 +33,7 @@ class DoseDesigns:
         cap: Literal["auto"] | float | None = "auto",
         rebalance: bool = True,
         dose_range: Range | None = None,
+        common_support: bool = False,
     ) -> DoseWeights:
         """Weight each row by f(dose) / f(dose | covariates).
 
@@ -46,16 +47,26 @@ class DoseDesigns:
             Tilt the weights until the dose is uncorrelated with each covariate.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
+        common_support : bool
+            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, neither
+            end is further out than three standard deviations are in a normal distribution.
 
         Examples
         --------
         >>> import gpsvar as gv
-        >>> fit = gv.GPSModel.from_formula("smkintensity82_71 ~ age + smokeintensity", gv.datasets.load_nhefs()).fit()
+        >>> fit = gv.GPSModel.from_formula("smokeintensity ~ age + sex", gv.datasets.load_nhefs()).fit()
         >>> fit.weight().balance().balanced
         True
         """
         check_converged(self.converged)
-        return DoseWeights(self._dose_fit, density=density, cap=cap, rebalance=rebalance, dose_range=dose_range)
+        return DoseWeights(
+            self._dose_fit,
+            density=density,
+            cap=cap,
+            rebalance=rebalance,
+            dose_range=dose_range,
+            common_support=common_support,
+        )
 
     def match(
         self,
@@ -66,6 +77,7 @@ class DoseDesigns:
         variance_weight: Choice = "auto",
         variance_caliper: Choice = "auto",
         dose_range: Range | None = None,
+        common_support: bool = False,
         n_jobs: int | None = None,
     ) -> DoseMatching:
         """At each of several doses, match every row to one that got about that dose and has a like GPS.
@@ -88,6 +100,9 @@ class DoseDesigns:
             γ, for "variance_caliper": the largest gap in variance, as a share of its range.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
+        common_support : bool
+            Of those rows, keep only the ones who could have had any dose in the range: by the GPS, neither
+            end is further out than three standard deviations are in a normal distribution.
         n_jobs : int, optional
             Workers for the search, on the current joblib backend.
 
@@ -107,5 +122,6 @@ class DoseDesigns:
             variance_weight=variance_weight,
             variance_caliper=variance_caliper,
             dose_range=dose_range,
+            common_support=common_support,
             n_jobs=n_jobs,
         )
