@@ -49,7 +49,8 @@ class Balance(Reported):
         A row for each covariate and each level of a factor. `before` and `after` are standardized mean
         differences, or for a dose correlations. The other columns end in ``_before`` or ``_after``: for a
         binary treatment `mean_treated`, `mean_control`, `sd_treated`, `sd_control`, `variance_ratio` (NaN for a
-        two-valued covariate) and `ks`; for a dose `spread_correlation` and `whitened_correlation`.
+        two-valued covariate) and `ks`; for a dose `spread_correlation` and `whitened_correlation`. Three or more
+        arms have a mean and a spread for each level, and the largest absolute figures over all pairs.
     by_dose : DataFrame or None
         For a dose: how far each covariate's weighted mean near each dose is from the population's, in standard
         deviations. Rebalanced weights have no correlation by construction, and this shows what is left.
@@ -78,8 +79,9 @@ class Balance(Reported):
         """The main columns of the table, and the counts."""
         binary = self.by_dose is None
         others = ["variance_ratio_after", "ks_after"] if binary else ["spread_correlation_after"]
+        pairs = "" if "mean_control_after" in self.table else ", the largest over all pairs of arms"
         facts = {
-            "Measure": "standardized mean difference" if binary else "correlation with the dose",
+            "Measure": f"standardized mean difference{pairs}" if binary else "correlation with the dose",
             "Largest after": self.max_abs,
             "Largest along the dose": None if self.by_dose is None else self.by_dose.abs().max().max(),
             f"Balanced, to {self.threshold:g}": self.balanced,

@@ -1,6 +1,7 @@
 """The numbers in a balance report."""
 
 from collections.abc import Mapping
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -16,35 +17,43 @@ from gpsvar.numerics.moments import effective_sample_size
 
 
 def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:
-    """The means, spreads and standardized mean differences of two arms, each as two rows: before and after."""
-    binary, treated = two_valued(x), sample.treatment
-    (mean_1, sd_1), (mean_0, sd_0) = (
-        np.stack([describe(x, w * arm, binary) for w in (sample.weights, weights)], axis=1)
-        for arm in (treated, 1 - treated)
+    """The arms' means, spreads and standardized mean differences, each as two rows: before and after.
+
+    Among several arms, the difference and the variance ratio are the largest over all pairs.
+    """
+    binary = two_valued(x)
+    means, sds = np.transpose(
+        [
+            [describe(x, w * (sample.treatment == arm), binary) for w in (sample.weights, weights)]
+            for arm in sorted(sample.levels)
+        ],
+        (2, 0, 1, 3),
     )
     if estimand.follows_chances:
         scale = describe(x, weights, binary)[1]
-    elif estimand.focal is None:
-        scale = np.sqrt((sd_1[0] ** 2 + sd_0[0] ** 2) / 2)
     else:
-        scale = (sd_0, sd_1)[estimand.focal][0]
+        scale = np.sqrt(np.mean(sds[:, 0] ** 2, axis=0)) if estimand.focal is None else sds[estimand.focal, 0]
     if not scale.all():  # such as a level that the focal arm never has
         scale = np.where(scale > 0, scale, describe(x, sample.weights, binary)[1])
-    ratio = np.divide(sd_1**2, sd_0**2, out=np.full_like(sd_0, np.nan), where=~binary & (sd_0 > 0))
+    gap = np.ptp(means, axis=0) if sample.several_arms else means[1] - means[0]
+    top, bottom = (sds.max(axis=0), sds.min(axis=0)) if sample.several_arms else sds[::-1]
     return {
-        "": (mean_1 - mean_0) / np.where(scale > 0, scale, np.inf),
-        "mean_treated_": mean_1,
-        "mean_control_": mean_0,
-        "sd_treated_": sd_1,
-        "sd_control_": sd_0,
-        "variance_ratio_": ratio,
+        "": gap / np.where(scale > 0, scale, np.inf),
+        **{f"mean_{level}_": means[arm] for arm, level in sample.levels.items()},
+        **{f"sd_{level}_": sds[arm] for arm, level in sample.levels.items()},
+        "variance_ratio_": np.divide(top**2, bottom**2, out=np.full_like(top, np.nan), where=~binary & (bottom > 0)),
     }
 
 
 def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:
-    statistics = arm_statistics(covariates.values, sample, weights, estimand)
-    statistics["ks_"] = ks_distances(covariates.values, sample.treatment == 1, sample.weights, weights)
-    return Tables(_table(covariates, statistics), arm_counts(sample, weights))
+    statistics, distances = arm_statistics(covariates.values, sample, weights, estimand), []
+    for first, second in combinations(sample.levels, 2):
+        pair = (sample.treatment == first) | (sample.treatment == second)
+        distances.append(
+            ks_distances(covariates.values, sample.treatment == first, sample.weights * pair, weights * pair)
+        )
+    statistics["ks_"] = np.max(distances, axis=0)
+    return Tables(_table(covariates, statistics, signed=not sample.several_arms), arm_counts(sample, weights))
 
 
 def dose_tables(balance: DoseBalance) -> Tables:
@@ -60,7 +69,7 @@ def dose_tables(balance: DoseBalance) -> Tables:
 
 
 def arm_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:
-    return _counts(sample, weights, {"treated": sample.treatment == 1, "control": sample.treatment == 0})
+    return _counts(sample, weights, {level: sample.treatment == arm for arm, level in sample.levels.items()})
 
 
 def dose_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:
@@ -86,14 +95,14 @@ def _every_level(covariates: Matrix) -> tuple[pd.Index, list[int], FloatArray]:
     return (pd.Index([r[0] for r in rows], name="covariate"), [r[1] for r in rows], np.array([r[2] for r in rows]))
 
 
-def _table(covariates: Matrix, statistics: Mapping[str, FloatArray]) -> pd.DataFrame:
+def _table(covariates: Matrix, statistics: Mapping[str, FloatArray], signed: bool = True) -> pd.DataFrame:
     names, rows, sign = _every_level(covariates)
     columns = {}
     for prefix, pair in statistics.items():
         values = pair[:, rows]
         if prefix.startswith("mean"):
             values = np.where(sign > 0, values, 1 - values)
-        elif prefix == "" or "correlation" in prefix:
+        elif signed and (prefix == "" or prefix.endswith("correlation_")):
             values = values * sign
         columns[f"{prefix}before"], columns[f"{prefix}after"] = values
     return pd.DataFrame(columns, index=names)

@@ -15,6 +15,7 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.outcome import read_outcome
 from gpsvar.data.records import Outcome
 from gpsvar.design.balance import THRESHOLD, Balance, Tables
+from gpsvar.effects.missing_outcomes import weigh_missing
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.arrays import BoolArray, FloatArray
@@ -172,7 +173,8 @@ class Design(Reported, Generic[Fit, Kind]):
 
         def part(design: Self) -> Part[Kind]:
             own = values.take(sample.among(design._weighting.sample))
-            return Part(design._weighting_for(own), own, design._weighting, partial(design._account, own))
+            weighting, own = weigh_missing(design._weighting_for(own), own)
+            return Part(weighting, own, design._weighting, partial(design._account, own))
 
         return self._subgroups(by, present).map(part)
 
@@ -186,7 +188,7 @@ def exceeding(imbalance: FloatArray, covariates: Matrix) -> str:
 
 
 def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[BoolArray, tuple[str, ...]]:
-    """Which values lie within the limits, either of which may be None; and a note that counts the rest."""
+    """The rows whose values all lie within the limits, either of which may be None; and a note on the rest."""
     if limits is None:
         return np.ones(len(values), dtype=bool), ()
     if np.array(limits, dtype=object).shape != (2,):
@@ -195,7 +197,8 @@ def in_range(option: str, limits: Range | None, values: FloatArray) -> tuple[Boo
         end if given is None else check_number(option, given, -np.inf, np.inf, closed=True)
         for given, end in zip(limits, (-np.inf, np.inf), strict=True)
     )
-    keep = (values >= low) & (values <= high)
+    inside = (values >= low) & (values <= high)
+    keep = inside if inside.ndim == 1 else np.logical_and.reduce(inside, axis=1)
     if not keep.any():
         raise InputError(
             f"{option}=({low:g}, {high:g}) leaves no rows. Give a lower and an upper limit within the observed "

@@ -13,7 +13,6 @@ from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.heaps import lowest_heap
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.threads import one_thread
 
 
@@ -24,12 +23,13 @@ def balance(
     *,
     weights: Any = None,
     estimand: str = "ATE",
+    focal: Any = None,
     treated: Any = None,
     threshold: float = THRESHOLD,
     sampling_weights: Any = None,
     missing: str = "drop",
 ) -> Balance:
-    """Covariate balance under any weights, for a binary treatment or a dose.
+    """Covariate balance under any weights, for two or more arms or for a dose.
 
     Parameters
     ----------
@@ -40,6 +40,8 @@ def balance(
         The final weights, with any sampling weights included, as a design's ``weights`` are.
     estimand : {"ATE", "ATT", "ATC", "ATO"}
         For a binary treatment, whose standard deviation the differences are measured in.
+    focal : optional
+        Among three or more arms, that of the ATT. Write ``C(arm)`` for arms that are numbered, or they are a dose.
     treated : optional
         The treated level, where the column is not 0/1, boolean or yes/no.
     threshold : float
@@ -55,7 +57,6 @@ def balance(
     >>> report.table["before"].round(2).to_dict()
     {'age': 0.28, 'sex': -0.16}
     """
-    population = read_estimand(estimand)
     check_number("threshold", threshold, 0)
     intake = read_formula(
         formula,
@@ -67,13 +68,14 @@ def balance(
         extras={"weights": weights},
     )
     sample = intake.sample
+    population = read_estimand(estimand, sample, focal)
     after = intake.extras.get("weights", sample.weights)
     name = weights if isinstance(weights, str) else "weights"
     check_not_negative(name, after, "Weights")
     kept = sample.treatment[after > 0]
-    if not kept.size or np.ptp(kept) == 0:
+    if len(np.unique(kept)) < max(len(sample.levels), 2):
         raise InputError(f"The rows where {name!r} is above zero must differ in {sample.name!r}. Check the weights.")
-    if not more_than_two_values(sample.treatment):
+    if sample.levels:
         tables = arm_tables(sample.covariates, sample, after, population)
     elif isinstance(population, Everyone):
         span, heap = (kept.min(), kept.max()), lowest_heap(sample.treatment)

@@ -131,7 +131,8 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         cause : int, optional
             With competing events, the value of `event` that counts. 0 is censored.
         censoring : str, optional
-            Terms for the model of censoring. By default it has the covariates and their products with the treatment.
+            Terms for the model of censoring, or of a missing outcome, to which the treatment is added. By default it
+            has the covariates and their products with the treatment, and with ``"y ~ 1"`` there is none.
         learner : scikit-learn estimator, optional
             An outcome model, cross-fitted in `folds` folds drawn with `seed`.
         by : str, optional

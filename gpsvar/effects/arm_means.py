@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.records import TWO_ARMS, Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Arms
 from gpsvar.effects.models.contract import OutcomeModel
@@ -23,10 +23,12 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.stages import ArmWeighting
 
+ARMS = TWO_ARMS
+
 
 @dataclass(frozen=True, eq=False)
 class ArmMeans:
-    """One set of the arms' means, or a set for each of some times. Arrays have a column for each arm, in the order of `levels`."""
+    """One set of the arms' means, or a set for each of some times. Arms are in the order of the sample's `levels`."""
 
     means: Linearized
     model: OutcomeModel | None

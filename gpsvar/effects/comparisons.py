@@ -22,7 +22,8 @@ class Comparisons:
         self._sample, self.several, self.names = sample, sample.several_arms, list(sample.levels.values())
         if reference is not None and not self.several:
             raise InputError(
-                "reference= is for three or more arms. To compare two the other way, change treated= in the treatment model."
+                "reference= is for three or more arms. To compare two the other way, change treated= in the "
+                "treatment model."
             )
         self.reference = int(not self.several) if reference is None else self.place("reference", reference)
         self.pairs = [(k, self.reference) for k in range(len(self.names)) if k != self.reference]

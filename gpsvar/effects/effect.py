@@ -100,8 +100,8 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
         """One arm against another: the estimate, its error, limits and p-value. With ``by=``, a row each.
 
         The reference is by default the controls, or that of ``effect``. Among three or more arms the row also has
-        `band_lower` and `band_upper`, which hold for every pair at once. `scale` is "difference", "ratio" wherever the means are positive, or "odds_ratio" for a risk. A ratio's
-        `std_err` is that of its log.
+        `band_lower` and `band_upper`, which hold for every pair at once. `scale` is "difference", "ratio" wherever the
+        means are positive, or "odds_ratio" for a risk. A ratio's `std_err` is that of its log.
 
         Examples
         --------

@@ -5,6 +5,7 @@ from typing import Any
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
 from gpsvar.data.learner import check_learner_fits, fit_out_of_fold, is_classifier, read_learner, with_names
+from gpsvar.stages import two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance
@@ -29,7 +30,7 @@ def cross_fit(
 ) -> Any:
     """Model the treatment with a learner, predicting each row from folds that leave it and its cluster out.
 
-    A classifier gives propensity scores for a binary treatment. A regressor gives mean doses, to whose
+    A classifier gives propensity scores for two or more arms. A regressor gives mean doses, to whose
     residuals a variance function is fitted.
 
     Parameters
@@ -55,8 +56,8 @@ def cross_fit(
 
     Returns
     -------
-    Scores or LearnedDose
-        For a classifier or for a regressor.
+    Scores, ArmScores or LearnedDose
+        For a classifier of two arms or of more, or for a regressor.
 
     Examples
     --------
@@ -77,13 +78,15 @@ def cross_fit(
         raise InputError("treated= is for a binary treatment, and the learner is a regressor. Pass a classifier.")
     function, spread = read_variance(variance)
     options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
-    intake = read_formula(formula, data, binary=binary, variance=spread, **options)
+    kinds = ("binary", "arms") if binary else ("dose",)
+    intake = read_formula(formula, data, kinds=kinds, variance=spread, **options)
     sample, x = intake.sample, intake.sample.covariates.values
     settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, x.shape[1], sample.weights)
     if binary:
-        scores = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name).predict(x)
-        return held_fixed(sample, scores.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
+        models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
+        chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
+        return held_fixed(sample, chances.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
     parts = DoseParts(intake, transform)
     models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
     return learned_dose(parts, function, settings, models.predict(x))

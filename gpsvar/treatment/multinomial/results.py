@@ -101,6 +101,16 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
     summary2 = stock_method(MultinomialResults, "summary2")
 
     @property
+    def resid_response(self) -> pd.DataFrame:
+        """Whether each row is in each arm, less its score."""
+        return self.model.wendog - self.scores
+
+    @property
+    def resid_misclassified(self) -> pd.Series:
+        """1 for a row whose own arm is not its likeliest."""
+        return self._fit.sample.series(1.0 * (self._fit.chances.argmax(axis=1) != self.model.endog), "misclassified")
+
+    @property
     def fittedvalues(self) -> pd.DataFrame:
         """The scores."""
         return self.scores
