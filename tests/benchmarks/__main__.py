@@ -8,7 +8,7 @@ import matplotlib
 import pandas as pd
 
 from tests.benchmarks import calls, peers
-from tests.benchmarks.largest import ANALYSES, run_alone
+from tests.benchmarks.largest import ROWS, run_alone
 from tests.benchmarks.measure import megabytes, seconds
 from tests.benchmarks.tables import SHAPES
 
@@ -63,8 +63,9 @@ def main():
                 f"Other shapes, at {n:,} rows", pd.concat({s: time_calls(n, s, args.only) for s in SHAPES[1:]}, axis=1)
             )
     if "largest" in parts:
-        for n in sizes(1e7):
-            show(f"Whole default analyses, at {n:,} rows", pd.DataFrame({a: run_alone(a, n) for a in ANALYSES}).T)
+        runs = {(name, n): run_alone(name, n) for name in ROWS if args.only in name for n in sizes(ROWS[name])}
+        if runs:
+            show("Whole default analyses, by rows", pd.DataFrame(runs).T)
 
 
 if __name__ == "__main__":

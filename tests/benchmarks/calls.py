@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import gpsvar as gv
-from tests.benchmarks.tables import table, with_other_columns
+from tests.benchmarks.tables import table, with_follow_up, with_other_columns
 
 CALLS = """
 gps = gv.GPSModel.from_formula(dose, data, **options).fit()
@@ -38,6 +38,7 @@ weights.dose_response("event")
 weights.dose_response("count", person_time="time")
 weights.dose_response("y", by="group").test_interaction()
 weights.dose_response("y", learner=LinearRegression(), folds=2)
+weights.dose_response("Surv(years, died)", horizon=5)
 matches.dose_response("y").levels
 curve.summary_frame(), curve.test_flat()
 curve.contrast(11, 9), curve.summary_frame(reference=10)
@@ -68,6 +69,14 @@ ipw.effect("y", by="group").test_interaction()
 ipw.effect("y", learner=LinearRegression(), folds=2)
 glm.calibrate("platt").weight().effect("y")
 effect.summary(), draw(effect.plot())
+ipw.effect("Surv(years, died)", horizon=5)
+survival = ipw.survival("Surv(years, died)")
+ipw.survival("Surv(years, died)").summary_frame()
+ipw.survival(written.replace("y", "Surv(years, died)", 1)).summary_frame()
+ipw.survival("Surv(years, died) ~ 1").summary_frame()
+survival.restricted_mean(5)
+survival.hazard_ratio()
+survival.summary(), draw(survival.plot())
 gv.bootstrap(lambda frame: frame.y.mean(), data, reps=5, **options)
 """.strip().splitlines()
 
@@ -88,6 +97,6 @@ def scope(n, shape):
     """The names that the calls use."""
     data, terms, options = table(n, shape)
     formulas = {"dose": f"w ~ {terms}", "binary": f"a ~ {terms}", "written": f"y ~ {terms}"}
-    names = {"data": with_other_columns(data), "options": options, **formulas}
+    names = {"data": with_follow_up(with_other_columns(data)), "options": options, **formulas}
     learners = {"LinearRegression": LinearRegression, "LogisticRegression": LogisticRegression}
     return {"__name__": __name__, "gv": gv, "Own": Own, "draw": draw, **learners, **names}

@@ -1,4 +1,4 @@
-"""The two default analyses, each in a process of its own so that its peak memory can be read."""
+"""The default analyses, each in a process of its own so that its peak memory can be read."""
 
 import resource
 import time
@@ -6,16 +6,24 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import gpsvar as gv
-from tests.benchmarks.tables import table
+from tests.benchmarks.tables import table, with_follow_up
 
+
+def _weights(data, terms):
+    return gv.PropensityModel.from_formula(f"a ~ {terms}", data).fit().weight()
+
+
+ROWS = {"binary": 10**7, "dose": 10**7, "survival": 10**6}  # at which each has its aims
 ANALYSES = {
-    "binary": lambda data, terms: gv.PropensityModel.from_formula(f"a ~ {terms}", data).fit().weight().effect("y"),
+    "binary": lambda data, terms: _weights(data, terms).effect("y"),
     "dose": lambda data, terms: gv.GPSModel.from_formula(f"w ~ {terms}", data).fit().weight().dose_response("y"),
+    "survival": lambda data, terms: _weights(data, terms).survival("Surv(years, died)"),
 }
 
 
 def _run(name, n):
     data, terms, _ = table(n)
+    data = with_follow_up(data) if name == "survival" else data
     start = time.perf_counter()
     ANALYSES[name](data, terms).summary_frame()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB

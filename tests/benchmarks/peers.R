@@ -41,7 +41,25 @@ run <- suppressMessages(switch(args[1],
     library(grf); x <- as.matrix(d[covariates])
     function() average_treatment_effect(causal_forest(x, d$y, d$a, num.threads = 2))
   },
-  matchit = { library(MatchIt); function() matchit(binary, d, method = "nearest") }))
+  matchit = { library(MatchIt); function() matchit(binary, d, method = "nearest") },
+  kaplan_meier = {
+    library(survival)
+    function() {
+      e <- fitted(glm(binary, binomial, d))
+      survfit(Surv(years, died) ~ a, d, weights = ifelse(d$a == 1, 1 / e, 1 / (1 - e)), robust = TRUE)
+    }
+  },
+  hazard_ratio = {
+    library(WeightIt); library(survival)
+    function() vcov(coxph_weightit(Surv(years, died) ~ a, d, weightit = weightit(binary, d, method = "glm")))
+  },
+  risks = {
+    library(riskRegression); library(survival); d$a <- factor(d$a)
+    event <- as.formula(paste("Surv(years, died) ~ a +", terms))
+    loss <- as.formula(paste("Surv(years, died == 0) ~ a +", terms))
+    function() ate(coxph(event, d, x = TRUE, y = TRUE), glm(binary, binomial, d), coxph(loss, d, x = TRUE, y = TRUE),
+                   data = d, times = c(1, 3, 5, 8), known.nuisance = TRUE, verbose = FALSE)
+  }))
 
 times <- c()
 while (length(times) < 5 && sum(times) < 3) times <- c(times, system.time(suppressWarnings(run()))[["elapsed"]])

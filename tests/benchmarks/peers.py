@@ -12,12 +12,12 @@ from statsmodels.treatment.treatment_effects import TreatmentEffect
 
 import gpsvar as gv
 from tests.benchmarks.measure import seconds
-from tests.benchmarks.tables import table
+from tests.benchmarks.tables import table, with_follow_up
 
 # Beyond these sizes a peer takes more than about ten minutes, or most of the memory.
-LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5}
+LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5, "kaplan_meier": 10**5}
 # These peers are so slow that their aims are set at 10,000 rows, and their jobs are left out above that.
-SLOW = {"bart", "forest"}
+SLOW = {"bart", "forest", "risks"}
 
 
 def curve(data, terms, outcome):
@@ -49,7 +49,7 @@ def aim(job, target, n):
 def compare(n, rscript, only=""):
     """A row for each job whose name or peer contains `only`: our seconds, the peer's, their ratio, and the aim."""
     data, terms, _ = table(n)
-    data["u"] = np.random.default_rng(0).uniform(0.5, 2, n)
+    data = with_follow_up(data).assign(u=np.random.default_rng(0).uniform(0.5, 2, n))
 
     def gps():
         return gv.GPSModel.from_formula(f"w ~ {terms}", data, variance="~ x1 + x2").fit()
@@ -62,6 +62,12 @@ def compare(n, rscript, only=""):
 
     def effect():
         return glm().weight().effect("y").std_err
+
+    def survival(right, **options):
+        return glm().weight().survival(f"Surv(years, died){right}", **options)
+
+    def risks(right, **options):
+        return lambda: survival(right, times=[1, 3, 5, 8], **options).summary_frame()
 
     def match(**settings):
         return lambda: fitted.match(dose_caliper=np.ptp(data.w) / 100, **{"gps_weight": 0.5, **settings})
@@ -102,6 +108,10 @@ def compare(n, rscript, only=""):
             "matchit",
             3,
         ),
+        ("Survival: Kaplan-Meier", lambda: survival(" ~ 1").summary_frame(), "survfit", "kaplan_meier", 50),
+        ("Survival: hazard ratio", lambda: survival(" ~ 1").hazard_ratio(), "WeightIt", "hazard_ratio", 20),
+        ("Survival: written terms", risks(f" ~ {terms}", censoring=f"~ {terms}"), "riskRegression", "risks", 30),
+        ("Survival: default, with its search", risks(""), "riskRegression", "risks", 5),
         ("Propensity fit", lambda: glm().bse, "statsmodels GLM", "GLM", 2),
         ("Propensity fit, IPW and its error", ipw, "statsmodels TreatmentEffect", "TreatmentEffect", 2),
     ]

@@ -38,3 +38,11 @@ def with_other_columns(data):
         group=rng.integers(2, size=len(data)),
         score=1 / (1 + np.exp(1 - 0.3 * (data.x1 + data.x2))),
     )
+
+
+def with_follow_up(data):
+    """The frame with `years` to a death or to censoring, and whether the row `died`."""
+    rng, s = np.random.default_rng(3), 0.3 * data.filter(regex=r"^x(\d|10)$").sum(axis=1)
+    death = rng.exponential(10 * np.exp(0.4 * data.a - 0.5 * s))
+    loss = np.minimum(rng.exponential(20 * np.exp(-0.3 * data.x1)), 10)
+    return data.assign(years=np.minimum(death, loss), died=(death <= loss).astype(int))
