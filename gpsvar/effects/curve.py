@@ -1,11 +1,14 @@
 """The dose-response curve of a design: the estimator at any doses, with one bandwidth for them all."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.dose_interventions import Doses
 from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.doses import off_heap
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import inflation, sampling_of
@@ -21,13 +24,16 @@ class Curve:
     def __init__(self, design: DoseWeighting, outcome: Outcome, bandwidth: float | None) -> None:
         sample = design.sample
         _check_data(sample, outcome, design.weights * outcome.observed)
-        self.outcome, self.sampling = outcome, sampling_of(sample)
+        self.design, self.outcome, self.sampling = design, outcome, sampling_of(sample)
         self.estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
         self.model, weights = self.estimator.model, self.estimator.weights / self.estimator.weights.max()
-        self.smoother = Smoother.of(sample.treatment, weights / weights.sum())
+        self.smoother = Smoother.of(sample.treatment, weights / weights.sum(), design.fit.heap)
+        self.heap = self.smoother.heap
+        rest = off_heap(sample.treatment, self.heap)
+        self.detail = reference_bandwidth(sample.treatment[rest], sample.weights[rest])
         # The outcome itself bends more than residuals do, and must be smoothed less.
         multiple = 0.5 if self.model is None else 2
-        self.bandwidth = bandwidth or multiple * reference_bandwidth(sample.treatment, sample.weights)
+        self.bandwidth = bandwidth or multiple * self.detail
         # A design may leave rows unused, but an outcome model uses all that have an outcome.
         used = sample.treatment[weights > 0 if self.model is None else outcome.observed]
         self.span, self.reach = (used.min(), used.max()), np.ptp(sample.treatment) / 10
@@ -37,16 +43,22 @@ class Curve:
             self.residuals = (outcome.values - smooth) * (inflation(leverage) if outcome.small_sample else 1)
         self.share, self.notes = 1.0, () if self.model is None else self.model.notes
         if outcome.searched:
-            self.share = self._share(quantile(sample.treatment, [0.05, 0.95], sample.weights))
+            self.share = self._share(quantile(sample.treatment[rest], [0.05, 0.95], sample.weights[rest]))
             self.notes += (
                 f"The design's correction to that model is shrunk to {self.share:.0%}, by the evidence that it is "
                 "needed. With written terms the curve takes all of it.",
             )
 
-    def at(self, doses: FloatArray) -> Estimates:
-        """The means, with their covariance."""
+    @cached_property
+    def seen(self) -> FloatArray:
+        """The distinct doses that have an outcome, but for a heap."""
+        dose = self.design.sample.treatment
+        return np.unique(dose[self.outcome.observed & off_heap(dose, self.heap)])
+
+    def at(self, doses: FloatArray, share: float | None = None) -> Estimates:
+        """The means, with their covariance. `share` takes the place of the curve's own."""
         self._check(doses)
-        means = self.estimator.means(self._doses(doses), self.share)
+        means = self.estimator.means(self._doses(doses), self.share if share is None else share)
         estimates = means.estimates(self.sampling, self.outcome)
         # If the model is exact, doses differ by rounding alone, which must not pass for an effect.
         return estimates.plus(np.diag(1e-12 * np.diag(estimates.covariance) + 1e-24 * estimates.values**2))
@@ -65,7 +77,7 @@ class Curve:
         Where the outcome model is right the correction is pure noise, and unequal weights make it large. Under a
         wrong model F grows with the sample and the share tends to 1, which keeps the curve doubly robust.
         """
-        doses = self._doses(np.linspace(ends[0], ends[1], 10))
+        doses = self._doses(np.r_[[] if self.heap is None else self.heap, np.linspace(ends[0], ends[1], 10)])
         corrections, errors = self.estimator.corrections(doses)
         variance = np.diag(errors.estimates(self.sampling, self.outcome).covariance)
         statistic = np.divide(corrections**2, variance, out=np.zeros(len(variance)), where=variance > 0).mean()

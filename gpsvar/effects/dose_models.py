@@ -9,10 +9,10 @@ from gpsvar.stages import DoseWeighting
 
 
 def dose_model(design: DoseWeighting, outcome: Outcome, *, straight: bool = False) -> OutcomeModel:
-    """Written terms get a spline in the dose, or if `straight` a line."""
-    sample = design.sample
+    """Written terms get a spline in the dose, or if `straight` a line. All but that line may jump at a heap."""
+    sample, heap = design.sample, design.fit.heap
     if outcome.learner is not None:
-        return learned_along_dose(sample, outcome)
+        return learned_along_dose(sample, outcome, heap)
     if outcome.as_written:
-        return written_model(sample, outcome, straight=straight)
-    return searched_model(sample, outcome, dose=True)
+        return written_model(sample, outcome, straight=straight, heap=heap)
+    return searched_model(sample, outcome, dose=True, heap=heap)

@@ -1,5 +1,6 @@
 """The dose-response curve, as the user reads it."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,26 +9,29 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.effects.curve import Curve
+from gpsvar.effects.curve_shape import Shape
+from gpsvar.effects.dose_support import Support, support
 from gpsvar.effects.doses import (
-    POOR_OVERLAP,
-    central_doses,
     check_doses,
     check_subgroup,
-    common_span,
-    support,
+    default_doses,
+    few_values,
+    off_heap,
+    roundest,
     testable,
     where_observed,
 )
 from gpsvar.effects.result import Part, Result
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.bands import band_alpha
-from gpsvar.inference.contrasts import SCALES, check_scale, contrast, limits, linked, report, unlink
+from gpsvar.inference.contrasts import check_scale, contrast, limits, linked, report, unlink
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
-from gpsvar.report.summary import Summary, number
+from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
 
 if TYPE_CHECKING:
@@ -69,12 +73,14 @@ class DoseResponse(Result[DoseWeighting]):
         self._designs = [where_observed(part.design, part.outcome) for part in self._parts]
         self._reference, self._scale = None, "difference"
         self._reference, self._scale = self._relative_to(reference, scale)
-        if doses is None:
-            doses = central_doses([design.sample for design in self._designs], common_span(self._designs))
-        self.doses = check_doses("doses", doses, self._designs)
+        self.doses = check_doses("doses", default_doses(self._designs) if doses is None else doses, self._designs)
         self._curves = list(curves.values.values())
         self._estimates = [curve.at(self._with(self._reference)) for curve in self._curves]
-        self._support = [support(self.doses, part.design, part.outcome) for part in self._parts]
+        self._shapes = [Shape(curve) for curve in self._curves]
+
+    @cached_property
+    def _support(self) -> list[Support]:
+        return [support(curve, self.doses) for curve in self._curves]
 
     def _with(self, reference: float | None) -> FloatArray:
         return self.doses if reference is None else np.append(self.doses, reference)
@@ -102,26 +108,40 @@ class DoseResponse(Result[DoseWeighting]):
 
         `ci_lower` and `ci_upper` hold at each dose, and `band_lower` and `band_upper` at all of them at once.
         `ess` is the effective number of rows near the dose, and `unreachable` the share of the population
-        that is more than three standard deviations from getting it. A ratio's `std_err` is that of its log.
+        that almost never gets a dose so low or so high. A ratio's `std_err` is that of its log.
         """
         reference, scale = self._relative_to(reference, scale)
         shown, frames = None if reference is None else scale, []
-        for k, (curve, estimates) in enumerate(zip(self._curves, self._estimates, strict=True)):
+        for curve, estimates, reach in zip(self._curves, self._estimates, self._support, strict=True):
             if reference is not None:
                 doses = self._with(reference)
                 estimates = self._against(estimates if reference == self._reference else curve.at(doses), doses, scale)
             else:
                 estimates = linked(estimates, self._family)
-            frame = report(estimates, self._family, shown, alpha)
-            level = band_alpha(estimates, alpha)
-            frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, level), self._family, shown)
-            frame["ess"], frame["unreachable"] = self._ess(k), self._support[k].unreachable
-            frames.append(frame.set_axis(pd.Index(self.doses, name=self._treatment, copy=True)))
-        return self._groups.joined(frames)
+            frame = _banded(estimates, self._family, shown, alpha)
+            frames.append(frame.assign(ess=reach.ess, unreachable=reach.unreachable))
+        return self._by_dose(frames)
 
-    def _ess(self, k: int) -> FloatArray:
-        """The smoother bridges a gap with the rows at its ends, which count for less the further they are."""
-        return self._curves[k].ess(self.doses) * np.exp(1 - self._support[k].gap.clip(1, 20) ** 2)
+    def _by_dose(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        index = pd.Index(self.doses, name=self._treatment, copy=True)
+        return self._groups.joined([frame.set_axis(index) for frame in frames])
+
+    @one_thread
+    def slopes(self, alpha: float = 0.05, *, scale: str = "difference") -> pd.DataFrame:
+        """The curve's derivative at each dose, for one unit of dose, with intervals, p-values and a band.
+
+        On a ratio's `scale` it is the factor by which the mean or the odds grow with each unit. For a dose with few
+        values it is the slope between the values on either side. A heap has no slope, and its cells are empty.
+        """
+        check_scale(scale, self._family)
+        frames = []
+        for shape in self._shapes:
+            kept = np.flatnonzero(off_heap(self.doses, shape.curve.heap))
+            if not kept.size:
+                raise InputError(f"The heap at {shape.curve.heap:g} has no slope. Pass other doses as doses=.")
+            frame = _banded(shape.slopes(self.doses[kept], scale), GAUSSIAN, scale, alpha)
+            frames.append(frame.set_axis(kept).reindex(range(len(self.doses))))
+        return self._by_dose(frames)
 
     @one_thread
     def contrast(
@@ -135,35 +155,36 @@ class DoseResponse(Result[DoseWeighting]):
         frame = report(pairs, self._family, scale, alpha)
         return frame.iloc[0].rename(dose) if self._by is None else self._groups.rows(frame)
 
-    def _centring(self, poor: BoolArray, most: int = 1000) -> tuple[FloatArray, str]:
-        """The matrix that centres a stored curve over the doses to be tested, and words for those."""
-        chosen, words = testable(self.doses, poor, most)
-        rows = np.eye(len(self._with(self._reference)))[chosen]
-        return rows - rows.mean(axis=0), words
+    @one_thread
+    def test_flat(self) -> HypothesisTest | pd.DataFrame:
+        """Test that the dose has no effect: no trend, and no bend. With ``by=``, a row each.
+
+        The trend gets 70% of the level and `test_linear` the rest. It takes no account of ``doses=``.
+        """
+        return self._tests([shape.flat for shape in self._shapes])
 
     @one_thread
-    def _flatness(self) -> list[HypothesisTest]:
-        tests = []
-        for estimates, reach in zip(self._estimates, self._support, strict=True):
-            matrix, words = self._centring(reach.poor)
-            centred = contrast(estimates, self._family, SCALES[self._family.name][-1], matrix)
-            tests.append(max_t_test(f"Test that the curve is flat over {words}", centred))
-        return tests
+    def test_linear(self) -> HypothesisTest | pd.DataFrame:
+        """Test that the curve is a straight line: for a risk in its logit, and for a count or a rate in its log.
 
-    def test_flat(self) -> HypothesisTest | pd.DataFrame:
-        """Test that the dose has no effect, by the largest |t| of the centred curve. With ``by=``, a row each.
-
-        Doses that over 1% of the population cannot reach are left out, unless too few would remain.
+        The statistic is the largest |t| among corners and steps, one of which is the jump at any heap. It takes no
+        account of ``doses=``. With ``by=``, a row each.
         """
-        return self._tests(self._flatness())
+        tests = [shape.linear for shape in self._shapes if shape.linear is not None]
+        if len(tests) < len(self._shapes):
+            raise InputError(
+                "A test of a line needs outcomes at three doses or more, and nearly all are at two. Use test_flat()."
+            )
+        return self._tests(tests)
 
     def test_interaction(self, *, scale: str | None = None) -> HypothesisTest:
         """Test that the subgroups' curves are parallel on `scale`, by the largest |t| of their gaps."""
         self._check_subgroups()
         count, scale = len(self._parts), self._scale if scale is None else scale
-        centring, words = self._centring(
-            np.any([reach.poor for reach in self._support], axis=0), most=max(400 // count, 2)
-        )
+        poor = np.any([reach.poor for reach in self._support], axis=0)
+        chosen, words = testable(self.doses, poor, max(400 // count, 2))
+        rows = np.eye(len(self._with(self._reference)))[chosen]
+        centring = rows - rows.mean(axis=0)
         gaps = contrast(stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring))
         null = f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}"
         return max_t_test(f"Test that {null}", gaps)
@@ -182,62 +203,51 @@ class DoseResponse(Result[DoseWeighting]):
             means.append(pd.Series(total[size > 0] / size[size > 0], index=index, name=outcome.name))
         return self._groups.stacked(means)
 
+    @one_thread
     def summary(self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None) -> Summary:
-        """The curve at up to eleven doses, with anything about overlap or balance that bears on it."""
+        """The trend, the curve at up to a dozen doses, and anything about overlap or balance that bears on them."""
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
-        own = [[*self._cautions(k), *curve.notes] for k, curve in enumerate(self._curves)]
-        if len(np.unique(self.doses)) > 1:
-            for notes, test in zip(own, self._flatness(), strict=True):
-                notes.insert(0, f"{test.title}: p = {number(test.pvalue)}.")
+        own = [
+            [*shape.notes(), *reach.cautions(modelled=shape.curve.model is not None), *shape.curve.notes]
+            for shape, reach in zip(self._shapes, self._support, strict=True)
+        ]
         facts, notes = self._overview(own)
         facts["Bandwidth"] = ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)
         caption = f"{100 * (1 - alpha):g}% intervals, and a band for all {len(self.doses)} doses at once"
         if reference is not None:
             facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
-            if scale != "difference":
-                notes.append("A ratio's std_err is that of its log.")
-        shown = np.zeros(len(self.doses), dtype=bool)
-        shown[np.linspace(0, len(shown) - 1, 11).round().astype(int)] = True
+        trends = self._groups.stacked([shape.trend_frame(alpha) for shape in self._shapes])
+        tables = {f"The trend, for each unit of {self._treatment}": trends} if len(trends) else {}
+        if scale != "difference" or any("ratio" in shape.trends for shape in self._shapes):
+            notes.append("A ratio's std_err is that of its log.")
+        shown = roundest(self.doses, self._curves[0].heap)
         table = frame[np.tile(shown, len(self._parts))].round({"ess": 0}).astype({"ess": int})
         table["unreachable"] = table["unreachable"].map("{:.1%}".format)
         notes.append("The intervals hold the design's weights fixed.")
-        return Summary(
-            f"Dose-response curve of {self._outcome.name} on {self._treatment}", facts, {caption: table}, notes
-        )
-
-    def _cautions(self, k: int) -> list[str]:
-        notes, reach = [], self._support[k]
-        poor = reach.unreachable >= POOR_OVERLAP
-        if poor.any():
-            basis = "cannot be trusted" if self._outcome.covariates is None else "rests on the outcome model"
-            notes.append(
-                f"Poor overlap: at {poor.sum()} of the {len(poor)} doses, 1% or more of the population (up to "
-                f"{reach.unreachable.max():.0%}) almost never gets that dose. There the curve {basis}."
-            )
-        if gaps := np.count_nonzero(reach.gap > 1):
-            notes.append(
-                f"No row has a dose near {gaps} of the {len(poor)} doses. There the curve only joins its two sides, "
-                "and its interval does not allow for any bend between them."
-            )
-        if (least := self._ess(k).min(where=reach.gap <= 1, initial=np.inf)) < 20:
-            notes.append(f"The effective sample size falls to {least:.0f} at some doses, which is small.")
-        return notes
+        title = f"Dose-response curve of {self._outcome.name} on {self._treatment}"
+        return Summary(title, facts, tables | {caption: table}, notes)
 
     def plot(
         self, *, alpha: float = 0.05, reference: float | None = None, scale: str | None = None, ax: Any = None
     ) -> "Figure":
-        """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor."""
+        """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor.
+
+        A heap at the lowest dose is a point apart, and a dose with few values has a point at each.
+        """
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
         frame["poor"], m = np.concatenate([reach.poor for reach in self._support]), len(self.doses)
+        observed = np.concatenate([design.sample.treatment for design in self._designs])
+        frame["heap"] = np.concatenate([~off_heap(self.doses, curve.heap) for curve in self._curves])
+        values = few_values(observed)
+        frame["point"] = np.tile(np.isin(self.doses, [] if values is None else values), len(self._curves))
         curves = {
             "Estimate" if self._by is None else f"{self._by} = {level}": (
                 frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()
             )
             for k, level in enumerate(self._groups.values)
         }
-        observed = np.concatenate([design.sample.treatment for design in self._designs])
         mean = "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
         labels = self._treatment, f"{mean} {self._outcome.name}"
         return effect_plots.curves(curves, observed, labels, reference, scale, alpha, ax)
@@ -246,3 +256,10 @@ class DoseResponse(Result[DoseWeighting]):
         groups = "" if self._by is None else f", by {self._by}"
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
         return f"{self._outcome.name} on {self._treatment} from {span}{groups}"
+
+
+def _banded(estimates: Estimates, family: Family, scale: str | None, alpha: float) -> pd.DataFrame:
+    """The usual columns, and a band for all the rows at once."""
+    frame = report(estimates, family, scale, alpha)
+    frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, band_alpha(estimates, alpha)), family, scale)
+    return frame

@@ -1,7 +1,7 @@
 """The doses at which a curve may be read, and those at which it may be tested."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +9,16 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.imbalance import unreachable_share
-from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.numerics.moments import quantile
+from gpsvar.numerics.round_numbers import round_grid
 from gpsvar.stages import DoseWeighting
 
 MAX_DOSES = 1000
 NEAR = 0.025  # the share of a range of doses by which the data may fall short of its ends
 FEWEST_ROWS = 20  # of a subgroup
 SMALL = 0.1  # the share of the rows below which a subgroup does not decide the doses
-POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
+FEW_VALUES = 25  # of a dose that is reported at its own values
+GRID, SHOWN = 50, 11  # the most doses of an even grid, and of a summary
 
 
 def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
@@ -30,10 +31,82 @@ def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
     return low, high
 
 
+def off_heap(doses: FloatArray, heap: float | None) -> BoolArray:
+    return doses > (-np.inf if heap is None else heap)
+
+
+def neighbours(doses: FloatArray, seen: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The nearest of the ascending `seen` below each dose and above it, or the dose itself where there is none."""
+    below = seen.take(np.searchsorted(seen, doses) - 1, mode="clip")
+    above = seen.take(np.searchsorted(seen, doses, side="right"), mode="clip")
+    return np.minimum(below, doses), np.maximum(above, doses)
+
+
+def _pooled(samples: Sequence[Sample]) -> tuple[FloatArray, FloatArray]:
+    doses = np.concatenate([sample.treatment for sample in samples])
+    return doses, np.concatenate([sample.weights * sample.weight_scale for sample in samples])
+
+
+def few_values(doses: FloatArray) -> FloatArray | None:
+    """The distinct doses, if they are few and rows share them."""
+    if len(np.unique(doses[:1000])) > FEW_VALUES:  # the first rows usually settle it
+        return None
+    values = np.unique(doses)
+    return values if 2 <= len(values) <= min(FEW_VALUES, len(doses) / 2) else None
+
+
+def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:
+    """A dose's own values if they are few. Else any heap, and round numbers over the central 90% of the rest."""
+    doses, weights = _pooled([design.sample for design in designs])
+    first, last = common_span(designs)
+    if (values := few_values(doses[(doses >= first) & (doses <= last)])) is not None:
+        return values
+    heap = first if first in [design.fit.heap for design in designs] else None
+    rest = off_heap(doses, heap)
+    doses, weights = doses[rest], weights[rest]
+    low, high = quantile(doses, [0.05, 0.95], weights).clip(first, last)
+    if low >= high:
+        low, high = max(first, doses.min()), last
+    grid = few_values(doses[(doses >= low) & (doses <= high)])
+    if grid is None:
+        grid = round_grid(low, high, GRID)
+        # Much of a skewed dose lies within the first step or the last, which then gets finer ones.
+        for start, end in ((low, grid[0]), (grid[-1], high)):
+            if weights @ ((doses > start) & (doses < end)) > 0.05 * weights.sum():
+                grid = np.union1d(grid, round_grid(start, end, 10))
+    return grid if heap is None else np.union1d(heap, grid)
+
+
+def roundest(doses: FloatArray, heap: float | None) -> BoolArray:
+    """Which doses a summary shows: the ends, and the round ones or else some evenly spaced."""
+    shown = np.zeros(len(doses), dtype=bool)
+    if len(doses) > SHOWN and np.ptp(doses) > 0:
+        shown = np.isin(doses, round_grid(doses.min(), doses.max(), SHOWN - 2))
+    if shown.sum() < 4:
+        return np.isin(np.arange(len(doses)), np.linspace(0, len(doses) - 1, SHOWN).round())
+    rest = doses[off_heap(doses, heap)]
+    return shown | np.isin(doses, [doses.min(), rest.min(), rest.max()])
+
+
+def typical_doses(
+    sample: Sample, outcome: Outcome, heap: float | None, span: tuple[float, float]
+) -> tuple[FloatArray, FloatArray]:
+    """Ascending doses that stand for those with an outcome, and the share of the rows that each stands for."""
+    kept = outcome.observed & (sample.treatment >= span[0]) & (sample.treatment <= span[1])
+    doses, weights = sample.treatment[kept], sample.weights[kept]
+    if (values := few_values(doses)) is None:
+        rest = off_heap(doses, heap)
+        values = np.unique(quantile(doses[rest], np.linspace(0.05, 0.95, 19), weights[rest]))
+        values = values if heap is None else np.union1d(heap, values)
+    edges = (values[1:] + values[:-1]) / 2
+    if heap is not None:
+        edges[:1] = heap
+    return values, np.bincount(np.searchsorted(edges, doses), weights, len(values)) / weights.sum()
+
+
 def central_doses(samples: Sequence[Sample], span: tuple[float, float]) -> FloatArray:
     """Fifty doses over the central 90% of those observed, and within `span`."""
-    doses = np.concatenate([sample.treatment for sample in samples])
-    weights = np.concatenate([sample.weights * sample.weight_scale for sample in samples])
+    doses, weights = _pooled(samples)
     low, high = quantile(doses, [0.05, 0.95], weights).clip(*span)
     return np.linspace(low, high, 50) if low < high else np.linspace(span[0], span[1], 50)
 
@@ -71,27 +144,6 @@ def check_subgroup(
             f"Its doses run only from {design.span[0]:.4g} to {design.span[1]:.4g}, and the middle half of all from "
             f"{low:.4g} to {high:.4g}. Analyse it separately."
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Support:
-    """How well the data reach each of some doses."""
-
-    unreachable: FloatArray  # the share of the target population that almost never gets the dose
-    gap: FloatArray  # the distance to the nearest dose with an outcome, in quarters of the dose's spread
-
-    @property
-    def poor(self) -> BoolArray:
-        return (self.unreachable >= POOR_OVERLAP) | (self.gap > 1)
-
-
-def support(doses: FloatArray, design: DoseWeighting, outcome: Outcome) -> Support:
-    sample = design.sample
-    share = unreachable_share(doses, design.fit.mean, design.fit.sd, sample.weights * outcome.person_time)
-    seen = np.sort(sample.treatment[outcome.observed])
-    after = np.searchsorted(seen, doses)
-    gap = np.abs(seen.take([after - 1, after], mode="clip") - doses).min(axis=0)
-    return Support(share, 4 * gap / mean_and_sd(sample.treatment, sample.weights)[1])
 
 
 def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:

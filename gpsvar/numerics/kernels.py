@@ -57,19 +57,26 @@ class Smoother:
     centers: FloatArray  # of the bins, ascending
     mass: FloatArray  # the bins' weights, all positive
     neighbours: FloatArray  # the centres, repeated for each of their first few rows
+    heap: float | None = None  # the lowest value, if it has the first bin to itself and no kernel reaches across
 
     @classmethod
-    def of(cls, x: FloatArray, weights: FloatArray) -> Self:
+    def of(cls, x: FloatArray, weights: FloatArray, heap: float | None = None) -> Self:
         order = np.argsort(x)
         ascending, codes = x[order], np.empty(len(x), np.intp)
         ordered = ascending if weights.all() else ascending[weights[order] > 0]
         edges = _bin_edges(ordered)
+        if heap is not None and ordered[0] == heap < ordered[-1]:
+            edges = np.union1d(edges, ordered[np.searchsorted(ordered, heap, side="right")])
+        else:
+            heap = None
         codes[order] = np.searchsorted(edges, ascending, side="right")  # several times faster in order
         starts = np.concatenate([ordered[:1], edges])
         mass = np.bincount(codes, weights).astype(float)
         centers = starts + np.bincount(codes, weights * (x - starts[codes])) / mass
         counts = np.diff(np.searchsorted(ordered, starts), append=len(ordered))
-        return cls(codes, weights, centers, mass, np.repeat(centers, np.minimum(counts, NEIGHBOURS)))
+        if heap is not None:
+            counts[0] = 0
+        return cls(codes, weights, centers, mass, np.repeat(centers, np.minimum(counts, NEIGHBOURS)), heap)
 
     def totals(self, values: FloatArray) -> FloatArray:
         """The weighted sum of the values in each bin."""
@@ -86,6 +93,8 @@ class Smoother:
             self.centers[np.minimum(after, len(self.mass) - 1)],
         )
         gap = high - low > bandwidth
+        if self.heap is not None:
+            gap &= low > self.heap
         mean, line = self._local(np.where(gap, low, points), bandwidth)
         if gap.any():
             share = (points - low)[gap] / (high - low)[gap]
@@ -98,7 +107,7 @@ class Smoother:
         # Both change slowly, so they are interpolated between bins a fraction of a bandwidth apart.
         cells = np.floor((self.centers - self.centers[0]) * (2 * np.pi / bandwidth))
         chosen = np.flatnonzero(np.diff(cells, prepend=-1) > 0)
-        chosen = np.union1d(chosen, [len(cells) - 1])
+        chosen = np.union1d(chosen, [int(self.heap is not None), len(cells) - 1])
         line = self._local(self.centers[chosen], bandwidth)[1]
         smooth, own = (
             np.interp(self.centers, self.centers[chosen], known)[self.codes]
@@ -109,6 +118,8 @@ class Smoother:
     def _local(self, points: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
         distance = (self.centers[:, None] - points) / np.maximum(bandwidth, self._reach(points) / 2)
         mean = np.exp(-0.5 * np.minimum(distance**2, 400))  # exp is slow where it underflows
+        if self.heap is not None:
+            mean *= (self.centers[:, None] > self.heap) == (points > self.heap)
         mean /= self.mass @ mean
         offset = self.mass @ (mean * distance)
         distance -= offset

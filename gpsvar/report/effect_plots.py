@@ -42,14 +42,23 @@ def curves(
     alpha: float,
     ax: Any,
 ) -> "Figure":
-    """Each curve in its interval and band, dashed where its column `poor` holds, over the observed doses."""
+    """Each curve in its interval and band, dashed where its column `poor` holds, over the observed doses.
+
+    Its rows marked `heap` stand apart, and those marked `point` get a marker.
+    """
     figure, (ax,) = panels(ax)
-    for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
+    for (name, whole), colour in zip(frames.items(), cycle(PALETTE)):
+        frame, heap = whole[~whole["heap"]], whole[whole["heap"]]
         dose = frame.index.to_numpy()
         ax.fill_between(dose, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0)
         ax.fill_between(dose, frame["ci_lower"], frame["ci_upper"], color=colour, alpha=0.2, linewidth=0)
-        ax.plot(dose, frame["estimate"], color=colour, linestyle=(0, (2, 2)), marker="o" if len(dose) < 3 else "")
+        ax.plot(dose, frame["estimate"], color=colour, linestyle=(0, (2, 2)))
         ax.plot(dose, frame["estimate"].mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
+        if len(heap):
+            ax.vlines(heap.index, heap["band_lower"], heap["band_upper"], color=colour, alpha=0.12, linewidth=8)
+            ax.vlines(heap.index, heap["ci_lower"], heap["ci_upper"], color=colour, alpha=0.2, linewidth=8)
+        if len(points := whole[whole["heap"] | whole["point"] | (len(dose) < 3)]):
+            ax.plot(points.index, points["estimate"], "o", color=colour, markersize=4)
 
     key = BLUE if len(frames) == 1 else GREY
     if any(frame["poor"].any() for frame in frames.values()):
@@ -62,8 +71,12 @@ def curves(
 
     # The doses stand along the foot of the axes, in room made for them.
     low, high = ax.get_ylim()
-    counts, edges = np.histogram(observed, bins=40, range=(dose[0], dose[-1]))
-    heights = 0.1 * counts / max(counts.max(), 1)
+    first, last = whole.index[[0, -1]]
+    margin = (last - first) / 80  # so that a bar is centred on each end
+    counts, edges = np.histogram(observed, bins=41, range=(first - margin, last + margin))
+    # A heap's bar is cut short, or it would flatten all the others.
+    tallest = max(counts[int(len(heap) > 0) :].max(), 1)
+    heights = np.minimum(0.1 * counts / tallest, 0.12)
     ax.stairs(heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses")
     ax.set(ylim=(low - 0.12 * (high - low), high), xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

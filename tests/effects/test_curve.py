@@ -15,7 +15,7 @@ import gpsvar as gv
 from gpsvar.data.outcome import read_outcome
 from gpsvar.effects.curve import Curve
 from gpsvar.inference.factors import WeightFactor
-from gpsvar.stages import Weighting
+from gpsvar.stages import DoseFit, DoseWeighting
 from tests.analyses import fit
 
 DOSES = np.linspace(-1.2, 1.2, 5)
@@ -38,7 +38,8 @@ def records(data, outcome, terms="a + b", person_time=None, small_sample=True, *
 
 
 def weighting(sample, weights):
-    return Weighting(sample, (WeightFactor(weights),), sample.weights, ())
+    law, span = DoseFit(sample, np.zeros(len(sample)), np.ones(len(sample))), (-np.inf, np.inf)
+    return DoseWeighting(sample, (WeightFactor(weights),), sample.weights, (), law, span)
 
 
 def curve(data, outcome="y", bandwidth=None, **options):

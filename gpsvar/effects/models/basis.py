@@ -18,6 +18,7 @@ class Basis:
     variables: Variables
     terms: tuple[Product, ...]  # the first is the constant
     spline: Callable[[FloatArray], FloatArray] | None = None  # of the standardized dose
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # of that dose, beyond which the spline is level
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -61,7 +62,7 @@ class Basis:
     def _spline_rows(self, treatment: FloatArray) -> FloatArray:
         if self.spline is None:
             return np.empty((0, len(treatment)))
-        return self.spline(standardized_dose(self.variables, treatment)).T
+        return self.spline(standardized_dose(self.variables, treatment).clip(*self.bounds)).T
 
 
 def standardized_dose(variables: Variables, treatment: FloatArray | None = None) -> FloatArray:

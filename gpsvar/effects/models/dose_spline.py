@@ -34,7 +34,7 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     """Refit with a spline that may change slope at every knot, smoothed as much as the data suggest."""
     basis, k, spline = pilot.basis, len(pilot.basis.terms), pilot.basis.spline
     assert isinstance(spline, LinearSpline)
-    knots, dose, precision = spline.knots, standardized_dose(basis.variables), pilot.precision
+    knots, dose, precision = spline.knots, standardized_dose(basis.variables).clip(*basis.bounds), pilot.precision
     if len(knots) < 3:
         return pilot
 

@@ -30,16 +30,17 @@ def _piece_label(piece: Piece, variables: Variables, name: str) -> str:
 
 
 def coefficient_frame(basis: Basis, coef: FloatArray, treatment: str, covariates: Sequence[str]) -> pd.DataFrame:
-    """The coefficients of the columns as they are labelled. With lines alone, no column is centred."""
+    """The coefficients of the columns as they are labelled. With lines and steps alone, none is centred."""
     variables, terms, coef = basis.variables, basis.terms, coef.copy()
     labels = [term_label(term, variables, treatment, covariates) for term in terms]
     for k, term in enumerate(terms):
         for variable, shape, _ in term:
             scale = variables.scale[variable]
             coef[k] /= 1 if shape in (ABOVE, BELOW) else scale if shape == LINE else abs(scale)
-    if all(len(term) == 1 and term[0].shape == LINE for term in terms[1:]):
-        lines = [term[0].variable for term in terms[1:]]
-        coef[0] -= coef[1 : len(terms)] @ variables.center[lines]
-        labels[1:] = [treatment if source < 0 else covariates[source] for source in variables.sources[lines]]
+    if all(len(term) == 1 and term[0].shape in (LINE, ABOVE, BELOW) for term in terms[1:]):
+        for k, ((variable, shape, _),) in enumerate(terms[1:], start=1):
+            if shape == LINE:
+                coef[0] -= coef[k] * variables.center[variable]
+                labels[k] = treatment if (source := variables.sources[variable]) < 0 else covariates[source]
     labels += [f"spline in {treatment}, {k + 1}" for k in range(len(coef) - len(terms))]
     return pd.DataFrame({"coef": coef}, index=pd.Index(labels, name="term"))

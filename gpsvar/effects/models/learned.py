@@ -22,20 +22,20 @@ def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> Outcome
     return Given(mean.clip(family.lowest + 1e-9 * y.max(), family.highest - 1e-9), note)
 
 
-def learned_along_dose(sample: Sample, outcome: Outcome) -> OutcomeModel:
+def learned_along_dose(sample: Sample, outcome: Outcome, heap: float | None = None) -> OutcomeModel:
     """The searched model, with the learner as an offset.
 
     The learner says how rows differ: in their level, and in their slope along the dose. Our model supplies the
     curve's own shape, which trees would draw as steps whose error no interval sees.
     """
     assert outcome.learner is not None
-    model = searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome))
+    model = searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome, heap), heap=heap)
     name = type(outcome.learner.estimator).__name__
     model.notes = (*model.notes, f"Its offset is a cross-fitted {name}, which is held fixed.")
     return model
 
 
-def _lines(sample: Sample, outcome: Outcome) -> FloatArray:
+def _lines(sample: Sample, outcome: Outcome, heap: float | None) -> FloatArray:
     """Each row's out-of-fold line in the dose, on the link scale: an intercept and a slope, each of mean zero."""
     learner, family, y, dose = outcome.learner, outcome.family, outcome.values, sample.treatment
     assert learner is not None and outcome.covariates is not None
@@ -55,6 +55,8 @@ def _lines(sample: Sample, outcome: Outcome) -> FloatArray:
 
     # Toward the extreme doses trees understate how rows differ, so the level is read in the middle.
     low, middle, high = quantile(dose, [0.1, 0.5, 0.9], sample.weights)
+    if heap is not None:  # which may hold nine rows in ten
+        high = quantile(dose, 0.9, sample.weights * (dose > heap))
     slope = (predict(high) - predict(low)) / max(high - low, mean_and_sd(dose, sample.weights)[1] / 10)
     lines = np.column_stack([predict(middle) - slope * middle, slope])
     return lines - np.average(lines, axis=0, weights=target)

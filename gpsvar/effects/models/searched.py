@@ -8,6 +8,7 @@ from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.bounded import Bounded
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.dose_spline import pilot_spline, smooth_spline
+from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.labels import term_label
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
@@ -20,25 +21,35 @@ NAMED = 3  # of the terms found, in a summary
 
 
 def searched_model(
-    sample: Sample, outcome: Outcome, *, dose: bool, rows: BoolArray | bool = True, lines: FloatArray | None = None
+    sample: Sample,
+    outcome: Outcome,
+    *,
+    dose: bool,
+    rows: BoolArray | bool = True,
+    lines: FloatArray | None = None,
+    heap: float | None = None,
 ) -> OutcomeModel:
     """The searched model of some of the rows, kept from extrapolating and from wild outcomes."""
     wild = wild_outcomes(sample, outcome) & rows
-    model = search_terms(Training(sample, outcome, rows & ~wild, lines), dose=dose)
+    model = search_terms(Training(sample, outcome, rows & ~wild, lines), dose=dose, heap=heap)
     bounded = model if outcome.family is LOGIT else Bounded(model)
     return WildOutcomes(bounded, outcome.values, wild) if wild.any() else bounded
 
 
-def search_terms(training: Training, *, dose: bool) -> LinearModel:
-    """Search for the terms, and fit them. A dose also gets a smoothed spline."""
+def search_terms(training: Training, *, dose: bool, heap: float | None = None) -> LinearModel:
+    """Search for the terms, and fit them. A dose also gets a smoothed spline, and a jump at its `heap`."""
     from gpsvar.numerics.search.search import search  # numba is slow to import
 
     sample = training.sample
     data = training.data
     variables = canonical(sample.treatment, training.covariates.values, data.y, data.weights)
-    spline, logs = pilot_spline(standardized_dose(variables), data.weights, data.size) if dose else (None, None)
-    found = search(variables, data, spline)
-    model = LinearModel(training, Basis(variables, found.terms, spline), found.coef, found.penalty)
+    jump = jump_at(heap, variables, data)
+    spline, logs = pilot_spline(standardized_dose(variables), jump.weights, jump.size) if dose else (None, None)
+    found = search(
+        variables, data, spline and (lambda z: np.column_stack([*jump.columns(z), spline(z.clip(*jump.bounds))]))
+    )
+    basis = Basis(variables, (*found.terms, *jump.terms), spline, jump.bounds)
+    model = LinearModel(training, basis, found.coef, found.penalty)
     if dose:
         model = smooth_spline(model, logs)
     else:  # ridges and a search take more from a residual than its leverage says; a spline's own doubt covers that
@@ -50,8 +61,9 @@ def search_terms(training: Training, *, dose: bool) -> LinearModel:
 
     labels = [term_label(term, variables, sample.name, training.covariates.names) for term in found.chosen]
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
+    shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
     model.notes = (
-        f"The outcome model has {'a smoothed spline in ' if dose else ''}{sample.name}, and under ridges the "
+        f"The outcome model has {shape if dose else ''}{sample.name}, and under ridges the "
         f"covariates and their products with it. A search added {counted(len(labels), 'term')}"
         + (f": {examples}." if labels else "."),
     )

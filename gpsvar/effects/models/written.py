@@ -8,6 +8,7 @@ from scipy.interpolate import CubicSpline
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
+from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
@@ -19,15 +20,21 @@ from gpsvar.numerics.splines import natural_spline
 
 
 def written_model(
-    sample: Sample, outcome: Outcome, *, rows: BoolArray | bool = True, straight: bool = False
+    sample: Sample,
+    outcome: Outcome,
+    *,
+    rows: BoolArray | bool = True,
+    straight: bool = False,
+    heap: float | None = None,
 ) -> LinearModel:
     """The terms on some of the rows; and if the treatment varies among them, a spline in it, or a `straight` line."""
     training = Training(sample, outcome, rows)
-    data, basis = training.data, written_basis(training)
+    data, basis = training.data, written_basis(training, heap=None if straight else heap)
     if straight:
         basis = replace(basis, spline=None)
     note = f"The outcome model has the terms written, {' + '.join(training.covariates.terms) or 1},"
     if isinstance(basis.spline, CubicSpline):
+        note += f" a jump after {heap:g}," if np.isfinite(basis.bounds).any() else ""
         note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.x)} knots."
     else:
         note += f" and a line in {sample.name}." if straight else " in each arm."
@@ -44,8 +51,11 @@ def written_model(
     return model
 
 
-def written_basis(training: Training, *, products: bool = False) -> Basis:
-    """A line in each variable that varies, a spline in a dose, and if asked each covariate times the treatment."""
+def written_basis(training: Training, *, products: bool = False, heap: float | None = None) -> Basis:
+    """A line in each variable that varies, a spline in a dose and a jump at its `heap`.
+
+    With `products`, also each covariate times the treatment.
+    """
     data, x, treatment = training.data, training.covariates.values, training.sample.treatment
     center, scale = np.column_stack([mean_and_sd(treatment, data.weights), mean_and_sd(x, data.weights)])
     varies = scale > 1e-12 * np.abs(center)
@@ -53,10 +63,10 @@ def written_basis(training: Training, *, products: bool = False) -> Basis:
     variables = Variables((treatment, *x.T), np.arange(-1, x.shape[1]), center, np.where(varies, scale, 1), limits)
     lines = [Piece(j) for j in np.flatnonzero(varies).tolist()]
     crossed = [(lines[0], line) for line in lines[1:]] if products and varies[0] else []
-    spline = None
+    spline, jump = None, jump_at(heap, variables, data)
     if varies[0] and more_than_two_values(treatment):
-        spline = natural_spline(standardized_dose(variables), data.weights, round(data.size**0.2) + 1)
-    return Basis(variables, ((), *((line,) for line in lines), *crossed), spline)
+        spline = natural_spline(standardized_dose(variables), jump.weights, round(jump.size**0.2) + 1)
+    return Basis(variables, ((), *((line,) for line in lines), *crossed, *jump.terms), spline, jump.bounds)
 
 
 def weak_ridge(training: Training, basis: Basis) -> FloatArray:

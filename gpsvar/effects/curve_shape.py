@@ -1,0 +1,105 @@
+"""The shape of one curve: its trend, its slopes, and whether it is flat or straight."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError
+from gpsvar.effects.curve import Curve
+from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.doses import neighbours, typical_doses
+from gpsvar.effects.rates import Events
+from gpsvar.effects.slope import Slope
+from gpsvar.inference.contrasts import contrast, linked, report
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.report.summary import number
+
+TREND_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
+LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
+
+
+class Shape:
+    """Each part is computed on first use, and none depends on the doses at which the curve is reported."""
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve, self.family = curve, curve.outcome.family
+
+    @cached_property
+    def trends(self) -> dict[str, Estimates]:
+        """The slope for one unit of dose, on each scale that it has. It is empty if the covariates fix the dose."""
+        design, outcome, model = self.curve.design, self.curve.outcome, self.curve.model
+        if model is not None and outcome.as_written:
+            model = dose_model(design, outcome, straight=True)
+        try:
+            slope = Slope(design, outcome, model.rate if isinstance(model, Events) else model)
+        except InputError:
+            return {}
+        found = {"difference": slope.difference(), "ratio": None if self.family is GAUSSIAN else slope.log_ratio()}
+        return {k: v.estimates(self.curve.sampling, outcome) for k, v in found.items() if v is not None}
+
+    def trend_frame(self, alpha: float) -> pd.DataFrame:
+        """A slope of a risk may pass 1, so it is reported as any other number."""
+        rows = [report(trend, GAUSSIAN, scale, alpha).iloc[0] for scale, trend in self.trends.items()]
+        return pd.DataFrame(rows, index=pd.Index(list(self.trends), name="trend"))
+
+    def slopes(self, doses: FloatArray, scale: str) -> Estimates:
+        """Central differences over the curve's finest detail, or between the doses on either side if those are further."""
+        curve = self.curve
+        low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
+        doses = doses.clip(low, high)
+        before, after = neighbours(doses, curve.seen)
+        ends = np.array([np.minimum(doses - curve.detail / 2, before), np.maximum(doses + curve.detail / 2, after)])
+        ends = ends.clip(low, high)
+        if low >= high:
+            raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
+        steps = np.diag(1 / (ends[1] - ends[0]))
+        return contrast(curve.at(ends.ravel()), self.family, scale, np.hstack([-steps, steps]))
+
+    @cached_property
+    def linear(self) -> HypothesisTest | None:
+        """The largest |t| among corners and steps in the curve, each less its best line. None with two doses.
+
+        The curve takes its whole correction here, which undoes the smoothing that would hide a bend.
+        """
+        doses, shares = typical_doses(self.curve.design.sample, self.curve.outcome, self.curve.heap, self.curve.span)
+        if len(doses) < 3:
+            return None
+        z, root = (doses - doses[0]) / np.ptp(doses), np.sqrt(shares)[:, None]
+        bends = root * np.hstack([np.abs(z[:, None] - z[1:-1]), z[:, None] > z[:-1]])
+        line = np.linalg.qr(root * np.vander(z, 2))[0]
+        matrix = (root * (bends - line @ (line.T @ bends))).T
+        means = linked(self.curve.at(doses, share=1), self.family)
+        title = f"Test that the curve is a straight line{LINK_WORDS[self.family.name]}"
+        return max_t_test(title, means.transformed(matrix @ means.values, matrix))
+
+    @cached_property
+    def flat(self) -> HypothesisTest:
+        """A flat curve has no trend and no bend. The two tests share the level, by a weighted Bonferroni rule."""
+        tests = {}
+        if self.trends:
+            tests["trend"] = TREND_SHARE, max_t_test("", self.trends["difference"])
+        if self.linear is not None:
+            tests["bends"] = 1 - TREND_SHARE, self.linear
+        if not tests:
+            raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
+        total = sum(share for share, _ in tests.values())
+        share, best = min(tests.values(), key=lambda pair: pair[1].pvalue / pair[0])
+        notes = tuple(f"For the {name} alone, p = {test.pvalue:.3g}." for name, (_, test) in tests.items())
+        pvalue = min(best.pvalue * total / share, 1.0)
+        return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
+
+    def notes(self) -> list[str]:
+        """The tests and any heap, for a summary."""
+        tests = [self.flat if self.trends or self.linear else None, self.linear]
+        notes = [f"{test.title}: p = {number(test.pvalue)}." for test in tests if test is not None]
+        if (heap := self.curve.heap) is not None:
+            share = np.mean(self.curve.design.sample.treatment == heap)
+            notes.append(
+                f"{share:.0%} of the rows have a dose of {heap:g}. It is a state of its own, after which the curve may jump."
+            )
+        return notes

@@ -1,0 +1,37 @@
+"""A heap at the lowest dose is a state of its own, so an outcome model may jump there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.observations import Observations
+from gpsvar.numerics.products import ABOVE, BELOW, TREATMENT, Piece, Product, Variables
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    """The step from a heap to the other doses, and what is left for a spline. With no heap that is everything."""
+
+    terms: tuple[Product, ...]  # the step, or nothing
+    weights: FloatArray  # of the rows, with zero on the heap
+    size: float  # the information in those rows
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # of the standardized dose, which keep a spline off the heap
+
+    def columns(self, z: FloatArray) -> list[FloatArray]:
+        """The terms at standardized doses."""
+        return [((z > step.knot) == (step.shape == ABOVE)).astype(float) for (step,) in self.terms]
+
+
+def jump_at(heap: float | None, variables: Variables, data: Observations) -> Jump:
+    """There is none unless the fitted rows lie both on the heap and at three other doses or more."""
+    dose, used = variables.columns[TREATMENT], data.weights > 0
+    beyond = used if heap is None else used & (dose > heap)
+    if np.array_equal(beyond, used) or not beyond.any() or not more_than_two_values(dose[beyond]):
+        return Jump((), data.weights, data.size)
+    at, first = variables.standardize(TREATMENT, np.array([heap, dose[beyond].min()])).tolist()
+    knot = at + float(np.clip((first - at) / 2, -1e-10, 1e-10))
+    shape, bounds = (ABOVE, (first, np.inf)) if first > at else (BELOW, (-np.inf, first))
+    size = max(data.size * beyond.sum() / used.sum(), 1)
+    return Jump(((Piece(TREATMENT, shape, knot),),), data.weights * beyond, size, bounds)
