@@ -1,4 +1,4 @@
-"""How close the dose-response curve comes to the truth, and how often its intervals, band and test hold."""
+"""How close the dose-response curve comes to the truth, and how often its intervals and band hold."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,8 +9,9 @@ import pandas as pd
 
 import gpsvar as gv
 from gpsvar.data.errors import check_count
+from gpsvar.effects.dose_response import DoseResponse
 from gpsvar.numerics.parallel import parallel_map
-from gpsvar.studies.scenarios import TERMS, WORLDS, World, simulate, truth
+from gpsvar.studies.scenarios import FOR_TESTS, TERMS, WORLDS, World, simulate, truth
 
 
 class Case(NamedTuple):
@@ -45,7 +46,7 @@ SIZES = {
 CASES = (
     *BENCHMARK_CASES,
     Case("misfit", 5000),
-    *(Case(name, n) for name in WORLDS for n in SIZES.get(name, (1000,))),
+    *(Case(name, n) for name in WORLDS if name not in FOR_TESTS for n in SIZES.get(name, (1000,))),
     *(Case(name, 1000, "matching") for name in ("misfit", "plain", "binary outcome", "clusters", "no effect")),
     Case("misfit", 1000, "linear terms only"),
     Case("plain", 1000, "x2 left out"),
@@ -53,8 +54,9 @@ CASES = (
 )
 
 
-def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
-    data, world = simulate(case.scenario, case.n, seed), WORLDS.get(case.scenario, World())
+def analyse(case: Case, data: pd.DataFrame, true: pd.Series) -> tuple[DoseResponse, pd.Series]:
+    """The case's curve at those doses of `true` that lie within the data, and the truth there."""
+    world = WORLDS.get(case.scenario, World())
     design, outcome = ANALYSES[case.analysis]
     fit = gv.GPSModel.from_formula(
         f"w ~ {TERMS}",
@@ -66,6 +68,11 @@ def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
     curve = getattr(fit, design)().dose_response(
         outcome, doses=true.index, person_time="years" if world.family == "poisson" else None
     )
+    return curve, true
+
+
+def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
+    curve, true = analyse(case, simulate(case.scenario, case.n, seed), true)
     frame = curve.summary_frame().set_axis(true.index)
     inside, overlap = true.between(frame["band_lower"], frame["band_upper"]), frame["unreachable"] < 0.01
     return pd.DataFrame(
@@ -74,7 +81,6 @@ def _replicate(case: Case, true: pd.Series, seed: int) -> pd.DataFrame:
             "covered": true.between(frame["ci_lower"], frame["ci_upper"]),
             "band": inside.all(),
             "band_overlap": inside[overlap].all() if overlap.any() else np.nan,
-            "rejected": curve.test_flat().pvalue < 0.05,
             "overlap": overlap,
         }
     )
@@ -91,7 +97,6 @@ def _summarize(runs: list[pd.DataFrame]) -> dict[str, float]:
         "lowest": by_dose["covered"].min(),
         "band": by_run["band"].mean(),
         "band_overlap": by_run["band_overlap"].mean(),
-        "rejected": by_run["rejected"].mean(),
         "overlap": by_dose["overlap"].mean(),
     }
 
@@ -103,8 +108,7 @@ def accuracy_study(
 
     `rmse`, the absolute `bias` and the pointwise `coverage` are averaged over doses, and `lowest` is the coverage
     at the worst dose. `overlap` is the share of doses that under 1% of the population cannot reach. `band` is how
-    often the band covers the whole curve, `band_overlap` how often it covers those doses, and `rejected` how often
-    ``test_flat`` rejects at 5%.
+    often the band covers the whole curve, and `band_overlap` how often it covers those doses.
     """
     check_count("reps", reps, 1)
     rows = []

@@ -104,6 +104,19 @@ def _tangle(w: np.ndarray, x: np.ndarray) -> np.ndarray:
     return x[0] * x[1] * (x[3] > 0) + np.sin(x[0] + x[3]) + 0.3 * np.exp(0.5 * (x[1] - x[2]))
 
 
+def _cigarettes(w: np.ndarray) -> np.ndarray:
+    """Five in six smoke none, and the rest report round numbers."""
+    return np.array([0.0, 2, 5, 10, 15, 20, 30, 40])[np.digitize(w, [1.15, 1.25, 1.4, 1.7, 1.9, 2.6, 3])]
+
+
+# These are for the tests of a curve's shape. At 500 rows least squares finds the faint line four times in five.
+FOR_TESTS = {
+    "no effect, smokers": World(_flat, recorded=_cigarettes),
+    "no effect, rare": World(lambda w: 0 * w - 4.2, family="binomial"),
+    "faint line": World(lambda w: 0.105 * w),
+    "modified line": World(lambda w: 0.5 * w, lambda w, x: 0.3 * w * x[0]),
+    "U shape": World(lambda w: 0.12 * (w + 0.16) ** 2),
+}
 BENCHMARKS = ("poster", "spread", "wu", "misfit")
 WORLDS = {
     "plain": World(),
@@ -113,6 +126,7 @@ WORLDS = {
     "skewed dose": World(lambda w: 3 * w / (1 + w), recorded=lambda w: np.exp(0.6 * w)),
     "heaped dose": World(recorded=lambda w: np.round(w).clip(-3, 3)),
     "spike at zero": World(lambda w: np.sqrt(w + 0.5), recorded=lambda w: np.maximum(w + 0.5, 0)),
+    "smokers": World(lambda w: -0.5 * (w > 0) - 0.02 * w, recorded=_cigarettes),
     "kink": World(lambda w: 1.5 * np.maximum(w - 0.3, 0)),
     "two kinks": World(lambda w: 1.5 * np.clip(w, -0.8, 0.9)),
     "binary outcome": World(lambda w: -0.5 + 0.3 * w + 0.3 * np.sin(w), family="binomial"),
@@ -127,6 +141,7 @@ WORLDS = {
     "no effect, binary": World(_flat, family="binomial"),
     "no effect, clusters": World(_flat, cluster_size=20, dose_shared=0.8),
     "no effect, sampled": World(_flat, sampled=True),
+    **FOR_TESTS,
 }
 
 
@@ -141,15 +156,20 @@ def simulate(name: str, n: int, seed: int) -> pd.DataFrame:
     return _draw(name, n, seed).data
 
 
+def population(name: str) -> Draw:
+    """So many rows that their curve is the scenario's."""
+    world = WORLDS.get(name)
+    return _draw(name, POPULATION * min(world.cluster_size, 5) if world else POPULATION, 0)
+
+
 @cache
 def truth(name: str) -> pd.Series:
     """The true curve, at fifty doses over the central 90% of the population's; or at its heaps."""
-    world = WORLDS.get(name)
-    population = _draw(name, POPULATION * min(world.cluster_size, 5) if world else POPULATION, 0)
-    w = population.data["w"]
+    everyone = population(name)
+    w = everyone.data["w"]
     low, high = w.quantile([0.05, 0.95])
     doses = np.linspace(low, high, 50) if w.nunique() > 50 else np.unique(w[w.between(low, high)])
-    return pd.Series(population.curve(doses), index=doses)
+    return pd.Series(everyone.curve(doses), index=doses)
 
 
 def _draw(name: str, n: int, seed: int) -> Draw:
