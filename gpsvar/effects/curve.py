@@ -8,11 +8,13 @@ from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.dose_interventions import Doses
 from gpsvar.effects.dose_models import dose_model
-from gpsvar.effects.doses import off_heap
+from gpsvar.effects.models.jump import stands_apart
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
 from gpsvar.stages import DoseWeighting
@@ -27,9 +29,12 @@ class Curve:
         self.design, self.outcome, self.sampling = design, outcome, sampling_of(sample)
         self.estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
         self.model, weights = self.estimator.model, self.estimator.weights / self.estimator.weights.max()
-        self.smoother = Smoother.of(sample.treatment, weights / weights.sum(), design.fit.heap)
+        heap = design.fit.heap
+        if heap is not None and not stands_apart(sample.treatment[outcome.observed], heap):
+            heap = None
+        self.smoother = Smoother.of(sample.treatment, weights / weights.sum(), heap)
         self.heap = self.smoother.heap
-        rest = off_heap(sample.treatment, self.heap)
+        rest = above_heap(sample.treatment, self.heap)
         self.detail = reference_bandwidth(sample.treatment[rest], sample.weights[rest])
         # The outcome itself bends more than residuals do, and must be smoothed less.
         multiple = 0.5 if self.model is None else 2
@@ -53,13 +58,16 @@ class Curve:
     def seen(self) -> FloatArray:
         """The distinct doses that have an outcome, but for a heap."""
         dose = self.design.sample.treatment
-        return np.unique(dose[self.outcome.observed & off_heap(dose, self.heap)])
+        return np.unique(dose[self.outcome.observed & above_heap(dose, self.heap)])
 
-    def at(self, doses: FloatArray, share: float | None = None) -> Estimates:
-        """The means, with their covariance. `share` takes the place of the curve's own."""
+    def means(self, doses: FloatArray, share: float) -> Linearized:
+        """With a `share` of the correction."""
         self._check(doses)
-        means = self.estimator.means(self._doses(doses), self.share if share is None else share)
-        estimates = means.estimates(self.sampling, self.outcome)
+        return self.estimator.means(self._doses(doses), share)
+
+    def at(self, doses: FloatArray) -> Estimates:
+        """The means, with their covariance."""
+        estimates = self.means(doses, self.share).estimates(self.sampling, self.outcome)
         # If the model is exact, doses differ by rounding alone, which must not pass for an effect.
         return estimates.plus(np.diag(1e-12 * np.diag(estimates.covariance) + 1e-24 * estimates.values**2))
 

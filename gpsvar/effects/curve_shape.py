@@ -12,14 +12,18 @@ from gpsvar.effects.dose_models import dose_model
 from gpsvar.effects.doses import neighbours, typical_doses
 from gpsvar.effects.rates import Events
 from gpsvar.effects.slope import Slope
-from gpsvar.inference.contrasts import contrast, linked, report
+from gpsvar.inference.contrasts import contrast, report
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.inference.linearized import Linearized
+from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.report.summary import number
 
 TREND_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
+EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
 LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
 
 
@@ -48,7 +52,7 @@ class Shape:
         return pd.DataFrame(rows, index=pd.Index(list(self.trends), name="trend"))
 
     def slopes(self, doses: FloatArray, scale: str) -> Estimates:
-        """Central differences over the curve's finest detail, or between the doses on either side if those are further."""
+        """Central differences over the curve's finest detail, or over the gap between the doses on either side."""
         curve = self.curve
         low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
         doses = doses.clip(low, high)
@@ -62,20 +66,24 @@ class Shape:
 
     @cached_property
     def linear(self) -> HypothesisTest | None:
-        """The largest |t| among corners and steps in the curve, each less its best line. None with two doses.
+        """The largest |t| among the scores for adding a corner or a step to the best line. None with two doses.
 
         The curve takes its whole correction here, which undoes the smoothing that would hide a bend.
         """
-        doses, shares = typical_doses(self.curve.design.sample, self.curve.outcome, self.curve.heap, self.curve.span)
+        curve, family = self.curve, self.family
+        doses, shares = typical_doses(curve.design.sample, curve.outcome, curve.heap, curve.span)
         if len(doses) < 3:
             return None
-        z, root = (doses - doses[0]) / np.ptp(doses), np.sqrt(shares)[:, None]
-        bends = root * np.hstack([np.abs(z[:, None] - z[1:-1]), z[:, None] > z[:-1]])
-        line = np.linalg.qr(root * np.vander(z, 2))[0]
-        matrix = (root * (bends - line @ (line.T @ bends))).T
-        means = linked(self.curve.at(doses, share=1), self.family)
-        title = f"Test that the curve is a straight line{LINK_WORDS[self.family.name]}"
-        return max_t_test(title, means.transformed(matrix @ means.values, matrix))
+        means, line = curve.means(doses, share=1), np.vander((doses - doses[0]) / np.ptp(doses), 2)
+        start = np.r_[0, family.link(family.inside(shares[None] @ means.values))]
+        fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
+        bends, weighted = _bends(doses, shares, curve.heap), line.T * shares * family.variance(fitted)
+        matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
+        scores = _under_null(means, matrix).estimates(curve.sampling, curve.outcome)
+        # If the model is exact the scores are rounding error, which must not pass for bends.
+        scores = scores.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))
+        title = f"Test that the curve is a straight line{LINK_WORDS[family.name]}"
+        return max_t_test(title, replace(scores, values=(means.values - fitted) @ matrix))
 
     @cached_property
     def flat(self) -> HypothesisTest:
@@ -94,12 +102,32 @@ class Shape:
         return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
 
     def notes(self) -> list[str]:
-        """The tests and any heap, for a summary."""
+        """The tests, for a summary."""
         tests = [self.flat if self.trends or self.linear else None, self.linear]
-        notes = [f"{test.title}: p = {number(test.pvalue)}." for test in tests if test is not None]
-        if (heap := self.curve.heap) is not None:
-            share = np.mean(self.curve.design.sample.treatment == heap)
-            notes.append(
-                f"{share:.0%} of the rows have a dose of {heap:g}. It is a state of its own, after which the curve may jump."
-            )
-        return notes
+        return [f"{test.title}: p = {number(test.pvalue)}." for test in tests if test is not None]
+
+
+def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatArray:
+    """A column for a corner at each dose and for a step after it, but not near the ends; and for a heap's jump."""
+    rest = shares * above_heap(doses, heap)
+    upto = np.cumsum(rest) / rest.sum()
+    corners = np.minimum(upto - rest / rest.sum(), 1 - upto)[1:-1]  # the share on the smaller side
+    steps = np.where(above_heap(doses, heap), np.minimum(upto, 1 - upto), 1)[:-1]
+    bends = np.hstack([np.abs(doses[:, None] - doses[1:-1]) / np.ptp(doses), doses[:, None] > doses[:-1]])
+    sides = np.r_[corners, steps]
+    return bends[:, sides >= min(EDGE, sides.max())]
+
+
+def _under_null(means: Linearized, matrix: FloatArray) -> Linearized:
+    """Combinations of the means that are truly zero, and so owe nothing to smoothing."""
+    n, m = means.influence.shape[0], matrix.shape[1]
+    tied = bool(means.dispersion.any())
+    scaled = matrix * np.sqrt(means.dispersion)[:, None] if tied else matrix
+    return Linearized(
+        np.zeros(m),
+        Computed(n, m, lambda rows: means.influence[rows] @ matrix),
+        Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
+        np.full(m, float(tied)),
+        np.zeros((m, m)),
+        np.full(m, means.left_out.all()),
+    )

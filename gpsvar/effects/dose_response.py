@@ -16,7 +16,6 @@ from gpsvar.effects.doses import (
     check_subgroup,
     default_doses,
     few_values,
-    off_heap,
     roundest,
     testable,
     where_observed,
@@ -29,6 +28,7 @@ from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import GAUSSIAN, Family
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary
@@ -136,7 +136,7 @@ class DoseResponse(Result[DoseWeighting]):
         check_scale(scale, self._family)
         frames = []
         for shape in self._shapes:
-            kept = np.flatnonzero(off_heap(self.doses, shape.curve.heap))
+            kept = np.flatnonzero(above_heap(self.doses, shape.curve.heap))
             if not kept.size:
                 raise InputError(f"The heap at {shape.curve.heap:g} has no slope. Pass other doses as doses=.")
             frame = _banded(shape.slopes(self.doses[kept], scale), GAUSSIAN, scale, alpha)
@@ -239,7 +239,7 @@ class DoseResponse(Result[DoseWeighting]):
         reference, scale = self._relative_to(reference, scale)
         frame["poor"], m = np.concatenate([reach.poor for reach in self._support]), len(self.doses)
         observed = np.concatenate([design.sample.treatment for design in self._designs])
-        frame["heap"] = np.concatenate([~off_heap(self.doses, curve.heap) for curve in self._curves])
+        frame["heap"] = np.concatenate([~above_heap(self.doses, curve.heap) for curve in self._curves])
         values = few_values(observed)
         frame["point"] = np.tile(np.isin(self.doses, [] if values is None else values), len(self._curves))
         curves = {

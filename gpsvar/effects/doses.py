@@ -1,4 +1,4 @@
-"""The doses at which a curve may be read, and those at which it may be tested."""
+"""The doses at which a curve may be read, and those at which it is reported and tested."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.round_numbers import round_grid
 from gpsvar.stages import DoseWeighting
@@ -29,10 +30,6 @@ def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
             raise InputError(f"A curve needs outcomes at two doses or more, and all are at {low:g}. Fill the gaps.")
         raise InputError("The subgroups have no range of doses in common. Analyse each of them separately.")
     return low, high
-
-
-def off_heap(doses: FloatArray, heap: float | None) -> BoolArray:
-    return doses > (-np.inf if heap is None else heap)
 
 
 def neighbours(doses: FloatArray, seen: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -62,7 +59,7 @@ def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:
     if (values := few_values(doses[(doses >= first) & (doses <= last)])) is not None:
         return values
     heap = first if first in [design.fit.heap for design in designs] else None
-    rest = off_heap(doses, heap)
+    rest = above_heap(doses, heap)
     doses, weights = doses[rest], weights[rest]
     low, high = quantile(doses, [0.05, 0.95], weights).clip(first, last)
     if low >= high:
@@ -84,7 +81,7 @@ def roundest(doses: FloatArray, heap: float | None) -> BoolArray:
         shown = np.isin(doses, round_grid(doses.min(), doses.max(), SHOWN - 2))
     if shown.sum() < 4:
         return np.isin(np.arange(len(doses)), np.linspace(0, len(doses) - 1, SHOWN).round())
-    rest = doses[off_heap(doses, heap)]
+    rest = doses[above_heap(doses, heap)]
     return shown | np.isin(doses, [doses.min(), rest.min(), rest.max()])
 
 
@@ -95,7 +92,7 @@ def typical_doses(
     kept = outcome.observed & (sample.treatment >= span[0]) & (sample.treatment <= span[1])
     doses, weights = sample.treatment[kept], sample.weights[kept]
     if (values := few_values(doses)) is None:
-        rest = off_heap(doses, heap)
+        rest = above_heap(doses, heap)
         values = np.unique(quantile(doses[rest], np.linspace(0.05, 0.95, 19), weights[rest]))
         values = values if heap is None else np.union1d(heap, values)
     edges = (values[1:] + values[:-1]) / 2
@@ -153,7 +150,7 @@ def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
         return design
     ends = ((low, seen.min()), (high, seen.max()))
     low, high = (end if abs(end - last) <= NEAR * (high - low) else last for end, last in ends)
-    return replace(design, span=(low, high))
+    return replace(design, span=(seen.min() if low == design.fit.heap else low, high))
 
 
 def testable(doses: FloatArray, poor: BoolArray, most: int) -> tuple[IntArray, str]:

@@ -70,7 +70,7 @@ def curves(
         labels = labels[0], f"{labels[1]}: {scale.replace('_', ' ')} against {reference:g}"
 
     # The doses stand along the foot of the axes, in room made for them.
-    low, high = ax.get_ylim()
+    low, high = np.clip(ax.get_ylim(), *_widest_view(pd.concat(frames.values()), reference, scale))
     first, last = whole.index[[0, -1]]
     margin = (last - first) / 80  # so that a bar is centred on each end
     counts, edges = np.histogram(observed, bins=41, range=(first - margin, last + margin))
@@ -81,3 +81,11 @@ def curves(
     ax.set(ylim=(low - 0.12 * (high - low), high), xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
+
+
+def _widest_view(frame: pd.DataFrame, reference: float | None, scale: str) -> tuple[float, float]:
+    """A dose that few rows carry has a vast band, which may leave the axes rather than flatten the curve."""
+    room = 2 * (frame["band_upper"] - frame["band_lower"]).quantile(0.5, interpolation="higher")
+    shown = np.r_[frame["estimate"], [] if reference is None else float(scale != "difference")]
+    room += np.ptp(shown) / 2
+    return (shown.min() - room, shown.max() + room) if room > 0 else (-np.inf, np.inf)

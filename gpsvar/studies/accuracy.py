@@ -51,6 +51,7 @@ CASES = (
     Case("misfit", 1000, "linear terms only"),
     Case("plain", 1000, "x2 left out"),
     *(Case(name, 1000, "no outcome model") for name in ("plain", "binary outcome", "clusters", "no effect")),
+    *(Case("smokers", 1000, analysis) for analysis in ("matching", "linear terms only", "no outcome model")),
 )
 
 

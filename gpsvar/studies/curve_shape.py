@@ -19,8 +19,10 @@ CASES = (
     Case("no effect, rare", 2000),
     Case("no effect", 500, "linear terms only"),
     Case("no effect", 500, "no outcome model"),
-    *(Case(name, 500) for name in ("faint line", "U shape", "modified line", "plain")),
+    *(Case(name, 500) for name in ("faint line", "U shape", "modified line", "line of counts", "plain")),
     *(Case(name, 1000) for name in ("kink", "smokers", "binary outcome")),
+    Case("plain", 1000, "linear terms only"),
+    Case("plain", 1000, "no outcome model"),
 )
 
 

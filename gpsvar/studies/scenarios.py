@@ -115,6 +115,7 @@ FOR_TESTS = {
     "no effect, rare": World(lambda w: 0 * w - 4.2, family="binomial"),
     "faint line": World(lambda w: 0.105 * w),
     "modified line": World(lambda w: 0.5 * w, lambda w, x: 0.3 * w * x[0]),
+    "line of counts": World(lambda w: -0.5 + 0.5 * w, family="poisson"),
     "U shape": World(lambda w: 0.12 * (w + 0.16) ** 2),
 }
 BENCHMARKS = ("poster", "spread", "wu", "misfit")

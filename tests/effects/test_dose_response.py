@@ -14,7 +14,8 @@ def design(sample):
 
 def test_default_doses_and_nested_limits(design, sample):
     frame = design.dose_response("y").summary_frame()
-    assert_same(frame.index, np.linspace(*sample.dose.quantile([0.05, 0.95]), 50))
+    low, high = sample.dose.quantile([0.05, 0.95])
+    assert list(frame.index) == [k / 5 for k in range(100) if low <= k / 5 <= high]
     ordered = frame[["band_lower", "ci_lower", "estimate", "ci_upper", "band_upper"]]
     assert (ordered.diff(axis=1).iloc[:, 1:] > 0).all(axis=None)
     assert (design.dose_response("y").summary_frame(alpha=0.01).ci_lower < frame.ci_lower).all()
@@ -140,7 +141,6 @@ def test_a_gap_in_the_doses_is_marked():
     curve = fit("dose", data, "x").weight().dose_response("y", doses=[0.5, 5.5, 10.5])
     assert list(curve.summary_frame().ess > 1) == [True, False, True]
     assert "No row has a dose near 1 of the 3" in str(curve.summary())
-    assert "the 2 doses" in curve.test_flat().title
 
 
 @pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")

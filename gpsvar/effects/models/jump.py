@@ -24,12 +24,17 @@ class Jump:
         return [((z > step.knot) == (step.shape == ABOVE)).astype(float) for (step,) in self.terms]
 
 
+def stands_apart(doses: FloatArray, heap: float) -> bool:
+    """Whether some rows lie on the heap and the others at three doses or more, as in a subgroup they may not."""
+    rest = doses[doses > heap]
+    return 0 < len(rest) < len(doses) and more_than_two_values(rest)
+
+
 def jump_at(heap: float | None, variables: Variables, data: Observations) -> Jump:
-    """There is none unless the fitted rows lie both on the heap and at three other doses or more."""
     dose, used = variables.columns[TREATMENT], data.weights > 0
-    beyond = used if heap is None else used & (dose > heap)
-    if np.array_equal(beyond, used) or not beyond.any() or not more_than_two_values(dose[beyond]):
+    if heap is None or not stands_apart(dose[used], heap):
         return Jump((), data.weights, data.size)
+    beyond = used & (dose > heap)
     at, first = variables.standardize(TREATMENT, np.array([heap, dose[beyond].min()])).tolist()
     knot = at + float(np.clip((first - at) / 2, -1e-10, 1e-10))
     shape, bounds = (ABOVE, (first, np.inf)) if first > at else (BELOW, (-np.inf, first))
