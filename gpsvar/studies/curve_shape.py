@@ -51,7 +51,7 @@ def _replicate(case: Case, true: pd.Series, seed: int) -> dict[str, float]:
 
 
 def shape_study(
-    *, reps: int = 300, seed: int = 0, n_jobs: int | None = None, cases: Sequence[Case] = CASES
+    *, reps: int = 500, seed: int = 0, n_jobs: int | None = None, cases: Sequence[Case] = CASES
 ) -> pd.DataFrame:
     """A row for each case, over the data sets with seeds from `seed` to ``seed + reps − 1``.
 

@@ -104,7 +104,7 @@ def test_default_doses():
 
 def test_a_summary_shows_the_heap_the_ends_and_round_doses():
     curve = weighted(smokers(whole=False)).dose_response("y")
-    shown = curve.summary().tables[-1].index
+    shown = [float(row[0]) for row in curve.summary().tables[-1].data[1:]]
     assert set(shown) == {0, 5, 10, 15, 20, 25, curve.doses[1], curve.doses[-1]} & set(curve.doses)
 
 

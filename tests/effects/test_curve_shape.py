@@ -23,14 +23,19 @@ def weighted(data):
     return fit("dose", data, "x", variance="~ 1").weight()
 
 
+def trend_of(curve, scale):
+    header, *rows = curve.summary().tables[1].data
+    return pd.DataFrame(rows, columns=header).set_index("trend").astype(float).loc[scale]
+
+
 def test_the_summary_leads_with_the_trend():
     data, rng = table(2000)
     data = data.assign(y=0.3 * data.dose + data.noise, count=rng.poisson(np.exp(0.2 * data.dose + 0.3 * data.x)))
     design, line = weighted(data), smf.ols("y ~ dose + x", data).fit(cov_type="HC2")
-    trend = design.dose_response("y ~ x").summary().tables[0].loc["difference"]
-    assert trend.estimate == pytest.approx(line.params.dose)
+    trend = trend_of(design.dose_response("y ~ x"), "difference")
+    assert trend.estimate == pytest.approx(line.params.dose, abs=5e-5)  # as printed
     assert trend.std_err == pytest.approx(line.bse.dose, rel=0.01)
-    ratio = design.dose_response("count", family="poisson").summary().tables[0].loc["ratio"]
+    ratio = trend_of(design.dose_response("count", family="poisson"), "ratio")
     assert ratio.ci_lower < np.exp(0.2) < ratio.ci_upper < ratio.ci_lower + 0.12
 
 
