@@ -17,7 +17,7 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.linearized import Linearized
 from gpsvar.numerics.arrays import Computed, FloatArray
-from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.report.summary import number
@@ -79,7 +79,7 @@ class Shape:
         fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
         bends, weighted = _bends(doses, shares, curve.heap), line.T * shares * family.variance(fitted)
         matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
-        scores = _under_null(means, matrix).estimates(curve.sampling, curve.outcome)
+        scores = _under_null(means, matrix, family).estimates(curve.sampling, curve.outcome)
         # If the model is exact the scores are rounding error, which must not pass for bends.
         scores = scores.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))
         title = f"Test that the curve is a straight line{LINK_WORDS[family.name]}"
@@ -118,13 +118,16 @@ def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatAr
     return bends[:, sides >= min(EDGE, sides.max())]
 
 
-def _under_null(means: Linearized, matrix: FloatArray) -> Linearized:
-    """Combinations of the means that are truly zero, and so owe nothing to smoothing."""
+def _under_null(means: Linearized, matrix: FloatArray, family: Family) -> Linearized:
+    """Combinations of the means that are truly zero, and so owe nothing to smoothing.
+
+    Their values are the sums of their terms' sizes, from which the small-sample rules count the events behind them.
+    """
     n, m = means.influence.shape[0], matrix.shape[1]
     tied = bool(means.dispersion.any())
     scaled = matrix * np.sqrt(means.dispersion)[:, None] if tied else matrix
     return Linearized(
-        np.zeros(m),
+        np.minimum(means.values, family.highest - means.values) @ np.abs(matrix),
         Computed(n, m, lambda rows: means.influence[rows] @ matrix),
         Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
         np.full(m, float(tied)),
