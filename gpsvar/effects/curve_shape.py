@@ -1,0 +1,136 @@
+"""The shape of one curve: its trend, its slopes, and whether it is flat or straight."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError
+from gpsvar.effects.curve import Curve
+from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.doses import neighbours, typical_doses
+from gpsvar.effects.rates import Events
+from gpsvar.effects.slope import Slope
+from gpsvar.inference.contrasts import contrast, report
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
+from gpsvar.inference.linearized import Linearized
+from gpsvar.numerics.arrays import Computed, FloatArray
+from gpsvar.numerics.families import GAUSSIAN, Family
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.heaps import above_heap
+from gpsvar.report.summary import number
+
+TREND_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
+EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
+LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
+
+
+class Shape:
+    """Each part is computed on first use, and none depends on the doses at which the curve is reported."""
+
+    def __init__(self, curve: Curve) -> None:
+        self.curve, self.family = curve, curve.outcome.family
+
+    @cached_property
+    def trends(self) -> dict[str, Estimates]:
+        """The slope for one unit of dose, on each scale that it has. It is empty if the covariates fix the dose."""
+        design, outcome, model = self.curve.design, self.curve.outcome, self.curve.model
+        if model is not None and outcome.as_written:
+            model = dose_model(design, outcome, straight=True)
+        try:
+            slope = Slope(design, outcome, model.rate if isinstance(model, Events) else model)
+        except InputError:
+            return {}
+        found = {"difference": slope.difference(), "ratio": None if self.family is GAUSSIAN else slope.log_ratio()}
+        return {k: v.estimates(self.curve.sampling, outcome) for k, v in found.items() if v is not None}
+
+    def trend_frame(self, alpha: float) -> pd.DataFrame:
+        """A slope of a risk may pass 1, so it is reported as any other number."""
+        rows = [report(trend, GAUSSIAN, scale, alpha).iloc[0] for scale, trend in self.trends.items()]
+        return pd.DataFrame(rows, index=pd.Index(list(self.trends), name="trend"))
+
+    def slopes(self, doses: FloatArray, scale: str) -> Estimates:
+        """Central differences over the curve's finest detail, or over the gap between the doses on either side."""
+        curve = self.curve
+        low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
+        doses = doses.clip(low, high)
+        before, after = neighbours(doses, curve.seen)
+        ends = np.array([np.minimum(doses - curve.detail / 2, before), np.maximum(doses + curve.detail / 2, after)])
+        ends = ends.clip(low, high)
+        if low >= high:
+            raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
+        steps = np.diag(1 / (ends[1] - ends[0]))
+        return contrast(curve.at(ends.ravel()), self.family, scale, np.hstack([-steps, steps]))
+
+    @cached_property
+    def linear(self) -> HypothesisTest | None:
+        """The largest |t| among the scores for adding a corner or a step to the best line. None with two doses.
+
+        The curve takes its whole correction here, which undoes the smoothing that would hide a bend.
+        """
+        curve, family = self.curve, self.family
+        doses, shares = typical_doses(curve.design.sample, curve.outcome, curve.heap, curve.span)
+        if len(doses) < 3:
+            return None
+        means, line = curve.means(doses, share=1), np.vander((doses - doses[0]) / np.ptp(doses), 2)
+        start = np.r_[0, family.link(family.inside(shares[None] @ means.values))]
+        fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
+        bends, weighted = _bends(doses, shares, curve.heap), line.T * shares * family.variance(fitted)
+        matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
+        scores = _under_null(means, matrix, family).estimates(curve.sampling, curve.outcome)
+        # If the model is exact the scores are rounding error, which must not pass for bends.
+        scores = scores.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))
+        title = f"Test that the curve is a straight line{LINK_WORDS[family.name]}"
+        return max_t_test(title, replace(scores, values=(means.values - fitted) @ matrix))
+
+    @cached_property
+    def flat(self) -> HypothesisTest:
+        """A flat curve has no trend and no bend. The two tests share the level, by a weighted Bonferroni rule."""
+        tests = {}
+        if self.trends:
+            tests["trend"] = TREND_SHARE, max_t_test("", self.trends["difference"])
+        if self.linear is not None:
+            tests["bends"] = 1 - TREND_SHARE, self.linear
+        if not tests:
+            raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
+        total = sum(share for share, _ in tests.values())
+        share, best = min(tests.values(), key=lambda pair: pair[1].pvalue / pair[0])
+        notes = tuple(f"For the {name} alone, p = {test.pvalue:.3g}." for name, (_, test) in tests.items())
+        pvalue = min(best.pvalue * total / share, 1.0)
+        return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
+
+    def notes(self) -> list[str]:
+        """The tests, for a summary."""
+        tests = [self.flat if self.trends or self.linear else None, self.linear]
+        return [f"{test.title}: p = {number(test.pvalue)}." for test in tests if test is not None]
+
+
+def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatArray:
+    """A column for a corner at each dose and for a step after it, but not near the ends; and for a heap's jump."""
+    rest = shares * above_heap(doses, heap)
+    upto = np.cumsum(rest) / rest.sum()
+    corners = np.minimum(upto - rest / rest.sum(), 1 - upto)[1:-1]  # the share on the smaller side
+    steps = np.where(above_heap(doses, heap), np.minimum(upto, 1 - upto), 1)[:-1]
+    bends = np.hstack([np.abs(doses[:, None] - doses[1:-1]) / np.ptp(doses), doses[:, None] > doses[:-1]])
+    sides = np.r_[corners, steps]
+    return bends[:, sides >= min(EDGE, sides.max())]
+
+
+def _under_null(means: Linearized, matrix: FloatArray, family: Family) -> Linearized:
+    """Combinations of the means that are truly zero, and so owe nothing to smoothing.
+
+    Their values are the sums of their terms' sizes, from which the small-sample rules count the events behind them.
+    """
+    n, m = means.influence.shape[0], matrix.shape[1]
+    tied = bool(means.dispersion.any())
+    scaled = matrix * np.sqrt(means.dispersion)[:, None] if tied else matrix
+    return Linearized(
+        np.minimum(means.values, family.highest - means.values) @ np.abs(matrix),
+        Computed(n, m, lambda rows: means.influence[rows] @ matrix),
+        Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
+        np.full(m, float(tied)),
+        np.zeros((m, m)),
+        np.full(m, means.left_out.all()),
+    )
