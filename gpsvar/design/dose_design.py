@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.matrix import Matrix
@@ -16,6 +15,7 @@ from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.dose_questions import DoseQuestions
 from gpsvar.effects.doses import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.dose_law import TAIL
 from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
 from gpsvar.report import design_plots
 from gpsvar.stages import DoseFit
@@ -23,9 +23,6 @@ from gpsvar.stages import DoseFit
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-# Of a dose at or beyond each end of a range, for common support. A normal dose is then within three deviations.
-LEAST_CHANCE = float(special.ndtr(-3))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -47,7 +44,7 @@ class DoseDesign(DoseQuestions):
         if self.dose_range is None:
             raise InputError("common_support=True needs the doses that all must be able to get. Pass dose_range= too.")
         low, high = self._ends = self._ends or span
-        able = (fit.chance_below(low) >= LEAST_CHANCE) & (fit.chance_below(high) <= 1 - LEAST_CHANCE)
+        able = (fit.chance_below(low) >= TAIL) & (fit.chance_below(high) <= 1 - TAIL)
         if len(np.unique(dose[keep & able])) < 3:
             raise InputError(
                 f"common_support=True keeps those who could have had any dose from {low:g} to {high:g}, and only "

@@ -25,7 +25,7 @@ class Curve:
 
     def __init__(self, design: DoseWeighting, outcome: Outcome, bandwidth: float | None) -> None:
         sample = design.sample
-        _check_data(sample, outcome, design.weights * outcome.observed)
+        check_data(sample, outcome, design.weights * outcome.observed)
         self.design, self.outcome, self.sampling = design, outcome, sampling_of(sample)
         self.estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
         self.model, weights = self.estimator.model, self.estimator.weights / self.estimator.weights.max()
@@ -101,7 +101,7 @@ class Curve:
             )
 
 
-def _check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:
+def check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:
     doses, name = sample.treatment[weights > 0], outcome.name
     if not doses.size or doses.min() == doses.max():
         raise InputError(

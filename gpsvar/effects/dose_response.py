@@ -22,12 +22,12 @@ from gpsvar.effects.doses import (
 )
 from gpsvar.effects.result import Part, Result
 from gpsvar.effects.subgroups import Subgroups
-from gpsvar.inference.bands import band_alpha
-from gpsvar.inference.contrasts import check_scale, contrast, limits, linked, report, unlink
+from gpsvar.inference.bands import banded
+from gpsvar.inference.contrasts import check_scale, contrast, linked, report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.families import GAUSSIAN, Family
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -118,7 +118,7 @@ class DoseResponse(Result[DoseWeighting]):
                 estimates = self._against(estimates if reference == self._reference else curve.at(doses), doses, scale)
             else:
                 estimates = linked(estimates, self._family)
-            frame = _banded(estimates, self._family, shown, alpha)
+            frame = banded(estimates, self._family, shown, alpha)
             frames.append(frame.assign(ess=reach.ess, unreachable=reach.unreachable))
         return self._by_dose(frames)
 
@@ -139,7 +139,7 @@ class DoseResponse(Result[DoseWeighting]):
             kept = np.flatnonzero(above_heap(self.doses, shape.curve.heap))
             if not kept.size:
                 raise InputError(f"The heap at {shape.curve.heap:g} has no slope. Pass other doses as doses=.")
-            frame = _banded(shape.slopes(self.doses[kept], scale), GAUSSIAN, scale, alpha)
+            frame = banded(shape.slopes(self.doses[kept], scale), GAUSSIAN, scale, alpha)
             frames.append(frame.set_axis(kept).reindex(range(len(self.doses))))
         return self._by_dose(frames)
 
@@ -256,10 +256,3 @@ class DoseResponse(Result[DoseWeighting]):
         groups = "" if self._by is None else f", by {self._by}"
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
         return f"{self._outcome.name} on {self._treatment} from {span}{groups}"
-
-
-def _banded(estimates: Estimates, family: Family, scale: str | None, alpha: float) -> pd.DataFrame:
-    """The usual columns, and a band for all the rows at once."""
-    frame = report(estimates, family, scale, alpha)
-    frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, band_alpha(estimates, alpha)), family, scale)
-    return frame

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from gpsvar.effects.curve import Curve
 from gpsvar.effects.doses import neighbours
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.dose_law import TAIL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.stages import DoseFit
 
 POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
-TAIL = float(special.ndtr(-3))  # a normal dose's chance of lying three standard deviations out, on one side
+
 FEW_ROWS = 20
 MOST_ROWS = 10_000  # that stand for the population in `unreachable`
 

@@ -4,21 +4,24 @@ A row's weight in the correction is the density of its dose after the policy ove
 rows on one dose there is no such density, and those rows are corrected by a local line, as the curve is there.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
 from gpsvar.effects.interventions import Interventions
-from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
+from gpsvar.numerics.dose_law import TAIL
 from gpsvar.numerics.kernels import Smoother
 from gpsvar.stages import DoseFit
 
 MAX_POLICIES = 100
-UNLIKELY = 0.00135  # the chance of lying three standard deviations out on one side, for a normal dose
+ALL = slice(None)
+Dose = TypeVar("Dose", float, FloatArray)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Rule:
     def unheld(self, dose: FloatArray) -> FloatArray:
         return self.multiply * dose + self.shift
 
-    def origin(self, dose: FloatArray) -> FloatArray:
+    def origin(self, dose: Dose) -> Dose:
         return (dose - self.shift) / self.multiply
 
 
@@ -65,92 +68,111 @@ class Reach(NamedTuple):
     stopped: int  # the rows that it would take beyond the doses seen
 
 
+RowValues = Callable[[slice], FloatArray]
+
+
+class _Part(NamedTuple):
+    """Rows that a policy treats alike: those that it heaps on one dose, or all the others."""
+
+    members: RowValues
+    size: float  # their share of the weights
+    ratios: RowValues  # how far each row stands for them, with a weighted mean of 1
+
+
 class Policies(Interventions):
     """The doses as they are, and then under each rule."""
 
     def __init__(self, weights: FloatArray, fit: DoseFit, rules: Sequence[Rule], bandwidth: float, most: float) -> None:
         """`most` bounds a ratio of densities."""
         super().__init__(weights / weights.sum(), 1 + len(rules))
-        self.fit, self.rules, self.bandwidth, self.most = fit, [Rule(), *rules], bandwidth, most
-        self.dose, self.heap = fit.sample.treatment, fit.heap
+        self.fit, self.rules, self.bandwidth, self.most = fit, [Rule(), *rules], bandwidth, np.log(most)
+        self.dose = fit.sample.treatment
         self.span, self.own = (self.dose.min(), self.dose.max()), fit.log_density(self.dose)
-        self.heaped = self.dose == self.heap
-        # Each policy parts the rows, by whether and where it heaps them. Other rows then stand for each part.
+        self.heaped = self.dose == fit.heap
         self.parts = [list(self._parts(rule)) for rule in self.rules]
 
     def treatments(self, rows: slice) -> FloatArray:
         return np.transpose([rule.wanted(self.dose[rows]).clip(*self.span) for rule in self.rules])
 
     def relevance(self, rows: slice) -> FloatArray:
-        return np.transpose([sum(part.size * part.ratios[rows] for part in parts) for parts in self.parts])
+        return np.transpose([sum(part.size * part.ratios(rows) for part in parts) for parts in self.parts])
 
     def slopes(self, values: FloatArray) -> RowBlocks:
         """A row moves the mean of each part for which it stands, and the size of its own."""
-        columns = []
-        for parts, whole in zip(self.parts, self.mean(values), strict=True):
-            means = [(self.row_weights * part.ratios) @ values for part in parts]
-            columns.append(
-                sum(
-                    part.size * part.ratios * (values - mean) + part.members * (mean - whole)
-                    for part, mean in zip(parts, means, strict=True)
-                )
+        weighted = self.row_weights * values
+        means = [[weighted @ part.ratios(ALL) for part in parts] for parts in self.parts]
+
+        def column(parts: list[_Part], means: list[float], rows: slice) -> FloatArray:
+            whole = np.dot([part.size for part in parts], means)
+            return self.row_weights[rows] * sum(
+                part.size * part.ratios(rows) * (values[rows] - mean) + part.members(rows) * (mean - whole)
+                for part, mean in zip(parts, means, strict=True)
             )
-        return (self.row_weights * np.array(columns)).T
+
+        return Computed(
+            *self.shape,
+            lambda rows: np.transpose([column(*each, rows) for each in zip(self.parts, means, strict=True)]),
+        )
 
     def reach(self, rule: Rule, target: FloatArray) -> Reach:
         wanted = rule.wanted(self.dose)
         new = wanted.clip(*self.span)
-        below = self.fit.chance_below(new)
-        unlikely = np.where(new < self.dose, below, 1 - below) < UNLIKELY
-        shares = (np.average(rows & (new != self.dose), weights=target) for rows in (True, unlikely))
-        return Reach(*shares, stopped=int(np.count_nonzero(new != wanted)))  # type: ignore[misc]
+        below, moved = self.fit.chance_below(new), new != self.dose
+        unlikely = moved & (np.where(new < self.dose, below, 1 - below) < TAIL)
+        return Reach(target @ moved / target.sum(), target @ unlikely / target.sum(), int(np.sum(new != wanted)))
 
-    def _parts(self, rule: Rule) -> Iterator["_Part"]:
-        (least, most), unheld, fit = self.span, rule.unheld(self.dose), self.fit
-        low, high = np.clip([rule.at_least, rule.at_most], least, most)
-        below, above = unheld < low, unheld > high
-        free = ~below & ~above
-        floor = 0 if self.heaped.any() else fit.chance_below(least)
-        if below.any():
-            yield from self._heaped_on(low, below, fit.chance_below(min(rule.origin(low), most)) - floor)
-        if above.any():
-            start = fit.chance_below(rule.origin(high)) if rule.origin(high) >= least else floor
-            yield from self._heaped_on(high, above, fit.chance_below(most) - start)
+    @cached_property
+    def _smoother(self) -> Smoother:
+        return Smoother.of(self.dose, self.row_weights, self.fit.heap)
+
+    def _parts(self, rule: Rule) -> Iterator[_Part]:
+        (least, most), has_heap = self.span, self.heaped.any()
+        low, high = map(float, np.clip([rule.at_least, rule.at_most], least, most))
+
+        def side(rows: slice) -> FloatArray:
+            """Whether the rule stops a row at its lower limit (−1), at its upper one (1), or not at all."""
+            unheld = rule.unheld(self.dose[rows])
+            return np.sign(unheld - unheld.clip(low, high))
+
+        first = -np.inf if has_heap else least  # the doses that count are above this
+        yield from self._heaped_on(low, lambda rows: side(rows) < 0, first, min(rule.origin(low), most))
+        start = rule.origin(high) if rule.origin(high) >= least else first
+        yield from self._heaped_on(high, lambda rows: side(rows) > 0, start, most)
         if (rule.shift, rule.multiply) == (0, 1):
-            yield from self._part(free, free * 1.0)
+            yield from self._part(lambda rows: side(rows) == 0, lambda rows: 1.0 * (side(rows) == 0))
             return
-        if (free & self.heaped).any():
-            yield from self._heaped_on(rule.multiply * least + rule.shift, self.heaped, fit.chance_below(least))
-        origin = rule.origin(self.dose)
-        possible = (origin > least if self.heaped.any() else origin >= least) & (origin <= most) & ~self.heaped
-        logs = np.where(possible, fit.log_density(np.where(possible, origin, most)) - self.own, -np.inf)
-        yield from self._part(free & ~self.heaped, np.exp(np.minimum(logs - np.log(rule.multiply), np.log(self.most))))
+        image = rule.multiply * least + rule.shift
+        yield from self._heaped_on(image, lambda rows: (side(rows) == 0) & self.heaped[rows], first, least)
 
-    def _heaped_on(self, dose: float, members: BoolArray, chances: FloatArray) -> Iterator["_Part"]:
-        """The rows at or near a dose stand for the members, by their own chance of being one."""
-        at_heap = dose == self.heap
-        typical = np.log(self.row_weights @ np.exp(self.fit.log_density(dose)) + 1e-300)
-        ratios = (
-            chances.clip(1e-12) * np.exp(np.clip(typical - self.own, -30, np.log(self.most))) * (self.heaped == at_heap)
-        )
-        if not at_heap and self.row_weights @ ratios > 0:
-            smoother = Smoother.of(self.dose, self.row_weights * ratios / (self.row_weights @ ratios))
-            mean, line = smoother.tables(np.array([dose]), self.bandwidth)
-            ratios *= (mean if dose in self.span else line)[smoother.codes, 0]  # a line's end is mostly noise
-        yield from self._part(members, ratios)
+        def ratios(rows: slice) -> FloatArray:
+            origin = rule.origin(self.dose[rows])
+            possible = (origin > least if has_heap else origin >= least) & (origin <= most) & ~self.heaped[rows]
+            logs = self.fit.of_rows(rows).log_density(origin) - self.own[rows] - np.log(rule.multiply)
+            return possible * np.exp(np.minimum(logs, self.most))
 
-    def _part(self, members: BoolArray, ratios: FloatArray) -> Iterator["_Part"]:
-        size, total = self.row_weights @ members, self.row_weights @ ratios
-        if size > 0 and not total > 0:
+        yield from self._part(lambda rows: (side(rows) == 0) & ~self.heaped[rows], ratios)
+
+    def _heaped_on(self, dose: float, members: RowValues, start: float, stop: float) -> Iterator[_Part]:
+        """The rows at or near a dose stand for the members, by their own chance of a dose from `start` to `stop`."""
+        if not self.row_weights @ members(ALL):
+            return
+        typical, smoother = np.log(self.row_weights @ np.exp(self.fit.log_density(dose)) + 1e-300), self._smoother
+
+        def ratios(rows: slice) -> FloatArray:
+            law = self.fit.of_rows(rows)
+            chances = law.chance_below(stop) - (law.chance_below(start) if start > -np.inf else 0)
+            return chances.clip(1e-12) * np.exp(np.clip(typical - self.own[rows], -30, self.most))
+
+        mean, line = replace(smoother, mass=smoother.totals(ratios(ALL))).tables(np.array([dose]), self.bandwidth)
+        kernel = (mean if dose in self.span else line)[:, 0]  # a line's end is mostly noise
+        yield from self._part(members, lambda rows: ratios(rows) * kernel[smoother.codes[rows]])
+
+    def _part(self, members: RowValues, ratios: RowValues) -> Iterator[_Part]:
+        if not (size := float(self.row_weights @ members(ALL))):
+            return
+        if not (total := self.row_weights @ ratios(ALL)) > 0:
             raise InputError(
                 f"No row with an outcome has a dose like those that this policy gives: {self.fit.sample.name!r} runs "
                 f"from {self.span[0]:.4g} to {self.span[1]:.4g}. Choose a smaller change."
             )
-        if size > 0:
-            yield _Part(members, float(size), ratios / total)
-
-
-class _Part(NamedTuple):
-    members: BoolArray
-    size: float  # their share of the weights
-    ratios: FloatArray  # how far each row stands for them, with a weighted mean of 1
+        yield _Part(members, size, lambda rows: ratios(rows) / total)

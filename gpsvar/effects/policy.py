@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_option, counted
-from gpsvar.effects.curve import _check_data as check_data
+from gpsvar.effects.curve import check_data
 from gpsvar.effects.dose_models import dose_model
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.one_number import OneNumber
@@ -15,7 +15,7 @@ from gpsvar.effects.policies import Policies, Reach, Rule
 from gpsvar.effects.rates import estimator_for
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
-from gpsvar.inference.bands import band_alpha
+from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import linked, report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.linearized import Linearized
@@ -223,8 +223,5 @@ def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
 
 
 def _frame(estimates: Estimates, family: Family, scale: str | None, alpha: float, *, band: bool) -> pd.DataFrame:
-    frame = report(estimates, family, scale, alpha)
-    if band:
-        limits = report(estimates, family, scale, band_alpha(estimates, alpha))
-        frame = frame.assign(band_lower=limits["ci_lower"], band_upper=limits["ci_upper"])
+    frame = (banded if band else report)(estimates, family, scale, alpha)
     return frame.mask(frame["estimate"].isna())

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_option
-from gpsvar.effects.curve import _check_data as check_data
+from gpsvar.effects.curve import check_data
 from gpsvar.effects.dose_models import dose_model
 from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.result import Part

@@ -3,12 +3,22 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from gpsvar.inference.contrasts import limits, report, unlink
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.families import Family
 
 DRAWS = 2000
+
+
+def banded(estimates: Estimates, family: Family, scale: str | None, alpha: float) -> pd.DataFrame:
+    """The usual columns, and a band for all the rows at once."""
+    frame = report(estimates, family, scale, alpha)
+    frame["band_lower"], frame["band_upper"] = unlink(limits(estimates, band_alpha(estimates, alpha)), family, scale)
+    return frame
 
 
 def band_alpha(estimates: Estimates, alpha: float) -> float:

@@ -1,11 +1,15 @@
 """Each row's distribution of the dose, in the dose's own units."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
+from scipy import special
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.error_shapes import NORMAL, Mixture, Residuals, Shape
+
+TAIL = float(special.ndtr(-3))  # a normal dose's chance of lying three standard deviations out, on one side
 
 
 def on_scale(dose: FloatArray | float, *, log: bool) -> FloatArray:
@@ -31,6 +35,11 @@ class DoseLaw:
     heap: float | None = None  # the lowest dose of the whole sample, if it is a state of its own
     heap_chance: FloatArray | float = 0.0
     residuals: Residuals | None = None  # of the whole sample. Without them the errors are normal
+
+    def of_rows(self, rows: slice) -> "DoseLaw":
+        chance = self.heap_chance[rows] if isinstance(self.heap_chance, np.ndarray) else self.heap_chance
+        shape: dict[str, Any] = {"log": self.log, "heap": self.heap, "residuals": self.residuals}
+        return DoseLaw(self.mean[rows], self.sd[rows], heap_chance=chance, **shape)
 
     @property
     def errors(self) -> Mixture:

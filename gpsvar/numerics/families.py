@@ -7,6 +7,8 @@ from scipy import special
 
 from gpsvar.numerics.arrays import FloatArray
 
+SURE = 10.0  # a logit past which a pseudo-outcome pulls no harder than a 0 or a 1
+
 
 def normal_log_density(residuals: FloatArray, sd: FloatArray) -> FloatArray:
     """The log of the normal density, at these distances from the mean."""
@@ -88,6 +90,13 @@ class Logit(Binomial):
         return odds / (1 + odds) ** 2
 
     def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        if y.min(initial=0) < 0 or y.max(initial=1) > 1:
+            # A pseudo-outcome's excess would let the likelihood rise without limit. It counts as so many more rows at
+            # that end, with an offset, which adds the same to the score until the risk is all but there.
+            excess = y - y.clip(0, 1)
+            own, more = self.terms(eta, y.clip(0, 1)), self.terms(eta - SURE * np.sign(excess), 1.0 * (excess > 0))
+            value, score, curvature = (a + np.abs(excess) * b for a, b in zip(own, more, strict=True))
+            return value, score, curvature
         # One exponential serves all three, and none of them overflows.
         odds = np.exp(-np.abs(eta))
         larger = 1 / (1 + odds)

@@ -72,14 +72,3 @@ def dose_correlations(x: FloatArray, dose: FloatArray, weights: FloatArray) -> F
     correlation = products / sd / sd[:, None]
     plain = correlation[:k, k]
     return np.array([plain, correlation[:k, k + 1], inverse_root(correlation[:k, :k]) @ plain])
-
-
-def unreachable_share(doses: FloatArray, mean: FloatArray, sd: FloatArray, weights: FloatArray) -> FloatArray:
-    """At each dose, the weighted share of units more than three standard deviations away from it."""
-    order = np.argsort(doses)
-    first = np.searchsorted(doses[order], mean - 3 * sd, side="left")
-    beyond = np.searchsorted(doses[order], mean + 3 * sd, side="right")
-    entering, leaving = (np.bincount(at, weights, len(doses) + 1) for at in (first, beyond))
-    share = np.empty(len(doses))
-    share[order] = np.cumsum(entering[::-1])[-2::-1] + np.cumsum(leaving)[:-1]
-    return share / weights.sum()

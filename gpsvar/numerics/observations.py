@@ -35,6 +35,11 @@ class Observations:
         return float(np.average(self.y, weights=self.weights))
 
     @cached_property
+    def beyond_range(self) -> bool:
+        """Whether some values pass the ends of the mean's range, as pseudo-outcomes do. Those separate easily."""
+        return bool(self.y.min() < self.family.lowest or self.y.max() > self.family.highest)
+
+    @cached_property
     def _rounding(self) -> float:
         """After an exact fit the scores are rounding error, in which no pattern must be found."""
         return float(self.weights**2 @ (1e-12 * (self.y - self.mean) ** 2 + 1e-22 * self.y**2) + 1e-100)

@@ -19,6 +19,7 @@ from gpsvar.studies.effect_accuracy import effect_accuracy
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
 from gpsvar.studies.skewed_costs import skewed_costs
+from gpsvar.studies.survival_accuracy import survival_accuracy
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 
 if TYPE_CHECKING:
@@ -127,6 +128,7 @@ STUDIES = {
     "policy-accuracy": Study("the error and coverage of trends and policies", policy_accuracy, decimals=4),
     "variance-gain": Study("shifts and curves, with the nonconstant variance and without", variance_gain),
     "skewed-costs": Study("the coverage of bands and intervals on log-normal costs", skewed_costs),
+    "survival-accuracy": Study("the coverage of risks over time, for arms and doses", survival_accuracy, decimals=4),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),

@@ -118,3 +118,26 @@ def test_it_says_who_is_moved_to_a_dose_that_no_one_like_them_has():
 def test_refusals(options, words):
     with pytest.raises(gv.InputError, match=words):
         fit(cohort(100)[0]).weight().policy("along", **options)
+
+
+@pytest.mark.parametrize("outcome", ["y", "y ~ z", "y ~ 1"])
+@pytest.mark.parametrize(
+    ("rule", "change"),
+    [
+        ({"at_most": 0}, lambda t: 0 * t),
+        ({"shift": -2}, lambda t: (t - 2).clip(lower=0)),
+        ({"multiply": 0.5}, lambda t: t / 2),
+        ({"at_least": 3}, lambda t: t.clip(lower=3)),
+    ],
+)
+def test_a_heap_at_zero_and_a_skewed_dose(outcome, rule, change):
+    data, rng = cohort(10_000)
+    smokes = rng.random(len(data)) < 1 / (1 + np.exp(-0.7 * data.x))
+    data["dose"] = smokes * np.exp(1.5 + 0.2 * data.x + 0.5 * rng.standard_normal(len(data)))
+
+    def mean(dose):
+        return (dose > 0) + 0.2 * dose + 2 * data.x
+
+    data["y"] = mean(data.dose) + data.noise
+    policy = fit(data, transform="log").weight().policy(outcome, **rule)
+    assert abs(policy.estimate - (mean(change(data.dose)) - mean(data.dose)).mean()) < 3.5 * policy.std_err < 0.35

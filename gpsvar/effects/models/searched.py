@@ -12,6 +12,7 @@ from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.labels import term_label
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
+from gpsvar.effects.models.written import weak_ridge
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.search.variables import canonical
@@ -49,7 +50,8 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
         variables, data, spline and (lambda z: np.column_stack([*jump.columns(z), spline(z.clip(*jump.bounds))]))
     )
     basis = Basis(variables, (*found.terms, *jump.terms), spline, jump.bounds)
-    model = LinearModel(training, basis, found.coef, found.penalty)
+    penalty = np.maximum(found.penalty, weak_ridge(training, basis)) if data.beyond_range else found.penalty
+    model = LinearModel(training, basis, found.coef, penalty)
     if dose:
         model = smooth_spline(model, logs)
     else:  # ridges and a search take more from a residual than its leverage says; a spline's own doubt covers that

@@ -39,12 +39,13 @@ def written_model(
     else:
         note += f" and a line in {sample.name}." if straight else " in each arm."
 
-    # Pseudo-outcomes pass the ends of a risk's range, and the likelihood may then rise without limit.
-    beyond = data.y.min() < data.family.lowest or data.y.max() > data.family.highest
-    model, notes = LinearModel(training, basis, penalty=weak_ridge(training, basis) if beyond else None), [note]
+    model, notes = (
+        LinearModel(training, basis, penalty=weak_ridge(training, basis) if data.beyond_range else None),
+        [note],
+    )
     if data.family is GAUSSIAN:
         _check_rows(model)
-    elif not beyond and _separated(model):
+    elif not data.beyond_range and _separated(model):
         model = LinearModel(training, basis, penalty=weak_ridge(training, basis))
         notes.append("Those terms separate the outcomes, so they have a weak ridge. Write fewer, or use the default.")
     model.notes = tuple(notes)

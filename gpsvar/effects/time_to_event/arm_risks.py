@@ -39,7 +39,7 @@ class ArmRisks:
             self.model = _HazardReport(self._hazards.event, self.outcome)
 
     def cautions(self, time: float) -> list[str]:
-        return [*self._hazards.cautions(time), *self._hazards.notes, *self.outcome.notes] if self._hazards else []
+        return [*self._hazards.notes, *self.outcome.notes, *self._hazards.cautions(time)] if self._hazards else []
 
     def at(self, question: Question) -> ArmMeans:
         """The arms' means, time by time."""

@@ -82,18 +82,19 @@ class FollowUpModel:
             others = [self.competing.cumulative(grid.points, arm, rows) if self.competing else None for arm in every]
             curves = list(map(grid.curves, events, others))
             survival, risk = (_own(own, [each[k] for each in curves]) for k in range(2))
-            weights = self._weights(np.r_[self.edges, np.nextafter(question.times, -1)], rows)
-            falls = -np.diff(weights[: len(self.edges)], axis=0, prepend=1) / survival[grid.bins]
+            weights = self._weights(self.edges, rows)
+            spread = np.sqrt(self._inverse_chances(np.nextafter(question.times, -1), rows))
+            falls = -np.diff(weights, axis=0, prepend=1) / survival[grid.bins]
             gains = (
                 self.follow_up.event[rows] * exit_weights * question.payoff(time) * (time <= question.times[:, None])
             )
             values = gains + risk[grid.asked] * (counts @ falls) - counts @ (falls * risk[grid.bins])
             if arms is None:
-                return [values, weights[len(self.edges) :]]
+                return [values, spread]
             risks = np.stack([curves[arm][1][grid.asked] for arm in arms], axis=1)
             raised = [grid.curves(events[arm] * (1 + STEP), others[arm])[1][grid.asked] for arm in arms]
             slopes = (np.stack(raised, axis=1) - risks) / STEP
-            return [values, weights[len(self.edges) :], risks.reshape(-1, len(own)), slopes.reshape(-1, len(own))]
+            return [values, spread, risks.reshape(-1, len(own)), slopes.reshape(-1, len(own))]
 
         return Replaced.of(len(self.arms), block)
 
@@ -165,4 +166,4 @@ def at_horizon(design: Weighting, outcome: Outcome) -> Outcome:
     outcome = with_risk_score(design, outcome)
     model = FollowUpModel(design, outcome, exits.end)
     values = stored(model.replaced(Question(np.array([horizon]))).values)[:, 0]
-    return replace(outcome, values=values, notes=(*model.cautions(horizon), *outcome.notes, *model.notes))
+    return replace(outcome, values=values, notes=(*model.notes, *outcome.notes, *model.cautions(horizon)))

@@ -29,7 +29,7 @@ class Replaced:
     """Each matrix has a row for each row of the data, and a column for each time."""
 
     values: RowBlocks  # the pseudo-outcomes
-    weights: RowBlocks  # 1 over the chance of being uncensored, or 0 for a row that was censored sooner
+    weights: RowBlocks  # about how much censoring enlarges the standard deviation of a row's outcome
     further: tuple[RowBlocks, ...]  # whatever else was computed with them
 
     @classmethod
