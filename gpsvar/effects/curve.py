@@ -1,15 +1,20 @@
 """The dose-response curve of a design: the estimator at any doses, with one bandwidth for them all."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.dose_interventions import Doses
 from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.models.jump import stands_apart
 from gpsvar.effects.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
 from gpsvar.stages import DoseWeighting
@@ -20,14 +25,20 @@ class Curve:
 
     def __init__(self, design: DoseWeighting, outcome: Outcome, bandwidth: float | None) -> None:
         sample = design.sample
-        _check_data(sample, outcome, design.weights * outcome.observed)
-        self.outcome, self.sampling = outcome, sampling_of(sample)
+        check_data(sample, outcome, design.weights * outcome.observed)
+        self.design, self.outcome, self.sampling = design, outcome, sampling_of(sample)
         self.estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
         self.model, weights = self.estimator.model, self.estimator.weights / self.estimator.weights.max()
-        self.smoother = Smoother.of(sample.treatment, weights / weights.sum())
+        heap = design.fit.heap
+        if heap is not None and not stands_apart(sample.treatment[outcome.observed], heap):
+            heap = None
+        self.smoother = Smoother.of(sample.treatment, weights / weights.sum(), heap)
+        self.heap = self.smoother.heap
+        rest = above_heap(sample.treatment, self.heap)
+        self.detail = reference_bandwidth(sample.treatment[rest], sample.weights[rest])
         # The outcome itself bends more than residuals do, and must be smoothed less.
         multiple = 0.5 if self.model is None else 2
-        self.bandwidth = bandwidth or multiple * reference_bandwidth(sample.treatment, sample.weights)
+        self.bandwidth = bandwidth or multiple * self.detail
         # A design may leave rows unused, but an outcome model uses all that have an outcome.
         used = sample.treatment[weights > 0 if self.model is None else outcome.observed]
         self.span, self.reach = (used.min(), used.max()), np.ptp(sample.treatment) / 10
@@ -37,17 +48,26 @@ class Curve:
             self.residuals = (outcome.values - smooth) * (inflation(leverage) if outcome.small_sample else 1)
         self.share, self.notes = 1.0, () if self.model is None else self.model.notes
         if outcome.searched:
-            self.share = self._share(quantile(sample.treatment, [0.05, 0.95], sample.weights))
+            self.share = self._share(quantile(sample.treatment[rest], [0.05, 0.95], sample.weights[rest]))
             self.notes += (
                 f"The design's correction to that model is shrunk to {self.share:.0%}, by the evidence that it is "
                 "needed. With written terms the curve takes all of it.",
             )
 
+    @cached_property
+    def seen(self) -> FloatArray:
+        """The distinct doses that have an outcome, but for a heap."""
+        dose = self.design.sample.treatment
+        return np.unique(dose[self.outcome.observed & above_heap(dose, self.heap)])
+
+    def means(self, doses: FloatArray, share: float) -> Linearized:
+        """With a `share` of the correction."""
+        self._check(doses)
+        return self.estimator.means(self._doses(doses), share)
+
     def at(self, doses: FloatArray) -> Estimates:
         """The means, with their covariance."""
-        self._check(doses)
-        means = self.estimator.means(self._doses(doses), self.share)
-        estimates = means.estimates(self.sampling, self.outcome)
+        estimates = self.means(doses, self.share).estimates(self.sampling, self.outcome)
         # If the model is exact, doses differ by rounding alone, which must not pass for an effect.
         return estimates.plus(np.diag(1e-12 * np.diag(estimates.covariance) + 1e-24 * estimates.values**2))
 
@@ -65,7 +85,7 @@ class Curve:
         Where the outcome model is right the correction is pure noise, and unequal weights make it large. Under a
         wrong model F grows with the sample and the share tends to 1, which keeps the curve doubly robust.
         """
-        doses = self._doses(np.linspace(ends[0], ends[1], 10))
+        doses = self._doses(np.r_[[] if self.heap is None else self.heap, np.linspace(ends[0], ends[1], 10)])
         corrections, errors = self.estimator.corrections(doses)
         variance = np.diag(errors.estimates(self.sampling, self.outcome).covariance)
         statistic = np.divide(corrections**2, variance, out=np.zeros(len(variance)), where=variance > 0).mean()
@@ -81,7 +101,7 @@ class Curve:
             )
 
 
-def _check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:
+def check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:
     doses, name = sample.treatment[weights > 0], outcome.name
     if not doses.size or doses.min() == doses.max():
         raise InputError(
