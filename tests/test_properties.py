@@ -61,8 +61,13 @@ def run(plan, data, terms=TERMS, **more):
     return design, (design.effect if kind == "binary" else design.dose_response)(outcome, **how)
 
 
-def assert_alike(plan, data, changed):
-    (design, result), (other_design, other) = run(plan, data), run(plan, changed)
+def assert_alike(plan, data, changed, unit=1):
+    """Round doses are round in their own unit, so the second curve is read at the first's."""
+    design, result = run(plan, data)
+    kind, how, (outcome, asked), options = plan
+    if kind == "dose" and unit != 1:
+        plan = kind, how, (outcome, asked | {"doses": result.doses * unit}), options
+    other_design, other = run(plan, changed)
     np.testing.assert_allclose(numbers(other), numbers(result), rtol=1e-5, atol=1e-7)
     assert other_design.balance().max_abs == pytest.approx(design.balance().max_abs, abs=1e-6)
 
@@ -74,7 +79,7 @@ def test_row_order(plan, data):
 
 @given(plans, frames(), st.sampled_from([1e-6, 7, 1e8]))
 def test_units(plan, data, factor):
-    assert_alike(plan, data, data.assign(x=data.x * factor, z=data.z / factor, dose=data.dose * factor))
+    assert_alike(plan, data, data.assign(x=data.x * factor, z=data.z / factor, dose=data.dose * factor), factor)
 
 
 def bent(data):

@@ -9,7 +9,6 @@ import pandas as pd
 
 import gpsvar as gv
 from gpsvar.data.errors import check_count
-from gpsvar.effects.dose_response import DoseResponse
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.studies.scenarios import FOR_TESTS, TERMS, WORLDS, World, simulate, truth
 
@@ -55,7 +54,7 @@ CASES = (
 )
 
 
-def analyse(case: Case, data: pd.DataFrame, true: pd.Series) -> tuple[DoseResponse, pd.Series]:
+def analyse(case: Case, data: pd.DataFrame, true: pd.Series) -> tuple[gv.DoseResponse, pd.Series]:
     """The case's curve at those doses of `true` that lie within the data, and the truth there."""
     world = WORLDS.get(case.scenario, World())
     design, outcome = ANALYSES[case.analysis]

@@ -55,11 +55,18 @@ def test_a_u_shape_has_no_trend_and_is_not_flat():
 
 def test_a_line_is_one_on_the_link_scale():
     data, rng = table(6000)
-    data = data.assign(event=rng.random(6000) < expit(1.5 * data.dose - 2), count=rng.poisson(np.exp(0.6 * data.dose)))
     design = weighted(data)
-    for outcome, family in (("event", "binomial"), ("count", "poisson")):
-        assert design.dose_response(outcome, family=family).test_linear().pvalue > 0.01
-        assert design.dose_response(outcome, family="gaussian").test_linear().pvalue < 1e-6
+    draws = {
+        "binomial": lambda: rng.binomial(1, expit(1.5 * data.dose - 2)),
+        "poisson": lambda: rng.poisson(np.exp(0.6 * data.dose)),
+    }
+
+    def pvalue(values, family):
+        return design.dose_response(pd.Series(values), family=family, doses=[0]).test_linear().pvalue
+
+    for family, draw in draws.items():
+        assert np.median([pvalue(draw(), family) for _ in range(5)]) > 0.1
+        assert pvalue(draw(), "gaussian") < 1e-6
 
 
 def test_an_exact_line_has_no_bend_and_one_slope():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from gpsvar.studies.accuracy import BENCHMARK_CASES, Case, accuracy_study
+from gpsvar.studies.curve_shape import shape_study
 from gpsvar.studies.scenarios import simulate, truth
 
 
@@ -16,8 +17,12 @@ def test_intervals_and_bands_hold():
     table = accuracy_study(reps=80, cases=[Case("kink", 1000), Case("no effect, clusters", 1000)])
     assert table["coverage"].between(0.92, 0.985).all()
     assert table["band"].min() > 0.87
-    assert table["rejected"].iloc[0] == 1
-    assert table["rejected"].iloc[1] < 0.08
+
+
+def test_flatness_is_rejected_for_a_kink_and_not_for_clusters():
+    table = shape_study(reps=50, cases=[Case("kink", 1000), Case("no effect, clusters", 1000)])
+    assert table["flat"].iloc[0] == 1
+    assert table["flat"].iloc[1] <= 0.1 < table["least_squares"].iloc[1]
 
 
 def test_a_true_curve_matches_its_closed_form():
