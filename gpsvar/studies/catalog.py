@@ -15,6 +15,7 @@ from gpsvar.studies.acic_record import acic_record, record_table
 from gpsvar.studies.binary_coverage import binary_coverage
 from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
 from gpsvar.studies.curve_contrasts import curve_contrasts
+from gpsvar.studies.curve_shape import shape_study
 from gpsvar.studies.effect_accuracy import effect_accuracy
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
@@ -129,6 +130,7 @@ STUDIES = {
     "variance-gain": Study("shifts and curves, with the nonconstant variance and without", variance_gain),
     "skewed-costs": Study("the coverage of bands and intervals on log-normal costs", skewed_costs),
     "survival-accuracy": Study("the coverage of risks over time, for arms and doses", survival_accuracy, decimals=4),
+    "curve-shape": Study("the size and power of the curve's tests, and the coverage of its slopes", shape_study),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),
