@@ -52,7 +52,8 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
             ``"y"`` is doubly robust, with a searched outcome model. ``"y ~ age + bs(bmi, df=4)"`` uses those
             terms and a regression spline in the dose. ``"y ~ 1"`` uses the design alone.
         doses : array_like, optional
-            Where to report the curve. By default, 50 points over the central 90% of the observed doses.
+            Where to report the curve. By default a dose's own values if they are few, or else any heap and round
+            numbers over the central 90% of the rest.
         bandwidth : float, optional
             The standard deviation of the smoother's kernel, in units of the dose.
         reference : float, optional
