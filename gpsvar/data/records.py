@@ -53,6 +53,13 @@ class Sample:
         """A labelled copy of one value for each row in use."""
         return pd.Series(values, index=self.index, name=name, copy=True)
 
+    @property
+    def treatment_columns(self) -> list[FloatArray]:
+        """The treatment as a regression takes it: itself, or an indicator of each later arm."""
+        return (
+            [1.0 * (self.treatment == arm) for arm in list(self.levels)[1:]] if self.several_arms else [self.treatment]
+        )
+
     def arm_named(self, option: str, level: Any) -> int:
         """The number of the arm that an option names."""
         for arm, name in self.levels.items():

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.records import TWO_ARMS, Outcome, Sample
+from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Arms
 from gpsvar.effects.models.contract import OutcomeModel
@@ -22,8 +22,6 @@ from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.stages import ArmWeighting
-
-ARMS = TWO_ARMS
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,7 +129,9 @@ class Estimator:
         outcome, model, sample = self.outcome, self.model, self.design.sample
         if model is None or outcome.family is not GAUSSIAN or not outcome.small_sample:
             return None
-        return long_tails(self._residuals(), [sample.treatment, model.fitted], sample.weights * outcome.observed)
+        return long_tails(
+            self._residuals(), [*sample.treatment_columns, model.fitted], sample.weights * outcome.observed
+        )
 
     def _noise(self, values: FloatArray) -> tuple[RowBlocks | None, FloatArray]:
         """The family's variance of each row's outcome, as its root for each row and a factor for each estimate."""

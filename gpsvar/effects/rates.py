@@ -21,7 +21,6 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import Standardized, inverse, product
 from gpsvar.stages import Weighting
 
@@ -51,11 +50,11 @@ def changes_person_time(sample: Sample, outcome: Outcome, model: OutcomeModel) -
     if np.minimum(events, events.max() - events).max() <= 1e-6 * events.max():
         return True
     n, logs, weights = len(sample), np.log(outcome.person_time), sample.weights * outcome.observed
-    ends = np.quantile(sample.treatment, [[0.1, 0.9]], method="nearest")
+    ends = np.array([list(sample.levels) or np.quantile(sample.treatment, [0.1, 0.9], method="nearest")], dtype=float)
     rates = np.concatenate([model.predict(ends, rows).mean(axis=1) for rows in blocks(n)])
-    risk, treatment = np.log(outcome.family.inside(rates)), sample.treatment - sample.treatment.mean()
+    risk, powers = np.log(outcome.family.inside(rates)), [x - x.mean() for x in sample.treatment_columns]
     risk -= risk.mean()
-    powers = [treatment, treatment**2][: 1 + more_than_two_values(treatment)]
+    powers += [] if sample.levels else [powers[0] ** 2]
     tested = [*powers, *(power * risk for power in powers)]
     x, k = Standardized(np.vstack([*tested, risk, np.ones(n), outcome.covariates.values.T]).T), len(tested)
     fit = fit_glm(x, logs, weights, GAUSSIAN)

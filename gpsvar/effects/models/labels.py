@@ -5,15 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.records import Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.products import ABOVE, BELOW, LINE, RISE, Piece, Product, Variables
+from gpsvar.numerics.products import ABOVE, AT, BELOW, LINE, RISE, Piece, Product, Variables
 
 
-def term_label(term: Product, variables: Variables, treatment: str, covariates: Sequence[str]) -> str:
+def term_label(term: Product, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
     """Such as "(quit > 0.5) × max(age − 50, 0)"."""
-    names = [treatment if source < 0 else covariates[source] for source in variables.sources]
-    return " × ".join(_piece_label(piece, variables, names[piece.variable]) for piece in term) or "Intercept"
+    names = [sample.name if source < 0 else covariates[source] for source in variables.sources]
+    labels = (
+        f"{sample.name}[{sample.levels[int(piece.knot)]}]"
+        if piece.shape == AT
+        else _piece_label(piece, variables, names[piece.variable])
+        for piece in term
+    )
+    return " × ".join(labels) or "Intercept"
 
 
 def _piece_label(piece: Piece, variables: Variables, name: str) -> str:
@@ -29,18 +36,18 @@ def _piece_label(piece: Piece, variables: Variables, name: str) -> str:
     return f"max({less}, 0)" if (piece.shape == RISE) == (scale > 0) else f"max({shown} − {name}, 0)"
 
 
-def coefficient_frame(basis: Basis, coef: FloatArray, treatment: str, covariates: Sequence[str]) -> pd.DataFrame:
+def coefficient_frame(basis: Basis, coef: FloatArray, sample: Sample, covariates: Sequence[str]) -> pd.DataFrame:
     """The coefficients of the columns as they are labelled. With lines and steps alone, none is centred."""
     variables, terms, coef = basis.variables, basis.terms, coef.copy()
-    labels = [term_label(term, variables, treatment, covariates) for term in terms]
+    labels = [term_label(term, variables, sample, covariates) for term in terms]
     for k, term in enumerate(terms):
         for variable, shape, _ in term:
             scale = variables.scale[variable]
             coef[k] /= 1 if shape in (ABOVE, BELOW) else scale if shape == LINE else abs(scale)
-    if all(len(term) == 1 and term[0].shape in (LINE, ABOVE, BELOW) for term in terms[1:]):
+    if all(len(term) == 1 and term[0].shape in (LINE, ABOVE, BELOW, AT) for term in terms[1:]):
         for k, ((variable, shape, _),) in enumerate(terms[1:], start=1):
             if shape == LINE:
                 coef[0] -= coef[k] * variables.center[variable]
-                labels[k] = treatment if (source := variables.sources[variable]) < 0 else covariates[source]
-    labels += [f"spline in {treatment}, {k + 1}" for k in range(len(coef) - len(terms))]
+                labels[k] = sample.name if (source := variables.sources[variable]) < 0 else covariates[source]
+    labels += [f"spline in {sample.name}, {k + 1}" for k in range(len(coef) - len(terms))]
     return pd.DataFrame({"coef": coef}, index=pd.Index(labels, name="term"))

@@ -15,6 +15,7 @@ from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import combine, inverse, product
 from gpsvar.numerics.observations import Observations
+from gpsvar.numerics.products import Variables
 
 
 class Training:
@@ -35,6 +36,12 @@ class Training:
             size = float(np.clip(events, 1, size))
         offset = np.broadcast_to(0.0, len(y)) if lines is None else lines[:, 0] + lines[:, 1] * sample.treatment
         self.data = Observations(y, sample.weights * time, family, offset, sample.clusters, size)
+
+    def with_arms(self, variables: Variables) -> Variables:
+        """Where these rows are in several arms, the treatment enters by their indicators."""
+        if not self.sample.several_arms or not np.ptp(self.sample.treatment[self.data.weights > 0]):
+            return variables
+        return variables.with_arms(np.array(list(self.sample.levels)))
 
 
 class LinearModel(OutcomeModel):
@@ -129,6 +136,5 @@ class LinearModel(OutcomeModel):
         return (covariates.T @ weights)[places] * values
 
     def coefficients(self) -> pd.DataFrame:
-        names = self.training.sample.name, self.training.covariates.names
-        frame = coefficient_frame(self.basis, self.coef, *names)
+        frame = coefficient_frame(self.basis, self.coef, self.training.sample, self.training.covariates.names)
         return frame.assign(shrunk=(self.penalty * np.diag(self.inverse)).clip(0, 1))

@@ -44,6 +44,7 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     sample = training.sample
     data = training.data
     variables = canonical(sample.treatment, training.covariates.values, data.y, data.weights)
+    variables = training.with_arms(variables)
     jump = jump_at(heap, variables, data)
     spline, logs = pilot_spline(standardized_dose(variables), jump.weights, jump.size) if dose else (None, None)
     found = search(
@@ -61,7 +62,7 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     pull = model.inverse[:, :k] * (found.penalty * np.sqrt(prior))[:k]
     model.bias += pull @ pull.T
 
-    labels = [term_label(term, variables, sample.name, training.covariates.names) for term in found.chosen]
+    labels = [term_label(term, variables, sample, training.covariates.names) for term in found.chosen]
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
     shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
     model.notes = (

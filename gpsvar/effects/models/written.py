@@ -62,12 +62,13 @@ def written_basis(training: Training, *, products: bool = False, heap: float | N
     varies = scale > 1e-12 * np.abs(center)
     limits = np.broadcast_to([-np.inf, np.inf], (len(scale), 2))
     variables = Variables((treatment, *x.T), np.arange(-1, x.shape[1]), center, np.where(varies, scale, 1), limits)
-    lines = [Piece(j) for j in np.flatnonzero(varies).tolist()]
-    crossed = [(lines[0], line) for line in lines[1:]] if products and varies[0] else []
+    variables = training.with_arms(variables)
+    own, lines = variables.treatments if varies[0] else (), [Piece(1 + j) for j in np.flatnonzero(varies[1:]).tolist()]
+    crossed = [(piece, line) for piece in own for line in lines] if products else []
     spline, jump = None, jump_at(heap, variables, data)
-    if varies[0] and more_than_two_values(treatment):
+    if varies[0] and not training.sample.levels and more_than_two_values(treatment):
         spline = natural_spline(standardized_dose(variables), jump.weights, round(jump.size**0.2) + 1)
-    return Basis(variables, ((), *((line,) for line in lines), *crossed, *jump.terms), spline, jump.bounds)
+    return Basis(variables, ((), *((line,) for line in (*own, *lines)), *crossed, *jump.terms), spline, jump.bounds)
 
 
 def weak_ridge(training: Training, basis: Basis) -> FloatArray:

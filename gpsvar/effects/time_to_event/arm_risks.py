@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.records import Outcome
-from gpsvar.effects.arm_means import ARMS, ArmMeans, check_arms, score_logit
+from gpsvar.effects.arm_means import ArmMeans, check_arms, score_logit
 from gpsvar.effects.models.per_arm import Given
 from gpsvar.effects.time_to_event.hazards import Hazard
 from gpsvar.effects.time_to_event.over_time import ArmsOverTime, OverTime, Risks
@@ -28,9 +28,10 @@ class ArmRisks:
         assert outcome.follow_up is not None
         check_arms(design, outcome)
         self.design, self.follow_up, self.exits = design, outcome.follow_up, Exits(design, outcome.follow_up)
+        self._order = list(design.sample.levels)
         if latest is not None:
             self.exits.check(*latest)
-        self.sizes = np.array([effective_sample_size(design.weights[design.arms == arm]) for arm in ARMS])
+        self.sizes = np.array([effective_sample_size(design.weights[design.arms == arm]) for arm in self._order])
         self.outcome = with_risk_score(design, outcome)
         modelled = outcome.covariates is not None or (outcome.censoring is not None and outcome.censoring.columns)
         self._hazards = FollowUpModel(design, self.outcome, self.exits.end) if modelled else None
@@ -44,7 +45,7 @@ class ArmRisks:
     def at(self, question: Question) -> ArmMeans:
         """The arms' means, time by time."""
         design, follow_up, times = self.design, self.follow_up, question.times
-        arms = ArmsOverTime(design.weights, design.sample.treatment, list(ARMS), len(times))
+        arms = ArmsOverTime(design.weights, design.sample.treatment, self._order, len(times))
         if self._hazards and self.model:
             means = self._adjusted(self._hazards, self.outcome, question, arms)
         else:
@@ -69,8 +70,8 @@ class ArmRisks:
         return ArmMeans(replace(means, values=values.ravel()), self.model, self.sizes, followed, none | all_)
 
     def _adjusted(self, hazards: FollowUpModel, outcome: Outcome, question: Question, arms: ArmsOverTime) -> Linearized:
-        replaced = hazards.replaced(question, list(ARMS))
-        model = Risks(hazards.event, replaced, question.times, list(ARMS), outcome.small_sample)
+        replaced = hazards.replaced(question, self._order)
+        model = Risks(hazards.event, replaced, question.times, self._order, outcome.small_sample)
         return OverTime(self.design, outcome, replaced, model).means(arms)
 
 
@@ -92,7 +93,9 @@ class _HazardReport(Given):
                 f"The outcome model is Cox's on {' + '.join(outcome.covariates.terms)}, with a baseline for each arm."
             ]
         super().__init__(hazard.at_exit, *notes)
-        self._table = hazard.model.coefficients().iloc[2:]  # the baselines hold the constant and the treatment
+        self._table = hazard.model.coefficients().iloc[
+            1 + len(hazard.model.basis.variables.treatments) :
+        ]  # the baselines hold those
 
     def coefficients(self) -> pd.DataFrame:
         return self._table

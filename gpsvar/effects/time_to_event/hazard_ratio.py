@@ -1,13 +1,15 @@
 """The hazard ratio from a Cox model on the treatment alone, under a design's weights."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.records import Outcome
-from gpsvar.effects.arm_means import ARMS, on_the_score
+from gpsvar.effects.arm_means import on_the_score
 from gpsvar.effects.interventions import Arms
+from gpsvar.inference.arm_contrasts import Pair
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.factors import Slopes
@@ -15,81 +17,89 @@ from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, RowBlocks, over, stored
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.newton import maximize
 from gpsvar.numerics.risk_sets import RiskSets
 from gpsvar.stages import ArmWeighting
 
 
 class HazardRatio:
-    """With only arms for covariates, the model needs just their weights at risk and failing at each time."""
+    """With only arms for covariates, the model needs just their weights at risk and failing at each time.
+
+    Its coefficients are those of the later arms against arm 0, and its tables have a row for each arm.
+    """
 
     def __init__(self, design: ArmWeighting, outcome: Outcome) -> None:
         follow_up = outcome.follow_up
         assert follow_up is not None
         self.design, self.outcome = design, replace(outcome, family=GAUSSIAN, covariates=None, follow_up=None)
         self.sets = sets = RiskSets(follow_up.order, follow_up.event, design.arms, design.weights)
-        at_risk, self.failed = sets.at_risk(design.weights)[:, 1:], sets.failures.sum(axis=0)[1:]
-        for arm, name in ARMS.items():
-            if not sets.failures[arm, 1:] @ (at_risk > 0).all(axis=0):
+        at_risk, self.failed = sets.at_risk(design.weights), sets.failures.sum(axis=0)
+        for arm, name in design.sample.levels.items():
+            if not sets.failures[arm] @ (at_risk > 0).all(axis=0):
                 raise InputError(
-                    f"There is no hazard ratio, as the {name} arm has no events while both are followed. Compare the "
-                    "risks, which have limits even so."
+                    f"There is no hazard ratio, as the {name} arm has no events while every arm is followed. Compare "
+                    "the risks, which have limits even so."
                 )
 
         def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-            treated, events = at_risk[1] * np.exp(coef[0]), sets.failures[1].sum()
-            share = treated / (total := at_risk[0] + treated)
-            self.information = self.failed * share * (1 - share)  # at each time
-            score = np.array([events - self.failed @ share])
-            return events * coef[0] - self.failed @ np.log(total), score, np.array([[self.information.sum()]])
+            risks, events = at_risk * np.exp(np.r_[0, coef])[:, None], sets.failures[1:].sum(axis=1)
+            self.shares = risks[1:] / (total := risks.sum(axis=0))
+            return events @ coef - self.failed @ np.log(total), events - self.shares @ self.failed, self._information(1)
 
-        self.coef = maximize(objective, np.zeros(1), tolerance=1e-16 * self.failed.sum()).coef
+        self.coef = maximize(objective, np.zeros(len(at_risk) - 1), tolerance=1e-16 * self.failed.sum()).coef
 
-    def log_ratio(self) -> Estimates:
-        return replace(self._step(np.ones(len(self.failed))), values=self.coef)
+    def log_ratios(self, pairs: Sequence[Pair]) -> Estimates:
+        return self._of_pairs(replace(self._step(np.ones(len(self.failed))), values=self.coef), pairs)
 
-    def drift(self) -> Estimates:
-        """The slope of the log ratio in the share of the events that have happened (Grambsch and Therneau 1994)."""
+    def drifts(self, pairs: Sequence[Pair]) -> Estimates:
+        """The slopes of the log ratios in the share of the events that have happened (Grambsch and Therneau 1994)."""
         elapsed = (self.failed.cumsum() - self.failed / 2) / self.failed.sum()
-        return self._step(elapsed - np.average(elapsed, weights=self.information))
+        middle = np.trace(self._information(elapsed)) / np.trace(self._information(1))
+        return self._of_pairs(self._step(elapsed - middle), pairs)
+
+    def _of_pairs(self, estimates: Estimates, pairs: Sequence[Pair]) -> Estimates:
+        first, second = np.eye(len(self.coef) + 1)[list(self.design.sample.levels), 1:][np.transpose(pairs)]
+        return estimates.transformed((first - second) @ estimates.values, first - second)
+
+    def _information(self, weights: FloatArray | float) -> FloatArray:
+        """With a weight for each time."""
+        weighted = self.shares * self.failed * weights
+        return np.diag(weighted.sum(axis=1)) - weighted @ self.shares.T
 
     def _step(self, shape: FloatArray) -> Estimates:
-        """One scoring step for the treatment times a function of time."""
+        """One scoring step for the arms times a function of time."""
         design, rows, everyone = self.design, self.design.sample.rows, self.design.fitted_sample
-        scale = 1 / max(self.information @ shape**2, 1e-300)
-        residuals = self._residuals(design.weights, shape * scale)
+        bread, weights, count = inverse(self._information(shape**2)), design.weights[:, None], len(self.coef)
+        residuals = self._residuals(design.weights, shape) @ bread
         if design.matched:
-            influence = self._after_matching(residuals)
+            influence = self._after_matching(residuals[:, 0])
         else:
             # WeightIt carries the score model by the residuals of the sample's own risk sets, and so do we, so that
             # the errors agree. Any such choice but the weighted sets errs toward long intervals.
-            unweighted = self._residuals(design.sample.weights * (design.weights > 0), shape * scale)
-            direct, _ = design.backward(Slopes((design.weights * residuals)[:, None], None))
-            _, through = design.backward(Slopes((design.weights * unweighted)[:, None], None))
+            unweighted = self._residuals(design.sample.weights * (design.weights > 0), shape) @ bread
+            direct, _ = design.backward(Slopes(weights * residuals, None))
+            _, through = design.backward(Slopes(weights * unweighted, None))
             influence = total_over(everyone, [*(OnRows(rows, x) for x in direct if x is not None), *through])
-        loadings = total_over(everyone, [OnRows(rows, design.weights[:, None])])
-        step = Linearized(
-            np.array([design.weights @ residuals]),
-            influence,
-            loadings,
-            np.zeros(1),
-            np.zeros((1, 1)),
-            np.zeros(1, bool),
-        )
+        compared = (design.arms[:, None] == np.arange(1, count + 1)) | (design.arms[:, None] == 0)
+        loadings, zeros = total_over(everyone, [OnRows(rows, weights * compared)]), np.zeros(count)
+        step = Linearized(design.weights @ residuals, influence, loadings, zeros, np.diag(zeros), zeros > 0)
         return step.estimates(sampling_of(everyone), self.outcome)
 
     def _residuals(self, weights: FloatArray, shape: FloatArray) -> FloatArray:
         """Lin and Wei's (1989) score residuals, with the risk sets under some weights."""
         sets, risks = self.sets, np.exp(np.r_[0, self.coef])[:, None]
         at_risk = sets.at_risk(weights) * risks
-        total = at_risk.sum(axis=0)
-        gaps = np.r_[0, shape] * (np.arange(2)[:, None] - at_risk[1] / total)
-        expected = (gaps * risks * over(sets.totals(weights * sets.fails).sum(axis=0), total)).cumsum(axis=1)
-        return sets.fails * sets.last(gaps) - sets.last(expected)
+        total, columns = at_risk.sum(axis=0), list[FloatArray]()
+        hazards = risks * over(sets.totals(weights * sets.fails).sum(axis=0), total)
+        for arm in range(1, len(risks)):
+            gaps = shape * ((np.arange(len(risks)) == arm)[:, None] - at_risk[arm] / total)
+            columns.append(sets.fails * sets.last(gaps) - sets.last((gaps * hazards).cumsum(axis=1)))
+        return np.transpose(columns)
 
     def _after_matching(self, residuals: FloatArray) -> RowBlocks:
         """The score is a weighted sum of the arms' mean residuals, whose errors are those of any outcome's."""
         design = self.design
-        arms = Arms(design.weights, design.sample.treatment, sorted(ARMS))
+        arms = Arms(design.weights, design.sample.treatment, [0, 1])
         means = on_the_score(design, replace(self.outcome, values=residuals)).means(arms)
         return stored(means.influence) @ np.bincount(design.arms, design.weights)[:, None]

@@ -18,6 +18,7 @@ from gpsvar.effects.time_to_event.hazards import Hazard, Terms
 from gpsvar.effects.time_to_event.questions import Question, Replaced
 from gpsvar.effects.time_to_event.risk_score import with_risk_score
 from gpsvar.effects.time_to_event.times import Exits
+from gpsvar.inference.factors import most_weight
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, stored
 from gpsvar.numerics.risk_sets import CERTAIN
 from gpsvar.stages import Weighting
@@ -57,9 +58,7 @@ class FollowUpModel:
         self.event = event
         self.notes = () if self.censoring is None else (f"The model of censoring {words}.",)
 
-        # The default bounds the chance of being uncensored as it does that of an arm (Gruber and others 2022).
-        n = len(sample)
-        self.most = np.log(max(np.sqrt(n) * np.log(n) / 5, 5) if outcome.searched else n)
+        self.most = np.log(most_weight(len(sample), bounded=outcome.searched))
         self.exit_weights = ~follow_up.censored * np.exp(
             np.minimum(self.censoring.at_exit if self.censoring else 0, self.most)
         )

@@ -25,9 +25,10 @@ def with_risk_score(design: Weighting, outcome: Outcome) -> Outcome:
     periods = Periods(RiskSets(follow_up.order, follow_up.event, design.arms, sample.weights), PERIODS)
     clusters = np.arange(len(sample)) if sample.clusters is None else sample.clusters
     rows = periods.repeated(replace(sample, clusters=clusters), outcome.covariates)
-    x, y = np.column_stack([rows.covariates.values, rows.treatment]), periods.failed.ravel() * 1.0
+    x, y = np.column_stack([rows.covariates.values, *rows.treatment_columns]), periods.failed.ravel() * 1.0
     models = fit_out_of_fold(learner, rows, x, y, rows.weights * periods.entered.ravel(), name=follow_up.event_name)
-    x[:, -1] = quantile(sample.treatment, 0.5, sample.weights)
+    medians = [quantile(column, 0.5, sample.weights) for column in sample.treatment_columns]
+    x[:, -len(medians) :] = medians
     chances = models.predict(x).clip(y.mean() / 20, 0.99).reshape(-1, PERIODS)
     name = type(learner.estimator).__name__
     return replace(
