@@ -4,6 +4,8 @@ nav:
   - index.md
   - first-analyses.md
   - how-to.md
+  - survival.md
+  - air-pollution.md
   - input.md
   - from-r.md
   - Methods:
@@ -11,8 +13,10 @@ nav:
       - outcome-model.md
       - gps-model.md
       - accuracy.md
+      - trends-and-policies.md
   - Evidence:
       - effect-accuracy.md
+      - survival-accuracy.md
       - validation.md
       - papers.md
       - speed.md
