@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import patsy
 
 from gpsvar.data.errors import InputError, listed, warn
 from gpsvar.data.expression import Expression, Table
-from gpsvar.data.factor import Factor, read_factor
+from gpsvar.data.factor import Factor, Flag, read_factor
 from gpsvar.data.formula import MAX_COLUMNS, Term, too_many_columns
 from gpsvar.data.matrix import Column, Matrix, assemble
 from gpsvar.numerics.arrays import FloatArray, IntArray
@@ -34,11 +34,15 @@ class Coder:
         for code, expression in expressions.items():
             factor, values, self._contrasts[code] = read_factor(expression, table, frame)
             self._factors[code], self._values[factor] = factor, values
+        self._flags: dict[Hashable, Flag] = {name: Flag.of(name, frame) for name in self._filled([tuple(expressions)])}
+        for flag in self._flags.values():
+            code = flag.expression.code
+            self._factors[code], self._values[flag], self._contrasts[code] = flag, flag.values(table, table), None
 
-    def model(self, terms: Sequence[Term]) -> Matrix:
+    def model(self, terms: Sequence[Term], fewest_flagged: int = 1) -> Matrix:
         """A model's matrix, without the columns that are constant or collinear."""
         self._check_size(self._fewest_columns(terms))
-        columns = self._contrast_columns(terms)
+        columns = self._contrast_columns([*terms, *self._flag_terms(terms, fewest_flagged)])
         self._check_size(len(columns))
         if len(self._rows) <= len(columns):
             raise InputError(
@@ -49,7 +53,8 @@ class Coder:
         keep = independent_columns(gram(matrix.standardized, np.ones(len(self._rows))))
         keep[1:] &= ~(matrix.standardized.constant[1:] & matrix.standardized.constant[:1])
         kept = matrix.select(keep)
-        lost = [name for name in matrix.names if name not in kept.names]
+        # Columns that are missing together have the same flag, which the caller did not write and need not hear of.
+        lost = [column.name for column in columns if column not in kept.columns and not column.marks_gaps]
         lost_terms = [":".join(term) for term in terms if term and ":".join(term) not in kept.terms]
         if names := list(dict.fromkeys(lost + [name for name in lost_terms if name not in matrix.terms])):
             self.notes.append(warn(f"Left out {listed(names)}: constant, or a combination of other terms."))
@@ -59,12 +64,21 @@ class Coder:
     def covariates(self, terms: Sequence[Term], model: Matrix | None = None) -> Matrix:
         """The terms with a dummy for every level, so that nothing depends on which is the reference."""
         self._check_size(self._fewest_columns(terms))
-        terms = [term for term in terms if term and ":".join(term) not in self._redundant]
+        terms = [term for term in (*terms, *self._flag_terms(terms)) if term and ":".join(term) not in self._redundant]
         columns = [c for term in terms for c in self._level_columns(term) if c.name not in self._redundant]
         if model is not None and [column.name for column in columns] == model.names[1:]:  # share the memory
             shared = Matrix(model.values[:, 1:], tuple(columns), self._frame, self._rows)
             return shared.select(~model.standardized.constant[1:])
         return self._matrix(columns).varying()
+
+    def _filled(self, terms: Sequence[Term]) -> list[Hashable]:
+        """The columns with gaps behind the numeric factors of some terms."""
+        numeric = [self._factors[code] for term in terms for code in term if self._factors[code].levels is None]
+        return list(dict.fromkeys(name for factor in numeric for name in factor.fills))
+
+    def _flag_terms(self, terms: Sequence[Term], fewest: int = 1) -> list[Term]:
+        flags = (self._flags[name] for name in self._filled(terms))
+        return [(flag.expression.code,) for flag in flags if self._values[flag].sum() >= fewest]
 
     def _matrix(self, columns: Sequence[Column]) -> Matrix:
         return Matrix(assemble(columns, self._values, len(self._rows)), tuple(columns), self._frame, self._rows)
@@ -117,7 +131,8 @@ class Coder:
     def _level_columns(self, term: Term) -> list[Column]:
         choices = [_labelled_parts(self._factors[code]) for code in term]
         plain, name = self._is_plain(term), ":".join(term)
-        if len(term) == 1 and len(self._factors[term[0]].levels or ()) == 2:  # the same as a 0/1 column
+        factor = self._factors[term[0]]
+        if len(term) == 1 and len(factor.levels or ()) == 2 and not factor.fills:  # the same as a 0/1 column
             (first, _), (second, part) = choices[0]
             return [Column(second, name, (part,), complement=first)]
         return [

@@ -102,10 +102,11 @@ def _as_typed(values: FloatArray) -> FloatArray:
 
 
 def take(values: Any, rows: IntArray | BoolArray) -> Any:
-    """Complete rows of a cleaned column."""
+    """Some rows of a cleaned column. Booleans with no gaps there become plain ones."""
     if rows.dtype == bool or len(rows) < len(values):
         values = values[rows]
-    return values.to_numpy(dtype=bool) if isinstance(values.dtype, pd.BooleanDtype) else values
+    plain = isinstance(values.dtype, pd.BooleanDtype) and not values.isna().any()
+    return values.to_numpy(dtype=bool) if plain else values
 
 
 def categorize(values: Any) -> pd.Categorical:

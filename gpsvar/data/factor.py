@@ -1,15 +1,19 @@
 """A factor as a model saw it: numeric columns or a set of levels, and how new data are coded to match."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import as_numbers, categorize, check_not_numbers, check_spelling
+from gpsvar.data.columns import as_numbers, categorize, check_not_numbers, check_spelling, take
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.expression import Expression, Table
+from gpsvar.data.formula import quote
 from gpsvar.data.functions import Categories
+from gpsvar.data.gaps import complete_rows, count_gaps, filled, gap_level, typical
+from gpsvar.numerics.arrays import BoolArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,19 +21,35 @@ class Factor:
     expression: Expression
     levels: tuple[Any, ...] | None  # None if numeric
     width: int  # the number of levels, or of numeric columns
+    # The data's columns that had gaps, each with the value that fills them. Among levels the last stands for a gap.
+    fills: Mapping[Hashable, Any] = field(default_factory=dict)
+
+    def marks_gaps(self, part: Any) -> bool:
+        """Whether a numeric column of this factor, or a number for each level, says only which rows have a gap."""
+        return bool(self.fills) and self.levels is not None and not part[:-1].any()
 
     def code(self, table: Table, training: Table) -> Any:
         """New rows, as numbers or as positions among the levels."""
-        self._check_rowwise(training)
-        values = _values(self.expression.evaluate(table, training))
+        if not self.expression.bare:
+            training = _recorded(self.expression, training)[1]
+            self._check_rowwise(training)
+        return self.values(table, training)
+
+    def values(self, table: Table, training: Table) -> Any:
+        """Transforms learn from `training`, which has no gaps: filled ones would draw a spline's knots together."""
+        expression = self.expression
         if self.levels is None:
-            return _numeric(self.expression, values)
-        return _recode(self.expression, categorize(values), self.levels)
+            table = {**table, **{name: filled(table[name], fill) for name, fill in self.fills.items()}}
+            return _numeric(expression, _values(expression.evaluate(table, training)))
+        present, table = _recorded(expression, table)
+        codes = np.full(len(present), len(self.levels) - 1)
+        if present.any():
+            values = categorize(_values(expression.evaluate(table, training)))
+            codes[present] = _recode(expression, values, self.levels)
+        return codes
 
     def _check_rowwise(self, training: Table) -> None:
         """Refuse a term like ``I(x - x.mean())``, which would use the new data's mean."""
-        if self.expression.bare:
-            return
         part = {name: values[: (len(values) + 1) // 2] for name, values in training.items()}
         some, whole = (np.asarray(_values(self.expression.evaluate(rows, training))) for rows in (part, training))
         same = np.allclose if self.levels is None else np.array_equal
@@ -40,8 +60,45 @@ class Factor:
             )
 
 
+class Flag(Factor):
+    """1 in the rows where one column of the data has a gap."""
+
+    @classmethod
+    def of(cls, name: Hashable, frame: pd.DataFrame) -> "Flag":
+        expression = Expression(quote(name), frame)
+        expression.code = f"missing({expression.code})"
+        return cls(expression, None, 1, {name: None})
+
+    def marks_gaps(self, part: Any) -> bool:
+        return True
+
+    def values(self, table: Table, training: Table) -> Any:
+        return 1.0 * pd.isna(table[self.expression.columns[0]])[:, None]
+
+
 def read_factor(expression: Expression, table: Table, frame: pd.DataFrame) -> tuple[Factor, Any, Any]:
     """A factor, its values (a matrix of numbers, or positions among the levels) and any contrast asked for."""
+    present, recorded = _recorded(expression, table)
+    if not present.any():
+        raise InputError(f"{expression.label!r} is missing in all {counted(len(present))} in use. Leave it out.")
+    factor, values, contrast = _read_complete(expression, recorded, frame)
+    if present.all():
+        return factor, values, contrast
+    fills = {name: typical(table[name]) for name in count_gaps((name, table[name]) for name in expression.columns)}
+    factor = replace(factor, fills=fills)
+    if factor.levels is not None:
+        factor = replace(factor, levels=(*factor.levels, gap_level(factor.levels)), width=factor.width + 1)
+    return factor, factor.values(table, recorded), contrast
+
+
+def _recorded(expression: Expression, table: Table) -> tuple[BoolArray, Table]:
+    """The rows that have all of an expression's columns, and those columns on them."""
+    own = {name: table[name] for name in expression.columns}
+    present = complete_rows(own.values(), len(own[expression.columns[0]]))
+    return present, own if present.all() else {name: take(values, present) for name, values in own.items()}
+
+
+def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) -> tuple[Factor, Any, Any]:
     result = expression.evaluate(table)
     declared = result if isinstance(result, Categories) else None
     values = _values(result)

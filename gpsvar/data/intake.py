@@ -12,6 +12,7 @@ from gpsvar.data.columns import aligned, as_binary, categorize, clean, find, sna
 from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
+from gpsvar.data.gaps import filling_notes
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import TWO_ARMS, Sample
 from gpsvar.data.response import as_arms, as_dose, as_treatment, response_of, response_values
@@ -19,6 +20,8 @@ from gpsvar.data.rows import used_rows
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.threads import one_thread
+
+FEWEST_FOR_A_SPREAD = 20  # gaps. A flag for fewer would give them a variance that is mostly noise, or zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,7 @@ def read_formula(
     variance: str | None = None,
     sampling_weights: Any = None,
     cluster: Any = None,
+    survey_strata: Any = None,
     missing: str = "drop",
     extras: Mapping[str, Any] | None = None,
 ) -> Intake:
@@ -49,11 +53,11 @@ def read_formula(
     The treatment is of one of the `kinds`: "binary", "arms" or "dose". Given a choice, one of two values is binary,
     and more numbers are a dose. `extras` are further numeric columns, such as scores, by their role.
     """
-    check_option("missing", missing, ("drop", "raise"))
+    check_option("missing", missing, ("drop", "indicator", "raise"))
     frame = snapshot(data)
     if not len(frame):
         raise InputError("The data are empty: they have 0 rows. Check any filter that was applied to them.")
-    given = {"sampling_weights": sampling_weights, "cluster": cluster, **(extras or {})}
+    given = {"sampling_weights": sampling_weights, "cluster": cluster, "survey_strata": survey_strata, **(extras or {})}
     given = {role: values for role, values in given.items() if values is not None}
     roles: dict[Hashable, str] = {name: role for role, name in given.items() if isinstance(name, str)}
     mean = parse(formula, frame.columns, roles)
@@ -68,7 +72,8 @@ def read_formula(
     roles |= dict.fromkeys(response.columns, "treatment") | dict.fromkeys(covariate_columns, "covariate")
 
     columns = {name: clean(find(frame, name)) for name in (*response.columns, *covariate_columns)}
-    used = used_rows(frame, columns, given, missing)
+    needed = {name: columns[name] for name in response.columns} if missing == "indicator" else columns
+    used = used_rows(frame, needed, given, missing)
     table = {name: take(values, used.positions) for name, values in columns.items()}
     values = response_values(response, table)
     if "dose" in kinds and len(kinds) > 1 and treated is None and _is_dose(values):
@@ -93,7 +98,7 @@ def read_formula(
     in_mean = set(columns_of(expressions[code] for term in mean.terms for code in term))
     others = [t for t in (spread.terms if spread else ()) if set(columns_of(expressions[c] for c in t)) - in_mean]
     covariates = coder.covariates([*mean.terms, *others], mean_matrix)
-    variance_matrix = coder.model(spread.terms) if spread else None
+    variance_matrix = coder.model(spread.terms, fewest_flagged=FEWEST_FOR_A_SPREAD) if spread else None
     scale = float(used.weights.mean())
     sample = Sample(
         frame=frame,
@@ -103,10 +108,12 @@ def read_formula(
         covariates=covariates,
         weights=used.weights / scale,
         weight_scale=scale,
-        clusters=used.clusters,
+        clusters=used.clusters.codes,
         roles=roles,
-        notes=(*used.notes, *coding, *dict.fromkeys(coder.notes)),
+        notes=(*used.notes, *filling_notes(table), *coding, *dict.fromkeys(coder.notes)),
         levels=levels,
+        survey_strata=used.clusters.strata,
+        fills_gaps=missing == "indicator",
     )
     return Intake(sample, mean_matrix, variance_matrix, used.extras)
 

@@ -1,6 +1,6 @@
 """Columns that are named after the treatment model, when its rows are already fixed."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -14,8 +14,9 @@ from gpsvar.data.columns import (
     take,
 )
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.expression import Expression
+from gpsvar.data.expression import Expression, Table
 from gpsvar.data.formula import parse, quote
+from gpsvar.data.gaps import filling_notes
 from gpsvar.data.intake import columns_of, expressions_of
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
@@ -25,7 +26,12 @@ MAX_SUBGROUPS = 200
 
 
 def read_terms(
-    sample: Sample, terms: str | Sequence[str], option: str = "terms", not_in_dot: Sequence[Hashable] = ()
+    sample: Sample,
+    terms: str | Sequence[str],
+    option: str = "terms",
+    not_in_dot: Sequence[Hashable] = (),
+    *,
+    allow_gaps: bool = False,
 ) -> Matrix:
     """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
     frame = sample.frame
@@ -34,7 +40,7 @@ def read_terms(
     formula = parse(terms, frame.columns, [*not_covariates(sample), *not_in_dot])
     if formula.response or not any(formula.terms):
         raise InputError(f'{option}= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
-    return coder_for(sample, expressions_of([formula], frame)).covariates(formula.terms)
+    return coder_for(sample, expressions_of([formula], frame), allow_gaps=allow_gaps).covariates(formula.terms)
 
 
 def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
@@ -59,6 +65,7 @@ def complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, An
         raise InputError(
             f"{column.name!r} is missing in {counted(gaps)} that the design uses. "
             "Fill the gaps, or drop those rows before fitting the treatment model."
+            + (' Or fit that model with missing="indicator".' if role == "covariate" else "")
         )
     return column.name, take(values, sample.rows)
 
@@ -67,6 +74,20 @@ def not_covariates(sample: Sample) -> list[Hashable]:
     return [name for name, role in sample.roles.items() if role != "covariate"]
 
 
-def coder_for(sample: Sample, expressions: dict[str, Expression]) -> Coder:
-    table = dict(complete_column(sample, name, "covariate") for name in columns_of(expressions.values()))
+def coder_for(sample: Sample, expressions: dict[str, Expression], *, allow_gaps: bool = False) -> Coder:
+    names = columns_of(expressions.values())
+    if allow_gaps or sample.fills_gaps:
+        return Coder(expressions, _table(sample, names), sample.frame, sample.rows)
+    table = dict(complete_column(sample, name, "covariate") for name in names)
     return Coder(expressions, table, sample.frame, sample.rows)
+
+
+def later_filling_notes(sample: Sample, matrices: Iterable[Matrix]) -> tuple[str, ...]:
+    """What was filled for some later terms, beyond what the sample's own notes say."""
+    names = {name for matrix in matrices for column in matrix.columns for name in column.filled_from}
+    later = [name for name in sample.frame.columns if name in names and sample.roles.get(name) != "covariate"]
+    return tuple(note for note in filling_notes(_table(sample, later)) if note not in sample.notes)
+
+
+def _table(sample: Sample, names: Iterable[Hashable]) -> Table:
+    return {name: take(clean(sample.frame[name]), sample.rows) for name in names}

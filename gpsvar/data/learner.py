@@ -60,6 +60,20 @@ def with_names(estimator: Any, names: list[str]) -> Any:
     return require("sklearn.pipeline", extra="ml").make_pipeline(naming, estimator)
 
 
+def takes_gaps(estimator: Any) -> bool:
+    """Whether scikit-learn's tags say that an estimator takes NaN."""
+    return hasattr(estimator, "__sklearn_tags__") and estimator.__sklearn_tags__().input_tags.allow_nan
+
+
+def with_gaps(sample: Sample) -> FloatArray:
+    """The covariates, with NaN where a gap was filled."""
+    groups = sample.covariates.recorded(sample.rows)
+    x = sample.covariates.values.copy(order="F") if groups else sample.covariates.values
+    for columns, present in groups:
+        x[np.ix_(~present, columns)] = np.nan
+    return x
+
+
 def training_folds(learner: Learner, sample: Sample, name: str, y: FloatArray, used: BoolArray) -> IntArray:
     """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, every class."""
     kinds = used * (1.0 + y * is_classifier(learner.estimator))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpsvar.data.columns import clean, find, snapshot, take
 from gpsvar.data.factor import Factor
+from gpsvar.data.gaps import complete_rows
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.linalg import Standardized, constant_columns
 
@@ -28,6 +29,15 @@ class Column:
     def made_of(self) -> set[Hashable]:
         """The columns of the data from which it is computed."""
         return {name for factor, _ in self.parts for name in factor.expression.columns}
+
+    @property
+    def filled_from(self) -> frozenset[Hashable]:
+        """The columns of the data in whose gaps it has a stand-in, and no true value."""
+        return frozenset(name for factor, part in self.parts if not factor.marks_gaps(part) for name in factor.fills)
+
+    @property
+    def marks_gaps(self) -> bool:
+        return any(factor.marks_gaps(part) for factor, part in self.parts)
 
 
 def assemble(columns: Sequence[Column], values: Mapping[Factor, Any], n: int) -> FloatArray:
@@ -93,12 +103,24 @@ class Matrix:
         """Some of the rows, without the columns that are constant on them."""
         return self if keep.all() else replace(self, values=take_rows(self.values, keep)).varying()
 
+    def recorded(self, rows: IntArray) -> list[tuple[list[int], BoolArray]]:
+        """Each set of columns with the same gaps, and which of some rows of the frame have true values of them."""
+        groups: dict[frozenset[Hashable], list[int]] = {}
+        for position, column in enumerate(self.columns):
+            if column.filled_from:
+                groups.setdefault(column.filled_from, []).append(position)
+        return [
+            (positions, complete_rows((clean(self.frame[name])[rows] for name in names), len(rows)))
+            for names, positions in groups.items()
+        ]
+
     def transform(self, data: Any) -> FloatArray:
-        """The same columns for new data. A row with a missing value is NaN."""
+        """The same columns for new data. A row is NaN if it has a gap in a column that had none in the fit."""
         frame = snapshot(data)
         factors = {factor: None for column in self.columns for factor, _ in column.parts}
         new = {name: clean(find(frame, name)) for factor in factors for name in factor.expression.columns}
-        rows = np.flatnonzero(~np.any([np.zeros(len(frame), bool), *map(pd.isna, new.values())], axis=0))
+        needed = {name for factor in factors for name in factor.expression.columns if name not in factor.fills}
+        rows = np.flatnonzero(complete_rows((new[name] for name in needed), len(frame)))
         matrix = np.full((len(frame), len(self.columns)), np.nan)
         if rows.size:
             table = {name: take(values, rows) for name, values in new.items()}

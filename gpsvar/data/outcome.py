@@ -12,7 +12,7 @@ from gpsvar.data.expression import Expression
 from gpsvar.data.follow_up import read_follow_up, surv_arguments
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.intake import columns_of, expressions_of
-from gpsvar.data.later_columns import coder_for, not_covariates, read_terms
+from gpsvar.data.later_columns import coder_for, later_filling_notes, not_covariates, read_terms
 from gpsvar.data.learner import check_learner_fits, is_classifier
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.measured import read_measured
@@ -78,8 +78,8 @@ def read_outcome(
         covariates=covariates,
         as_written=as_written,
         learner=learner,
-        notes=tuple(notes),
-        small_sample=small_sample,
+        notes=(*notes, *later_filling_notes(sample, filter(None, (covariates, terms)))),
+        small_sample=small_sample and sample.survey_strata is None,  # a survey has the errors of R's survey
         censoring=terms,
     )
 

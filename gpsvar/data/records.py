@@ -31,6 +31,8 @@ class Sample:
     roles: dict[Hashable, str]  # what each column in use is: "treatment", "covariate", "cluster", ...
     notes: tuple[str, ...]  # what was left out or recoded, for every summary downstream
     levels: Mapping[int, Any] = field(default_factory=dict)  # the arms' names by number, in the order of the tables
+    survey_strata: IntArray | None = None  # the stratum of each cluster code in the whole survey, which a subset keeps
+    fills_gaps: bool = False  # missing="indicator", which holds for terms that are written later too
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,6 +45,11 @@ class Sample:
     @property
     def n_clusters(self) -> int | None:
         return None if self.clusters is None else int(np.count_nonzero(np.bincount(self.clusters)))
+
+    @property
+    def n_survey_strata(self) -> int | None:
+        """Those that have a row here."""
+        return None if self.survey_strata is None else len(pd.unique(self.survey_strata[self.clusters]))
 
     @property
     def several_arms(self) -> bool:

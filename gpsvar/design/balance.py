@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.matrix import Matrix
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.report import balance_plots
 from gpsvar.report.summary import Reported, Summary
@@ -30,6 +31,12 @@ def sentences(findings: Sequence[Finding], threshold: float, opening: str = "The
     return [f"{opening} {finding.words}" for finding in findings if finding.excess > threshold]
 
 
+def gap_notes(covariates: Matrix) -> list[str]:
+    if not any(column.filled_from for column in covariates.columns):
+        return []
+    return ["A covariate with gaps is described among the rows that have it. The gaps have a row of their own."]
+
+
 @dataclass(frozen=True, eq=False)
 class Tables:
     """One design's balance."""
@@ -51,6 +58,7 @@ class Balance(Reported):
         binary treatment `mean_treated`, `mean_control`, `sd_treated`, `sd_control`, `variance_ratio` (NaN for a
         two-valued covariate) and `ks`; for a dose `spread_correlation` and `whitened_correlation`. Three or more
         arms have a mean and a spread for each level, and the largest absolute figures over all pairs.
+        A covariate with gaps is described among the rows that have it, and is NaN if an arm has none of them.
     by_dose : DataFrame or None
         For a dose: how far each covariate's weighted mean near each dose is from the population's, in standard
         deviations. Rebalanced weights have no correlation by construction, and this shows what is left.
@@ -71,7 +79,7 @@ class Balance(Reported):
         self.table = tables.stacked([part.table for part in parts])
         self.counts = tables.stacked([part.counts for part in parts])
         self.by_dose = None if parts[0].by_dose is None else tables.stacked([part.by_dose for part in parts])
-        self.max_abs = float(np.abs(self.table["after"].to_numpy()).max(initial=0))
+        self.max_abs = float(np.nanmax(np.abs(self.table["after"].to_numpy()), initial=0))
         self.balanced = self.max_abs <= threshold and not any(found)
         self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.values.items()}
 

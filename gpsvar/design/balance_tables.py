@@ -11,8 +11,9 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.design.balance import Tables
 from gpsvar.design.dose_balance import DoseBalance
+from gpsvar.design.recorded import among_recorded, recorded_correlations
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.imbalance import describe, dose_correlations, ks_distances, two_valued
+from gpsvar.numerics.imbalance import describe, ks_distances, two_valued
 from gpsvar.numerics.moments import effective_sample_size
 
 
@@ -46,19 +47,24 @@ def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand:
 
 
 def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:
-    statistics, distances = arm_statistics(covariates.values, sample, weights, estimand), []
+    def measure(x: FloatArray, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
+        return arm_statistics(x, rows, after, estimand) | {"ks_": _largest_ks(x, rows, after)}
+
+    statistics = among_recorded(measure, covariates, sample, weights)
+    return Tables(_table(covariates, statistics, signed=not sample.several_arms), arm_counts(sample, weights))
+
+
+def _largest_ks(x: FloatArray, sample: Sample, weights: FloatArray) -> FloatArray:
+    distances = []
     for first, second in combinations(sample.levels, 2):
         pair = (sample.treatment == first) | (sample.treatment == second)
-        distances.append(
-            ks_distances(covariates.values, sample.treatment == first, sample.weights * pair, weights * pair)
-        )
-    statistics["ks_"] = np.max(distances, axis=0)
-    return Tables(_table(covariates, statistics, signed=not sample.several_arms), arm_counts(sample, weights))
+        distances.append(ks_distances(x, sample.treatment == first, sample.weights * pair, weights * pair))
+    return np.max(distances, axis=0)
 
 
 def dose_tables(balance: DoseBalance) -> Tables:
     covariates, sample = balance.covariates, balance.sample
-    before = dose_correlations(covariates.values, sample.treatment, sample.weights)
+    before = recorded_correlations(covariates, sample, sample.weights)
     plain, spread, whitened = np.stack([before, balance.correlations], axis=1)
     table = _table(covariates, {"": plain, "spread_correlation_": spread, "whitened_correlation_": whitened})
     names, rows, sign = _every_level(covariates)

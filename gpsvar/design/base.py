@@ -14,7 +14,7 @@ from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.outcome import read_outcome
 from gpsvar.data.records import Outcome
-from gpsvar.design.balance import THRESHOLD, Balance, Tables
+from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.effects.missing_outcomes import weigh_missing
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
@@ -106,7 +106,8 @@ class Design(Reported, Generic[Fit, Kind]):
         Parameters
         ----------
         terms : str or list of str, optional
-            Terms to check in place of the treatment model's, such as ``"~ age + I(age**2) + sex:age"``.
+            Terms to check in place of the treatment model's, such as ``"~ age + I(age**2) + sex:age"``. A term
+            with gaps is checked among the rows that have it, and its gaps get a row of their own.
         threshold : float
             The largest absolute imbalance that counts as balanced.
         by : str, optional
@@ -114,12 +115,13 @@ class Design(Reported, Generic[Fit, Kind]):
         """
         check_number("threshold", threshold, 0)
         sample = self._weighting.sample
-        covariates = sample.covariates if terms is None else read_terms(sample, terms)
+        covariates = sample.covariates if terms is None else read_terms(sample, terms, allow_gaps=True)
         tables = self._subgroups(by).map(
             lambda design: design._tables(covariates.take(sample.among(design._weighting.sample)))
         )
         notes = [f"The figures before the design are for the {counted(len(sample))} in its range."]
-        return Balance(tables, sample.name, threshold, notes if len(sample) < len(self._fit.sample) else [])
+        notes = notes if len(sample) < len(self._fit.sample) else []
+        return Balance(tables, sample.name, threshold, [*notes, *gap_notes(covariates)])
 
     @one_thread
     def summary(self) -> Summary:

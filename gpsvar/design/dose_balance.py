@@ -8,10 +8,11 @@ import numpy as np
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.design.balance import Finding
+from gpsvar.design.recorded import recorded_correlations
 from gpsvar.effects.doses import central_doses
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, over
 from gpsvar.numerics.heaps import above_heap
-from gpsvar.numerics.imbalance import dose_correlations, two_valued
+from gpsvar.numerics.imbalance import two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import mean_and_sd
 
@@ -37,7 +38,7 @@ class DoseBalance:
 
     @cached_property
     def correlations(self) -> FloatArray:
-        return dose_correlations(self.covariates.values, self.sample.treatment, self.shares)
+        return recorded_correlations(self.covariates, self.sample, self.shares)
 
     @property
     def along(self) -> FloatArray:
@@ -58,18 +59,31 @@ class DoseBalance:
         columns, binary = self.covariates.columns, two_valued(self.covariates.values)
         return [j for j, column in enumerate(columns) if column.plain and not binary[j]]
 
+    @cached_property
+    def _recorded(self) -> dict[int, BoolArray]:
+        """For each covariate with gaps, and its squared deviation, the rows that have it."""
+        rows = {j: present for columns, present in self.covariates.recorded(self.sample.rows) for j in columns}
+        return rows | {k: rows[j] for k, j in enumerate(self._squared, len(self.covariates.columns)) if j in rows}
+
     def _column(self, j: int) -> FloatArray:
         """A covariate, or after them all a squared deviation, standardized in the population."""
-        k, weights = len(self.covariates.columns), self.sample.weights
-        return _standardized(
-            self.covariates.values[:, j] if j < k else self._column(self._squared[j - k]) ** 2, weights
-        )
+        k = len(self.covariates.columns)
+        values = self.covariates.values[:, j] if j < k else self._column(self._squared[j - k]) ** 2
+        return _standardized(values, self.sample.weights, self._recorded.get(j))
+
+    @cached_property
+    def _coverage(self) -> FloatArray:
+        """Doses by columns: the share of the weight near that dose which has the column."""
+        coverage = np.ones((len(self.doses), len(self.covariates.columns) + len(self._squared)))
+        for j, present in self._recorded.items():
+            coverage[:, j] = self.smoother.totals(1.0 * present) @ self.kernel
+        return coverage
 
     @cached_property
     def _along(self) -> FloatArray:
         count = len(self.covariates.columns) + len(self._squared)
         totals = [self.smoother.totals(self._column(j)) for j in range(count)]
-        return (np.reshape(totals, (count, len(self.kernel))) @ self.kernel).T
+        return over((np.reshape(totals, (count, len(self.kernel))) @ self.kernel).T, self._coverage)
 
     def _worst_along(self) -> Iterator[Finding]:
         along, names = self._along, self.covariates.names
@@ -79,7 +93,8 @@ class DoseBalance:
         while bounds.max(initial=0) > best:
             dose, column = map(int, np.unravel_index(bounds.argmax(), bounds.shape))
             local, value = self.shares * self.kernel[self.smoother.codes, dose], along[dose, column]
-            excess = min(bounds[dose, column], abs(value) - CHANCE * self._error(local * self._column(column)))
+            error = self._error(local * self._column(column)) / self._coverage[dose, column]
+            excess = min(bounds[dose, column], abs(value) - CHANCE * error)
             best, at, j = max((best, at, j), (excess, dose, column))
             bounds[dose, column] = 0
         if best > 0:
@@ -102,8 +117,10 @@ class DoseBalance:
         bounds = np.abs(correlations) - CHANCE * np.sqrt(self.shares @ self.shares)
         v = _standardized(values, self.shares)
         for j in np.flatnonzero(bounds > 0).tolist():
-            u, r = _standardized(self.covariates.values[:, j], self.shares), correlations[j]
-            yield j, min(bounds[j], abs(r) - CHANCE * self._error(self.shares * u * v))
+            present = self._recorded.get(j)
+            u = _standardized(self.covariates.values[:, j], self.shares, present)
+            error = self._error(self.shares * u * v) / (1 if present is None else self.shares @ present)
+            yield j, min(bounds[j], abs(correlations[j]) - CHANCE * error)
 
     def _error(self, terms: FloatArray) -> float:
         """The standard error of a sum, from terms that would have a mean of zero under balance."""
@@ -111,6 +128,9 @@ class DoseBalance:
         return float(np.linalg.norm(terms if clusters is None else np.bincount(clusters, terms)))
 
 
-def _standardized(x: FloatArray, weights: FloatArray) -> FloatArray:
+def _standardized(x: FloatArray, weights: FloatArray, present: BoolArray | None = None) -> FloatArray:
+    """Given the rows that are `present`, standardized among them, and zero in the others."""
+    if present is not None:
+        return present * _standardized(x, weights * present) if weights @ present else np.zeros(len(x))
     mean, sd = mean_and_sd(x, weights)
     return (x - mean) / (sd if sd > 1e-12 * abs(mean) else np.inf)

@@ -8,7 +8,7 @@ from gpsvar.data.columns import check_not_negative
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.estimands import Everyone, read_estimand
 from gpsvar.data.intake import read_formula
-from gpsvar.design.balance import THRESHOLD, Balance
+from gpsvar.design.balance import THRESHOLD, Balance, gap_notes
 from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.effects.subgroups import Subgroups
@@ -48,7 +48,8 @@ def balance(
         The largest absolute imbalance that counts as balanced.
     sampling_weights : str, optional
         A column that weights the "before" figures.
-    missing : {"drop", "raise"}
+    missing : {"drop", "indicator", "raise"}
+        With "indicator", a covariate is checked among the rows that have it, and its gaps get a row of their own.
 
     Examples
     --------
@@ -84,4 +85,5 @@ def balance(
         raise InputError(
             f"estimand={estimand!r} is for a binary treatment, and {sample.name!r} is a dose. Leave it out."
         )
-    return Balance(Subgroups(None, [None], {None: tables}), sample.name, threshold, sample.notes)
+    notes = [*sample.notes, *gap_notes(sample.covariates)]
+    return Balance(Subgroups(None, [None], {None: tables}), sample.name, threshold, notes)

@@ -79,6 +79,7 @@ class Result(Reported, Generic[Kind]):
         ]
         samples = [part.design.sample for part in self._parts]
         clusters = {code for s in samples if s.clusters is not None for code in pd.unique(s.clusters)}
+        strata = samples[0].survey_strata
         adjusted = self._outcome.covariates is not None
         facts = {
             "Design": names[0],
@@ -86,6 +87,7 @@ class Result(Reported, Generic[Kind]):
             "Family": self._family.name + _unit(self._outcome),
             "Rows": sum(map(len, samples)),
             "Clusters": len(clusters) or None,
+            "Survey strata": None if strata is None else len(set(strata[list(clusters)])),
         }
         return facts, self._groups.merged(notes)
 

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import aligned, clean, snapshot
+from gpsvar.data.clusters import read_clusters
+from gpsvar.data.columns import aligned, as_numbers, clean, find, snapshot
 from gpsvar.data.errors import GpsvarWarning, InputError, check_count, check_number, counted, warn
-from gpsvar.data.rows import cluster_codes
+from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.numerics.ties import expand
 from gpsvar.report.summary import Reported, Summary
 
 Analysis = Callable[[pd.DataFrame], float | pd.Series]
+Draw = Callable[[np.random.Generator], pd.DataFrame]
 
 
 class Bootstrap(Reported):
@@ -55,6 +57,8 @@ def bootstrap(
     *,
     reps: int = 500,
     cluster: Hashable | None = None,
+    survey_strata: Hashable | None = None,
+    sampling_weights: Hashable | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
 ) -> Bootstrap:
@@ -72,6 +76,9 @@ def bootstrap(
     reps : int
     cluster : str, optional
         A column. Whole clusters are drawn, and keep their labels.
+    survey_strata, sampling_weights : str, optional
+        Columns, given together. One cluster fewer than a stratum has is drawn from it, as in Rao, Wu and Yue (1992).
+        Every row stays and its weight is rescaled, so the analysis must use that column of weights.
     seed : int
         The results are the same for any number of workers.
     n_jobs : int, optional
@@ -88,23 +95,21 @@ def bootstrap(
     check_count("reps", reps, 2)
     check_count("seed", seed, 0)
     frame = snapshot(data)
-    codes = np.arange(len(frame))
-    if cluster is not None:
-        column = aligned(frame, cluster, "cluster")
-        if gaps := pd.isna(clean(column)).sum():
-            raise InputError(
-                f"The cluster {column.name!r} is missing in {counted(gaps)}. Fill the gaps, or drop those rows."
-            )
-        codes = cluster_codes(column.name, column)
-    order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
+    if (survey_strata is None) != (sampling_weights is None):
+        raise InputError(
+            "survey_strata= and sampling_weights= go together, as a survey is resampled by rescaling its weights. "
+            "Name both columns, or neither. If there are no weights, add a column of ones and use it in the analysis."
+        )
+    rows = np.arange(len(frame))
+    units = read_clusters(_labels(frame, cluster, "cluster"), _labels(frame, survey_strata, "survey_strata"), rows)
+    codes = rows if units.codes is None else units.codes
+    draw = _resampler(frame, codes) if units.strata is None else _rescaler(frame, codes, units.strata, sampling_weights)
     estimate = _as_series(analysis(frame.copy()))
     if not np.isfinite(estimate).all():
         raise InputError(f"The analysis must give finite numbers, but on the data it gives {estimate.to_dict()}.")
 
     def replicate(number: int) -> np.ndarray | str:
-        drawn = np.random.default_rng([seed, number]).integers(len(ends) - 1, size=len(ends) - 1)
-        # The rows keep their labels. Under new ones, a Series from outside would align with the wrong rows.
-        resample = frame.take(order[expand(ends[drawn], ends[drawn + 1])[1]])
+        resample = draw(np.random.default_rng([seed, number]))
         try:
             with warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # the data's own run has warned
                 values = _as_series(analysis(resample))
@@ -116,7 +121,7 @@ def bootstrap(
 
     results = parallel_map(replicate, range(reps), n_jobs=n_jobs, label="Bootstrap")
     good, reasons = ([r for r in results if not isinstance(r, str)], Counter(r for r in results if isinstance(r, str)))
-    notes = []
+    notes = list(units.notes)
     if reasons:
         message = (
             f"{reps - len(good):,} of {reps:,} replicates failed. The commonest cause: {reasons.most_common(1)[0][0]}"
@@ -124,7 +129,50 @@ def bootstrap(
         if len(good) < max(2, reps / 2):
             raise InputError(message)
         notes.append(warn(message))
+    if units.strata is not None and not np.ptp(good, axis=0).any():
+        raise InputError(
+            f"Every replicate gave the same result, so the analysis does not use the weights {sampling_weights!r}, "
+            "by which a survey is resampled. Pass them to its treatment model as sampling_weights=."
+        )
     return Bootstrap(estimate, pd.DataFrame(good, columns=estimate.index), reps - len(good), notes)
+
+
+def _labels(frame: pd.DataFrame, given: Any, role: str) -> pd.Series | None:
+    if given is None:
+        return None
+    column = aligned(frame, given, role)
+    if gaps := pd.isna(clean(column)).sum():
+        raise InputError(
+            f"The {role} {column.name!r} is missing in {counted(gaps)}. Fill the gaps, or drop those rows."
+        )
+    return column
+
+
+def _resampler(frame: pd.DataFrame, codes: IntArray) -> Draw:
+    order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
+
+    def draw(rng: np.random.Generator) -> pd.DataFrame:
+        drawn = rng.integers(len(ends) - 1, size=len(ends) - 1)
+        # The rows keep their labels. Under new ones, a Series from outside would align with the wrong rows.
+        return frame.take(order[expand(ends[drawn], ends[drawn + 1])[1]])
+
+    return draw
+
+
+def _rescaler(frame: pd.DataFrame, codes: IntArray, strata: IntArray, name: Any) -> Draw:
+    if np.ndim(name):
+        raise InputError("sampling_weights must be the name of a column here, which each replicate rescales.")
+    weights, sizes = clean(find(frame, name)), np.bincount(strata)
+    as_numbers(name, weights[~pd.isna(weights)], "sampling weight")
+    first, count = (np.repeat(values, sizes - 1) for values in (np.cumsum(sizes) - sizes, sizes))
+
+    def draw(rng: np.random.Generator) -> pd.DataFrame:
+        factors = np.bincount(first + rng.integers(count), count / (count - 1), len(strata))
+        replicate = frame.copy()
+        replicate[name] = weights * factors[codes]
+        return replicate
+
+    return draw
 
 
 def _as_series(result: Any) -> pd.Series:

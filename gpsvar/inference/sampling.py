@@ -31,7 +31,10 @@ def inflation(leverage: FloatArray) -> FloatArray:
 
 
 def sampling_of(sample: Sample) -> "Sampling":
-    return Independent(len(sample)) if sample.clusters is None else Clustered(sample.clusters)
+    if sample.clusters is None:
+        return Independent(len(sample))
+    strata = sample.survey_strata
+    return Clustered(sample.clusters) if strata is None else Stratified(sample.clusters, strata)
 
 
 class Sampling(ABC):
@@ -120,8 +123,7 @@ class Clustered(Sampling):
         return Clustered(self.codes[rows])
 
     def sandwich(self, values: FloatArray, influence: RowBlocks) -> Estimates:
-        (totals,) = self._totals(influence)
-        totals *= np.sqrt(self.units / self.df)
+        totals = self._deviations(*self._totals(influence))
         return Estimates(values, _square(totals), np.full((len(values), len(values)), 1 / self.df), totals)
 
     def corrected(
@@ -154,6 +156,10 @@ class Clustered(Sampling):
         joint = inflation(_quadratic(sums, inverse) / mass) ** power
         return shared * joint[self.codes] + (scores - shared) * inflation(own) ** power
 
+    def _deviations(self, totals: FloatArray) -> FloatArray:
+        """From the clusters' totals of influence to the matrix whose square is the covariance."""
+        return totals * np.sqrt(self.units / self.df)
+
     @cached_property
     def _blocks(self) -> list[tuple[IntArray, IntArray]]:
         """For each block of rows, the clusters that it has and each row's place among them."""
@@ -168,6 +174,33 @@ class Clustered(Sampling):
             for total, x in zip(totals, matrices, strict=True):
                 total[present] += group_totals(x[rows], codes, len(present))
         return totals
+
+
+class Stratified(Clustered):
+    """Clusters were drawn within strata, with replacement. The errors are those of R's survey (Lumley 2004).
+
+    `strata` has the stratum of every cluster in the survey. Some of its rows are a domain: a cluster that has none
+    of them still counts in the covariance, with a total of zero, but not in the degrees of freedom.
+    """
+
+    def __init__(self, codes: IntArray, strata: IntArray) -> None:
+        super().__init__(codes)
+        self.strata = strata
+        self.df = max(self.units - np.count_nonzero(np.bincount(strata[codes])), 1)
+
+    def take(self, rows: IntArray) -> Sampling:
+        return Stratified(self.codes[rows], self.strata)
+
+    def corrected(
+        self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
+    ) -> tuple[Estimates, FloatArray]:
+        """A survey keeps the plain errors."""
+        return self.sandwich(values, influence), np.zeros(len(values))
+
+    def _deviations(self, totals: FloatArray) -> FloatArray:
+        totals, counts = np.pad(totals, ((0, len(self.strata) - self.size), (0, 0))), np.bincount(self.strata)
+        sums, peers = group_totals(totals, self.strata, len(counts))[self.strata], counts[self.strata, None]
+        return (totals - sums / peers) * np.sqrt(over(peers, peers - 1))
 
 
 def _square(block: FloatArray) -> FloatArray:

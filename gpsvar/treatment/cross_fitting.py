@@ -1,10 +1,19 @@
 """Treatment models from scikit-learn estimators."""
 
+from dataclasses import replace
 from typing import Any
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
-from gpsvar.data.learner import check_learner_fits, fit_out_of_fold, is_classifier, read_learner, with_names
+from gpsvar.data.learner import (
+    check_learner_fits,
+    fit_out_of_fold,
+    is_classifier,
+    read_learner,
+    takes_gaps,
+    with_gaps,
+    with_names,
+)
 from gpsvar.stages import two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
@@ -26,6 +35,7 @@ def cross_fit(
     treated: Any = None,
     sampling_weights: Any = None,
     cluster: Any = None,
+    survey_strata: Any = None,
     missing: str = "drop",
 ) -> Any:
     """Model the treatment with a learner, predicting each row from folds that leave it and its cluster out.
@@ -50,9 +60,10 @@ def cross_fit(
         For a regressor, likewise. A heap at the lowest dose has a logit model, and the learner gets the other rows.
     treated : optional
         For a classifier: the treated level, where the column is not 0/1, boolean or yes/no.
-    sampling_weights, cluster : str, optional
-        Column names. Every later stage honours them.
-    missing : {"drop", "raise"}
+    sampling_weights, cluster, survey_strata : str, optional
+        Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
+    missing : {"drop", "indicator", "raise"}
+        As in :meth:`PropensityModel.from_formula`. A learner that takes NaN gets it in place of the median.
 
     Returns
     -------
@@ -77,16 +88,25 @@ def cross_fit(
     if not binary and treated is not None:
         raise InputError("treated= is for a binary treatment, and the learner is a regressor. Pass a classifier.")
     function, spread = read_variance(variance)
-    options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+    options = {
+        "treated": treated,
+        "sampling_weights": sampling_weights,
+        "cluster": cluster,
+        "survey_strata": survey_strata,
+        "missing": missing,
+    }
     kinds = ("binary", "arms") if binary else ("dose",)
     intake = read_formula(formula, data, kinds=kinds, variance=spread, **options)
     sample, x = intake.sample, intake.sample.covariates.values
+    if takes_gaps(learner) and sample.covariates.recorded(sample.rows):
+        note = f"{type(learner).__name__} takes gaps, so it was given them unfilled, beside their flags."
+        sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
     settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, x.shape[1], sample.weights)
     if binary:
         models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
         chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
         return held_fixed(sample, chances.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
-    parts = DoseParts(intake, transform)
+    parts = DoseParts(replace(intake, sample=sample), transform)
     models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
     return learned_dose(parts, function, settings, models.predict(x))

@@ -32,6 +32,7 @@ def from_scores(
     treated: Any = None,
     sampling_weights: Any = None,
     cluster: Any = None,
+    survey_strata: Any = None,
     missing: str = "drop",
 ) -> Any:
     """Use propensity scores that were made elsewhere.
@@ -44,7 +45,7 @@ def from_scores(
     scores : str, Series, array or DataFrame
         Each row's probability of treatment. A Series is aligned on its index. For three or more arms, a frame with a
         column named for each level, or an array with the levels in order.
-    treated, sampling_weights, cluster, missing
+    treated, sampling_weights, cluster, survey_strata, missing
         As for :meth:`PropensityModel.from_formula`.
 
     Examples
@@ -57,7 +58,13 @@ def from_scores(
     """
     if scores is None:
         raise InputError("from_scores needs scores: a column name, a Series or an array.")
-    options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+    options = {
+        "treated": treated,
+        "sampling_weights": sampling_weights,
+        "cluster": cluster,
+        "survey_strata": survey_strata,
+        "missing": missing,
+    }
     if np.ndim(scores) == 2 and np.shape(scores)[1] > 1:
         frame = scores if isinstance(scores, pd.DataFrame) else pd.DataFrame(np.asarray(scores))
         roles = {f"scores[{name!r}]": name for name in frame.columns}

@@ -27,7 +27,7 @@ class PropensityModel(BinaryGLM):
         The covariates. As in statsmodels, no constant is added.
     link, treated, missing
         As in :meth:`from_formula`.
-    sampling_weights, cluster : array_like, optional
+    sampling_weights, cluster, survey_strata : array_like, optional
         One value for each row.
     """
 
@@ -40,9 +40,16 @@ class PropensityModel(BinaryGLM):
         treated: Any = None,
         sampling_weights: Any = None,
         cluster: Any = None,
+        survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        options = {
+            "treated": treated,
+            "sampling_weights": sampling_weights,
+            "cluster": cluster,
+            "survey_strata": survey_strata,
+            "missing": missing,
+        }
         self._set_up(read_arrays(endog, exog, kinds=("binary",), **options), link)
 
     @classmethod
@@ -55,6 +62,7 @@ class PropensityModel(BinaryGLM):
         treated: Any = None,
         sampling_weights: Any = None,
         cluster: Any = None,
+        survey_strata: Any = None,
         missing: str = "drop",
     ) -> Self:
         """Build the model from a formula.
@@ -67,10 +75,11 @@ class PropensityModel(BinaryGLM):
         link : {"logit", "probit"}
         treated : optional
             The treated level, where the column is not 0/1, boolean or yes/no.
-        sampling_weights, cluster : str, optional
-            Column names. Every later stage honours them.
-        missing : {"drop", "raise"}
-            What to do with rows in which a column in use is missing.
+        sampling_weights, cluster, survey_strata : str, optional
+            Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
+        missing : {"drop", "indicator", "raise"}
+            What to do with rows in which a column in use is missing. With "indicator", a gap in a numeric covariate
+            gets the median and a flag, and in a factor a level of its own.
 
         Examples
         --------
@@ -79,7 +88,13 @@ class PropensityModel(BinaryGLM):
         >>> list(fit.params.index)
         ['Intercept', 'age', 'sex']
         """
-        options = {"treated": treated, "sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        options = {
+            "treated": treated,
+            "sampling_weights": sampling_weights,
+            "cluster": cluster,
+            "survey_strata": survey_strata,
+            "missing": missing,
+        }
         model = cls.from_intake(read_formula(formula, data, kinds=("binary",), **options), link)
         model.formula = formula
         return model

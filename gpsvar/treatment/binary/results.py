@@ -37,6 +37,7 @@ def score_facts(fit: ScoreFit) -> dict[str, Any]:
         "Rows": len(sample),
         **({"Arms": arms} if sample.several_arms else {"Treated": int(counts[1])}),
         "Clusters": sample.n_clusters,
+        "Survey strata": sample.n_survey_strata,
         "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
     }
 

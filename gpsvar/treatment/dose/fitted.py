@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpsvar.data.columns import aligned, as_numbers, categorize, clean, take
 from gpsvar.data.errors import InputError, suggestion
+from gpsvar.data.gaps import filled, gap_level, typical
 from gpsvar.data.records import Sample
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
@@ -195,6 +196,7 @@ class FittedDose(DoseDesigns):
             "Rows": len(sample),
             "Rows at the heap": len(self._parts.sample) - len(sample) or None,
             "Clusters": sample.n_clusters,
+            "Survey strata": sample.n_survey_strata,
             "Variance": self._variance_label,
             "Constant variance": test.line if test else None,
             "Converged": self.converged,
@@ -212,14 +214,18 @@ class FittedDose(DoseDesigns):
 
 
 def _covariate(sample: Sample, name: Hashable) -> variance_plots.Covariate:
-    """A column on the sample's rows: its levels if it is a factor or has few values, or else its numbers."""
+    """A column on the sample's rows: its levels if it is a factor or has few values, or else its numbers.
+
+    A gap is shown as the model has it: at the median, or as a level of its own.
+    """
     values = take(clean(sample.frame[name]), sample.rows)
     factors = {factor for column in sample.covariates.columns for factor, _ in column.parts if factor.levels}
     widths = [factor.width for factor in factors if tuple(factor.expression.columns) == (name,)]
     few = max([6, *widths])
     if values.dtype == float and (len(np.unique(values[:1000])) > few or len(pd.unique(values)) > few):
-        return values
-    return categorize(values)
+        return filled(values, typical(values))
+    levels = categorize(values)
+    return filled(levels, gap_level(levels.categories)) if levels.isna().any() else levels
 
 
 def density(dose: Any, index: pd.Index, law: DoseLaw) -> pd.Series:

@@ -39,9 +39,9 @@ class GPSModel(LikelihoodModel):
         As in :meth:`from_formula`. A formula names columns of `exog`; those of an array are x1, x2, ...
     transform : {None, "log"}
         As in :meth:`from_formula`.
-    sampling_weights, cluster : array_like, optional
+    sampling_weights, cluster, survey_strata : array_like, optional
         One value for each row.
-    missing : {"drop", "raise"}
+    missing : {"drop", "indicator", "raise"}
         What to do with incomplete rows.
 
     Examples
@@ -62,10 +62,16 @@ class GPSModel(LikelihoodModel):
         transform: str | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
+        survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
         function, spread = read_variance(variance)
-        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        options = {
+            "sampling_weights": sampling_weights,
+            "cluster": cluster,
+            "survey_strata": survey_strata,
+            "missing": missing,
+        }
         self._set_up(read_arrays(endog, exog, variance=spread, **options), function, transform)
 
     @classmethod
@@ -78,6 +84,7 @@ class GPSModel(LikelihoodModel):
         transform: str | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
+        survey_strata: Any = None,
         missing: str = "drop",
     ) -> Self:
         """Build the model from a formula for the mean dose.
@@ -93,10 +100,11 @@ class GPSModel(LikelihoodModel):
             For other forms see :mod:`gpsvar.variance`.
         transform : {None, "log"}
             Fit the model to the log of the dose. The GPS, the designs and the effects stay in the dose's own units.
-        sampling_weights, cluster : str, optional
-            Column names. Every later stage honours them.
-        missing : {"drop", "raise"}
-            What to do with rows in which a column in use is missing.
+        sampling_weights, cluster, survey_strata : str, optional
+            Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
+        missing : {"drop", "indicator", "raise"}
+            What to do with rows in which a column in use is missing. With "indicator", a gap in a numeric covariate
+            gets the median and a flag, and in a factor a level of its own.
 
         Examples
         --------
@@ -108,7 +116,12 @@ class GPSModel(LikelihoodModel):
         ['log(smokeintensity)']
         """
         function, spread = read_variance(variance)
-        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        options = {
+            "sampling_weights": sampling_weights,
+            "cluster": cluster,
+            "survey_strata": survey_strata,
+            "missing": missing,
+        }
         model = cls.__new__(cls)
         model._set_up(read_formula(formula, data, variance=spread, **options), function, transform)
         model.formula = formula
@@ -143,6 +156,7 @@ class GPSModel(LikelihoodModel):
             the more precise, but its β is biased if g is wrong.
         cov_type : {"robust", "nonrobust"}
             The one-step jackknife, or the inverse information, which assumes normal errors and the right g.
+            With survey strata, "robust" is the survey's sandwich.
 
         Examples
         --------

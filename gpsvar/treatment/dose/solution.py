@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from gpsvar.data.errors import counted, listed, warn
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -72,11 +72,23 @@ class DoseSolution:
         if not self.root.converged:
             return nothing + np.nan, nothing
         if self.cov_type == "robust":
-            return jackknife(*self._jackknifed)
+            covariance, lost = jackknife(*self._jackknifed)
+            return covariance if self.problem.sample.survey_strata is None else self._sandwich(), lost
         if self.maximizes_likelihood:
             return np.linalg.inv(equations.totals(coef)[2]), nothing
         bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
         return bread @ equations.score_variance(coef) @ bread.T, nothing
+
+    def _sandwich(self) -> FloatArray:
+        """The plain one, which a survey has in place of the jackknife."""
+        equations, n, curvature, _ = self._jackknifed
+        bread = np.linalg.inv(curvature)
+
+        def influence(rows: slice) -> FloatArray:
+            terms = equations(rows)
+            return (bread @ terms.expand(terms.score)).T
+
+        return sampling_of(self.problem.sample).covariance(Computed(n, len(bread), influence))
 
     @property
     def maximizes_likelihood(self) -> bool:

@@ -67,5 +67,6 @@ def koenker_test(columns: RowBlocks, residuals: FloatArray, sample: Sample) -> t
     effects = whiten @ scores.sampled[block] @ whiten.T
     total = max(np.trace(effects), 1e-300)
     ratio, effective = statistic / total, max(1 / max(np.sum((effects / total) ** 2), 1 / df), 1)
-    units = sampling_of(sample).units
-    return float(ratio * df), float(special.fdtrc(effective, effective * (units - 1), ratio)), df
+    sampling = sampling_of(sample)
+    within = min(sampling.df, sampling.units - 1)
+    return float(ratio * df), float(special.fdtrc(effective, effective * within, ratio)), df

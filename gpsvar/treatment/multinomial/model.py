@@ -20,9 +20,9 @@ class MultinomialModel(MNLogit):
         The treatment. Its first level is the base of the coefficients, and any order among the levels is not used.
     exog : array_like
         The covariates. As in statsmodels, no constant is added.
-    sampling_weights, cluster : array_like, optional
+    sampling_weights, cluster, survey_strata : array_like, optional
         One value for each row.
-    missing : {"drop", "raise"}
+    missing : {"drop", "indicator", "raise"}
     """
 
     def __init__(
@@ -32,14 +32,27 @@ class MultinomialModel(MNLogit):
         *,
         sampling_weights: Any = None,
         cluster: Any = None,
+        survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        options = {
+            "sampling_weights": sampling_weights,
+            "cluster": cluster,
+            "survey_strata": survey_strata,
+            "missing": missing,
+        }
         self._set_up(read_arrays(endog, exog, kinds=("arms",), **options))
 
     @classmethod
     def from_formula(
-        cls, formula: str, data: Any, *, sampling_weights: Any = None, cluster: Any = None, missing: str = "drop"
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        sampling_weights: Any = None,
+        cluster: Any = None,
+        survey_strata: Any = None,
+        missing: str = "drop",
     ) -> Self:
         """Build the model from a formula, such as ``"drug ~ age + C(region)"``.
 
@@ -52,7 +65,12 @@ class MultinomialModel(MNLogit):
         >>> list(fit.weight().effect("wt82_71").summary_frame().index)
         [0, 1, 2, '1 - 0', '2 - 0']
         """
-        options = {"sampling_weights": sampling_weights, "cluster": cluster, "missing": missing}
+        options = {
+            "sampling_weights": sampling_weights,
+            "cluster": cluster,
+            "survey_strata": survey_strata,
+            "missing": missing,
+        }
         model = cls.__new__(cls)
         model._set_up(read_formula(formula, data, kinds=("arms",), **options))
         model.formula = formula

@@ -1,0 +1,57 @@
+"""Gaps in covariates: where they are, what fills them, and the words for that."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.columns import clean, take
+from gpsvar.data.expression import Table
+from gpsvar.numerics.arrays import BoolArray
+
+METHOD = (
+    'With missing="indicator" a gap in a number gets the median and a flag, and in a factor a level of its own. That '
+    "assumes that a covariate confounds only where it was recorded. Otherwise those rows stay confounded by it."
+)
+
+
+def complete_rows(columns: Iterable[Any], n: int) -> BoolArray:
+    """Which of `n` rows have a value in every one of some cleaned columns."""
+    return ~np.any([np.zeros(n, dtype=bool), *map(pd.isna, columns)], axis=0)
+
+
+def count_gaps(columns: Iterable[tuple[Hashable, Any]]) -> dict[Hashable, int]:
+    return {name: count for name, values in columns if (count := int(pd.isna(values).sum()))}
+
+
+def where(counts: Mapping[Hashable, int]) -> str:
+    """Counts of gaps as they read in a message: 12 in 'age', 3 in 'sex'."""
+    return ", ".join(f"{count:,} in {name!r}" for name, count in sorted(counts.items(), key=lambda c: -c[1]))
+
+
+def filling_notes(table: Table) -> tuple[str, ...]:
+    counts = count_gaps(table.items())
+    return (f"Gaps were filled: {where(counts)}.", METHOD) if counts else ()
+
+
+def typical(values: Any) -> Any:
+    """The median; or the commonest value, for the likes of `smoker` in ``I(smoker * age)``."""
+    column = pd.Series(values)
+    return column.median() if column.dtype.kind in "fmM" else column.mode().iloc[0]
+
+
+def gap_level(levels: Collection[Any]) -> str:
+    """The name of a factor's level for gaps. One that is taken gains an underscore."""
+    level = "missing"
+    while level in levels:
+        level += "_"
+    return level
+
+
+def filled(values: Any, fill: Any) -> Any:
+    """A cleaned column with no gaps left. In new data it may have no value at all, or none like `fill`."""
+    column = pd.Series([fill] * len(values) if pd.isna(values).all() else values)
+    if isinstance(column.dtype, pd.CategoricalDtype) and fill not in column.cat.categories:
+        column = column.cat.add_categories([fill])
+    return take(clean(column.fillna(fill)), np.arange(len(column)))

@@ -1,0 +1,39 @@
+"""Balance on covariates with gaps: each is measured among the rows that have it, as cobalt does."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Sample
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.imbalance import dose_correlations
+
+# From some columns, their rows and the weights after a design, to statistics whose last axis runs over those columns.
+Measure = Callable[[FloatArray, Sample, FloatArray], dict[str, FloatArray]]
+
+
+def among_recorded(measure: Measure, covariates: Matrix, sample: Sample, weights: FloatArray) -> dict[str, FloatArray]:
+    """The statistics of every covariate. They are NaN if the rows that have it leave nothing to compare."""
+    statistics = measure(covariates.values, sample, weights)
+    for columns, present in covariates.recorded(sample.rows):
+        own = {}
+        if len(np.unique(sample.treatment[present & (weights > 0)])) >= max(len(sample.levels), 2):
+            rows = replace(sample, covariates=covariates.without_columns()).take(present)
+            own = measure(covariates.values[np.ix_(present, columns)], rows, weights[present])
+        for name, values in statistics.items():
+            values[..., columns] = own.get(name, np.nan)
+    return statistics
+
+
+def recorded_correlations(covariates: Matrix, sample: Sample, weights: FloatArray) -> FloatArray:
+    """The three rows of `dose_correlations`. Whitening needs all the columns at once, so it takes them as filled."""
+
+    def measure(x: FloatArray, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
+        return {"": dose_correlations(x, rows.treatment, after)}
+
+    correlations = among_recorded(measure, covariates, sample, weights)[""]
+    if any(column.filled_from for column in covariates.columns):
+        correlations[2] = dose_correlations(covariates.values, sample.treatment, weights)[2]
+    return correlations
