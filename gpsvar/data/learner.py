@@ -70,7 +70,7 @@ def with_gaps(sample: Sample) -> FloatArray:
     groups = sample.covariates.recorded(sample.rows)
     x = sample.covariates.values.copy(order="F") if groups else sample.covariates.values
     for columns, present in groups:
-        x[np.ix_(~present, columns)] = np.nan
+        x[np.flatnonzero(~present)[:, None], columns] = np.nan
     return x
 
 

@@ -21,7 +21,7 @@ def among_recorded(measure: Measure, covariates: Matrix, sample: Sample, weights
         own = {}
         if len(np.unique(sample.treatment[present & (weights > 0)])) >= max(len(sample.levels), 2):
             rows = replace(sample, covariates=covariates.without_columns()).take(present)
-            own = measure(covariates.values[np.ix_(present, columns)], rows, weights[present])
+            own = measure(covariates.values[:, columns][present], rows, weights[present])
         for name, values in statistics.items():
             values[..., columns] = own.get(name, np.nan)
     return statistics

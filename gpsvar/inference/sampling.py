@@ -186,7 +186,7 @@ class Stratified(Clustered):
     def __init__(self, codes: IntArray, strata: IntArray) -> None:
         super().__init__(codes)
         self.strata = strata
-        self.df = max(self.units - np.count_nonzero(np.bincount(strata[codes])), 1)
+        self.df = max(self.units - int(np.count_nonzero(np.bincount(strata[codes]))), 1)
 
     def take(self, rows: IntArray) -> Sampling:
         return Stratified(self.codes[rows], self.strata)

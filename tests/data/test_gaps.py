@@ -124,8 +124,9 @@ def test_the_variance_is_plotted_against_a_column_with_gaps(data, name):
 
 def test_later_terms_are_filled_too(data):
     design = propensity("x1", data, **FILL).weight()
-    effect = design.effect("y_gaps ~ log(x) + b", censoring="~ g")
-    by_hand = design.effect("y_gaps ~ log(x_) + x_flag + b_", censoring="~ g_")
+    with pytest.warns(gv.GpsvarWarning, match="'y_gaps' is missing"):
+        effect = design.effect("y_gaps ~ log(x) + b", censoring="~ g")
+        by_hand = design.effect("y_gaps ~ log(x_) + x_flag + b_", censoring="~ g_")
     pd.testing.assert_frame_equal(effect.summary_frame(), by_hand.summary_frame())
     assert all(f"in '{name}'" in " ".join(str(effect.summary()).split()) for name in "xbg")
     with pytest.raises(gv.InputError, match='missing="indicator"'):

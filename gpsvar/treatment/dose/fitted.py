@@ -41,7 +41,7 @@ class FittedDose(DoseDesigns):
 
     @property
     def _mean(self) -> FloatArray:
-        return self._sample.treatment - self._solution.residuals
+        return self._solution.mean
 
     def _mean_of_all(self) -> FloatArray:
         """For the rows at a heap too: the mean that they would have above it."""

@@ -11,6 +11,7 @@ from gpsvar.data.errors import counted, listed, warn
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
+from gpsvar.numerics.linalg import rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -52,6 +53,14 @@ class DoseSolution:
                 "every variance, and is in the fitted sd, the GPS and the log-likelihood."
             )
         return notes
+
+    @cached_property
+    @one_thread
+    def mean(self) -> FloatArray:
+        """From any coefficients: the dose less its residual would keep a trace of the dose in its rounding."""
+        if not len(self.mean_coef):
+            return self.problem.sample.treatment - self.residuals
+        return rowwise_product(self.x, self.mean_coef)
 
     @property
     def floor(self) -> float:
