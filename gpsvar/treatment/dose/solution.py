@@ -10,7 +10,8 @@ from scipy.linalg import block_diag
 from gpsvar.data.errors import counted, listed, warn
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
+from gpsvar.numerics.linalg import rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -53,6 +54,14 @@ class DoseSolution:
             )
         return notes
 
+    @cached_property
+    @one_thread
+    def mean(self) -> FloatArray:
+        """From any coefficients: the dose less its residual would keep a trace of the dose in its rounding."""
+        if not len(self.mean_coef):
+            return self.problem.sample.treatment - self.residuals
+        return rowwise_product(self.x, self.mean_coef)
+
     @property
     def floor(self) -> float:
         return self.form.floor * self.form.unit**2
@@ -72,11 +81,23 @@ class DoseSolution:
         if not self.root.converged:
             return nothing + np.nan, nothing
         if self.cov_type == "robust":
-            return jackknife(*self._jackknifed)
+            covariance, lost = jackknife(*self._jackknifed)
+            return covariance if self.problem.sample.survey_strata is None else self._sandwich(), lost
         if self.maximizes_likelihood:
             return np.linalg.inv(equations.totals(coef)[2]), nothing
         bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
         return bread @ equations.score_variance(coef) @ bread.T, nothing
+
+    def _sandwich(self) -> FloatArray:
+        """The plain one, which a survey has in place of the jackknife."""
+        equations, n, curvature, _ = self._jackknifed
+        bread = np.linalg.inv(curvature)
+
+        def influence(rows: slice) -> FloatArray:
+            terms = equations(rows)
+            return (bread @ terms.expand(terms.score)).T
+
+        return sampling_of(self.problem.sample).covariance(Computed(n, len(bread), influence))
 
     @property
     def maximizes_likelihood(self) -> bool:
