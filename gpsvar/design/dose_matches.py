@@ -1,7 +1,7 @@
 """Matching on the generalized propensity score, with a grid search for its settings."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted
+from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.density_ratio import chance_within
 from gpsvar.design.dose_design import DoseDesign
 from gpsvar.design.origins import origin_free
 from gpsvar.design.pairs import pair_frame
 from gpsvar.inference.factors import WeightFactor
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, dose_pairs, match_doses_grid
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.imbalance import dose_correlations
@@ -50,6 +51,7 @@ class DoseMatching(DoseDesign):
     gps_weight: Choice
     variance_weight: Choice
     variance_caliper: Choice
+    exact: list[Hashable]
     n_jobs: int | None
 
     def _build(self) -> DoseWeighting:
@@ -57,6 +59,8 @@ class DoseMatching(DoseDesign):
         fit = eligible.take(keep)
         sample, grid = fit.sample, self._grid(span[1] - span[0])
         self._gps = Gps.of(fit, 1.0 if keep.all() else np.maximum(chance_within(eligible, keep, NORMAL), 1e-200))
+        self._cells = read_cells(sample, self.exact)
+        self._check_cells(sample.treatment)
         settings = [Setting(**dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
         # Settings with one δ and one α or γ share their sorting, so they make one task.
         tasks: dict[tuple[float, ...], list[Setting]] = {}
@@ -64,7 +68,7 @@ class DoseMatching(DoseDesign):
             tasks.setdefault((setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []).append(
                 setting
             )
-        search = partial(_search, origin_free(sample), sample.treatment, self._gps, sample.weights, span)
+        search = partial(_search, origin_free(sample), sample.treatment, self._gps, sample.weights, span, self._cells)
         results = list(
             itertools.chain(*parallel_map(search, list(tasks.values()), n_jobs=self.n_jobs, label="Matching"))
         )
@@ -77,6 +81,10 @@ class DoseMatching(DoseDesign):
         notes = (*_unmatched_notes(matches, len(sample)), *trimmed)
         factors = (WeightFactor(matches.uses.sum(axis=0)),)
         return DoseWeighting(sample, factors, sample.weights, notes, fit, span, matches.levels, matches.uses)
+
+    def _check_cells(self, dose: FloatArray) -> None:
+        if self._cells is not None and pd.Series(dose).groupby(self._cells).nunique().max() == 1:
+            raise InputError(f"Exact matching needs a cell with two doses, and none has. {coarser_cells(self.exact)}")
 
     def _grid(self, width: float) -> dict[str, list[float]]:
         """The values to try of each option that the method uses."""
@@ -102,7 +110,9 @@ class DoseMatching(DoseDesign):
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         """
         design = self._weighting
-        level, unit, match, share = dose_pairs(design.sample.treatment, self._gps, design.span, self._setting)
+        level, unit, match, share = dose_pairs(
+            design.sample.treatment, self._gps, design.span, self._setting, self._cells
+        )
         frame = pair_frame(design.sample, unit, match, share)
         frame.insert(0, "level", level)
         return frame
@@ -113,7 +123,8 @@ class DoseMatching(DoseDesign):
 
     def _facts(self) -> dict[str, Any]:
         chosen = {name: float(value) for name, value in asdict(self._setting).items() if name in self.tuning}
-        return {"Settings tried": len(self.tuning), **chosen, "Levels": self._weighting.uses.shape[0]}
+        levels = self._weighting.uses.shape[0]
+        return {**exact_facts(self.exact), "Settings tried": len(self.tuning), **chosen, "Levels": levels}
 
 
 def _checked(name: str, value: Any, width: float) -> float:
@@ -135,11 +146,12 @@ def _search(
     gps: Gps,
     weights: FloatArray,
     span: tuple[float, float],
+    cells: IntArray | None,
     settings: Sequence[Setting],
 ) -> list[tuple[dict[str, float], DoseMatches]]:
     """Match under some settings, and measure each."""
     results = []
-    for setting, matches in zip(settings, match_doses_grid(dose, gps, weights, span, settings), strict=True):
+    for setting, matches in zip(settings, match_doses_grid(dose, gps, weights, span, settings, cells), strict=True):
         counts, missed = matches.uses.sum(axis=0), matches.unmatched[matches.unmatched < len(dose)]
         row = {**asdict(setting), "levels": len(matches.levels), "unmatched": 1.0, "imbalance": np.inf, "ess": 0.0}
         if missed.size:
@@ -166,6 +178,12 @@ def _unmatched_notes(matches: DoseMatches, n: int) -> list[str]:
         notes.append(
             f"Left out {empty.sum()} of {counted(len(empty), 'level')}, at which no dose was within the caliper."
         )
-    if missed := matches.unmatched[~empty].sum():
-        notes.append(f"{missed:,} of {n * np.sum(~empty):,} units at levels found no match within variance_caliper.")
+    sought = f"of {n * np.sum(~empty):,} units at levels"
+    if alone := matches.alone[~empty].sum():
+        notes.append(
+            f"{alone:,} {sought} had no one in their exact cell with a dose near the level. "
+            "The matches at those doses stand for the other cells alone."
+        )
+    if missed := matches.unmatched[~empty].sum() - alone:
+        notes.append(f"{missed:,} {sought} found no match within variance_caliper.")
     return notes

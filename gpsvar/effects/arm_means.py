@@ -10,6 +10,7 @@ from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import TWO_ARMS, Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Arms
+from gpsvar.effects.matched_on import CloserMatching
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.learned import learned_arm
 from gpsvar.effects.models.per_arm import Given, PerArm
@@ -96,8 +97,11 @@ def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
         np.array([np.ones(len(logit)), logit - logit.mean()]).T,
         sample.weights * outcome.person_time * outcome.observed,
     )
-    fits = (fit_glm(x, outcome.values, weights * (sample.treatment == arm), GAUSSIAN) for arm in sorted(sample.levels))
-    model = PerArm(sample, [Given(x @ fit.coef) for fit in fits])
+    if isinstance(design, CloserMatching):
+        model = design.explained(outcome.values, weights, logit)
+    else:
+        own = (weights * (sample.treatment == arm) for arm in sorted(sample.levels))
+        model = PerArm(sample, [Given(x @ fit_glm(x, outcome.values, w, GAUSSIAN).coef) for w in own])
     return Estimator(design, replace(outcome, family=GAUSSIAN, small_sample=False), model)
 
 

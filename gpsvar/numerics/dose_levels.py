@@ -1,5 +1,6 @@
 """The levels of GPS matching, each posed as a search for nearest neighbours."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from gpsvar.numerics.dose_law import DoseLaw, on_scale
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.line_search import nearest_on_line
-from gpsvar.numerics.ties import TIE, merge_ties, rounding
+from gpsvar.numerics.ties import TIE, merge_ties, rounding, rows_by_code
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,17 @@ class Levels:
             _range(v, TIE * v.max(initial=0)) for v in (self.gps[above], self.gps[~above])
         )
 
+    def in_cells(self, cells: IntArray | None) -> Iterator[tuple[IntArray, Self]]:
+        """The rows of each cell, and their own searches, with the levels and the scales of all the rows."""
+        if cells is None:
+            yield np.arange(len(self.dose)), self
+            return
+        for rows in rows_by_code(cells):
+            cell = copy.copy(self)
+            cell.dose, cell.law, cell.gps = self.dose[rows], self.law.take(rows), self.gps[rows]
+            cell.variance = self.variance[rows]
+            yield rows, cell
+
     def __iter__(self) -> Iterator["Level"]:
         """The levels that have candidates. A dose on the edge between two is a candidate at both."""
         order = np.argsort(self.dose)
@@ -109,7 +121,8 @@ class Levels:
         start = ordered.searchsorted(self.doses - reach)
         stop = ordered.searchsorted(self.doses + reach, side="right")
         if self.heaped.size:
-            start[1:], stop[0] = np.maximum(start[1:], self.heaped.size), self.heaped.size
+            heaped = np.count_nonzero(~above_heap(self.dose, self.law.heap))
+            start[1:], stop[0] = np.maximum(start[1:], heaped), heaped
         return (Level(self, int(i), order[start[i] : stop[i]]) for i in np.flatnonzero(stop > start))
 
     @cached_property

@@ -6,9 +6,10 @@ and |v*ⱼ − v*ᵢ| < γ that minimize
     (1 − α)·[λ·|e*(Tⱼ, Xⱼ) − e*(w, Xᵢ)| + (1 − λ)·|T*ⱼ − w*|] + α·|v*ⱼ − v*ᵢ|,
 
 where e is the GPS, v the variance, and a star means division by the range of the observed values. Rows that
-tie, or would but for rounding, share the target equally.
+tie, or would but for rounding, share the target equally. With `cells`, j must be in the cell of i.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,6 +31,7 @@ class DoseMatches:
     levels: FloatArray
     uses: sparse.csr_array  # levels by rows: the summed sampling weight of the targets served
     unmatched: IntArray  # at each level, the number of targets with no match
+    alone: IntArray  # those of them whose cell has no dose within δ of the level
 
 
 def match_doses(
@@ -38,9 +40,10 @@ def match_doses(
     weights: FloatArray,
     span: tuple[float, float],
     setting: Setting,
+    cells: IntArray | None = None,
 ) -> DoseMatches:
     """Match every row at each level in `span`. There is no level if δ is wider than the span."""
-    return match_doses_grid(dose, gps, weights, span, [setting])[0]
+    return match_doses_grid(dose, gps, weights, span, [setting], cells)[0]
 
 
 def match_doses_grid(
@@ -49,40 +52,51 @@ def match_doses_grid(
     weights: FloatArray,
     span: tuple[float, float],
     settings: Sequence[Setting],
+    cells: IntArray | None = None,
 ) -> list[DoseMatches]:
     """`match_doses` for several settings with one δ, which share the sorting of each level's targets."""
     (caliper,) = {setting.dose_caliper for setting in settings}
     levels = Levels(dose, gps, span, caliper, anonymous=weights.min() == weights.max())
     shape = len(levels.doses), len(dose)
-    unmatched = np.full((len(settings), shape[0]), len(dose))
-    sizes = np.zeros((len(settings), shape[0] + 1), dtype=np.intp)
-    entries = [[(np.empty(0), _NO_ROWS)] for _ in settings]
-    for level in levels:
-        for k, setting in enumerate(settings):
-            search, targets = level.search(setting)
-            candidates, uses, unmatched[k, level.index] = search.uses(weights[targets])
-            used = uses > 0
-            entries[k].append((uses[used], level.candidates[candidates[used]]))
-            sizes[k, level.index + 1] = np.count_nonzero(used)
+    unmatched, alone = np.full((len(settings), shape[0]), len(dose)), np.full(shape[0], len(dose))
+    entries = [[[(np.empty(0), _NO_ROWS)] for _ in levels.doses] for _ in settings]
+    for rows, cell in levels.in_cells(cells):
+        own = weights[rows]
+        for level in cell:
+            alone[level.index] -= len(rows)
+            for k, setting in enumerate(settings):
+                search, targets = level.search(setting)
+                candidates, uses, missed = search.uses(own[targets])
+                unmatched[k, level.index] -= len(rows) - missed
+                used = uses > 0
+                entries[k][level.index].append((uses[used], rows[level.candidates[candidates[used]]]))
     return [
-        DoseMatches(levels.doses, sparse.csr_array((*_joined(parts), size.cumsum()), shape), missed)
-        for parts, size, missed in zip(entries, sizes, unmatched, strict=True)
+        DoseMatches(levels.doses, _by_level(parts, shape), missed, alone)
+        for parts, missed in zip(entries, unmatched, strict=True)
     ]
 
 
 def dose_pairs(
-    dose: FloatArray, gps: Gps, span: tuple[float, float], setting: Setting
+    dose: FloatArray, gps: Gps, span: tuple[float, float], setting: Setting, cells: IntArray | None = None
 ) -> tuple[FloatArray, IntArray, IntArray, FloatArray]:
     """The level (a dose), target row, matched row and share of every match, sorted by the first three."""
     parts = [(np.empty(0), _NO_ROWS, _NO_ROWS, np.empty(0))]
-    for level in Levels(dose, gps, span, setting.dose_caliper, anonymous=False):
-        search, targets = level.search(setting)
-        target, candidate, share = search.pairs(len(dose))
-        target, match = np.arange(len(dose))[targets][target], level.candidates[candidate]
-        order = np.lexsort((match, target))
-        parts.append((np.full(len(order), level.dose), target[order], match[order], share[order]))
+    for rows, cell in Levels(dose, gps, span, setting.dose_caliper, anonymous=False).in_cells(cells):
+        for level in cell:
+            search, targets = level.search(setting)
+            target, candidate, share = search.pairs(len(rows))
+            target, match = rows[targets][target], rows[level.candidates[candidate]]
+            parts.append((np.full(len(share), level.dose), target, match, share))
     at, target, match, share = _joined(parts)
-    return at, target, match, share
+    order = np.lexsort((target * len(dose) + match, at))
+    return at[order], target[order], match[order], share[order]
+
+
+def _by_level(entries: Sequence[Sequence[tuple[FloatArray, IntArray]]], shape: tuple[int, int]) -> sparse.csr_array:
+    """A sparse array from each level's pieces of uses and rows."""
+    sizes = [0, *(sum(len(rows) for _, rows in level) for level in entries)]
+    parts = [(np.empty(0), _NO_ROWS), *itertools.chain(*entries)]
+    return sparse.csr_array((*_joined(parts), np.cumsum(sizes)), shape)
 
 
 def _joined(parts: Sequence[tuple[np.ndarray, ...]]) -> list[np.ndarray]:

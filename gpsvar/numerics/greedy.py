@@ -4,8 +4,7 @@ import numpy as np
 from numba import njit
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-
-NEGLIGIBLE = 1e-9  # of a unit: what rounding leaves over when ties have split it
+from gpsvar.numerics.ties import NEGLIGIBLE
 
 
 @njit(cache=True, nogil=True, boundscheck=True)

@@ -5,11 +5,12 @@ the members of each share alike, so ties cost nothing and row order never matter
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.ties import TIE, Pools, expand
+from gpsvar.numerics.ties import NEGLIGIBLE, TIE, Pools, expand
 
 # Pools of targets, pools of candidates, and the share of each target that goes to the candidates' pool.
 Flows = tuple[IntArray, IntArray, FloatArray]
@@ -25,16 +26,32 @@ class ScoreMatches:
     _candidates: Pools
     _flows: Flows
 
+    @classmethod
+    def of(cls, targets: Pools, candidates: Pools, flows: Flows, matched: FloatArray, weights: FloatArray) -> Self:
+        """From the flows between pools, the share of each pool of targets that is matched, and the targets' weights."""
+        source, sink, share = flows
+        uses = np.bincount(sink, targets.totals(weights)[source] * share, len(candidates.sizes)) / candidates.sizes
+        return cls(candidates.spread(uses), targets.spread(matched), targets, candidates, flows)
+
+    def whole(self, k: int, *, replace: bool) -> bool:
+        """Whether no tie is shared: no target has more than k matches, nor without replacement any match two."""
+        source, sink, _ = self._links() if k > 1 else self._flows
+        most_matches = np.bincount(source, self._candidates.sizes[sink]).max(initial=0)
+        return bool(most_matches <= k and (replace or np.all(np.bincount(sink, self._targets.sizes[source]) <= 1)))
+
+    def _links(self) -> Flows:
+        """The flows, summed over the rounds in which the same two pools met."""
+        source, sink, share = self._flows
+        links, link = np.unique(source * len(self._candidates.sizes) + sink, return_inverse=True)
+        return links // len(self._candidates.sizes), links % len(self._candidates.sizes), np.bincount(link, share)
+
     def pairs(self) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match, sorted. A target's shares add up to `matched`.
 
         Two pools give a pair for each two of their members, which with heavy ties is a great many.
         """
-        source, sink, share = self._flows
-        # Two pools can meet in several rounds.
-        links, link = np.unique(source * len(self._candidates.sizes) + sink, return_inverse=True)
-        source, sink = np.divmod(links, len(self._candidates.sizes))
-        share = np.bincount(link, share) / self._candidates.sizes[sink]
+        source, sink, share = self._links()
+        share = share / self._candidates.sizes[sink]
         link, target = self._targets.members(source)
         half, candidate = self._candidates.members(sink[link])
         order = np.lexsort((candidate, target[half]))
@@ -53,9 +70,7 @@ def match_scores(
     sources, sinks = Pools(targets, tolerance), Pools(candidates, tolerance)
     search = _with_replacement if replace else _without_replacement
     flows, matched = search(sources, sinks, min(k, len(candidates)), caliper + tolerance, tolerance)
-    source, sink, share = flows
-    uses = np.bincount(sink, sources.totals(weights)[source] * share, len(sinks.sizes)) / sinks.sizes
-    return ScoreMatches(sinks.spread(uses), sources.spread(matched), sources, sinks, flows)
+    return ScoreMatches.of(sources, sinks, flows, matched, weights)
 
 
 def _with_replacement(
@@ -83,11 +98,16 @@ def _without_replacement(
     targets: Pools, candidates: Pools, k: int, reach: float, tolerance: float
 ) -> tuple[Flows, FloatArray]:
     """The flows, and the share of each pool of targets that is matched."""
-    from gpsvar.numerics.greedy import NEGLIGIBLE, take_greedily  # numba takes long to import
+    from gpsvar.numerics.greedy import take_greedily  # numba takes long to import
 
-    source, sink, round_, taken = take_greedily(
-        targets.values, targets.sizes, candidates.values, candidates.sizes, k, reach, tolerance
-    )
+    takings = take_greedily(targets.values, targets.sizes, candidates.values, candidates.sizes, k, reach, tolerance)
+    return greedy_flows(targets, *takings, k)
+
+
+def greedy_flows(
+    targets: Pools, source: IntArray, sink: IntArray, round_: IntArray, taken: FloatArray, k: int
+) -> tuple[Flows, FloatArray]:
+    """The same, from the number of units that each pool of targets took from each of candidates in each round."""
     share = taken / targets.sizes[source]
     each = np.bincount(source, share, len(targets.sizes)).astype(float)
     if k > 1:

@@ -7,6 +7,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 # Values closer than this, relative to their size, are tied. Even identical rows of covariates can get
 # fitted values that differ in the last digits, according to where they stand in the matrix.
 TIE = 1e-12
+NEGLIGIBLE = 1e-9  # of a unit: what rounding leaves over when ties have split it
 
 
 def rounding(low: float, high: float) -> float:
@@ -39,6 +40,11 @@ def expand(start: IntArray, stop: IntArray) -> tuple[IntArray, IntArray]:
     return source, np.arange(len(source)) + (stop - np.cumsum(sizes))[source]
 
 
+def rows_by_code(codes: IntArray) -> list[IntArray]:
+    """The rows that have each code, from 0 to the highest."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+
+
 class Pools:
     """Units sorted by value and grouped with those that they tie with."""
 
@@ -47,6 +53,11 @@ class Pools:
         ordered = values.take(self.order)
         self.starts = pool_starts(ordered, tolerance)
         self.values, self.sizes = ordered[self.starts[:-1]], np.diff(self.starts)
+
+    @property
+    def firsts(self) -> IntArray:
+        """One unit of each pool."""
+        return self.order[self.starts[:-1]]
 
     def totals(self, values: FloatArray) -> FloatArray:
         """The sum over each pool of a value for each unit."""

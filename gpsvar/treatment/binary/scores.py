@@ -3,6 +3,7 @@
 Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_converged, check_option
 from gpsvar.design.base import Range
+from gpsvar.design.cells import Exact, exact_names
 from gpsvar.design.score_matches import ScoreMatching
 from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.design.strata import Strata
@@ -121,9 +123,12 @@ class Scores(Reported):
         replace: bool = True,
         caliper: float | None = None,
         distance: str = "logit",
+        exact: Exact = None,
+        ties: str = "share",
+        seed: int = 0,
         score_range: Range | None = None,
     ) -> ScoreMatching:
-        """Match each unit of the target population to its nearest neighbours in the other arm. Ties share.
+        """Match each unit of the target population to its nearest neighbours in the other arm.
 
         Parameters
         ----------
@@ -135,8 +140,15 @@ class Scores(Reported):
             Whether a neighbour may serve again. If not, matching is greedy, from the highest score down for the
             ATT and from the lowest up for the ATC.
         caliper : float, optional
-            The furthest that a match may be, in standard deviations of the distance.
-        distance : {"logit", "score"}
+            The furthest that a match may be, in standard deviations of the score's logit, or with
+            ``distance="score"`` of the score.
+        distance : {"logit", "score", "mahalanobis"}
+            The last is between the covariates, by their pooled covariance within the arms.
+        exact : str or list of str, optional
+            Columns in which a unit and its matches must agree.
+        ties : {"share", "random"}
+            Equally near neighbours share a match, or one is drawn with `seed`. With whole matches and no
+            replacement, ``to_frame()`` numbers each matched `set`.
         score_range : (low, high), optional
             Keep only the rows with these scores, in the target population too.
 
@@ -154,20 +166,32 @@ class Scores(Reported):
             replace=replace,
             caliper=caliper,
             distance=distance,
+            exact=exact_names(exact),
+            ties=ties,
+            seed=seed,
             score_range=score_range,
         )
 
     def stratify(
-        self, *, estimand: str = "ATE", strata: int = 10, cut: str = "quantile", score_range: Range | None = None
+        self,
+        *,
+        estimand: str = "ATE",
+        strata: int | Sequence[float] = 10,
+        cut: str = "quantile",
+        score_range: Range | None = None,
     ) -> Strata:
-        """Compare the arms within strata of the score. One that lacks an arm is merged with a neighbour.
+        """Compare the arms within strata of the score.
+
+        One that lacks an arm is merged with a neighbour, or left out if it has none of the target population.
 
         Parameters
         ----------
         estimand : {"ATE", "ATT", "ATC", "ATO"}
-        strata : int
+        strata : int or list of float
+            How many, or the scores at which to cut. A score on such a cut is in the stratum above.
         cut : {"quantile", "interval"}
-            Cut at quantiles of the score, or into equal intervals of [0, 1].
+            Cut at quantiles of the score, or into equal intervals of [0, 1]. For the ATT the quantiles are those
+            of the treated, and for the ATC of the controls.
         score_range : (low, high), optional
             Keep only the rows with these scores, in the target population too.
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from gpsvar.data.errors import check_converged
 from gpsvar.design.base import Range
+from gpsvar.design.cells import Exact, exact_names
 from gpsvar.design.dose_matches import Choice, DoseMatching
 from gpsvar.design.dose_weights import DoseWeights
 from gpsvar.stages import DoseFit
@@ -76,6 +77,7 @@ class DoseDesigns:
         gps_weight: Choice = "auto",
         variance_weight: Choice = "auto",
         variance_caliper: Choice = "auto",
+        exact: Exact = None,
         dose_range: Range | None = None,
         common_support: bool = False,
         n_jobs: int | None = None,
@@ -98,6 +100,8 @@ class DoseDesigns:
             α, from 0 to 1, for "variance_metric": the share of the distance that is in the variance.
         variance_caliper : float, list or "auto"
             γ, for "variance_caliper": the largest gap in variance, as a share of its range.
+        exact : str or list of str, optional
+            Columns in which a unit and its matches must agree.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
         common_support : bool
@@ -121,6 +125,7 @@ class DoseDesigns:
             gps_weight=gps_weight,
             variance_weight=variance_weight,
             variance_caliper=variance_caliper,
+            exact=exact_names(exact),
             dose_range=dose_range,
             common_support=common_support,
             n_jobs=n_jobs,
