@@ -118,16 +118,16 @@ class ScoreMatching(ScoreDesign):
         yield "Standard errors hold the matches fixed."
 
     def _outcome_cautions(self, outcome: Outcome) -> list[str]:
-        covariates = self._weighting.sample.covariates
+        sample = self._weighting.sample
         if outcome.covariates is None:
-            inexact = self._on_covariates and covariates.plain.sum() > 1
+            inexact = self._on_covariates and sample.covariates.plain.sum() > 1
             bias = "Matches on several continuous covariates leave a bias that the interval ignores."
             return [f"{bias} An outcome model corrects it."] if inexact else []
         modelled = {name for column in outcome.covariates.columns for name in column.made_of}
-        sample = self._weighting.sample
+        modelled |= {name for name, role in sample.roles.items() if role == "cluster"}
         return [
             f"{name!r} is matched exactly but is not in the outcome model. If it predicts the outcome, the errors "
-            "are too large: add it to the formula."
+            "are too large: add it to the formula, or if it has many values pass it as cluster=."
             for name in self.exact
             if name not in modelled and sample.frame[name].take(sample.rows).nunique() > 1
         ]

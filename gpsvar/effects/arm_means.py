@@ -10,7 +10,7 @@ from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import TWO_ARMS, Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Arms
-from gpsvar.effects.matched_on import CloserMatching
+from gpsvar.effects.matched_on import CloserMatching, with_gaps
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.learned import learned_arm
 from gpsvar.effects.models.per_arm import Given, PerArm
@@ -102,6 +102,7 @@ def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
     else:
         own = (weights * (sample.treatment == arm) for arm in sorted(sample.levels))
         model = PerArm(sample, [Given(x @ fit_glm(x, outcome.values, w, GAUSSIAN).coef) for w in own])
+    design = with_gaps(design, outcome, model.fitted)
     return Estimator(design, replace(outcome, family=GAUSSIAN, small_sample=False), model)
 
 

@@ -1,12 +1,16 @@
-"""The part of an outcome that exact or Mahalanobis matching balances, and that is therefore not noise."""
+"""The part of an outcome that matching balances, and that is therefore not noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
 
+from gpsvar.data.records import Outcome
+from gpsvar.effects.interventions import Arms
 from gpsvar.effects.models.per_arm import Given, PerArm
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, group_totals, over
+from gpsvar.inference.chain import OnRows
+from gpsvar.inference.factors import Slopes, WeightFactor
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, group_totals, over, stored
 from gpsvar.numerics.linalg import inverse
 from gpsvar.stages import ArmWeighting
 
@@ -43,6 +47,7 @@ class CloserMatching(ArmWeighting):
         bread = inverse(x.T * weights @ x)
         coef = bread @ (weights * y @ x)
         levels = means[:, -1] - means[:, :-1] @ coef
+        levels[mass == 0] = np.average(levels, weights=mass)  # a cell whose outcomes are all missing
         fits = [Given(levels[2 * cells + arm * large] + columns(np.full_like(arms, arm)) @ coef) for arm in (0, 1)]
         leverage = weights * np.sum(x @ bread * x, axis=1) + over(weights, mass[groups]) * self._spans(groups)
         model = PerArm(self.sample, fits)
@@ -67,3 +72,26 @@ class CloserMatching(ArmWeighting):
         one = np.zeros(groups.max() + 1, dtype=clusters.dtype)
         one[groups] = clusters
         return np.bincount(groups, clusters != one[groups])[groups] > 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Added(WeightFactor):
+    """A factor of 1 that adds to the slopes."""
+
+    slopes: FloatArray
+
+    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
+        return Slopes(stored(slopes.by_weight) + self.slopes, slopes.by_target), []
+
+
+def with_gaps(design: ArmWeighting, outcome: Outcome, explained: FloatArray) -> ArmWeighting:
+    """Matching balances what it explains over all the rows. What differs among those with an outcome is noise again."""
+    if outcome.observed.all():
+        return design
+    sample, (matches, *later) = design.sample, design.factors
+    whole, seen = (
+        stored(Arms(weights * outcome.person_time, sample.treatment, list(sample.levels)).slopes(explained))
+        for weights in (matches.values, design.weights * outcome.observed)
+    )
+    ones = np.ones(len(sample))
+    return replace(design, factors=(matches, _Added(ones, -whole), *later, _Added(ones, seen)))

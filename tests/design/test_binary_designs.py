@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 import gpsvar as gv
@@ -84,7 +83,9 @@ def test_ate_matching_equals_imputation_by_brute_force(sample, distance):
 @pytest.mark.parametrize(("cut", "estimand"), [("quantile", "ATE"), ("quantile", "ATT"), ("interval", "ATC")])
 def test_strata_average_their_differences(sample, cut, estimand):
     design = gv.from_scores(f"a ~ {TERMS}", sample, "risk").stratify(strata=3, cut=cut, estimand=estimand)
-    stratum = pd.qcut(sample.risk, 3, labels=False) if cut == "quantile" else sample.risk // (1 / 3)
+    among = sample.risk[sample.a == 1] if estimand == "ATT" else sample.risk
+    low, high = among.quantile([1 / 3, 2 / 3]) if cut == "quantile" else (1 / 3, 2 / 3)
+    stratum = 1 * (sample.risk >= low - 1e-12) + (sample.risk > high + 1e-12)
     means = sample.pivot_table("y", stratum, "a")
     sizes = {"ATE": sample.a * 0 + 1, "ATT": sample.a, "ATC": 1 - sample.a}[estimand].groupby(stratum).sum()
     assert design.effect("y ~ 1").estimate == pytest.approx(np.average(means[1] - means[0], weights=sizes))

@@ -33,12 +33,12 @@ def simulate(seed, n, *, heaped=False, discrete_mean=False, discrete_sd=False):
     return np.round(2 * dose) / 2 if heaped else dose, mean, sd
 
 
-def match(dose, mean, sd, setting, weights=None):
+def match(dose, mean, sd, setting, weights=None, cells=None):
     weights = np.ones(len(dose)) if weights is None else weights
-    return match_doses(dose, Gps.of(DoseLaw(mean, sd)), weights, (dose.min(), dose.max()), setting)
+    return match_doses(dose, Gps.of(DoseLaw(mean, sd)), weights, (dose.min(), dose.max()), setting, cells)
 
 
-def brute_force(dose, mean, sd, setting):
+def brute_force(dose, mean, sd, setting, cells=None):
     """The levels, and the share of each target that goes to each row at each of them."""
     delta, gps_weight, alpha = setting.dose_caliper, setting.gps_weight, setting.variance_weight
     levels = dose.min() + (2 * np.arange(int(np.ptp(dose) / (2 * delta) + 0.5)) + 1) * delta
@@ -51,6 +51,8 @@ def brute_force(dose, mean, sd, setting):
         distance = (1 - alpha) * (gps_weight * gps_gap + (1 - gps_weight) * gap / np.ptp(dose))
         distance += alpha * variance_gap
         allowed = (gap <= delta + 1e-13) & (variance_gap < setting.variance_caliper - 1e-13)
+        if cells is not None:
+            allowed &= cells[:, None] == cells
         distance[~allowed] = np.inf
         nearest = allowed & (distance <= distance.min(axis=1, keepdims=True) + 1e-13)
         share[:] = nearest / np.maximum(nearest.sum(axis=1, keepdims=True), 1)
@@ -61,6 +63,7 @@ def brute_force(dose, mean, sd, setting):
 @given(
     seed=st.integers(0, 2**32),
     n=st.integers(1, 70),
+    n_cells=st.sampled_from([0, 0, 2, 9]),
     ties=st.fixed_dictionaries(dict.fromkeys(["heaped", "discrete_mean", "discrete_sd"], st.booleans())),
     setting=st.builds(
         Setting,
@@ -70,15 +73,18 @@ def brute_force(dose, mean, sd, setting):
         st.sampled_from([np.inf, np.inf, 0.05, 0.5, 1]),
     ),
 )
-def test_equals_brute_force(seed, n, ties, setting):
+def test_equals_brute_force(seed, n, n_cells, ties, setting):
     dose, mean, sd = simulate(seed, n, **ties)
-    levels, shares = brute_force(dose, mean, sd, setting)
+    cells = (
+        np.unique(np.random.default_rng(seed).integers(n_cells, size=n), return_inverse=True)[1] if n_cells else None
+    )
+    levels, shares = brute_force(dose, mean, sd, setting, cells)
     for weights in np.ones(n), np.random.default_rng(seed).uniform(0.1, 3, n):
-        found = match(dose, mean, sd, setting, weights)
+        found = match(dose, mean, sd, setting, weights, cells)
         assert_allclose(found.levels, levels, atol=1e-14)
         assert_allclose(found.uses.toarray(), weights @ shares, rtol=1e-11)
         assert_array_equal(found.unmatched, (shares.sum(axis=2) == 0).sum(axis=1))
-    level, target, row, share = dose_pairs(dose, Gps.of(DoseLaw(mean, sd)), (dose.min(), dose.max()), setting)
+    level, target, row, share = dose_pairs(dose, Gps.of(DoseLaw(mean, sd)), (dose.min(), dose.max()), setting, cells)
     assert_array_equal([found.levels.searchsorted(level), target, row], shares.nonzero())
     assert_allclose(share, shares[shares > 0], rtol=1e-14)
 
