@@ -38,7 +38,8 @@ def used_rows(frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mappi
         if not weights.any():
             raise InputError(f"Every sampling weight in {name!r} is zero, which leaves 0 rows. Check the column.")
         if not weights.all():
-            notes += (warn(f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."),)
+            note = f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."
+            notes += (note if "survey_strata" in given else warn(note),)  # that is how a survey's domain is chosen
             rows, weights = rows[weights > 0], weights[weights > 0]
     clusters = read_clusters(series.pop("cluster", None), series.pop("survey_strata", None), rows)
     extras = {role: as_numbers(values.name, take(cleaned[role], rows), role) for role, values in series.items()}

@@ -1,6 +1,7 @@
 """Survey strata, against R's survey and by invariance."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_array_constructors(data):
 @pytest.mark.parametrize(("column", "value"), [("sw", 0), ("sw", np.nan), ("a", np.nan)])
 def test_rows_that_are_left_out_make_a_domain(data, inside, column, value):
     data[column] = data[column].where(inside, value)
-    with pytest.warns(gv.GpsvarWarning, match="Left out"):
+    with nullcontext() if value == 0 else pytest.warns(gv.GpsvarWarning, match="Left out"):
         design, fit = crude(data), gv.PropensityModel.from_formula("a ~ x1 + male", data, **SURVEY).fit()
     check_term(design.effect("y ~ 1").contrast(), R["domain"], "a")
     check_fit(fit, R["domain_logit"])
@@ -156,8 +157,7 @@ def test_a_stratum_with_one_cluster_is_refused_if_it_is_used(data):
     data.loc[data["stratum"] == 7, "psu"] = 1
     with pytest.raises(gv.InputError, match="'stratum' has only one in 7. Merge"):
         crude(data)
-    with pytest.warns(gv.GpsvarWarning, match="weight"):
-        unused = crude(data.assign(sw=data["sw"] * (data["stratum"] != 7)))
+    unused = crude(data.assign(sw=data["sw"] * (data["stratum"] != 7)))
     assert_allclose(unused.effect("y ~ 1").std_err, crude(data[data["stratum"] != 7]).effect("y ~ 1").std_err)
 
 
