@@ -4,6 +4,7 @@ from gpsvar import datasets, variance
 from gpsvar.data.errors import GpsvarWarning, InputError
 from gpsvar.design.given_weights import balance
 from gpsvar.inference.bootstrap import bootstrap
+from gpsvar.pooling import pool
 from gpsvar.treatment.binary.model import PropensityModel
 from gpsvar.treatment.cross_fitting import cross_fit
 from gpsvar.treatment.dose.model import GPSModel
@@ -23,5 +24,6 @@ __all__ = [
     "cross_fit",
     "datasets",
     "from_scores",
+    "pool",
     "variance",
 ]

@@ -1,14 +1,17 @@
 """What the effect and the survival curves of arms have in common."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gpsvar.data.records import Sample
 from gpsvar.effects.arm_means import ArmMeans
 from gpsvar.effects.comparisons import Comparisons
-from gpsvar.effects.result import Part, Result
+from gpsvar.effects.poolable import Poolable
+from gpsvar.effects.result import Part
 from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.linearized import side_by_side
 from gpsvar.inference.sampling import sampling_of
@@ -18,10 +21,21 @@ from gpsvar.stages import ArmWeighting
 SMALL_ARM = 100  # an effective size below which the plain sandwich runs short
 
 
-class ArmResult(Result[ArmWeighting]):
+class ArmResult(Poolable[ArmWeighting]):
     """Estimates for each arm, and their contrasts."""
 
     _compared: Comparisons
+
+    def _settings(self) -> dict[str, Any]:
+        part, compared = self._parts[0], self._compared
+        sample, focal = part.design.sample, part.design.focal
+        return super()._settings() | {
+            "arms": compared.names,
+            "treated arm": None if compared.several else _treated(sample),
+            "reference": compared.names[compared.reference],
+            "estimand": ", ".join(re.findall(r"\bAT[ETCO]\b", part.account()[0])),
+            "focal arm": None if focal is None else sample.levels[focal],
+        }
 
     def _estimates(self, arms: Sequence[ArmMeans]) -> ArmEstimates:
         """Those of several subgroups share the treatment model, so every row can move every one of them."""
@@ -56,6 +70,13 @@ class ArmResult(Result[ArmWeighting]):
                 'no outcome model, calibrated or not. Leave out "~ 1", which makes it doubly robust.',
             )
         return facts, merged
+
+
+def _treated(sample: Sample) -> Any:
+    """The value that marks the treated, if the treatment is a column."""
+    if sample.name not in sample.frame:
+        return None
+    return sample.frame[sample.name].iloc[[sample.rows[sample.treatment.argmax()]]].tolist()[0]
 
 
 def as_in_r(part: Part[ArmWeighting]) -> Part[ArmWeighting]:

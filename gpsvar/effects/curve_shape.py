@@ -16,6 +16,7 @@ from gpsvar.inference.contrasts import contrast, report
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.rubin import pooled
 from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.glm import fit_glm
@@ -28,23 +29,21 @@ LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on t
 
 
 class Shape:
-    """Each part is computed on first use, and none depends on the doses at which the curve is reported."""
+    """Of one curve, or of one from each imputed data set.
 
-    def __init__(self, curve: Curve) -> None:
-        self.curve, self.family = curve, curve.outcome.family
+    Each part is computed on first use, and none depends on the doses at which the curve is reported.
+    """
+
+    def __init__(self, *curves: Curve) -> None:
+        self.curves, self.family = curves, curves[0].outcome.family
+        self.heap = max((curve.heap for curve in curves if curve.heap is not None), default=None)
 
     @cached_property
     def trends(self) -> dict[str, Estimates]:
         """The slope for one unit of dose, on each scale that it has. It is empty if the covariates fix the dose."""
-        design, outcome, model = self.curve.design, self.curve.outcome, self.curve.model
-        if model is not None and outcome.as_written:
-            model = dose_model(design, outcome, straight=True)
-        try:
-            slope = Slope(design, outcome, model.rate if isinstance(model, Events) else model)
-        except InputError:
-            return {}
-        found = {"difference": slope.difference(), "ratio": None if self.family is GAUSSIAN else slope.log_ratio()}
-        return {k: v.estimates(self.curve.sampling, outcome) for k, v in found.items() if v is not None}
+        found = [_trends(curve) for curve in self.curves]
+        scales = [scale for scale in found[0] if all(scale in own for own in found)]
+        return {scale: pooled([own[scale] for own in found]) for scale in scales}
 
     def trend_frame(self, alpha: float) -> pd.DataFrame:
         """A slope of a risk may pass 1, so it is reported as any other number."""
@@ -52,38 +51,18 @@ class Shape:
         return pd.DataFrame(rows, index=pd.Index(list(self.trends), name="trend"))
 
     def slopes(self, doses: FloatArray, scale: str) -> Estimates:
-        """Central differences over the curve's finest detail, or over the gap between the doses on either side."""
-        curve = self.curve
-        low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
-        doses = doses.clip(low, high)
-        before, after = neighbours(doses, curve.seen)
-        ends = np.array([np.minimum(doses - curve.detail / 2, before), np.maximum(doses + curve.detail / 2, after)])
-        ends = ends.clip(low, high)
-        if low >= high:
-            raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
-        steps = np.diag(1 / (ends[1] - ends[0]))
-        return contrast(curve.at(ends.ravel()), self.family, scale, np.hstack([-steps, steps]))
+        return pooled([_slopes(curve, doses, scale) for curve in self.curves])
 
     @cached_property
     def linear(self) -> HypothesisTest | None:
-        """The largest |t| among the scores for adding a corner or a step to the best line. None with two doses.
-
-        The curve takes its whole correction here, which undoes the smoothing that would hide a bend.
-        """
-        curve, family = self.curve, self.family
-        doses, shares = typical_doses(curve.design.sample, curve.outcome, curve.heap, curve.span)
+        """The largest |t| among the scores for adding a corner or a step to the best line. None with two doses."""
+        first, (lows, highs) = self.curves[0], np.transpose([curve.span for curve in self.curves])
+        doses, shares = typical_doses(first.design.sample, first.outcome, first.heap, (lows.max(), highs.min()))
         if len(doses) < 3:
             return None
-        means, line = curve.means(doses, share=1), np.vander((doses - doses[0]) / np.ptp(doses), 2)
-        start = np.r_[0, family.link(family.inside(shares[None] @ means.values))]
-        fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
-        bends, weighted = _bends(doses, shares, curve.heap), line.T * shares * family.variance(fitted)
-        matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
-        scores = _under_null(means, matrix, family).estimates(curve.sampling, curve.outcome)
-        # If the model is exact the scores are rounding error, which must not pass for bends.
-        scores = scores.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))
-        title = f"Test that the curve is a straight line{LINK_WORDS[family.name]}"
-        return max_t_test(title, replace(scores, values=(means.values - fitted) @ matrix))
+        bends = _bends(doses, shares, first.heap)
+        title = f"Test that the curve is a straight line{LINK_WORDS[self.family.name]}"
+        return max_t_test(title, pooled([_scores(curve, doses, shares, bends) for curve in self.curves]))
 
     @cached_property
     def flat(self) -> HypothesisTest:
@@ -105,6 +84,45 @@ class Shape:
         """The tests, for a summary."""
         tests = [self.flat if self.trends or self.linear else None, self.linear]
         return [f"{test.title}: p = {number(test.pvalue)}." for test in tests if test is not None]
+
+
+def _trends(curve: Curve) -> dict[str, Estimates]:
+    design, outcome, model = curve.design, curve.outcome, curve.model
+    if model is not None and outcome.as_written:
+        model = dose_model(design, outcome, straight=True)
+    try:
+        slope = Slope(design, outcome, model.rate if isinstance(model, Events) else model)
+    except InputError:
+        return {}
+    found = {"difference": slope.difference(), "ratio": None if outcome.family is GAUSSIAN else slope.log_ratio()}
+    return {k: v.estimates(curve.sampling, outcome) for k, v in found.items() if v is not None}
+
+
+def _slopes(curve: Curve, doses: FloatArray, scale: str) -> Estimates:
+    """Central differences over the curve's finest detail, or over the gap between the doses on either side."""
+    low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
+    doses = doses.clip(low, high)
+    before, after = neighbours(doses, curve.seen)
+    ends = np.array([np.minimum(doses - curve.detail / 2, before), np.maximum(doses + curve.detail / 2, after)])
+    ends = ends.clip(low, high)
+    if low >= high:
+        raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
+    steps = np.diag(1 / (ends[1] - ends[0]))
+    return contrast(curve.at(ends.ravel()), curve.outcome.family, scale, np.hstack([-steps, steps]))
+
+
+def _scores(curve: Curve, doses: FloatArray, shares: FloatArray, bends: FloatArray) -> Estimates:
+    """For adding each bend. The curve takes its whole correction, which undoes the smoothing that would hide one."""
+    family = curve.outcome.family
+    means, line = curve.means(doses, share=1), np.vander((doses - doses[0]) / np.ptp(doses), 2)
+    start = np.r_[0, family.link(family.inside(shares[None] @ means.values))]
+    fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
+    weighted = line.T * shares * family.variance(fitted)
+    matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
+    scores = _under_null(means, matrix, family).estimates(curve.sampling, curve.outcome)
+    # If the model is exact the scores are rounding error, which must not pass for bends.
+    scores = scores.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))
+    return replace(scores, values=(means.values - fitted) @ matrix)
 
 
 def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatArray:

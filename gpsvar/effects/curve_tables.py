@@ -1,6 +1,9 @@
 """The numbers of a dose-response curve: its means, slopes and contrasts, for each subgroup."""
 
+from dataclasses import astuple
 from functools import cached_property
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,19 +19,20 @@ from gpsvar.effects.doses import (
     default_doses,
     where_observed,
 )
-from gpsvar.effects.result import Part, Result
+from gpsvar.effects.poolable import Poolable
+from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import check_scale, contrast, linked, report
 from gpsvar.inference.estimates import Estimates, stack
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.stages import DoseWeighting
 
 
-class CurveTables(Result[DoseWeighting]):
+class CurveTables(Poolable[DoseWeighting]):
     """The curves, and the frames that are read from them."""
 
     @one_thread
@@ -53,13 +57,45 @@ class CurveTables(Result[DoseWeighting]):
         self._designs = [where_observed(part.design, part.outcome) for part in self._parts]
         self._reference, self._scale = None, "difference"
         self._reference, self._scale = self._relative_to(reference, scale)
-        self.doses = check_doses("doses", default_doses(self._designs) if doses is None else doses, self._designs)
-        self._curves = list(curves.values.values())
+        self._curves, self._asked = list(curves.values.values()), doses is not None
+        self._report_at(default_doses(self._designs) if doses is None else doses)
+
+    def _report_at(self, doses: ArrayLike) -> None:
+        self.doses = self._checked("doses", doses)
         self._estimates = [curve.at(self._with(self._reference)) for curve in self._curves]
-        self._shapes = [Shape(curve) for curve in self._curves]
+
+    def _checked(self, name: str, doses: ArrayLike) -> FloatArray:
+        """The doses, which must lie within every data set."""
+        for source in self._sources:
+            doses = check_doses(name, doses, source._designs)
+        return np.asarray(doses)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"reference": self._reference, "scale": self._scale}
+
+    def _keep(self, places: IntArray) -> None:
+        self._designs, self._curves = [self._designs[k] for k in places], [self._curves[k] for k in places]
+        self._estimates = [self._estimates[k] for k in places]
+
+    def _gather(self) -> None:
+        """Where the members' doses differ, take all that were asked for, or else the default of all the data."""
+        sources = self._sources
+        if all(np.array_equal(source.doses, self.doses) for source in sources):
+            return
+        asked = [source.doses for source in sources if source._asked]
+        designs = [design for source in sources for design in source._designs]
+        self.doses = np.unique(np.concatenate(asked)) if asked else default_doses(designs)
+        for source in sources:
+            source._report_at(self.doses)
+
+    @cached_property
+    def _shapes(self) -> list[Shape]:
+        return [Shape(*curves) for curves in zip(*(source._curves for source in self._sources), strict=True)]
 
     @cached_property
     def _support(self) -> list[Support]:
+        if self.members:
+            return [Support(*own) for own in self._read(lambda source: np.array([*map(astuple, source._support)]))]
         return [support(curve, self.doses) for curve in self._curves]
 
     def _with(self, reference: float | None) -> FloatArray:
@@ -70,7 +106,7 @@ class CurveTables(Result[DoseWeighting]):
         check_scale(scale, self._family)
         if reference is not None:
             check_number("reference", reference, -np.inf)
-            return float(check_doses("reference", reference, self._designs)[0]), scale
+            return float(self._checked("reference", reference)[0]), scale
         if self._reference is None and scale != "difference":
             raise InputError(f"scale={scale!r} compares each dose with one other. Pass it as reference=.")
         return self._reference, scale
@@ -79,6 +115,21 @@ class CurveTables(Result[DoseWeighting]):
         """Each dose but the last, against the last."""
         matrix = np.c_[np.eye(len(doses) - 1), -np.ones(len(doses) - 1)] * (doses[:-1, None] != doses[-1])
         return contrast(estimates, self._family, scale, matrix)
+
+    def _reported(self, k: int, reference: float | None, scale: str) -> Estimates:
+        """A subgroup's curve in one data set, on the scale where limits are formed."""
+        if reference is None:
+            return linked(self._estimates[k], self._family)
+        doses = self._with(reference)
+        return self._against(
+            self._estimates[k] if reference == self._reference else self._curves[k].at(doses), doses, scale
+        )
+
+    def _each_reported(self, reference: float | None, scale: str) -> list[Estimates]:
+        return [self._read(methodcaller("_reported", k, reference, scale)) for k in range(len(self._parts))]
+
+    def _chief(self) -> list[Estimates]:
+        return self._each_reported(self._reference, self._scale)
 
     @one_thread
     def summary_frame(
@@ -92,12 +143,7 @@ class CurveTables(Result[DoseWeighting]):
         """
         reference, scale = self._relative_to(reference, scale)
         shown, frames = None if reference is None else scale, []
-        for curve, estimates, reach in zip(self._curves, self._estimates, self._support, strict=True):
-            if reference is not None:
-                doses = self._with(reference)
-                estimates = self._against(estimates if reference == self._reference else curve.at(doses), doses, scale)
-            else:
-                estimates = linked(estimates, self._family)
+        for estimates, reach in zip(self._each_reported(reference, scale), self._support, strict=True):
             frame = banded(estimates, self._family, shown, alpha)
             frames.append(frame.assign(ess=reach.ess, unreachable=reach.unreachable))
         return self._by_dose(frames)
@@ -116,9 +162,9 @@ class CurveTables(Result[DoseWeighting]):
         check_scale(scale, self._family)
         frames = []
         for shape in self._shapes:
-            kept = np.flatnonzero(above_heap(self.doses, shape.curve.heap))
+            kept = np.flatnonzero(above_heap(self.doses, shape.heap))
             if not kept.size:
-                raise InputError(f"The heap at {shape.curve.heap:g} has no slope. Pass other doses as doses=.")
+                raise InputError(f"The heap at {shape.heap:g} has no slope. Pass other doses as doses=.")
             frame = banded(shape.slopes(self.doses[kept], scale), GAUSSIAN, scale, alpha)
             frames.append(frame.set_axis(kept).reindex(range(len(self.doses))))
         return self._by_dose(frames)
@@ -130,7 +176,9 @@ class CurveTables(Result[DoseWeighting]):
         """One dose against another: the estimate, its error, limits and p-value. With ``by=``, a row each."""
         check_number("dose", dose, -np.inf)
         scale = self._relative_to(check_number("reference", reference, -np.inf), scale)[1]
-        doses = check_doses("dose", [dose, reference], self._designs)
-        pairs = stack([self._against(curve.at(doses), doses, scale) for curve in self._curves])
+        doses = self._checked("dose", [dose, reference])
+        pairs = self._read(
+            lambda source: stack([self._against(curve.at(doses), doses, scale) for curve in source._curves])
+        )
         frame = report(pairs, self._family, scale, alpha)
         return frame.iloc[0].rename(dose) if self._by is None else self._groups.rows(frame)

@@ -12,6 +12,7 @@ from gpsvar.effects.doses import (
     roundest,
     testable,
 )
+from gpsvar.effects.poolable import Description
 from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
@@ -67,13 +68,15 @@ class DoseResponse(CurveTables):
         chosen, words = testable(self.doses, poor, max(400 // count, 2))
         rows = np.eye(len(self._with(self._reference)))[chosen]
         centring = rows - rows.mean(axis=0)
-        gaps = contrast(stack(self._estimates), self._family, scale, np.kron(np.eye(count) - 1 / count, centring))
+        matrix = np.kron(np.eye(count) - 1 / count, centring)
+        gaps = self._read(lambda source: contrast(stack(source._estimates), self._family, scale, matrix))
         null = f"the {scale.replace('_', ' ')} between doses is the same for every {self._by}, over {words}"
         return max_t_test(f"Test that {null}", gaps)
 
     @property
     def levels(self) -> pd.Series:
         """After matching, the mean matched outcome at each level that has a match."""
+        self._refuse_in_a_pool("levels")
         means = []
         for part in self._parts:
             design, outcome = part.design, part.outcome
@@ -90,12 +93,8 @@ class DoseResponse(CurveTables):
         """The trend, the curve at up to a dozen doses, and anything about overlap or balance that bears on them."""
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
-        own = [
-            [*shape.notes(), *reach.cautions(modelled=shape.curve.model is not None), *shape.curve.notes]
-            for shape, reach in zip(self._shapes, self._support, strict=True)
-        ]
-        facts, notes = self._overview(own)
-        facts["Bandwidth"] = ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)
+        tests = [shape.notes() for shape in self._shapes]
+        facts, notes = self._described(lambda source: source._description(tests))
         caption = f"{100 * (1 - alpha):g}% intervals, and a band for all {len(self.doses)} doses at once"
         if reference is not None:
             facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
@@ -103,12 +102,21 @@ class DoseResponse(CurveTables):
         tables = {f"The trend, for each unit of {self._treatment}": trends} if len(trends) else {}
         if scale != "difference" or any("ratio" in shape.trends for shape in self._shapes):
             notes.append("A ratio's std_err is that of its log.")
-        shown = roundest(self.doses, self._curves[0].heap)
+        shown = roundest(self.doses, self._shapes[0].heap)
         table = frame[np.tile(shown, len(self._parts))].round({"ess": 0}).astype({"ess": int})
         table["unreachable"] = table["unreachable"].map("{:.1%}".format)
         notes.append("The intervals hold the design's weights fixed.")
         title = f"Dose-response curve of {self._outcome.name} on {self._treatment}"
         return Summary(title, facts, tables | {caption: table}, notes)
+
+    def _description(self, tests: list[list[str]]) -> Description:
+        facts, notes = self._overview(
+            [
+                [*own, *reach.cautions(modelled=curve.model is not None), *curve.notes]
+                for own, curve, reach in zip(tests, self._curves, self._support, strict=True)
+            ]
+        )
+        return facts | {"Bandwidth": ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)}, notes
 
     def plot(
         self, *, alpha: float = 0.05, reference: float | None = None, scale: str | None = None, ax: Any = None
@@ -120,8 +128,8 @@ class DoseResponse(CurveTables):
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
         frame["poor"], m = np.concatenate([reach.poor for reach in self._support]), len(self.doses)
-        observed = np.concatenate([design.sample.treatment for design in self._designs])
-        frame["heap"] = np.concatenate([~above_heap(self.doses, curve.heap) for curve in self._curves])
+        observed = np.concatenate([design.sample.treatment for source in self._sources for design in source._designs])
+        frame["heap"] = np.concatenate([~above_heap(self.doses, shape.heap) for shape in self._shapes])
         values = few_values(observed)
         frame["point"] = np.tile(np.isin(self.doses, [] if values is None else values), len(self._curves))
         curves = {

@@ -20,7 +20,7 @@ from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.contrasts import SCALES
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
-from gpsvar.numerics.arrays import stored
+from gpsvar.numerics.arrays import IntArray, stored
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
@@ -49,6 +49,13 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
         arms = list(fitted.values.values())
         self._arms, self._sizes = self._estimates(arms), [each.sizes for each in arms]
         self._heaviest, self._notes = [_heaviest_row(each) for each in arms], [each.notes for each in arms]
+
+    def _keep(self, places: IntArray) -> None:
+        self._arms, self._sizes = self._arms.take(places), [self._sizes[k] for k in places]
+        self._heaviest, self._notes = [self._heaviest[k] for k in places], [self._notes[k] for k in places]
+
+    def _gather(self) -> None:
+        self._arms = self._read(lambda source: source._arms)
 
     def _contrasts(self, scale: str) -> Estimates:
         if scale != "difference" and self._arms.at_end.any():
@@ -132,7 +139,12 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with anything about overlap, balance or sample size that bears on them."""
-        facts, notes = self._arm_overview([self._cautions(k) for k in range(len(self._parts))], self._sizes)
+        found = [self._findings(arms) for arms in self._sets()]
+        facts, notes = self._described(
+            lambda source: source._arm_overview(
+                [source._cautions(k, own) for k, own in enumerate(found)], source._sizes
+            )
+        )
         if len(self._parts) > 1:
             facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
         if len(SCALES[self._family.name]) > 1:
@@ -143,7 +155,18 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
         )
         return Summary(title, facts, {caption: self.summary_frame(alpha)}, notes)
 
-    def _cautions(self, k: int) -> list[str]:
+    def _findings(self, arms: ArmEstimates) -> list[str]:
+        """Notes on a subgroup's reported estimates, which are pooled if there are several data sets."""
+        notes, df = [], arms.contrast(self._compared.pairs, "difference").df.min()
+        if self._compared.several:
+            test = self._equality(arms)
+            notes.append(f"{test.title}: p = {number(test.pvalue)}.")
+        if df < FEW_DF:
+            few = "rows, clusters or imputed data sets" if self.members else "rows or clusters"
+            notes.append(f"Few {few} carry the difference, so its t quantile has {df:.1f} degrees of freedom.")
+        return notes
+
+    def _cautions(self, k: int, found: list[str]) -> list[str]:
         part, arms, model = self._parts[k], self._arms.take(slice(k, k + 1)), list(self._groups.values.values())[k]
         notes = [
             f"{self._outcome.name} is {mean:g} throughout the {name} arm. The limits are Wilson's on its "
@@ -151,17 +174,9 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
             for name, mean, at_end in zip(self._compared.names, arms.means.values, arms.at_end[0], strict=True)
             if at_end
         ]
-        if self._compared.several:
-            test = self._equality(arms)
-            notes.insert(0, f"{test.title}: p = {number(test.pvalue)}.")
-        df = arms.contrast(self._compared.pairs, "difference").df.min()
-        if df < FEW_DF:
-            notes.append(
-                f"Few rows or clusters carry the difference, so its t quantile has {df:.1f} degrees of freedom."
-            )
         place, share = self._heaviest[k]
         notes += heavy_row_notes(part.design, part.outcome, part.design.fitted_sample.rows[place], share)
-        return [*notes, *(() if model is None else model.notes), *self._notes[k]]
+        return [*found, *notes, *(() if model is None else model.notes), *self._notes[k]]
 
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
         """A forest plot of the effect, with a line for each subgroup."""

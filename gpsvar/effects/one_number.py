@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from gpsvar.effects.result import Kind, Result
+from gpsvar.effects.poolable import Poolable
+from gpsvar.effects.result import Kind
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 
 
-class OneNumber(Result[Kind]):
+class OneNumber(Poolable[Kind]):
     """With ``by=``, `estimate`, `std_err` and `pvalue` are Series, with an entry for each subgroup."""
 
     def _contrasts(self, scale: str) -> Estimates:
@@ -54,11 +55,18 @@ class OneNumber(Result[Kind]):
     def test_interaction(self, *, scale: str = "difference") -> HypothesisTest:
         """A Wald test that the effect, on `scale`, is the same in every subgroup."""
         self._check_subgroups()
-        effects, count = self._contrasts(scale), len(self._parts)
-        steps = np.kron(np.diff(np.eye(count), axis=0), np.eye(len(effects.values) // count))
-        gaps = effects.transformed(steps @ effects.values, steps)
+        gaps = self._read(lambda source: source._gaps(scale))
         title = f"Test that the {scale.replace('_', ' ')} is the same for every {self._by}"
         return wald_test(title, gaps.values, gaps.covariance, gaps.df.min())
+
+    def _gaps(self, scale: str) -> Estimates:
+        """Between each subgroup's contrasts and the next's."""
+        effects, count = self._contrasts(scale), len(self._parts)
+        steps = np.kron(np.diff(np.eye(count), axis=0), np.eye(len(effects.values) // count))
+        return effects.transformed(steps @ effects.values, steps)
+
+    def _chief(self) -> list[Estimates]:
+        return [self._contrasts("difference")]
 
     def _in_a_line(self, what: str) -> str:
         if not self._is_one:

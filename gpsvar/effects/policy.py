@@ -21,7 +21,7 @@ from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.factors import most_weight
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.threads import one_thread
@@ -93,13 +93,32 @@ class Policy(OneNumber[DoseWeighting]):
         super().__init__(parts, changes.map(lambda each: each.model))
         self._changes, self._option, self._values, self._listed = list(changes.values.values()), option, values, listed
 
+    def _settings(self) -> dict[str, Any]:
+        values = self._values.tolist()
+        return super()._settings() | {"policy": {self._option: values if self._listed else values[0]}}
+
+    def _keep(self, places: IntArray) -> None:
+        self._changes = [self._changes[k] for k in places]
+
+    def _rows(self, name: str) -> list[tuple[Estimates, Family, str | None]]:
+        """One of the table's rows, in each subgroup."""
+
+        def row(k: int) -> tuple[Estimates, Family, str | None]:
+            _, family, scale = self._changes[k].row(name)
+            return self._read(lambda source: source._changes[k].row(name)[0]), family, scale
+
+        return [row(k) for k in range(len(self._parts))]
+
+    def _chief(self) -> list[Estimates]:
+        return [row[0] for row in self._rows("difference")]
+
     def _single(self, scale: str) -> list[tuple[Estimates, Family, str | None]]:
         check_option("scale", scale, ROWS[2:])
         if len(self._values) > 1:
             raise InputError(
                 f"There are {len(self._values)} policies. Read summary_frame(), or pass one {self._option}=."
             )
-        return [changes.row(scale) for changes in self._changes]
+        return self._rows(scale)
 
     def _contrasts(self, scale: str) -> Estimates:
         estimates = stack([row[0] for row in self._single(scale)])
@@ -119,8 +138,8 @@ class Policy(OneNumber[DoseWeighting]):
         a first level to the index, and `band_lower` and `band_upper`, which hold for them all at once.
         """
         frames, count = [], len(self._values)
-        for changes in self._changes:
-            rows = [_frame(*changes.row(name), alpha, band=self._listed) for name in ROWS]
+        for own in zip(*map(self._rows, ROWS), strict=True):
+            rows = [_frame(*row, alpha, band=self._listed) for row in own]
             frame = pd.concat(rows)[rows[-1].columns].iloc[np.arange(len(ROWS) * count).reshape(-1, count).T.ravel()]
             several = pd.MultiIndex.from_product([self._values, ROWS], names=[self._option, None])
             frames.append(frame.set_axis(several if self._listed else list(ROWS)))
@@ -128,7 +147,9 @@ class Policy(OneNumber[DoseWeighting]):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with how many rows the policy moves and how far the data reach."""
-        facts, notes = self._overview([self._cautions(changes) for changes in self._changes])
+        facts, notes = self._described(
+            lambda source: source._overview([self._cautions(changes) for changes in source._changes])
+        )
         facts["Estimator"] = (
             "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
         )
@@ -169,9 +190,9 @@ class Policy(OneNumber[DoseWeighting]):
             return effect_plots.forest(frame, label, "ratio" if scale == "ratio" else "difference", ax)
         curves = {
             "Estimate" if self._by is None else f"{self._by} = {level}": (
-                _frame(*changes.row(scale), alpha, band=True).set_axis(self._values).sort_index()
+                _frame(*row, alpha, band=True).set_axis(self._values).sort_index()
             )
-            for level, changes in zip(self._groups.values, self._changes, strict=True)
+            for level, row in zip(self._groups.values, self._rows(scale), strict=True)
         }
         return policy_plots.curves(curves, (WORDS[self._option].format(self._treatment), label), scale, alpha, ax)
 

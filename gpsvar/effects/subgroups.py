@@ -71,3 +71,20 @@ class Subgroups(Generic[Value]):
             for level, own in zip(self.values, lists, strict=False)
             for note in own
         ]
+
+
+def shared(members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
+    """The first's values, for the subgroups that have one in every imputed data set."""
+    by, levels = members[0].by, list(dict.fromkeys(level for own in members for level in own.levels))
+    failures = {}
+    for level in levels:
+        if lacking := [own for own in members if level not in own.values]:
+            why = lacking[0].failures.get(level, "No row is in it.")
+            failures[level] = f"It has none in {len(lacking)} of the {len(members)} data sets. {why}"
+    if len(failures) == len(levels):
+        raise InputError(
+            f"No subgroup of {by} has an estimate in every data set. Where {by} is {levels[0]}: {failures[levels[0]]}"
+        )
+    return Subgroups(
+        by, levels, {level: members[0].values[level] for level in levels if level not in failures}, failures
+    )

@@ -17,6 +17,7 @@ from gpsvar.inference.contrasts import report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -42,6 +43,18 @@ class Trend(OneNumber[DoseWeighting]):
         for scale, solve in {"difference": Slope.difference, "ratio": Slope.log_ratio}.items():
             if scale == "difference" or self._family is not GAUSSIAN:
                 self._slopes[scale] = stack([self._scaled(slope, solve(slope)) for slope in slopes.values.values()])
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"per": self._per}
+
+    def _keep(self, places: IntArray) -> None:
+        self._slopes = {scale: slopes.take(places) for scale, slopes in self._slopes.items()}
+
+    def _gather(self) -> None:
+        self._slopes = {scale: self._pooled_slopes(scale) for scale in self._slopes}
+
+    def _pooled_slopes(self, scale: str) -> Estimates:
+        return self._read(lambda source: source._slopes[scale])
 
     def _scaled(self, slope: Slope, solved: Linearized | None) -> Estimates:
         if solved is None:
@@ -73,11 +86,7 @@ class Trend(OneNumber[DoseWeighting]):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The estimates, with anything that bears on them."""
-        own = [list(model.notes if model else ()) for model in self._groups.values.values()]
-        for notes, ratio in zip(own, self._slopes.get("ratio", self._slopes["difference"]).values, strict=True):
-            if np.isnan(ratio):
-                notes.insert(0, "There is no finite ratio: all the events lie on one side of the expected dose.")
-        facts, notes = self._overview(own)
+        facts, notes = self._described(lambda source: source._overview(source._cautions()))
         facts["Estimator"] = "g-estimation, " + (
             "from the GPS alone" if self._outcome.covariates is None else "doubly robust"
         )
@@ -88,6 +97,13 @@ class Trend(OneNumber[DoseWeighting]):
             notes.append("A ratio's std_err is that of its log.")
         table = {f"{100 * (1 - alpha):g}% intervals": self.summary_frame(alpha)}
         return Summary(f"Effect on {self._outcome.name} of {self._step}", facts, table, notes)
+
+    def _cautions(self) -> list[list[str]]:
+        own = [list(model.notes if model else ()) for model in self._groups.values.values()]
+        for notes, ratio in zip(own, self._slopes.get("ratio", self._slopes["difference"]).values, strict=True):
+            if np.isnan(ratio):
+                notes.insert(0, "There is no finite ratio: all the events lie on one side of the expected dose.")
+        return own
 
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
         """A forest plot of the trend, with a line for each subgroup."""

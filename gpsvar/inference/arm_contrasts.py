@@ -10,7 +10,7 @@ from scipy import special
 
 from gpsvar.inference.contrasts import contrast, critical_t, linked, report
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, Family
 
 Pair = tuple[int, int]  # the places of an arm and of its reference
@@ -45,17 +45,21 @@ class ArmEstimates:
         covariance = means.covariance * np.outer(kept, kept) + np.diag(added)
         return replace(self, means=replace(means, covariance=covariance), sizes=sizes)
 
-    def take(self, sets: slice) -> Self:
+    def take(self, sets: slice | IntArray) -> Self:
         means = self.means.take(self._places[sets].ravel())
         return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets])
 
     def arm(self, k: int) -> Estimates:
         return self.means.take(self._places[:, k])
 
+    def linked_arm(self, k: int) -> Estimates:
+        """On the scale where its limits are formed."""
+        return linked(self.arm(k), self.family)
+
     def arm_frame(self, k: int, alpha: float) -> pd.DataFrame:
         """A row for each set."""
         means, at_end = self.arm(k), self.at_end[:, k]
-        frame = report(linked(means, self.family), self.family, None, alpha)
+        frame = report(self.linked_arm(k), self.family, None, alpha)
         if at_end.any():
             limits = _wilson(means.values, self.sizes[:, k], critical_t(means.df, alpha), self.family)
             frame.loc[at_end] = np.transpose([means.values, means.std_err, *limits])[at_end]

@@ -1,7 +1,8 @@
 """Each arm's risk over time, as the user reads it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,14 +15,16 @@ from scipy.optimize import isotonic_regression
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
 from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
+from gpsvar.effects.poolable import Description
 from gpsvar.effects.result import Part
-from gpsvar.effects.subgroups import Subgroups
+from gpsvar.effects.subgroups import Subgroups, Value
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
 from gpsvar.effects.time_to_event.hazard_ratio import HazardRatio
 from gpsvar.effects.time_to_event.questions import Question
-from gpsvar.effects.time_to_event.times import read_times, round_times
-from gpsvar.inference.arm_contrasts import ArmEstimates
+from gpsvar.effects.time_to_event.times import Exits, read_times, round_times
+from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.contrasts import report
+from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import POISSON
@@ -46,34 +49,71 @@ class Survival(ArmResult):
     def __init__(self, parts: Subgroups[Part[ArmWeighting]], times: ArrayLike | None, compared: Comparisons) -> None:
         parts, asked = parts.map(as_in_r), None if times is None else read_times(times)
         latest = None if asked is None else ("times", asked[-1])
-        self._risks = parts.map(lambda part: ArmRisks(part.design, part.outcome, latest))
-        super().__init__(parts, self._risks.map(lambda risks: risks.model))
-        self._asked, self._compared = asked, compared
-        self._follow_up = next(iter(self._risks.values.values())).follow_up
+        fitted = parts.map(lambda part: ArmRisks(part.design, part.outcome, latest))
+        super().__init__(parts, fitted.map(lambda risks: risks.model))
+        self._risks, self._asked, self._compared = list(fitted.values.values()), asked, compared
+        self._follow_up = self._risks[0].follow_up
 
-    def _curve(self, risks: ArmRisks, times: FloatArray) -> ArmEstimates:
+    def _keep(self, places: IntArray) -> None:
+        self._risks = [self._risks[k] for k in places]
+
+    def _gather(self) -> None:
+        """Take all the times that were asked for. The default ones end where any data set's would."""
+        if asked := [source._asked for source in self._sources if source._asked is not None]:
+            self._asked = read_times(np.unique(np.concatenate(asked)))
+            for k in range(len(self._parts)):
+                self._check(k, "times", self._asked[-1])
+
+    def _chief(self) -> list[Estimates]:
+        return [estimates.contrast(self._compared.pairs, "difference") for _, estimates in self._curves]
+
+    def _in_each(self, k: int) -> list[ArmRisks]:
+        """A subgroup's risks in each data set. Methods take a subgroup by its place, k."""
+        return [source._risks[k] for source in self._sources]
+
+    def _each_subgroup(self, function: Callable[[int], Value]) -> Subgroups[Value]:
+        return self._groups.holding(range(len(self._parts))).map(function)
+
+    def _check(self, k: int, option: str, time: float) -> None:
+        min((risks.exits for risks in self._in_each(k)), key=lambda exits: exits.end).check(option, time)
+
+    def _exits(self, k: int) -> Exits:
+        """Of m data sets, every m-th exit of them all. The numbers at risk are then the rounded means."""
+        exits, each = copy(self._risks[k].exits), [risks.exits.times for risks in self._in_each(k)]
+        if (m := len(each)) > 1:
+            exits.times = [np.sort(np.concatenate(arm))[-1 - m // 2 :: -m][::-1] for arm in zip(*each, strict=True)]
+        return exits
+
+    def _curve(self, k: int, times: FloatArray) -> ArmEstimates:
+        return self._read(lambda source: source._rising(k, times))
+
+    def _rising(self, k: int, times: FloatArray) -> ArmEstimates:
         """The risks, with each arm's made to rise by isotonic regression (Westling and others 2020)."""
-        arms = risks.at(Question(times))
+        arms = self._risks[k].at(Question(times))
         values = arms.means.values.reshape(len(times), -1)
         rising = np.transpose([isotonic_regression(column).x for column in values.T])
         return self._estimates([replace(arms, means=replace(arms.means, values=rising.ravel()))])
 
-    def _end(self, risks: ArmRisks) -> float:
-        """Of the plot and of the test."""
-        return risks.exits.well_followed if self._asked is None or not self._asked[-1] else float(self._asked[-1])
+    def _end(self, k: int) -> float:
+        """Of the default times, the plot and the test."""
+        if self._asked is None or not self._asked[-1]:
+            return min(risks.exits.well_followed for risks in self._in_each(k))
+        return float(self._asked[-1])
+
+    def _round_times(self, k: int) -> FloatArray:
+        return round_times(self._risks[k].follow_up, self._end(k), REPORTED)
 
     @cached_property
     @one_thread
     def _curves(self) -> list[tuple[FloatArray, ArmEstimates]]:
-        risks = list(self._risks.values.values())
+        places = range(len(self._parts))
         if self._asked is None:
-            longest = max(risks, key=lambda each: each.exits.well_followed)
-            common = _round_times(longest)
-            grids = [common[common <= each.exits.well_followed] for each in risks]
-            grids = [grid if grid.size else _round_times(each) for grid, each in zip(grids, risks, strict=True)]
+            common = self._round_times(max(places, key=self._end))
+            grids = [common[common <= self._end(k)] for k in places]
+            grids = [grid if grid.size else self._round_times(k) for k, grid in enumerate(grids)]
         else:
-            grids = [self._asked] * len(risks)
-        return [(times, self._curve(each, times)) for each, times in zip(risks, grids, strict=True)]
+            grids = [self._asked] * len(places)
+        return [(times, self._curve(k, times)) for k, times in enumerate(grids)]
 
     @one_thread
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -83,9 +123,9 @@ class Survival(ArmResult):
         `at_risk` counts the rows in use that are still followed. A ratio's `std_err` is that of its log.
         """
         frames = []
-        for risks, (times, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
+        for k, (times, estimates) in enumerate(self._curves):
             rows = self._compared.rows(estimates, SCALES, alpha, band=True)
-            counts = risks.exits.at_risk(times).T[list(risks.design.sample.levels)]
+            counts = self._exits(k).at_risk(times).T[list(self._parts[k].design.sample.levels)]
             frame = pd.concat(rows.values()).reindex(columns=[*COLUMNS, "band_lower", "band_upper"])
             frame["at_risk"] = np.r_[
                 counts.ravel(), np.tile(counts[np.array(self._compared.pairs)].sum(axis=1).ravel(), len(SCALES))
@@ -108,21 +148,33 @@ class Survival(ArmResult):
         """
         horizon, follow_up = check_number("horizon", horizon, 0), self._follow_up
 
-        def table(risks: ArmRisks) -> pd.DataFrame:
-            risks.exits.check("horizon", horizon)
-            shares = self._estimates([risks.at(Question(np.array([horizon]), lost=True))])
-            if not follow_up.by_cause:
-                shares = replace(shares, means=replace(shares.means, values=1 - shares.means.values))
+        def table(k: int) -> pd.DataFrame:
+            self._check(k, "horizon", horizon)
+            shares = self._read(lambda source: source._shares(k, horizon))
             rows = self._compared.rows(shares, SCALES, alpha, band=False)
             frame = pd.concat(rows.values()).set_axis(list(rows))
             frame.iloc[: -len(self._compared.pairs), :4] *= horizon  # all but the ratios
             return frame
 
-        tables, what = self._risks.map(table), "lost to" if follow_up.by_cause else "free of"
-        for level in (level for level in tables.failures if level in self._risks.values):
+        tables, what = self._each_subgroup(table), "lost to" if follow_up.by_cause else "free of"
+        for level in (level for level in tables.failures if level in self._groups.values):
             warn(f"There is no restricted mean where {self._by} is {level}. {tables.failures[level]}")
         name = f"{follow_up.time_name} {what} {follow_up.event_name}, up to {horizon:g}"
         return tables.joined(list(tables.values.values())).rename_axis(columns=name)
+
+    def _shares(self, k: int, horizon: float) -> ArmEstimates:
+        """The restricted means, as shares of the horizon."""
+        lost = self._estimates([self._risks[k].at(Question(np.array([horizon]), lost=True))])
+        return (
+            lost if self._follow_up.by_cause else replace(lost, means=replace(lost.means, values=1 - lost.means.values))
+        )
+
+    def _of_cox(self, k: int, question: Callable[[HazardRatio, Sequence[Pair]], Estimates]) -> Estimates:
+        def answer(source: Survival) -> Estimates:
+            part = source._parts[k]
+            return question(HazardRatio(part.original, part.outcome), self._compared.pairs)
+
+        return self._read(answer)
 
     @one_thread
     def hazard_ratio(self, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
@@ -132,8 +184,8 @@ class Survival(ArmResult):
         log. With ``by=`` there is a row for each subgroup, and with three or more arms for each against the reference.
         """
         compared = self._compared
-        ratios = self._groups.holding(self._parts).map(lambda part: HazardRatio(part.original, part.outcome))
-        frames = [report(ratio.log_ratios(compared.pairs), POISSON, "ratio", alpha) for ratio in ratios.values.values()]
+        ratios = self._each_subgroup(lambda k: self._of_cox(k, HazardRatio.log_ratios))
+        frames = [report(ratio, POISSON, "ratio", alpha) for ratio in ratios.values.values()]
         if compared.several:
             return ratios.joined(
                 [frame.set_axis([compared.label(p, "ratio") for p in compared.pairs]) for frame in frames]
@@ -143,11 +195,11 @@ class Survival(ArmResult):
     @one_thread
     def _equality(self) -> list[HypothesisTest]:
         tests = []
-        for risks, (shown, estimates) in zip(self._risks.values.values(), self._curves, strict=True):
-            times = round_times(risks.follow_up, self._end(risks), REPORTED)
-            times = times if self._asked is None else np.union1d(times, [self._end(risks)])
+        for k, (shown, estimates) in enumerate(self._curves):
+            times = self._round_times(k)
+            times = times if self._asked is None else np.union1d(times, [self._end(k)])
             curve, pairs = (
-                estimates if np.array_equal(times, shown) else self._curve(risks, times),
+                estimates if np.array_equal(times, shown) else self._curve(k, times),
                 self._compared.every_pair,
             )
             gaps = curve.contrast(pairs, "difference")
@@ -168,11 +220,8 @@ class Survival(ArmResult):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The risks at a few times and the hazard ratio, with anything that bears on them."""
         frame, own, shown, tables = self.summary_frame(alpha).dropna(how="all"), [], [], {}
-        for part, risks, (times, _), test in zip(
-            self._parts, self._risks.values.values(), self._curves, self._equality(), strict=True
-        ):
-            notes = [f"{test.title}: p = {number(test.pvalue)}.", *_hazard_notes(part, self._compared)]
-            own.append([*notes, *(risks.model.notes if risks.model else ()), *risks.cautions(times[-1])])
+        for k, ((times, _), test) in enumerate(zip(self._curves, self._equality(), strict=True)):
+            own.append([f"{test.title}: p = {number(test.pvalue)}.", *self._hazard_notes(k)])
             step = -(-len(times) // SHOWN) if self._asked is None else 1
             shown.append(
                 np.repeat(
@@ -180,21 +229,37 @@ class Survival(ArmResult):
                     len(self._compared.names) + len(SCALES) * len(self._compared.pairs),
                 )
             )
-        facts, notes = self._arm_overview(own, [risks.sizes for risks in self._risks.values.values()])
-        counts = np.sum([_endings(risks) for risks in self._risks.values.values()], axis=0)
-        for ending, count in zip(("Events", "Competing events", "Censored"), counts, strict=True):
-            facts[ending] = self._compared.counted(count) if count.any() else None
-        facts["Family"] = None
+        ends = [times[-1] for times, _ in self._curves]
+        facts, notes = self._described(lambda source: source._description(own, ends))
         frame = frame.loc[np.concatenate(shown), [*COLUMNS, "at_risk"]]
         tables[f"Risks, with {100 * (1 - alpha):g}% intervals"] = frame.astype({"at_risk": int})
         with suppress(InputError):  # the notes say why
-            ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if counts[1].any() else "Hazard"
+            ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if facts["Competing events"] else "Hazard"
             caption = f"{kind} ratio over all follow-up, from the design alone"
             tables[caption] = ratio.to_frame().T if ratio.ndim == 1 else ratio
         notes.append("A ratio's std_err is that of its log. Counts are of the rows in use, without their weights.")
         return Summary(
             f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}", facts, tables, notes
         )
+
+    def _description(self, tests: Sequence[Sequence[str]], ends: Sequence[float]) -> Description:
+        cautions = [
+            [*own, *(risks.model.notes if risks.model else ()), *risks.cautions(end)]
+            for own, risks, end in zip(tests, self._risks, ends, strict=True)
+        ]
+        facts, notes = self._arm_overview(cautions, [risks.sizes for risks in self._risks])
+        counts = np.sum([_endings(risks) for risks in self._risks], axis=0)
+        for ending, count in zip(("Events", "Competing events", "Censored"), counts, strict=True):
+            facts[ending] = self._compared.counted(count) if count.any() else None
+        return facts | {"Family": None}, notes
+
+    def _hazard_notes(self, k: int) -> list[str]:
+        try:
+            return _drift_notes(
+                report(self._of_cox(k, HazardRatio.drifts), POISSON, "difference", 0.05), self._compared
+            )
+        except InputError as error:
+            return [str(error)]
 
     @one_thread
     def plot(
@@ -220,14 +285,14 @@ class Survival(ArmResult):
         check_flag("survival", survival)
         check_flag("band", band)
         follow_up, names, panels = self._follow_up, _arm_names(self._compared, labels), {}
-        for level, risks in self._risks.values.items():
-            if survival and not (risks.follow_up.event | risks.follow_up.censored).all():
+        for k, level in enumerate(self._groups.values):
+            if survival and not all((own.follow_up.event | own.follow_up.censored).all() for own in self._in_each(k)):
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
-            times = _drawn_times(risks, self._end(risks))
-            rows = self._compared.rows(self._curve(risks, times), (), alpha, band=band)
+            times, exits = _drawn_times(self._risks[k], self._end(k)), self._exits(k)
+            rows = self._compared.rows(self._curve(k, times), (), alpha, band=band)
             panels[None if self._by is None else f"{self._by}: {level}"] = [
-                survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), risks.exits.times[arm])
-                for arm, name in risks.design.sample.levels.items()
+                survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), exits.times[arm])
+                for arm, name in self._parts[k].design.sample.levels.items()
             ]
         shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'pointwise interval'}"
         treatment = None if labels else self._treatment
@@ -238,10 +303,6 @@ class Survival(ArmResult):
     def _headline(self) -> str:
         groups = "" if self._by is None else f", by {self._by}"
         return f"{self._treatment} on the risk of {self._outcome.name} over {self._follow_up.time_name}{groups}"
-
-
-def _round_times(risks: ArmRisks) -> FloatArray:
-    return round_times(risks.follow_up, risks.exits.well_followed, REPORTED)
 
 
 def _drawn_times(risks: ArmRisks, end: float) -> FloatArray:
@@ -277,11 +338,7 @@ def _endings(risks: ArmRisks) -> IntArray:
     )
 
 
-def _hazard_notes(part: Part[ArmWeighting], compared: Comparisons) -> list[str]:
-    try:
-        drifts = report(HazardRatio(part.original, part.outcome).drifts(compared.pairs), POISSON, "difference", 0.05)
-    except InputError as error:
-        return [str(error)]
+def _drift_notes(drifts: pd.DataFrame, compared: Comparisons) -> list[str]:
     ratios = [f"the ratio {compared.label(p, 'ratio')}" if compared.several else "their ratio" for p in compared.pairs]
     return [
         f"The hazards are plainly not proportional: {ratio} "

@@ -1,0 +1,115 @@
+"""A result that reads its estimates from one data set, or from several imputed ones."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from gpsvar.effects.models.report import FittedOutcome
+from gpsvar.effects.result import Kind, Result
+from gpsvar.effects.subgroups import Subgroups, shared
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.rubin import Answer, PooledEstimates, pooled
+from gpsvar.numerics.arrays import IntArray
+from gpsvar.report.merging import merged_facts, merged_notes, ranged
+
+Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
+
+
+class Poolable(Result[Kind]):
+    """A pool is a copy of its first member, so whatever differs between data sets must be got through `_read`."""
+
+    members: tuple[Self, ...] = ()
+    """The results that ``gv.pool`` was given. It is empty for any other result."""
+    _aligned: tuple[Self, ...] = ()  # the same, on the pool's subgroups and grid
+
+    @property
+    def _sources(self) -> tuple[Self, ...]:
+        """A result for each data set."""
+        return self._aligned or (self,)
+
+    def _read(self, question: Callable[[Self], Answer]) -> Answer:
+        """The answer, pooled if there are several data sets. Ask for it on the scale where limits are formed."""
+        return pooled([question(source) for source in self._sources])
+
+    def _settings(self) -> dict[str, Any]:
+        """What the members of a pool must agree in."""
+        outcome, follow_up = self._outcome, self._outcome.follow_up
+        return {
+            "treatment": self._treatment,
+            "outcome": outcome.name,
+            "family": self._family.name,
+            "person_time": outcome.time_name,
+            "trials": outcome.trials_name,
+            "time": follow_up and follow_up.time_name,
+            "event": follow_up and follow_up.event_name,
+            "horizon": follow_up and follow_up.horizon,
+            "by": self._by,
+            "estimator": "the design alone" if outcome.covariates is None else "doubly robust",
+            "small_sample": outcome.small_sample,
+        }
+
+    def _pool(self, members: Sequence[Self]) -> Self:
+        groups = shared([member._groups for member in members])
+        aligned = tuple(member._within(groups) for member in members)
+        result = aligned[0]._copy()
+        result.members, result._aligned = tuple(members), aligned
+        result._gather()
+        return result
+
+    def _copy(self) -> Self:
+        """Without what was computed on first use."""
+        result = copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(result, name)
+        return result
+
+    def _within(self, groups: Subgroups[Any]) -> Self:
+        """A copy that has only some of the subgroups."""
+        result, own = self._copy(), list(self._groups.values)
+        places = np.array([own.index(level) for level in groups.values])
+        result._groups = groups.holding([self._groups.values[level] for level in groups.values])
+        result._parts = [self._parts[k] for k in places]
+        result._keep(places)
+        return result
+
+    def _keep(self, places: IntArray) -> None:
+        """Cut what a subclass holds for each subgroup down to these."""
+        raise NotImplementedError
+
+    def _gather(self) -> None:
+        """In a new pool, replace what a subclass holds of the first member alone."""
+
+    def _chief(self) -> list[Estimates]:
+        """The estimates whose missing information a pool's summary gives."""
+        raise NotImplementedError
+
+    def _described(self, describe: Callable[[Self], Description]) -> Description:
+        """What is said of each data set, merged."""
+        if not self.members:
+            return describe(self)
+        facts, notes = zip(*map(describe, self._sources), strict=True)
+        chief = [each for each in self._chief() if isinstance(each, PooledEstimates)]
+        shares = np.concatenate([each.missing_information[each.std_err > 0] for each in chief])
+        added = {
+            "Pooled": f"over {len(self.members)} imputed data sets, by Rubin's rules",
+            "Fraction of missing information": ranged([f"{share:.2f}" for share in shares]) or None,
+        }
+        return added | merged_facts(facts), merged_notes(notes, self._by)
+
+    def _refuse_in_a_pool(self, name: str) -> None:
+        if self.members:
+            raise AttributeError(f"Each imputed data set has its own {name}. Read one, as in members[0].{name}.")
+
+    @property
+    def outcome_model(self) -> FittedOutcome | None:
+        """The outcome model, whose ``summary()`` has its terms and coefficients. None for ``"y ~ 1"``."""
+        self._refuse_in_a_pool("outcome_model")
+        return super().outcome_model
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        return f"{text[:-1]}, pooled over {len(self.members)} data sets>" if self.members else text

@@ -1,0 +1,75 @@
+"""Rubin's rules, by which the estimates from several imputed data sets become one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
+from gpsvar.inference.estimates import Estimates
+from gpsvar.numerics.arrays import FloatArray, IntArray
+
+Answer = TypeVar("Answer")
+
+
+def pooled(answers: Sequence[Answer]) -> Answer:
+    """One answer from each data set's. Estimates go by Rubin's rules, and plain numbers by their mean."""
+    if len(answers) == 1:
+        return answers[0]
+    rules: dict[type, Any] = {Estimates: rubin, ArmEstimates: PooledArms.of}
+    return rules.get(type(answers[0]), lambda numbers: np.mean(numbers, axis=0))(answers)
+
+
+@dataclass(frozen=True, eq=False)
+class PooledEstimates(Estimates):
+    between: FloatArray = field(kw_only=True)  # λ: the share of each variance that is due to the gaps
+
+    @property
+    def missing_information(self) -> FloatArray:
+        """Rubin's (1987) fraction, which allows for the finite number of data sets."""
+        return self.between + (1 - self.between) * 2 / (self.df + 3)
+
+
+def rubin(members: Sequence[Estimates]) -> PooledEstimates:
+    """T = U + (1 + 1/m)B, with Barnard and Rubin's (1999) degrees of freedom. What is NaN in any member stays so.
+
+    The members' own degrees of freedom may differ, and their harmonic mean stands for those of complete data.
+    """
+    m, values = len(members), np.array([each.values for each in members])
+    mean = values[0] + np.mean(values - values[0], axis=0)  # exact where they agree
+    gaps, within = np.nan_to_num(values - mean), np.mean([each.covariance for each in members], axis=0)
+    total = within + (1 + 1 / m) * gaps.T @ gaps / (m - 1)
+    kept = np.divide(np.diag(within), np.diag(total), out=np.ones(len(mean)), where=np.diag(total) > 0)  # 1 − λ
+    own = np.mean([np.diag(each.concentration) for each in members], axis=0)
+    observed = np.divide(own * (1 + 3 * own) / (1 + own), kept, out=np.zeros(len(mean)), where=kept > 0)
+    root = np.sqrt((1 - kept) ** 2 / (m - 1) + observed)
+    return PooledEstimates(mean, total, np.outer(root, root), between=1 - kept)
+
+
+@dataclass(frozen=True, eq=False)
+class PooledArms(ArmEstimates):
+    """Each arm and each contrast is pooled on the scale of its own limits.
+
+    Wilson's and Newcombe's limits have no such scale. They take the `means`, which are pooled as they are.
+    """
+
+    members: Sequence[ArmEstimates]
+
+    @classmethod
+    def of(cls, members: Sequence[ArmEstimates]) -> Self:
+        """An arm with no events in some member has no log or logit there, and so counts as `at_end`."""
+        first, ends = members[0], np.array([each.at_end for each in members])
+        means, sizes = rubin([each.means for each in members]), pooled([each.sizes for each in members])
+        mixed = ends.any(axis=0) & ~ends.all(axis=0)
+        sizes[mixed] = first.family.variance(means.values[mixed.ravel()]) / means.std_err[mixed.ravel()] ** 2
+        return cls(means, first.family, ends.any(axis=0), sizes, first.small_sample, members)
+
+    def take(self, sets: slice | IntArray) -> Self:
+        return replace(super().take(sets), members=[each.take(sets) for each in self.members])
+
+    def linked_arm(self, k: int) -> Estimates:
+        return rubin([each.linked_arm(k) for each in self.members])
+
+    def contrast(self, pairs: Sequence[Pair], scale: str) -> Estimates:
+        return rubin([each.contrast(pairs, scale) for each in self.members])
