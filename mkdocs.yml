@@ -6,6 +6,8 @@ nav:
   - how-to.md
   - survival.md
   - air-pollution.md
+  - matching.md
+  - surveys.md
   - input.md
   - from-r.md
   - Methods:

@@ -1,6 +1,7 @@
 """The numbers in a balance report."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -44,6 +45,12 @@ def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand:
         **{f"sd_{level}_": sds[arm] for arm, level in sample.levels.items()},
         "variance_ratio_": np.divide(top**2, bottom**2, out=np.full_like(top, np.nan), where=~binary & (bottom > 0)),
     }
+
+
+def arm_imbalance(sample: Sample, weights: FloatArray, estimand: Estimand) -> FloatArray:
+    """The standardized differences after a design, with zero where there is none."""
+    statistics = among_recorded(partial(arm_statistics, estimand=estimand), sample.covariates, sample, weights)
+    return np.nan_to_num(statistics[""][1])
 
 
 def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:

@@ -13,10 +13,11 @@ from gpsvar.design.balance_tables import dose_counts, dose_tables
 from gpsvar.design.base import Range, exceeding, in_range
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.dose_questions import DoseQuestions
+from gpsvar.design.recorded import recorded_correlations
 from gpsvar.effects.doses import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.dose_law import TAIL
-from gpsvar.numerics.imbalance import dose_correlations, more_than_two_values
+from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.report import design_plots
 from gpsvar.stages import DoseFit
 
@@ -91,7 +92,7 @@ class DoseDesign(DoseQuestions):
 
     def _imbalance(self) -> FloatArray:
         sample = self._weighting.sample
-        return dose_correlations(sample.covariates.values, sample.treatment, self._weighting.weights)[0]
+        return np.nan_to_num(recorded_correlations(sample.covariates, sample, self._weighting.weights)[0])
 
     def _counts(self) -> "pd.DataFrame":
         return dose_counts(self._weighting.sample, self._weighting.weights)

@@ -13,7 +13,7 @@ from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.matrix import Matrix
 from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import arm_counts, arm_statistics, arm_tables
+from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.effect import Effect
@@ -222,8 +222,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         return arm_tables(covariates, self._weighting.sample, self._weighting.weights, self._estimand)
 
     def _imbalance(self) -> FloatArray:
-        sample = self._weighting.sample
-        return arm_statistics(sample.covariates.values, sample, self._weighting.weights, self._estimand)[""][1]
+        return arm_imbalance(self._weighting.sample, self._weighting.weights, self._estimand)
 
     def _counts(self) -> pd.DataFrame:
         return arm_counts(self._weighting.sample, self._weighting.weights)

@@ -15,7 +15,7 @@ from gpsvar.effects.result import Part
 from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.linearized import side_by_side
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, stored
 from gpsvar.stages import ArmWeighting
 
 SMALL_ARM = 100  # an effective size below which the plain sandwich runs short
@@ -39,10 +39,13 @@ class ArmResult(Poolable[ArmWeighting]):
 
     def _estimates(self, arms: Sequence[ArmMeans]) -> ArmEstimates:
         """Those of several subgroups share the treatment model, so every row can move every one of them."""
-        outcome = self._outcome
-        means = side_by_side([each.means for each in arms]).estimates(
-            sampling_of(self._parts[0].design.fitted_sample), outcome
-        )
+        outcome, everyone = self._outcome, self._parts[0].design.fitted_sample
+        sampling = sampling_of(everyone)
+        means = side_by_side([each.means for each in arms]).estimates(sampling, outcome)
+        if everyone.survey_strata is not None:  # a domain has the degrees of freedom of its own clusters and strata
+            own = [sampling.take(np.flatnonzero(stored(each.means.loadings).any(axis=1))).df for each in arms]
+            scale = np.sqrt(sampling.df / np.repeat(own, len(arms[0].means.values)))
+            means = replace(means, concentration=means.concentration * np.outer(scale, scale))
         at_end, exposures = np.vstack([each.at_end for each in arms]), np.vstack([each.exposures for each in arms])
         # Follow-up that ends at an event makes counts seem less variable than they are.
         event_size = max(outcome.event_size, float(outcome.is_rate))

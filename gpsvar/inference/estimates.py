@@ -34,7 +34,8 @@ class Estimates:
 
     def take(self, positions: IntArray) -> "Estimates":
         block = np.ix_(positions, positions)
-        return Estimates(self.values[positions], self.covariance[block], self.concentration[block])
+        totals = None if self.totals is None else self.totals[:, positions]
+        return Estimates(self.values[positions], self.covariance[block], self.concentration[block], totals)
 
     def transformed(self, values: FloatArray, jacobian: FloatArray) -> "Estimates":
         """Functions of these estimates, by the delta method."""
@@ -42,7 +43,8 @@ class Estimates:
         total = shares.sum(axis=1, keepdims=True)
         # A function of no variance, such as a dose against itself, must not be taken for the best known.
         shares = np.divide(shares, total, out=np.full(shares.shape, 1 / shares.shape[1]), where=total > 0)
-        return Estimates(values, jacobian @ self.covariance @ jacobian.T, shares @ self.concentration @ shares.T)
+        covariance, concentration = jacobian @ self.covariance @ jacobian.T, shares @ self.concentration @ shares.T
+        return Estimates(values, covariance, concentration, None if self.totals is None else self.totals @ jacobian.T)
 
     def plus(self, covariance: FloatArray) -> "Estimates":
         """With a further covariance that is known, and so adds degrees of freedom."""

@@ -17,9 +17,11 @@ from gpsvar.studies.calibration_tables import change_table, curve_table, slope_t
 from gpsvar.studies.curve_contrasts import curve_contrasts
 from gpsvar.studies.curve_shape import shape_study
 from gpsvar.studies.effect_accuracy import effect_accuracy
+from gpsvar.studies.matching_coverage import matching_coverage
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
 from gpsvar.studies.skewed_costs import skewed_costs
+from gpsvar.studies.survey_coverage import survey_coverage
 from gpsvar.studies.survival_accuracy import survival_accuracy
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 
@@ -131,6 +133,8 @@ STUDIES = {
     "skewed-costs": Study("the coverage of bands and intervals on log-normal costs", skewed_costs),
     "survival-accuracy": Study("the coverage of risks over time, for arms and doses", survival_accuracy, decimals=4),
     "curve-shape": Study("the size and power of the curve's tests, and the coverage of its slopes", shape_study),
+    "matching-coverage": Study("the coverage of intervals after exact and Mahalanobis matching", matching_coverage),
+    "survey-coverage": Study("coverage in a stratified, clustered and weighted survey", survey_coverage),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),

@@ -181,3 +181,9 @@ def test_a_covariate_that_one_arm_never_has_is_nan_and_its_flag_is_not(data):
     report = gv.balance("a ~ x", data.assign(x=data["x"].mask(data["a"] == 1)), **FILL)
     assert np.isnan(report.table.loc["x", "after"]) and report.max_abs > 1 and not report.balanced
     assert report.plot().axes
+
+
+@pytest.mark.parametrize(("model", "treatment"), [(gv.PropensityModel, "a"), (gv.GPSModel, "y")])
+def test_a_design_s_summary_has_the_balance_table_s_figure(data, model, treatment):
+    design = model.from_formula(f"{treatment} ~ x + g", data, **FILL).fit().weight(rebalance=False)
+    assert_allclose(np.abs(design._imbalance()), design.balance().table["after"].abs())

@@ -97,7 +97,7 @@ def test_rows_with_a_gap_in_a_covariate_make_a_domain(data):
 def test_a_subgroup_is_a_domain(data, inside):
     data["inside"] = inside
     row = crude(data).effect("y ~ 1", by="inside").contrast().loc[True]
-    assert_allclose([row["estimate"], row["std_err"]], [R["domain"][key]["a"] for key in ("coef", "std_err")], 1e-6)
+    check_term(row, R["domain"], "a")
     trend = gv.GPSModel.from_formula("x2 ~ 1", data, **SURVEY).fit().weight().trend("y ~ 1", by="inside")
     check_term(trend.summary_frame().loc[(True, "difference")], R["domain_slope"], "x2")
 
@@ -110,6 +110,14 @@ def test_subgroups_covary_through_the_design(data):
     for result, reference, term in ((effect, R["interaction"], "male:a"), (trend, R["slope_interaction"], "male:x2")):
         t = reference["coef"][term] / reference["std_err"][term]
         assert_allclose(result.test_interaction().pvalue, 2 * stats.t.sf(abs(t), 15), 1e-6)
+
+
+def test_the_subgroups_of_a_policy_and_of_a_curve_covary(data):
+    """Two subgroups that are copies, but for a tiny effect in one, have errors that nearly cancel."""
+    both = pd.concat([data.assign(copy=0), data.assign(copy=1, y=data["y"] + 0.01 * data["x2"])], ignore_index=True)
+    design = dose(both, **SURVEY)
+    assert design.policy("y ~ x1", shift=0.5, by="copy").test_interaction().pvalue < 1e-6
+    assert design.dose_response("y ~ x1", by="copy").test_interaction().pvalue < 1e-6
 
 
 def arms(data, **options):

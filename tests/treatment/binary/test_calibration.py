@@ -142,6 +142,7 @@ def test_the_seed_decides_the_folds_and_the_learner(sample):
         (LogisticRegression(), {"cluster": "region"}, "only 3 clusters for 10 folds"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*has only 3 clusters")
 def test_bad_learners(sample, learner, options, message):
     with pytest.raises(gv.InputError, match=message):
         gv.cross_fit(FORMULA, sample, learner, **options)
