@@ -8,6 +8,7 @@ nav:
   - air-pollution.md
   - matching.md
   - surveys.md
+  - sensitivity.md
   - input.md
   - from-r.md
   - Methods:

@@ -1,5 +1,6 @@
 """The frozen records that a treatment model hands to a design, and a design to an effect."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -19,6 +20,8 @@ class TreatmentFit:
 
     sample: Sample
     notes: tuple[str, ...] = field(default=(), kw_only=True)
+    # The same model on all its rows, fitted without some columns of the data. None if it was fitted elsewhere.
+    without: Callable[[frozenset[Hashable]], Any] | None = field(default=None, kw_only=True)
 
     def take(self, keep: BoolArray) -> Self:
         if keep.all():

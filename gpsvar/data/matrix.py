@@ -90,6 +90,10 @@ class Matrix:
     def without_columns(self) -> Self:
         return self.select(np.zeros(len(self.columns), dtype=bool))
 
+    def without(self, names: frozenset[Hashable]) -> Self:
+        """Without whatever is computed from these columns of the data."""
+        return self.select(np.array([not column.made_of & names for column in self.columns], dtype=bool))
+
     def beside(self, name: str, values: FloatArray) -> Self:
         """With one more column, which is not from the frame."""
         columns = (*self.columns, Column(name, name, ()))

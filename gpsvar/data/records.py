@@ -79,6 +79,10 @@ class Sample:
         name = f"{self.name} = {self.levels[arm]}"
         return replace(self, name=name, treatment=1.0 * (self.treatment == arm), levels=TWO_ARMS)
 
+    def without(self, names: frozenset[Hashable]) -> Self:
+        """Had these columns of the data not been measured."""
+        return replace(self, covariates=self.covariates.without(names))
+
     def among(self, other: "Sample") -> BoolArray:
         """Which of these rows are in another sample of the same frame."""
         present = np.zeros(len(self.frame), dtype=bool)

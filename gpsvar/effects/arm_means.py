@@ -42,7 +42,7 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
     weights = design.weights * time * outcome.observed
     check_arms(design, outcome)
     arms = Arms(weights, sample.treatment, list(sample.levels))
-    estimator = estimator_for(design, outcome, partial(_model, design))
+    estimator = estimator_for(design, outcome, partial(arm_model, design))
     if estimator.outcome is not outcome:  # person-time is modelled, and so no part of the weights
         means = estimator.means(Arms(estimator.weights, sample.treatment, list(sample.levels)))
     elif estimator.model is None and design.matched:
@@ -67,7 +67,7 @@ def _end(outcome: Outcome, rows: BoolArray) -> float:
     return values[0] if values.max() == outcome.family.lowest or values.min() == outcome.family.highest else np.nan
 
 
-def _model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
+def arm_model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
     """One searched model for all the arms, or else one in each."""
     sample = design.sample
     members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]

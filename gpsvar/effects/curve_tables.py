@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number
+from gpsvar.effects.confounding.e_values import e_values
 from gpsvar.effects.curve import Curve
 from gpsvar.effects.curve_shape import Shape
 from gpsvar.effects.dose_support import Support, support
@@ -168,6 +169,12 @@ class CurveTables(Poolable[DoseWeighting]):
             frame = banded(shape.slopes(self.doses[kept], scale), GAUSSIAN, scale, alpha)
             frames.append(frame.set_axis(kept).reindex(range(len(self.doses))))
         return self._by_dose(frames)
+
+    def e_value(self, dose: float, reference: float, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
+        """The E-values of one dose against another, as an effect has them. For bounds, use a trend or a policy."""
+        scale, sd = self._as_a_ratio()
+        rows = self.contrast(dose, reference, scale=scale, alpha=alpha)
+        return e_values(rows.to_frame().T, sd).iloc[0].rename("e_value") if self._by is None else e_values(rows, sd)
 
     @one_thread
     def contrast(

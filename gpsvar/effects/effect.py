@@ -10,8 +10,9 @@ from gpsvar.data.errors import InputError
 from gpsvar.effects.arm_means import ArmMeans, arm_means
 from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
+from gpsvar.effects.confounding import moments
+from gpsvar.effects.confounding.questions import Confoundable
 from gpsvar.effects.odd_values import heavy_row_notes
-from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
@@ -20,7 +21,7 @@ from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.contrasts import SCALES
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
-from gpsvar.numerics.arrays import IntArray, stored
+from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 FEW_DF = 30
 
 
-class Effect(ArmResult, OneNumber[ArmWeighting]):
+class Effect(ArmResult, Confoundable[ArmWeighting]):
     """The effect of a treatment with arms, from a design's ``effect``.
 
     `estimate`, `std_err` and `pvalue` are for the difference in means, treated minus control. With ``by=``
@@ -67,6 +68,21 @@ class Effect(ArmResult, OneNumber[ArmWeighting]):
     @property
     def _is_one(self) -> bool:
         return self._by is None and not self._compared.several
+
+    def _moments(self, part: Part[ArmWeighting]) -> moments.Moments:
+        return moments.of_arms(part.design, part.outcome, self._compared.pairs)
+
+    def _influence(self, part: Part[ArmWeighting]) -> FloatArray:
+        influence, (first, second) = stored(_means(part).means.influence), np.transpose(self._compared.pairs)
+        return influence[:, first] - influence[:, second]
+
+    def _labelled(self, rows: pd.DataFrame) -> pd.DataFrame:
+        if not self._compared.several:
+            return super()._labelled(rows)
+        labels = [self._compared.label(pair, "difference") for pair in self._compared.pairs]
+        return self._groups.joined(
+            [rows.iloc[k : k + len(labels)].set_axis(labels) for k in range(0, len(rows), len(labels))]
+        )
 
     def _sets(self) -> list[ArmEstimates]:
         return [self._arms.take(slice(k, k + 1)) for k in range(len(self._parts))]

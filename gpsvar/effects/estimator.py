@@ -69,6 +69,12 @@ class Estimator:
         # bias. Together they are s.
         return self._linearized(interventions, values, np.sqrt(share) * on_correction, by_prediction, by_target)
 
+    @property
+    def unexplained(self) -> FloatArray:
+        """The outcome model's own residuals, in the units of the means."""
+        assert self.model is not None
+        return self.outcome.values - self.model.fitted
+
     def corrections(self, interventions: Interventions) -> tuple[FloatArray, Linearized]:
         """O − E, and E with the errors of that difference."""
         assert self.model is not None

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_option, counted
+from gpsvar.data.records import Outcome
+from gpsvar.effects.confounding import moments
+from gpsvar.effects.confounding.questions import Confoundable
 from gpsvar.effects.curve import check_data
 from gpsvar.effects.dose_models import dose_model
+from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.models.contract import OutcomeModel
-from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.policies import Policies, Reach, Rule
 from gpsvar.effects.rates import estimator_for
 from gpsvar.effects.result import Part
@@ -21,7 +24,7 @@ from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.factors import most_weight
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.threads import one_thread
@@ -79,7 +82,7 @@ class _Changes:
         )
 
 
-class Policy(OneNumber[DoseWeighting]):
+class Policy(Confoundable[DoseWeighting]):
     """The outcome had each row's own dose been changed by a rule, from a design's ``policy``.
 
     For a single policy, `estimate`, `std_err` and `pvalue` are for the difference from the observed mean. With
@@ -88,8 +91,8 @@ class Policy(OneNumber[DoseWeighting]):
 
     @one_thread
     def __init__(self, parts: Subgroups[Part[DoseWeighting]], option: str, values: FloatArray, listed: bool) -> None:
-        rules = [Rule(**{option: value}) for value in values]
-        changes = parts.map(lambda part: _fit(part, rules))
+        self._rules = [Rule(**{option: value}) for value in values]
+        changes = parts.map(lambda part: _fit(part, self._rules))
         super().__init__(parts, changes.map(lambda each: each.model))
         self._changes, self._option, self._values, self._listed = list(changes.values.values()), option, values, listed
 
@@ -111,6 +114,14 @@ class Policy(OneNumber[DoseWeighting]):
 
     def _chief(self) -> list[Estimates]:
         return [row[0] for row in self._rows("difference")]
+
+    def _moments(self, part: Part[DoseWeighting]) -> moments.Moments:
+        outcome = moments.with_a_model(part.design.sample, part.outcome)
+        return moments.of_policy(*_set_up(part.design, outcome, self._rules))
+
+    def _influence(self, part: Part[DoseWeighting]) -> FloatArray:
+        estimator, policies = _set_up(part.design, part.outcome, self._rules)
+        return np.diff(stored(estimator.means(policies).influence))
 
     def _single(self, scale: str) -> list[tuple[Estimates, Family, str | None]]:
         check_option("scale", scale, ROWS[2:])
@@ -206,19 +217,19 @@ class Policy(OneNumber[DoseWeighting]):
         return what if len(self._values) > 1 else self._in_a_line(what)
 
 
-def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
-    design, outcome, sample = part.design, part.outcome, part.design.sample
+def _set_up(design: DoseWeighting, outcome: Outcome, rules: list[Rule]) -> tuple[Estimator, Policies]:
+    sample = design.sample
     check_data(sample, outcome, design.weights * outcome.observed)
     estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
-    n, doses = len(sample), sample.treatment != design.fit.heap
-    bandwidth = (0.5 if estimator.model is None else 2) * reference_bandwidth(
-        sample.treatment[doses], sample.weights[doses]
-    )
-    most = most_weight(n, bounded=outcome.searched)
-    policies, target = (
-        Policies(estimator.weights, design.fit, rules, bandwidth, most),
-        design.target * outcome.person_time,
-    )
+    doses = sample.treatment != design.fit.heap
+    detail = reference_bandwidth(sample.treatment[doses], sample.weights[doses])
+    most = most_weight(len(sample), bounded=outcome.searched)
+    return estimator, Policies(estimator.weights, design.fit, rules, (2 if estimator.model else 0.5) * detail, most)
+
+
+def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
+    sample, outcome, target = part.design.sample, part.outcome, part.design.target * part.outcome.person_time
+    estimator, policies = _set_up(part.design, outcome, rules)
     reach = [policies.reach(rule, target) for rule in rules]
     means = _with_differences(estimator.means(policies), np.array([each.moved > 0 for each in reach]))
     estimates = means.estimates(sampling_of(sample), outcome)

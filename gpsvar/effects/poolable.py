@@ -7,12 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpsvar.effects.confounding.e_values import outcome_sd
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.result import Kind, Result
 from gpsvar.effects.subgroups import Subgroups, shared
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import Answer, PooledEstimates, pooled
 from gpsvar.numerics.arrays import IntArray
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
 
 Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
@@ -99,6 +101,12 @@ class Poolable(Result[Kind]):
             "Fraction of missing information": ranged([f"{share:.2f}" for share in shares]) or None,
         }
         return added | merged_facts(facts), merged_notes(notes, self._by)
+
+    def _as_a_ratio(self) -> tuple[str, float | None]:
+        """The scale from which E-values are formed, and for a difference the outcome's standard deviation."""
+        if self._family is GAUSSIAN:
+            return "difference", float(self._read(lambda source: outcome_sd(source._parts)))
+        return "ratio", None
 
     def _refuse_in_a_pool(self, name: str) -> None:
         if self.members:

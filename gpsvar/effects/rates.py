@@ -112,3 +112,8 @@ class RateEstimator(Estimator):
 
     def means(self, interventions: Interventions, share: float = 1) -> Linearized:
         return super().means(interventions, share).over(self.time.means(interventions, share))
+
+    @property
+    def unexplained(self) -> FloatArray:
+        events, time = (np.average(each.outcome.values, weights=self.weights) for each in (self, self.time))
+        return (super().unexplained - events / time * self.time.unexplained) / time

@@ -55,6 +55,11 @@ class Slope:
         slope = weights @ gains / (scale := weights @ self.distance)
         return self._linearized(slope, gains - slope * self.distance, np.ones(len(gains)), scale)
 
+    @property
+    def residuals(self) -> FloatArray:
+        """What neither the line in the dose nor the covariates explain."""
+        return self._less_fit(self.outcome.values - self.base - self.difference().values[0] * self.distance)
+
     def log_ratio(self) -> Linearized | None:
         """None if the events all lie on one side of the mean dose, where there is no finite ratio."""
         weights, y, unit = self.weights * self.deviation, self.outcome.values, np.std(self.distance)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_option
+from gpsvar.effects.confounding import moments
+from gpsvar.effects.confounding.questions import Confoundable
 from gpsvar.effects.curve import check_data
 from gpsvar.effects.dose_models import dose_model
-from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.result import Part
 from gpsvar.effects.slope import Slope
 from gpsvar.effects.subgroups import Subgroups
@@ -17,7 +18,7 @@ from gpsvar.inference.contrasts import report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import IntArray
+from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Trend(OneNumber[DoseWeighting]):
+class Trend(Confoundable[DoseWeighting]):
     """The effect of some more units of dose, from a design's ``trend``.
 
     It is a weighted mean of the slopes, in which a row counts by how far its dose could vary. `estimate`, `std_err`
@@ -73,6 +74,12 @@ class Trend(OneNumber[DoseWeighting]):
         self._check_scale(scale)
         frame = report(self._slopes[scale], GAUSSIAN, scale, alpha)
         return frame.mask(frame["estimate"].isna())
+
+    def _moments(self, part: Part[DoseWeighting]) -> moments.Moments:
+        return moments.of_slope(_fit(part), self._per)
+
+    def _influence(self, part: Part[DoseWeighting]) -> FloatArray:
+        return self._per * stored(_fit(part).difference().influence)
 
     def _check_scale(self, scale: str) -> None:
         if scale == "ratio" and scale not in self._slopes:

@@ -17,6 +17,7 @@ from gpsvar.studies.calibration_tables import change_table, curve_table, slope_t
 from gpsvar.studies.curve_contrasts import curve_contrasts
 from gpsvar.studies.curve_shape import shape_study
 from gpsvar.studies.effect_accuracy import effect_accuracy
+from gpsvar.studies.hidden_confounder import hidden_confounder
 from gpsvar.studies.matching_coverage import matching_coverage
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
@@ -135,6 +136,7 @@ STUDIES = {
     "curve-shape": Study("the size and power of the curve's tests, and the coverage of its slopes", shape_study),
     "matching-coverage": Study("the coverage of intervals after exact and Mahalanobis matching", matching_coverage),
     "survey-coverage": Study("coverage in a stratified, clustered and weighted survey", survey_coverage),
+    "hidden-confounder": Study("the coverage of a sensitivity analysis's limits", hidden_confounder),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),

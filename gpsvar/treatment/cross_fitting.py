@@ -1,10 +1,12 @@
 """Treatment models from scikit-learn estimators."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from gpsvar.data.errors import InputError
-from gpsvar.data.intake import read_formula
+from gpsvar.data.intake import Intake, read_formula
 from gpsvar.data.learner import (
     check_learner_fits,
     fit_out_of_fold,
@@ -14,11 +16,13 @@ from gpsvar.data.learner import (
     with_gaps,
     with_names,
 )
-from gpsvar.stages import two_arms
+from gpsvar.data.records import Learner
+from gpsvar.stages import TreatmentFit, two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance
 from gpsvar.treatment.given_scores import held_fixed
+from gpsvar.treatment.refitting import Refit
 from gpsvar.variance import VarianceFunction
 
 
@@ -97,16 +101,50 @@ def cross_fit(
     }
     kinds = ("binary", "arms") if binary else ("dose",)
     intake = read_formula(formula, data, kinds=kinds, variance=spread, **options)
-    sample, x = intake.sample, intake.sample.covariates.values
-    if takes_gaps(learner) and sample.covariates.recorded(sample.rows):
-        note = f"{type(learner).__name__} takes gaps, so it was given them unfilled, beside their flags."
-        sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
-    settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
-    check_learner_fits(settings, x.shape[1], sample.weights)
-    if binary:
-        models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
-        chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
-        return held_fixed(sample, chances.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
-    parts = DoseParts(replace(intake, sample=sample), transform)
-    models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
-    return learned_dose(parts, function, settings, models.predict(x))
+    check_learner_fits(
+        read_learner(intake.sample, learner, folds=folds, seed=seed),
+        len(intake.sample.covariates.columns),
+        intake.sample.weights,
+    )
+    settings = Learner(with_names(learner, intake.sample.covariates.names), folds, seed, n_jobs)
+    recipe = _Recipe(learner, settings, intake.sample.covariates.names, function, transform)
+    return recipe.fit(intake, Refit(intake, (recipe.refit,)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Recipe:
+    """What is done to the data. `names` are the learner's columns."""
+
+    learner: Any
+    settings: Learner
+    names: list[str]
+    variance: VarianceFunction | None
+    transform: str | None
+
+    def fit(self, intake: Intake, again: Refit | None) -> Any:
+        sample, x, settings, name = (
+            intake.sample,
+            intake.sample.covariates.values,
+            self.settings,
+            type(self.learner).__name__,
+        )
+        if takes_gaps(self.learner) and sample.covariates.recorded(sample.rows):
+            note = f"{name} takes gaps, so it was given them unfilled, beside their flags."
+            sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
+        if x.shape[1] < len(
+            self.names
+        ):  # a pipeline may pick a column by its name, so one that is left out stays as zeros
+            x = pd.DataFrame(x, columns=sample.covariates.names).reindex(columns=self.names, fill_value=0.0).to_numpy()
+        if sample.levels:
+            models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
+            chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
+            return held_fixed(sample, chances.clip(0, 1), f"{name}, {settings.folds} folds", again)
+        parts = DoseParts(replace(intake, sample=sample), self.transform)
+        models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
+        fitted = learned_dose(parts, self.variance, settings, models.predict(x))
+        fitted._refit = again
+        return fitted
+
+    def refit(self, intake: Intake) -> TreatmentFit:
+        fitted = self.fit(intake, None)
+        return fitted._fit if intake.sample.levels else fitted._dose_fit

@@ -15,12 +15,13 @@ from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.scores import GivenScores
 from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
 from gpsvar.treatment.multinomial.scores import GivenArms, as_chances
+from gpsvar.treatment.refitting import Refit
 
 
-def held_fixed(sample: Sample, chances: FloatArray, source: str) -> GivenScores | GivenArms:
+def held_fixed(sample: Sample, chances: FloatArray, source: str, again: Refit | None = None) -> GivenScores | GivenArms:
     isolated, names = isolated_by_level(sample)
     notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
-    fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes)
+    fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes, without=again)
     return GivenArms(fit, source) if sample.several_arms else GivenScores(fit, source)
 
 

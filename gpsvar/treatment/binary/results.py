@@ -9,6 +9,7 @@ import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
 from gpsvar.data.errors import check_option, warn
+from gpsvar.data.intake import Intake
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray
@@ -21,6 +22,7 @@ from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
+from gpsvar.treatment.refitting import Refit
 
 
 def _labelled_rows(name: str) -> property:
@@ -70,7 +72,8 @@ class BinaryResults(Labelled, GLMResults):
             x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )
         chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
-        self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes)
+        again = Refit(Intake(sample, matrix, None), (functools.partial(_scores, link=model.link_name),))
+        self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes, without=again)
 
         if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
             plain = np.linalg.inv(information + 1e-14 * np.diag(np.diag(information)))
@@ -160,3 +163,7 @@ class BinaryResults(Labelled, GLMResults):
         if self._fit.isolated.any():
             notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
         return Summary(self._title, facts, {"": self._coefficient_frame(alpha)}, notes)
+
+
+def _scores(intake: Intake, link: str) -> ScoreFit:
+    return BinaryResults(BinaryGLM.from_intake(intake, link), None)._fit

@@ -4,6 +4,8 @@ Any scores can be calibrated, and calibrated scores are scores, so their classes
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.calibration import IsotonicCalibration, LogitCalibration, transform
 from gpsvar.treatment.binary.calibration_check import CalibrationCheck
 from gpsvar.treatment.binary.results import BinaryResults, score_facts
+from gpsvar.treatment.refitting import then
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,9 +64,11 @@ class Scores(Reported):
         {'Intercept': 0.0, 'logit(score)': 1.0}
         """
         check_option("method", method, ("logit", "platt", "isotonic"))
-        if method == "isotonic":
-            return IsotonicScores(self._usable)
-        return CalibrationResults(self._usable, method)
+        calibrated = _calibrated(self._usable, method)
+        calibrated._fit = replace(
+            calibrated._fit, without=then(self._fit.without, partial(_recalibrated, method=method))
+        )
+        return calibrated
 
     def check_calibration(self, *, robust_iterations: int = 0) -> CalibrationCheck:
         """Measure how far the scores are from the share treated: ICI, Brier score, intercept and slope.
@@ -255,3 +260,11 @@ class IsotonicScores(GivenScores):
     def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
         """Calibrate new scores from the same model. A Series keeps its index."""
         return transform(scores, self._calibration.apply)
+
+
+def _calibrated(before: ScoreFit, method: str) -> Scores:
+    return IsotonicScores(before) if method == "isotonic" else CalibrationResults(before, method)
+
+
+def _recalibrated(before: ScoreFit, method: str) -> ScoreFit:
+    return _calibrated(before, method)._fit if before.sample.covariates.columns else before

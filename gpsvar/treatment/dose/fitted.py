@@ -21,6 +21,7 @@ from gpsvar.treatment.dose.designs import DoseDesigns
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import constant_variance_test
+from gpsvar.treatment.refitting import Refit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,6 +35,7 @@ class FittedDose(DoseDesigns):
 
     _solution: DoseSolution
     _parts: DoseParts
+    _refit: Refit | None = None
 
     @property
     def _sample(self) -> Sample:
@@ -57,7 +59,7 @@ class FittedDose(DoseDesigns):
             sd[np.isnan(sd)] = solution.sd.min()
         residuals = Residuals(solution.residuals / solution.sd, self._sample.weights)
         law: dict[str, Any] = vars(self._law(mean, sd)) | {"residuals": residuals}
-        return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes))
+        return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes), without=self._refit)
 
     def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseLaw:
         """From the modelled mean and spread of the whole sample's rows, or of new data."""

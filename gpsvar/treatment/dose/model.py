@@ -1,5 +1,6 @@
 """The generalized propensity score as a statsmodels likelihood model."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from gpsvar.data.intake import Intake, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
+from gpsvar.stages import DoseFit
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem, read_variance
 from gpsvar.treatment.dose.results import GPSResults
 from gpsvar.treatment.dose.solution import DoseSolution
+from gpsvar.treatment.refitting import Refit
 from gpsvar.variance import VarianceFunction
 
 
@@ -128,7 +131,8 @@ class GPSModel(LikelihoodModel):
         return model
 
     def _set_up(self, intake: Intake, variance: VarianceFunction | None, transform: str | None) -> None:
-        self._parts = DoseParts(intake, transform)
+        self._parts, self._intake = DoseParts(intake, transform), intake
+        self._options: dict[str, Any] = {"variance": variance, "transform": transform}
         intake = self._parts.modelled
         with self._parts.named_in_errors():
             self.matrix, self._problem = intake.mean, DoseProblem(intake, variance)
@@ -169,7 +173,9 @@ class GPSModel(LikelihoodModel):
         check_option("cov_type", cov_type, ("robust", "nonrobust"))
         with self._parts.named_in_errors():
             solution = DoseSolution(self._problem, method, cov_type)
-        return GPSResults(self, solution, self._parts, method)
+        results = GPSResults(self, solution, self._parts, method)
+        results._refit = Refit(self._intake, (partial(_dose_fit, method=method, **self._options),))
+        return results
 
     def _coef(self, params: ArrayLike) -> tuple[FloatArray, FloatArray]:
         """The solver's coefficients at these parameters, and their derivative in them."""
@@ -223,3 +229,9 @@ class GPSModel(LikelihoodModel):
         """The mean dose at (β, θ, σ), for the model's rows or for these rows of its matrix."""
         x = self.exog if exog is None else np.asarray(exog, dtype=float)
         return x @ np.asarray(params, dtype=float)[: self.exog.shape[1]]
+
+
+def _dose_fit(intake: Intake, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
+    model = GPSModel.__new__(GPSModel)
+    model._set_up(intake, variance, transform)
+    return model.fit(method=method)._dose_fit

@@ -9,6 +9,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 
+from gpsvar.data.intake import Intake
 from gpsvar.inference.chain import Chain, ScoreModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
@@ -20,6 +21,7 @@ from gpsvar.treatment.binary.separation import in_any_arm, isolated_by_fit, repo
 from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
 from gpsvar.treatment.multinomial.logit import MultinomialLogit
 from gpsvar.treatment.multinomial.scores import ArmScores
+from gpsvar.treatment.refitting import Refit
 
 
 class MultinomialFit(ArmScores, Labelled, MultinomialResults):
@@ -42,7 +44,8 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
             (*report_isolation(sample, isolated, names), *logit.notes),
             Chain(sample, (ScoreModel(logit.regression),)),
         )
-        self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes)
+        again = Refit(Intake(sample, matrix, None), (_scores,))
+        self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes, without=again)
         params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
         MultinomialResults.__init__(self, model, self._maximum(model, params))
         self.cov_type = cov_type
@@ -137,3 +140,9 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         if self._fit.isolated.any():
             notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
         return Summary("Multinomial propensity score model", facts, tables, notes)
+
+
+def _scores(intake: Intake) -> ScoreFit:
+    sample = intake.sample
+    chances, isolated = MultinomialLogit(sample, intake.mean).chances, np.zeros(len(sample), dtype=bool)
+    return ScoreFit(sample, chances, Chain(sample), False, isolated, ())

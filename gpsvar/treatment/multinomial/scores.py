@@ -1,5 +1,7 @@
 """What can be done with the scores of several arms, wherever they came from."""
 
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -16,6 +18,7 @@ from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.results import score_facts
 from gpsvar.treatment.multinomial.calibration import ArmsCalibrationCheck, IsotonicArms, MultinomialCalibration
+from gpsvar.treatment.refitting import then
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -130,7 +133,8 @@ class CalibratedArms(GivenArms):
         self._calibration = (
             IsotonicArms(before) if method == "isotonic" else MultinomialCalibration(before, on_logs=method == "logit")
         )
-        super().__init__(self._calibration.fit, f"{method} calibration")
+        again = then(before.without, partial(_recalibrated, method=method))
+        super().__init__(replace(self._calibration.fit, without=again), f"{method} calibration")
 
     @property
     def params(self) -> pd.DataFrame:
@@ -144,6 +148,10 @@ class CalibratedArms(GivenArms):
         frame = pd.DataFrame(scores)
         columns = {name: as_numbers(name, clean(frame[name]), "scores") for name in frame}
         return self._labelled(self._calibration.apply(as_chances(self._fit.sample, columns)), frame.index)
+
+
+def _recalibrated(before: ScoreFit, method: str) -> ScoreFit:
+    return CalibratedArms(before, method)._fit if before.sample.covariates.columns else before
 
 
 def as_chances(sample: Sample, columns: dict[Any, FloatArray]) -> FloatArray:

@@ -1,0 +1,1 @@
+"""What a confounder that was not measured could do to an estimate."""

@@ -1,0 +1,42 @@
+"""Contours of a bound over the strength of a hidden confounder."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Surface(NamedTuple):
+    grid: FloatArray  # the outcome's shares down the rows, and the treatment's along the columns
+    bounds: FloatArray
+    limits: FloatArray
+    shares: FloatArray  # of the confounder in question
+
+
+def contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax: Any) -> "Figure":
+    figure, axes = panels(ax, len(surfaces), size=(5.2, 5.0))
+    for own, (title, (grid, bounds, limits, shares)) in zip(axes, surfaces.items(), strict=True):
+        percent = 100 * grid
+        lines = own.contour(percent, percent, bounds, 7, colors=GREY, linewidths=0.7, linestyles="solid")
+        own.clabel(
+            lines,
+            [level for level in lines.levels if level],
+            fontsize="small",
+            fmt=lambda x: f"{x:.3g}".replace("-", "−"),
+        )
+        for values, style, label in (
+            (bounds, "-", "Bound at zero"),
+            (limits, "--", f"One-sided {100 * (1 - alpha):g}% limit at zero"),
+        ):
+            if values.min() < 0 < values.max():
+                own.contour(percent, percent, values, [0], colors=ORANGE, linewidths=1.8, linestyles=style)
+                own.plot([], [], style, color=ORANGE, linewidth=1.8, label=label)
+        own.plot(*100 * shares[::-1], "D", color=BLUE, clip_on=False, label=literal(confounder))
+        own.set(xlabel="Confounder's share of the treatment (%)", ylabel="Confounder's share of the outcome (%)")
+        own.set_title(literal(title))
+        own.legend(frameon=False, fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.13))
+    return figure
