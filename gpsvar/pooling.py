@@ -33,7 +33,8 @@ def pool(results: Iterable[Member]) -> Member:
     >>> import gpsvar as gv
     >>> from statsmodels.imputation.mice import MICEData
     >>> imputer = MICEData(gv.datasets.load_nhefs()[["qsmk", "death", "age", "cholesterol"]].astype(float))
-    >>> fits = [gv.PropensityModel.from_formula("qsmk ~ age + cholesterol", imputer.next_sample()).fit() for _ in "abc"]
+    >>> imputed = [imputer.next_sample().copy() for _ in range(3)]
+    >>> fits = [gv.PropensityModel.from_formula("qsmk ~ age + cholesterol", data).fit() for data in imputed]
     >>> len(gv.pool([fit.weight().effect("death ~ age + cholesterol") for fit in fits]).members)
     3
     """

@@ -139,7 +139,7 @@ class Policy(OneNumber[DoseWeighting]):
         """
         frames, count = [], len(self._values)
         for own in zip(*map(self._rows, ROWS), strict=True):
-            rows = [_frame(*row, alpha, band=self._listed) for row in own]
+            rows = [_frame(estimates, family, scale, alpha, band=self._listed) for estimates, family, scale in own]
             frame = pd.concat(rows)[rows[-1].columns].iloc[np.arange(len(ROWS) * count).reshape(-1, count).T.ravel()]
             several = pd.MultiIndex.from_product([self._values, ROWS], names=[self._option, None])
             frames.append(frame.set_axis(several if self._listed else list(ROWS)))

@@ -16,6 +16,7 @@ from gpsvar.numerics.arrays import IntArray
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
 
 Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
+SAME = "Every data set gives the same estimates. Check that they are separate imputations, of columns that are in use."
 
 
 class Poolable(Result[Kind]):
@@ -39,15 +40,16 @@ class Poolable(Result[Kind]):
         outcome, follow_up = self._outcome, self._outcome.follow_up
         return {
             "treatment": self._treatment,
+            "horizon": follow_up and follow_up.horizon,
             "outcome": outcome.name,
             "family": self._family.name,
             "person_time": outcome.time_name,
             "trials": outcome.trials_name,
             "time": follow_up and follow_up.time_name,
             "event": follow_up and follow_up.event_name,
-            "horizon": follow_up and follow_up.horizon,
             "by": self._by,
             "estimator": "the design alone" if outcome.covariates is None else "doubly robust",
+            "sampling": "rows" if self._parts[0].design.sample.clusters is None else "clusters",
             "small_sample": outcome.small_sample,
         }
 
@@ -98,7 +100,8 @@ class Poolable(Result[Kind]):
             "Pooled": f"over {len(self.members)} imputed data sets, by Rubin's rules",
             "Fraction of missing information": ranged([f"{share:.2f}" for share in shares]) or None,
         }
-        return added | merged_facts(facts), merged_notes(notes, self._by)
+        same = [] if any(each.between.max() > 1e-12 for each in chief) else [SAME]
+        return added | merged_facts(facts), [*same, *merged_notes(notes, self._by)]
 
     def _refuse_in_a_pool(self, name: str) -> None:
         if self.members:

@@ -63,7 +63,7 @@ class PooledArms(ArmEstimates):
         means, sizes = rubin([each.means for each in members]), pooled([each.sizes for each in members])
         mixed = ends.any(axis=0) & ~ends.all(axis=0)
         sizes[mixed] = first.family.variance(means.values[mixed.ravel()]) / means.std_err[mixed.ravel()] ** 2
-        return cls(means, first.family, ends.any(axis=0), sizes, first.small_sample, members)
+        return cls(means, first.family, mixed | first.at_end, sizes, first.small_sample, members)
 
     def take(self, sets: slice | IntArray) -> Self:
         return replace(super().take(sets), members=[each.take(sets) for each in self.members])
