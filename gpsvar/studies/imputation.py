@@ -49,11 +49,15 @@ def _errors(question: str, result: Any) -> pd.DataFrame:
 
 def _run(question: str, rng: np.random.Generator) -> pd.DataFrame:
     data = simulate(question, rng)
-    imputer, members = MICEData(data, rng=rng), []
+    imputer, members = MICEData(data, k_pmm=5, rng=rng), []
     for _ in range(IMPUTATIONS):
         imputer.update_all(1)  # with gaps in one column, each round is a fresh draw
         members.append(analyse(question, imputer.data.copy()))
-    results = {"pooled": gv.pool(members), "one imputation": members[0], "complete rows": analyse(question, data.dropna())}
+    results = {
+        "pooled": gv.pool(members),
+        "one imputation": members[0],
+        "complete rows": analyse(question, data.dropna()),
+    }
     return pd.concat([_errors(question, result).assign(analysis=name) for name, result in results.items()])
 
 
