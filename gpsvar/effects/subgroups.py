@@ -79,8 +79,8 @@ def shared(members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
     failures = {}
     for level in levels:
         if lacking := [own for own in members if level not in own.values]:
-            why = lacking[0].failures.get(level, "No row is in it.")
-            failures[level] = f"It has none in {len(lacking)} of the {len(members)} data sets. {why}"
+            why = next((f" {own.failures[level]}" for own in lacking if level in own.failures), "")
+            failures[level] = f"It has none in {len(lacking)} of the {len(members)} data sets.{why}"
     if len(failures) == len(levels):
         raise InputError(
             f"No subgroup of {by} has an estimate in every data set. Where {by} is {levels[0]}: {failures[levels[0]]}"
