@@ -31,5 +31,16 @@ def analyse(kind, data, terms=TERMS, treatment=None, outcome="y", **options):
     return np.array([numbers(estimate(design, y)) for design in designs for y in (outcome, f"{outcome} ~ 1")])
 
 
+def nudged_errors(analysis, data):
+    """The reported errors, and those from the estimates' numerical derivatives in each cluster's sampling weights."""
+    sites, step = data.site.unique(), 1e-3
+
+    def moved(site, by):
+        return analysis(data.assign(sw=data.sw * np.exp(by * (data.site == site))))[:, 0]
+
+    slopes = np.array([moved(site, step) - moved(site, -step) for site in sites]) / (2 * step)
+    return analysis(data)[:, 1], np.sqrt(np.square(slopes).sum(axis=0) * len(sites) / (len(sites) - 1))
+
+
 def assert_same(left, right, rtol=1e-6):
     np.testing.assert_allclose(left, right, rtol=rtol, atol=1e-10, equal_nan=False)

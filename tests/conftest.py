@@ -41,6 +41,17 @@ def expected_rows():
     return pd.read_csv(REFERENCE / "expected_rows.csv")
 
 
+@pytest.fixture
+def cohort():
+    """The cohort on which the R packages were run."""
+    return pd.read_csv(REFERENCE / "cohort.csv")
+
+
+@pytest.fixture(scope="session")
+def in_r():
+    return json.loads((REFERENCE / "cohort.json").read_text())
+
+
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield

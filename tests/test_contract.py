@@ -1,4 +1,4 @@
-"""Every kind of score, through every design, for every family of outcome, against a known truth."""
+"""Every treatment model, through every design, for every outcome and option: what works, and what is refused."""
 
 import functools
 
@@ -125,3 +125,144 @@ def test_scores_share_one_interface(name):
     assert isinstance(scores.check_calibration().plot(), Figure)
     assert_reports(scores)
     assert_reports(scores.check_calibration())
+
+
+# A small table for each kind of treatment, with every kind of outcome.
+
+
+@functools.cache
+def small(kind):
+    n, rng = 360, np.random.default_rng(2)
+    x, z, time = rng.normal(size=n), rng.integers(2, size=n), rng.uniform(0.5, 2, n)
+    latent = 0.4 * x + rng.logistic(size=n)
+    t = {"binary": 1 * (latent > 0), "arms": np.digitize(latent, [-0.7, 0.7]), "dose": 0.3 * x + rng.normal(size=n)}[
+        kind
+    ]
+    risk, death, loss = expit(0.3 * t + 0.4 * x - 0.5), rng.exponential(np.exp(-0.3 * x)), rng.uniform(0.5, 4, n)
+    y, status = rng.normal(5 + t + x), (death < loss) * rng.choice([1, 1, 2], n)
+    return pd.DataFrame(
+        {"x": x, "z": z, "t": t, "time": time, "sw": 1.0 + z, "site": np.arange(n) % 30, "stratum": np.arange(n) % 3}
+        | {"y": y, "event": rng.random(n) < risk, "count": rng.poisson(time * risk), "hits": rng.binomial(5, risk)}
+        | {"tries": 5, "years": np.minimum(death, loss), "status": status, "died": status > 0}
+        | {"gaps": np.where(rng.random(n) < expit(1.5 + x / 2), y, np.nan), "patchy": np.where(time > 0.7, x, np.nan)}
+    )
+
+
+def given(formula, data, **options):
+    chances = expit(0.4 * data.x.to_numpy()[:, None] - [-0.7, 0.7])
+    scores = -np.diff(chances, prepend=1, append=0) if data.t.max() == 2 else chances.mean(axis=1)
+    return gv.from_scores(formula, data, scores, **options)
+
+
+def fitted(model, **settings):
+    return lambda *args, **options: model.from_formula(*args, **settings, **options).fit()
+
+
+def calibrated(method):
+    return lambda *args, **options: given(*args, **options).calibrate(method)
+
+
+OF_ARMS = {
+    "learner": functools.partial(gv.cross_fit, learner=LogisticRegression(), folds=2),
+    "given": given,
+    "calibrated": calibrated("logit"),
+    "isotonic": calibrated("isotonic"),
+}
+MODELS = {
+    "binary": {"model": fitted(gv.PropensityModel), **OF_ARMS},
+    "arms": {"model": fitted(gv.MultinomialModel), **OF_ARMS},
+    "dose": {
+        "model": fitted(gv.GPSModel, variance="~ z"),
+        "learner": functools.partial(gv.cross_fit, learner=LinearRegression(), folds=2),
+    },
+}
+SAMPLINGS = {
+    "plain": ("t ~ x + z", {}),
+    "survey with gaps": ("t ~ patchy + z", {**OPTIONS, "survey_strata": "stratum", "missing": "indicator"}),
+}
+DESIGNS = {
+    "weights": lambda scores: scores.weight(),
+    "matching": lambda scores: scores.match(),
+    "exact matching": lambda scores: scores.match(exact="z"),
+    "Mahalanobis matching": lambda scores: scores.match(distance="mahalanobis"),
+    "strata": lambda scores: scores.stratify(),
+}
+OFFERED = {"binary": list(DESIGNS), "arms": ["weights"], "dose": ["weights", "matching", "exact matching"]}
+OUTCOMES = [
+    ("y", {}),
+    ("y ~ x", {"small_sample": False}),
+    ("y", {"learner": LinearRegression(), "folds": 2}),
+    ("event ~ 1", {}),
+    ("count ~ x", {"person_time": "time"}),
+    ("hits ~ x", {"trials": "tries"}),
+    ("gaps ~ x", {}),
+    ("gaps ~ 1", {"censoring": "~ x"}),
+    ("Surv(years, died) ~ 1", {"horizon": 1}),
+    ("Surv(years, status) ~ x", {"horizon": 1, "cause": 1, "censoring": "~ x"}),
+]
+EVERY_MODEL = [(kind, name) for kind, models in MODELS.items() for name in models]
+EVERY_DESIGN = [(kind, design) for kind, designs in OFFERED.items() for design in designs]
+expects_gaps = pytest.mark.filterwarnings("ignore:The outcome 'gaps' is missing", "ignore:.*'patchy'")
+
+
+@functools.cache
+def designed(kind, name="model", design="weights", sampling="plain"):
+    formula, options = SAMPLINGS[sampling]
+    return DESIGNS[design](MODELS[kind][name](formula, small(kind), **options))
+
+
+def answers(design, outcome, **options):
+    """The result of each question that the design takes."""
+    if hasattr(design, "effect"):
+        yield design.effect(outcome, **options)
+        if options.pop("horizon", None):
+            yield design.survival(outcome, times=[0.5, 1], **options)
+    else:
+        yield design.dose_response(outcome, doses=[-0.5, 0, 0.5], **options)
+        yield design.trend(outcome, **options)
+        yield design.policy(outcome, shift=-0.2, **options)
+
+
+def assert_answers(design, outcomes):
+    for outcome, options in outcomes:
+        for result in answers(design, outcome, **options):
+            table = result.summary_frame()
+            assert list(table.columns[:4]) == COLUMNS
+            assert np.isfinite(table[COLUMNS]).all(axis=None), outcome
+            assert ((table.ci_lower < table.estimate) & (table.estimate < table.ci_upper)).all(), outcome
+
+
+@expects_gaps
+@pytest.mark.parametrize(("kind", "name"), EVERY_MODEL)
+def test_after_weights_every_outcome_works_with_every_model(kind, name):
+    assert_answers(designed(kind, name), OUTCOMES)
+
+
+@expects_gaps
+@pytest.mark.parametrize(("kind", "design"), EVERY_DESIGN)
+def test_every_outcome_works_after_every_design_of_a_survey_with_gaps(kind, design):
+    assert_answers(designed(kind, "model", design, "survey with gaps"), OUTCOMES)
+
+
+@expects_gaps
+@pytest.mark.parametrize(("kind", "name"), EVERY_MODEL)
+def test_every_model_takes_a_survey_with_gaps_through_every_design(kind, name):
+    for design in OFFERED[kind]:
+        made = designed(kind, name, design, "survey with gaps")
+        assert len(made.weights) == len(small(kind))
+        assert_answers(made, [("gaps", {})])
+
+
+@pytest.mark.parametrize("name", MODELS["arms"])
+@pytest.mark.parametrize("design", list(DESIGNS)[1:])
+def test_several_arms_refuse_matching_and_strata(name, design):
+    with pytest.raises(gv.InputError, match="needs two arms and their one score.*Use weight"):
+        designed("arms", name, design)
+
+
+@pytest.mark.parametrize(("kind", "design"), EVERY_DESIGN)
+def test_every_result_has_a_summary_a_plot_and_subgroups(kind, design):
+    for result in answers(designed(kind, "model", design), "Surv(years, died)", horizon=1, by="z"):
+        assert list(result.summary_frame().index.unique("z")) == [0, 1]
+        assert_reports(result)
+        assert design != "weights" or isinstance(result.plot(), Figure)

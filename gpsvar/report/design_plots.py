@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
+from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
+from gpsvar.report.survival_plots import COLOURS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +68,7 @@ def arms_overlap(
     """A panel for each arm's score, with its histogram among the rows of each arm."""
     figure, axes = panels(ax, len(levels), size=(4.2, 3.4))
     for own, scores, level in zip(axes, chances.T, levels.values(), strict=True):
-        for (arm, label), colour in zip(levels.items(), cycle(PALETTE)):
+        for (arm, label), colour in zip(levels.items(), cycle(COLOURS)):
             shares = weights * (arms == arm)
             heights, edges = np.histogram(scores, 30, weights=100 * shares / shares.sum())
             own.stairs(heights, edges, color=colour, linewidth=1.5, label=literal(label))

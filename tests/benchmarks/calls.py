@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import gpsvar as gv
-from tests.benchmarks.tables import table, with_follow_up, with_other_columns
+from tests.benchmarks.tables import table, with_arms, with_follow_up, with_other_columns
 
 CALLS = """
 gps = gv.GPSModel.from_formula(dose, data, **options).fit()
@@ -77,6 +77,15 @@ ipw.survival("Surv(years, died) ~ 1").summary_frame()
 survival.restricted_mean(5)
 survival.hazard_ratio()
 survival.summary(), draw(survival.plot())
+ipw.effect("gaps")
+ipw.effect(written.replace("y", "gaps", 1))
+multinomial = gv.MultinomialModel.from_formula(several, data, **options).fit()
+multinomial.calibrate().weight().effect("y ~ 1")
+multinomial.check_calibration(), draw(multinomial.plot_overlap())
+arms = multinomial.weight()
+arms.balance().summary()
+arms.effect("y").summary()
+arms.survival("Surv(years, died)").summary_frame()
 gv.bootstrap(lambda frame: frame.y.mean(), data, reps=5, **options)
 """.strip().splitlines()
 
@@ -96,7 +105,12 @@ def draw(figure):
 def scope(n, shape):
     """The names that the calls use."""
     data, terms, options = table(n, shape)
-    formulas = {"dose": f"w ~ {terms}", "binary": f"a ~ {terms}", "written": f"y ~ {terms}"}
-    names = {"data": with_follow_up(with_other_columns(data)), "options": options, **formulas}
+    formulas = {
+        "dose": f"w ~ {terms}",
+        "binary": f"a ~ {terms}",
+        "several": f"arm ~ {terms}",
+        "written": f"y ~ {terms}",
+    }
+    names = {"data": with_arms(with_follow_up(with_other_columns(data))), "options": options, **formulas}
     learners = {"LinearRegression": LinearRegression, "LogisticRegression": LogisticRegression}
     return {"__name__": __name__, "gv": gv, "Own": Own, "draw": draw, **learners, **names}

@@ -22,6 +22,10 @@ gps_matching <- function(lambda) {
 run <- suppressMessages(switch(args[1],
   dglm = { library(dglm); function() dglm(dose, ~ x1 + x2, data = d) },
   ipw = { library(WeightIt); function() vcov(lm_weightit(y ~ a, d, weightit = weightit(binary, d, method = "glm"))) },
+  arms = {
+    library(WeightIt); d$arm <- factor(d$arm); several <- as.formula(paste("arm ~", terms))
+    function() vcov(lm_weightit(y ~ arm, d, weightit = weightit(several, d, method = "glm")))
+  },
   match_one = gps_matching(1),
   match_half = gps_matching(0.5),
   curve = {

@@ -12,7 +12,7 @@ from statsmodels.treatment.treatment_effects import TreatmentEffect
 
 import gpsvar as gv
 from tests.benchmarks.measure import seconds
-from tests.benchmarks.tables import table, with_follow_up
+from tests.benchmarks.tables import table, with_arms, with_follow_up
 
 # Beyond these sizes a peer takes more than about ten minutes, or most of the memory.
 LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5, "kaplan_meier": 10**5}
@@ -49,7 +49,7 @@ def aim(job, target, n):
 def compare(n, rscript, only=""):
     """A row for each job whose name or peer contains `only`: our seconds, the peer's, their ratio, and the aim."""
     data, terms, _ = table(n)
-    data = with_follow_up(data).assign(u=np.random.default_rng(0).uniform(0.5, 2, n))
+    data = with_arms(with_follow_up(data)).assign(u=np.random.default_rng(0).uniform(0.5, 2, n))
 
     def gps():
         return gv.GPSModel.from_formula(f"w ~ {terms}", data, variance="~ x1 + x2").fit()
@@ -59,6 +59,9 @@ def compare(n, rscript, only=""):
 
     def ipw():
         return glm().weight().effect("y ~ 1").std_err
+
+    def arms():
+        return gv.MultinomialModel.from_formula(f"arm ~ {terms}", data).fit().weight().effect("y ~ 1").std_err
 
     def effect():
         return glm().weight().effect("y").std_err
@@ -91,6 +94,7 @@ def compare(n, rscript, only=""):
     jobs = [
         ("GPS fit and its errors", lambda: gps().bse, "dglm", "dglm", 10),
         ("Propensity fit, IPW and its error", ipw, "WeightIt", "ipw", 15),
+        ("Three arms, weights alone", arms, "WeightIt", "arms", 30),
         ("GPS matching, λ = 1", match(gps_weight=1), "CausalGPS", "match_one", 80),
         ("GPS matching, λ = 0.5", match(), "CausalGPS", "match_half", 100),
         ("Method 1", match(method="variance_metric", variance_weight=0.3), "CausalGPS, λ = 0.5", "match_half", 8),

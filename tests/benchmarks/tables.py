@@ -40,6 +40,13 @@ def with_other_columns(data):
     )
 
 
+def with_arms(data):
+    """The frame with an `arm` of 0, 1 or 2, and the outcome with `gaps` in a fifth of the rows."""
+    rng, s = np.random.default_rng(4), 0.3 * data.filter(regex=r"^x(\d|10)$").sum(axis=1)
+    arm = np.digitize(0.7 * s + rng.logistic(size=len(data)), [-0.7, 0.7])
+    return data.assign(arm=arm, gaps=data.y.where(0.5 * data.x1 + rng.logistic(size=len(data)) < 1.5))
+
+
 def with_follow_up(data):
     """The frame with `years` to a death or to censoring, and whether the row `died`."""
     rng, s = np.random.default_rng(3), 0.3 * data.filter(regex=r"^x(\d|10)$").sum(axis=1)

@@ -7,7 +7,7 @@ from gpsvar.data.learner import fit_out_of_fold, read_learner
 
 
 def test_fold_models_predict_changed_covariates_as_least_squares_does(sample):
-    rows = read_formula("a ~ x1", sample, binary=True).sample
+    rows = read_formula("a ~ x1", sample, kinds=("binary",)).sample
     x, y = rows.covariates.values, sample.y.to_numpy()
     learner = read_learner(rows, LinearRegression(), folds=3, seed=0)
     fitted = fit_out_of_fold(learner, rows, x, y, rows.treatment, name="y")

@@ -101,7 +101,7 @@ def test_interaction(sample):
 def test_subgroup_errors_name_the_subgroup(sample):
     effect = fit("binary", sample[sample.site.isin([16, 17, 18])], "x1").weight().effect("y", by="site")
     assert np.isnan(effect.estimate[16])
-    assert any("where site is 16" in note and "all controls" in note for note in effect.summary().notes)
+    assert any("where site is 16" in note and "is in the treated arm" in note for note in effect.summary().notes)
     with pytest.raises(gv.InputError, match="In the subgroup region = 'east'.*two clusters"):
         fit("binary", sample, cluster="region").weight().effect("y", by="region")
 
