@@ -122,3 +122,20 @@ def test_scores_of_zero_are_refused_for_the_ate_until_calibrated():
         scores.weight()
     effect = scores.calibrate().weight().effect("y")
     assert (np.abs(effect.estimate - [1, 3]) < 3 * effect.std_err).all()
+
+
+def test_hazard_ratios_equal_coxs(cohort):
+    cox = sm.PHReg(cohort.time, pd.get_dummies(cohort.drug, dtype=float)[["A", "C"]], cohort.died, ties="efron").fit()
+    ratios = fit(cohort, "1").weight().survival("Surv(time, died) ~ 1", reference="B").hazard_ratio()
+    assert list(ratios.index) == ["A / B", "C / B"]
+    assert_same(ratios.estimate, np.exp(cox.params))
+
+
+def test_errors_over_time_equal_the_derivatives_in_the_sampling_weights(cohort):
+    def analysis(data):
+        design = fit(data, "x1", sampling_weights="sw", cluster="site").weight()
+        survival = design.survival("Surv(time, died) ~ 1", times=[3], small_sample=False)
+        ratios = survival.hazard_ratio()
+        return np.vstack([numbers(survival)[:5], np.c_[np.log(ratios.estimate), ratios.std_err]])
+
+    assert_same(*nudged_errors(analysis, cohort[:400].assign(site=np.arange(400) % 5)), rtol=1e-4)
