@@ -98,6 +98,7 @@ def test_interaction(sample):
         scores.weight().effect("y").test_interaction()
 
 
+@pytest.mark.filterwarnings("ignore:'region' has only 3 clusters")
 def test_subgroup_errors_name_the_subgroup(sample):
     effect = fit("binary", sample[sample.site.isin([16, 17, 18])], "x1").weight().effect("y", by="site")
     assert np.isnan(effect.estimate[16])

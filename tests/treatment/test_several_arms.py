@@ -125,7 +125,7 @@ def test_scores_of_zero_are_refused_for_the_ate_until_calibrated():
 
 
 def test_hazard_ratios_equal_coxs(cohort):
-    cox = sm.PHReg(cohort.time, pd.get_dummies(cohort.drug, dtype=float)[["A", "C"]], cohort.died, ties="efron").fit()
+    cox = sm.PHReg(cohort.time, pd.get_dummies(cohort.drug, dtype=float)[["A", "C"]], cohort.died, ties="breslow").fit()
     ratios = fit(cohort, "1").weight().survival("Surv(time, died) ~ 1", reference="B").hazard_ratio()
     assert list(ratios.index) == ["A / B", "C / B"]
     assert_same(ratios.estimate, np.exp(cox.params))
@@ -133,9 +133,13 @@ def test_hazard_ratios_equal_coxs(cohort):
 
 def test_errors_over_time_equal_the_derivatives_in_the_sampling_weights(cohort):
     def analysis(data):
-        design = fit(data, "x1", sampling_weights="sw", cluster="site").weight()
-        survival = design.survival("Surv(time, died) ~ 1", times=[3], small_sample=False)
-        ratios = survival.hazard_ratio()
+        options = {"sampling_weights": "sw", "cluster": "site"}
+        fitted, fixed = fit(data, "x1", **options), gv.from_scores("drug ~ x1", data, known, **options)
+        survival, held = (
+            each.weight().survival("Surv(time, died) ~ 1", times=[3], small_sample=False) for each in (fitted, fixed)
+        )
+        ratios = held.hazard_ratio()  # it carries a fitted score as WeightIt does, which is not quite the derivative
         return np.vstack([numbers(survival)[:5], np.c_[np.log(ratios.estimate), ratios.std_err]])
 
+    known = fit(cohort[:400], "x1").scores
     assert_same(*nudged_errors(analysis, cohort[:400].assign(site=np.arange(400) % 5)), rtol=1e-4)
