@@ -4,9 +4,9 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, IntArray, RowBlocks, blocks
 from gpsvar.numerics.linalg import block_gram
-from gpsvar.numerics.newton import Maximum, maximize
+from gpsvar.numerics.newton import Maximum, Objective, maximize
 
 
 def softmax(odds: FloatArray) -> FloatArray:
@@ -20,6 +20,15 @@ def softmax(odds: FloatArray) -> FloatArray:
 def fit_multinomial(x: RowBlocks, arms: IntArray, weights: FloatArray) -> Maximum:
     """Maximize the weighted log-likelihood. The columns of `x` should be of like scale, and may be collinear."""
     (n, p), later = x.shape, int(arms.max())
+    start = np.zeros(later * p)
+    if (stride := n // max(BLOCK_ROWS, 50 * len(start))) >= 8:  # a fit to a few of many rows saves passes over all
+        some = slice(0, n, stride)  # the ridge keeps a rare level from running off
+        start = maximize(_objective(x[some], arms[some], weights[some], later, ridge=1), start, tolerance=1e-2).coef
+    return maximize(_objective(x, arms, weights, later), start, tolerance=1e-17 * weights.sum())
+
+
+def _objective(x: RowBlocks, arms: IntArray, weights: FloatArray, later: int, ridge: float = 0) -> Objective:
+    n, p = x.shape
 
     def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
         value, gradient, information = 0.0, np.zeros((later, p)), np.zeros((later, p, later, p))
@@ -35,6 +44,7 @@ def fit_multinomial(x: RowBlocks, arms: IntArray, weights: FloatArray) -> Maximu
                     shared = block_gram(block, w * chances[j + 1] * chances[k + 1])
                     information[j, :, k] -= shared
                     information[k, :, j] -= shared
-        return value, gradient.ravel(), information.reshape(later * p, -1)
+        curvature = information.reshape(later * p, -1) + ridge * np.eye(later * p)
+        return value - ridge * coef @ coef / 2, gradient.ravel() - ridge * coef, curvature
 
-    return maximize(objective, np.zeros(later * p), tolerance=1e-17 * weights.sum())
+    return objective

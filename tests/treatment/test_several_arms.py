@@ -53,6 +53,12 @@ def test_the_fit_equals_statsmodels(cohort, ours, theirs):
     assert_same(result.predict(cohort[:5]), stock.predict()[:5])
 
 
+def test_a_fit_to_many_rows_solves_its_equations_even_for_a_rare_level():
+    data = simulate(70_000)[0].assign(rare=np.arange(70_000) < 20)
+    residuals = fit(data, "x + z + rare").resid_response
+    assert np.abs(residuals.T @ data[["x", "z", "rare"]].astype(float)).max(axis=None) < 1e-6
+
+
 @pytest.mark.parametrize(
     ("calibrations", "estimand", "rebalance", "outcome"),
     [
@@ -126,7 +132,7 @@ def test_scores_of_zero_are_refused_for_the_ate_until_calibrated():
 
 def test_hazard_ratios_equal_coxs(cohort):
     cox = sm.PHReg(cohort.time, pd.get_dummies(cohort.drug, dtype=float)[["A", "C"]], cohort.died, ties="breslow").fit()
-    ratios = fit(cohort, "1").weight().survival("Surv(time, died) ~ 1", reference="B").hazard_ratio()
+    ratios = fit(cohort, "1").weight(stabilize=True).survival("Surv(time, died) ~ 1", reference="B").hazard_ratio()
     assert list(ratios.index) == ["A / B", "C / B"]
     assert_same(ratios.estimate, np.exp(cox.params))
 
