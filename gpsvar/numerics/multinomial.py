@@ -45,6 +45,6 @@ def _objective(x: RowBlocks, arms: IntArray, weights: FloatArray, later: int, ri
                     information[j, :, k] -= shared
                     information[k, :, j] -= shared
         curvature = information.reshape(later * p, -1) + ridge * np.eye(later * p)
-        return value - ridge * coef @ coef / 2, gradient.ravel() - ridge * coef, curvature
+        return value - ridge * float(coef @ coef) / 2, gradient.ravel() - ridge * coef, curvature
 
     return objective

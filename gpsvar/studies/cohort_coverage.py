@@ -100,7 +100,7 @@ def _dropout(rng: np.random.Generator) -> Rows:
     weights, gps = scores.weight(), gv.GPSModel.from_formula(f"t ~ {TERMS}", doses, variance="~ 1").fit().weight()
     right, wrong = f"y ~ {TERMS}", "y ~ x1 + x3"
     with warnings.catch_warnings(action="ignore", category=gv.GpsvarWarning):
-        results = {
+        results: dict[tuple[str, str], Any] = {
             ("weights", "default"): weights.effect("y"),
             ("weights", "both right"): weights.effect(right),
             ("weights", "outcome model wrong"): weights.effect(wrong),
