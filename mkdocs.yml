@@ -7,6 +7,9 @@ nav:
   - survival.md
   - air-pollution.md
   - matching.md
+  - several-arms.md
+  - missing-outcomes.md
+  - imputation.md
   - surveys.md
   - input.md
   - from-r.md

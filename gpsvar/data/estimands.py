@@ -106,7 +106,7 @@ def _over(tilt: FloatArray, chance: FloatArray) -> FloatArray:
     """h/e. Where h vanishes along with e, the ratio tends to 1 for every estimand."""
     ratio = tilt / chance
     if (none := chance < NO_CHANCE).any():
-        ratio[none] = np.where(tilt[none] < NO_CHANCE, 1, np.inf)
+        ratio[none] = np.where(np.broadcast_to(tilt, none.shape)[none] < NO_CHANCE, 1, np.inf)
     return ratio
 
 

@@ -35,7 +35,7 @@ def read_measured(
         raise InputError(f"The outcome {name!r} is missing in all {counted(len(sample))}. Check the column.")
     notes = []
     if not observed.all():
-        fate = "which stay in the target population" if filled else "so only the others count"
+        fate = "and all rows stay in the target population" if filled else "so only the others count"
         notes.append(warn(f"The outcome {name!r} is missing in {counted(np.sum(~observed))}, {fate}."))
     raw = response_values(response, {column: take(v, sample.rows[observed]) for column, v in columns.items()})
     values = np.zeros(len(sample))

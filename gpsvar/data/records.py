@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, listed
+from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT, Family
@@ -72,7 +72,7 @@ class Sample:
         for arm, name in self.levels.items():
             if np.isscalar(level) and (name == level or str(name) == str(level)):
                 return arm
-        raise InputError(f"{option} must be one of the arms, {listed(self.levels.values(), 20)}, not {level!r}.")
+        raise InputError(f"{option} must be one of the arms, not {level!r}. {suggestion(level, self.levels.values())}")
 
     def one_against_rest(self, arm: int) -> Self:
         """The same rows, with one of several arms as the treated."""

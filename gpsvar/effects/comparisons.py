@@ -51,15 +51,19 @@ class Comparisons:
             for k, name in enumerate(self.names)
         }
         for scale in scales:
-            level = band and band_alpha(estimates.contrast(self.every_pair, scale), alpha)
+            level = band and self._band_alpha(estimates, scale, alpha)
             for pair in self.pairs:
                 rows[self.label(pair, scale)] = _with_band(partial(estimates.contrast_frame, pair, scale), alpha, level)
         return rows
 
     def row(self, estimates: ArmEstimates, pair: Pair, scale: str, alpha: float) -> pd.DataFrame:
         """Any one contrast. Among several arms it has the band that holds for every pair."""
-        level = self.several and band_alpha(estimates.contrast(self.every_pair, scale), alpha)
+        level = self.several and self._band_alpha(estimates, scale, alpha)
         return _with_band(partial(estimates.contrast_frame, pair, scale), alpha, level)
+
+    def _band_alpha(self, estimates: ArmEstimates, scale: str, alpha: float) -> float:
+        """The log of a mean at an end has no variance to go by, so its ratios take the level of the differences."""
+        return band_alpha(estimates.contrast(self.every_pair, "difference" if estimates.at_end.any() else scale), alpha)
 
 
 def _with_band(frame_at: Callable[[float], pd.DataFrame], alpha: float, stricter: float) -> pd.DataFrame:

@@ -14,9 +14,11 @@ from gpsvar.studies.accuracy import accuracy_study
 from gpsvar.studies.acic_record import acic_record, record_table
 from gpsvar.studies.binary_coverage import binary_coverage
 from gpsvar.studies.calibration_tables import change_table, curve_table, slope_table
+from gpsvar.studies.cohort_coverage import arms_coverage, dropout_coverage
 from gpsvar.studies.curve_contrasts import curve_contrasts
 from gpsvar.studies.curve_shape import shape_study
 from gpsvar.studies.effect_accuracy import effect_accuracy
+from gpsvar.studies.imputation import imputation_study
 from gpsvar.studies.matching_coverage import matching_coverage
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
@@ -135,6 +137,9 @@ STUDIES = {
     "curve-shape": Study("the size and power of the curve's tests, and the coverage of its slopes", shape_study),
     "matching-coverage": Study("the coverage of intervals after exact and Mahalanobis matching", matching_coverage),
     "survey-coverage": Study("coverage in a stratified, clustered and weighted survey", survey_coverage),
+    "arms-coverage": Study("the coverage of intervals and bands for three arms", arms_coverage),
+    "dropout-coverage": Study("the coverage of intervals when outcomes are missing", dropout_coverage),
+    "imputation": Study("the coverage of results pooled over imputed data sets", imputation_study),
     "acic-record": Study(
         "the default ATT beside ACIC 2016's entrants; needs --data", acic_record, record_table, decimals=4
     ),

@@ -149,3 +149,17 @@ def test_errors_over_time_equal_the_derivatives_in_the_sampling_weights(cohort):
 
     known = fit(cohort[:400], "x1").scores
     assert_same(*nudged_errors(analysis, cohort[:400].assign(site=np.arange(400) % 5)), rtol=1e-4)
+
+
+def test_overlap_weights_take_scores_of_zero():
+    data, true = simulate(600)
+    coarse = np.where(true < 0.1, 0, true)
+    scores = gv.from_scores("drug ~ x + z", data, coarse / coarse.sum(axis=1, keepdims=True))
+    effect = scores.weight(estimand="ATO").effect("y")
+    assert (np.abs(effect.estimate - [1, 3]) < 3 * effect.std_err).all()
+
+
+def test_a_ratio_to_an_arm_with_no_events_has_a_band_wider_than_its_interval(cohort):
+    effect = fit(cohort.assign(died=cohort.died * (cohort.drug != "A"))).weight().effect("died")
+    row = effect.contrast("B", scale="ratio")
+    assert row.band_lower < 0.8 * row.ci_lower
