@@ -49,7 +49,7 @@ def _errors(question: str, result: Any) -> pd.DataFrame:
 
 def _run(question: str, rng: np.random.Generator) -> pd.DataFrame:
     data = simulate(question, rng)
-    imputer, members = MICEData(data, rng=rng), []
+    imputer, members = MICEData(data, k_pmm=5, rng=rng), []
     for _ in range(IMPUTATIONS):
         imputer.update_all(1)  # with gaps in one column, each round is a fresh draw
         members.append(analyse(question, imputer.data.copy()))
