@@ -9,7 +9,7 @@ from scipy import linalg
 from gpsvar.data.records import Outcome
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Sampling
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, over
 
 PRIOR_EVENTS = 5
 
@@ -25,6 +25,7 @@ class Linearized:
     bias: FloatArray  # the expected outer product of the errors that shrinkage leaves
     left_out: BoolArray  # for each mean, whether its influence is the jackknife's already
     kurtosis: FloatArray | float = 0  # for each mean, the excess in the outcomes behind it, if their tails are long
+    uneven: bool = False  # whether effects that vary between rows may give the influence itself long tails
 
     def over(self, other: "Linearized") -> "Linearized":
         """Each mean divided by the other's, whose own noise is taken to be the lesser."""
@@ -45,7 +46,21 @@ class Linearized:
             events, factor = self._events(estimates, expected, outcome, short), np.ones(len(short))
             factor[short] = np.sqrt(1 + (expected[short] / variance[short] - 1) / (1 + events / PRIOR_EVENTS))
             estimates = replace(estimates, covariance=estimates.covariance * np.outer(factor, factor))
+        if self.uneven:
+            estimates = self._carried_by_few(estimates)
         return estimates.plus(self.bias + np.diag(expected * empty))
+
+    def _carried_by_few(self, estimates: Estimates) -> Estimates:
+        """With degrees of freedom that count the units which carry the variance, where those are fewer than expected.
+
+        Under normal errors, the squares of their shares add up to three times the concentration of the loadings.
+        """
+        units = self.influence if estimates.totals is None else estimates.totals
+        powers = sum(np.array([np.sum(units[rows] ** k, axis=0) for k in (2, 4)]) for rows in blocks(units.shape[0]))
+        expected = np.diag(estimates.concentration)
+        found = np.maximum(over(powers[1], powers[0] ** 2) - 2 * expected, expected)  # type: ignore[index]
+        factor = np.sqrt(over(found, expected))
+        return replace(estimates, concentration=estimates.concentration * np.outer(factor, factor))
 
     def _events(self, estimates: Estimates, expected: FloatArray, outcome: Outcome, chosen: BoolArray) -> FloatArray:
         """The events behind some of the means; or under long tails, the count of events that has the same kurtosis."""
