@@ -114,6 +114,9 @@ def read_formula(
         levels=levels,
         survey_strata=used.clusters.strata,
         fills_gaps=missing == "indicator",
+        response=response,
+        expressions=tuple(expressions.values()),
+        losses=used.losses,
     )
     return Intake(sample, mean_matrix, variance_matrix, used.extras)
 

@@ -15,7 +15,7 @@ from gpsvar.data.columns import (
 )
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.expression import Expression, Table
-from gpsvar.data.formula import parse, quote
+from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.gaps import filling_notes
 from gpsvar.data.intake import columns_of, expressions_of
 from gpsvar.data.matrix import Matrix
@@ -34,13 +34,20 @@ def read_terms(
     allow_gaps: bool = False,
 ) -> Matrix:
     """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
+    formula = parse_terms(sample, terms, option, not_in_dot)
+    return coder_for(sample, expressions_of([formula], sample.frame), allow_gaps=allow_gaps).covariates(formula.terms)
+
+
+def parse_terms(
+    sample: Sample, terms: str | Sequence[str], option: str = "terms", not_in_dot: Sequence[Hashable] = ()
+) -> Formula:
     frame = sample.frame
     if not isinstance(terms, str):
         terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
     formula = parse(terms, frame.columns, [*not_covariates(sample), *not_in_dot])
     if formula.response or not any(formula.terms):
         raise InputError(f'{option}= takes covariates with no left side, as in "~ age + I(age**2)", unlike {terms!r}.')
-    return coder_for(sample, expressions_of([formula], frame), allow_gaps=allow_gaps).covariates(formula.terms)
+    return formula
 
 
 def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
@@ -77,7 +84,7 @@ def not_covariates(sample: Sample) -> list[Hashable]:
 def coder_for(sample: Sample, expressions: dict[str, Expression], *, allow_gaps: bool = False) -> Coder:
     names = columns_of(expressions.values())
     if allow_gaps or sample.fills_gaps:
-        return Coder(expressions, _table(sample, names), sample.frame, sample.rows)
+        return Coder(expressions, cleaned_columns(sample, names), sample.frame, sample.rows)
     table = dict(complete_column(sample, name, "covariate") for name in names)
     return Coder(expressions, table, sample.frame, sample.rows)
 
@@ -86,8 +93,8 @@ def later_filling_notes(sample: Sample, matrices: Iterable[Matrix]) -> tuple[str
     """What was filled for some later terms, beyond what the sample's own notes say."""
     names = {name for matrix in matrices for column in matrix.columns for name in column.filled_from}
     later = [name for name in sample.frame.columns if name in names and sample.roles.get(name) != "covariate"]
-    return tuple(note for note in filling_notes(_table(sample, later)) if note not in sample.notes)
+    return tuple(note for note in filling_notes(cleaned_columns(sample, later)) if note not in sample.notes)
 
 
-def _table(sample: Sample, names: Iterable[Hashable]) -> Table:
+def cleaned_columns(sample: Sample, names: Iterable[Hashable]) -> Table:
     return {name: take(clean(sample.frame[name]), sample.rows) for name in names}

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, listed
+from gpsvar.data.expression import Expression
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.rows import Loss
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT, Family
 
@@ -33,6 +35,9 @@ class Sample:
     levels: Mapping[int, Any] = field(default_factory=dict)  # the arms' names by number, in the order of the tables
     survey_strata: IntArray | None = None  # the stratum of each cluster code in the whole survey, which a subset keeps
     fills_gaps: bool = False  # missing="indicator", which holds for terms that are written later too
+    response: Expression | None = None  # the left side of the treatment model
+    expressions: tuple[Expression, ...] = ()  # the factors on its right sides, even those that it found redundant
+    losses: tuple[Loss, ...] = ()  # the input rows that it left out. A row may be in several
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,6 +60,12 @@ class Sample:
     def several_arms(self) -> bool:
         """Whether the arms are levels in their own right, and not the treated and the controls."""
         return bool(self.levels) and list(self.levels) != list(TWO_ARMS)
+
+    @property
+    def names(self) -> dict[Hashable, tuple[Any, ...]]:
+        """What may have a label besides the input's columns: the terms, the treatment and the arms."""
+        terms = (expression.code for expression in self.expressions)
+        return dict.fromkeys([*terms, self.name, *self.levels.values()], ())
 
     def series(self, values: FloatArray, name: str) -> pd.Series:
         """A labelled copy of one value for each row in use."""

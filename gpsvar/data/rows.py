@@ -15,6 +15,15 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
+class Loss:
+    """Rows that are left out, and why."""
+
+    reason: str
+    rows: IntArray  # positions in the input
+    column: Hashable | None = None  # its name follows the reason
+
+
+@dataclass(frozen=True, eq=False)
 class UsedRows:
     """The positions of the rows in use, and on them what was given beside the formula."""
 
@@ -23,13 +32,16 @@ class UsedRows:
     clusters: Clusters
     extras: dict[str, FloatArray]
     notes: tuple[str, ...]
+    losses: tuple[Loss, ...]
 
 
 def used_rows(frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mapping[str, Any], missing: str) -> UsedRows:
     """The rows that are complete in the cleaned `columns` and in what was `given` by role, and have weight."""
     series = {role: aligned(frame, values, role) for role, values in given.items()}
     cleaned = {role: clean(values) for role, values in series.items()}
-    rows, notes = _complete([*columns.items(), *((series[r].name, cleaned[r]) for r in given)], missing)
+    needed = [*columns.items(), *((series[r].name, cleaned[r]) for r in given)]
+    rows, notes = _complete(needed, missing)
+    losses = [Loss("missing", np.flatnonzero(pd.isna(values)), name) for name, values in needed if notes]
     weights = np.ones(len(rows))
     if "sampling_weights" in given:
         name = series.pop("sampling_weights").name
@@ -40,10 +52,11 @@ def used_rows(frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mappi
         if not weights.all():
             note = f"Left out {counted(np.sum(weights == 0))} with a sampling weight ({name!r}) of zero."
             notes += (note if "survey_strata" in given else warn(note),)  # that is how a survey's domain is chosen
+            losses.append(Loss("sampling weight of zero", rows[weights == 0]))
             rows, weights = rows[weights > 0], weights[weights > 0]
     clusters = read_clusters(series.pop("cluster", None), series.pop("survey_strata", None), rows)
     extras = {role: as_numbers(values.name, take(cleaned[role], rows), role) for role, values in series.items()}
-    return UsedRows(rows, weights, clusters, extras, (*notes, *clusters.notes))
+    return UsedRows(rows, weights, clusters, extras, (*notes, *clusters.notes), tuple(losses))
 
 
 def _complete(columns: list[tuple[Hashable, Any]], missing: str) -> tuple[IntArray, tuple[str, ...]]:

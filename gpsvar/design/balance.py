@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.labels import GivenLabels, Labels
 from gpsvar.data.matrix import Matrix
+from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.report import balance_plots
 from gpsvar.report.summary import Reported, Summary
@@ -43,8 +45,24 @@ class Tables:
 
     table: pd.DataFrame
     counts: pd.DataFrame
+    names: CovariateNames
     by_dose: pd.DataFrame | None = None
     findings: Sequence[Finding] = ()
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The table with one row for a covariate of two levels."""
+        return self.table[self.table.index.isin(list(self.names.shown))]
+
+    def labelled(self, labels: Labels) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        """The rows shown and their balance along any dose, in a reader's words."""
+        shown, along = self.shown, self.by_dose
+        words = list(self.names.words(shown.index, labels))
+        if along is not None:
+            along = along.loc[:, along.columns.isin(shown.index)]
+            along = along.set_axis(list(self.names.words(along.columns, labels)), axis=1)
+            along = along.rename_axis(labels.of(along.index.name))
+        return shown.set_axis(words), along
 
 
 class Balance(Reported):
@@ -72,7 +90,7 @@ class Balance(Reported):
     """
 
     def __init__(self, tables: Subgroups[Tables], treatment: str, threshold: float, notes: Sequence[str]) -> None:
-        by, parts = tables.by, list(tables.values.values())
+        parts = list(tables.values.values())
         self._treatment, self.threshold = treatment, threshold
         found = [sentences(part.findings, threshold) for part in parts]
         self._notes = [*tables.merged(found), *notes]
@@ -81,20 +99,24 @@ class Balance(Reported):
         self.by_dose = None if parts[0].by_dose is None else tables.stacked([part.by_dose for part in parts])
         self.max_abs = float(np.nanmax(np.abs(self.table["after"].to_numpy()), initial=0))
         self.balanced = self.max_abs <= threshold and not any(found)
-        self._panels = {None if by is None else f"{by} = {level}": part for level, part in tables.values.items()}
+        self._tables, self._shown = tables, tables.stacked([part.shown for part in parts])
+
+    @property
+    def _measure(self) -> str:
+        pairs = "" if "mean_control_after" in self.table else ", the largest over all pairs of arms"
+        return f"standardized mean difference{pairs}" if self.by_dose is None else "correlation with the dose"
 
     def summary(self) -> Summary:
-        """The main columns of the table, and the counts."""
+        """The main columns of the table, with one row for a covariate of two levels, and the counts."""
         binary = self.by_dose is None
         others = ["variance_ratio_after", "ks_after"] if binary else ["spread_correlation_after"]
-        pairs = "" if "mean_control_after" in self.table else ", the largest over all pairs of arms"
         facts = {
-            "Measure": f"standardized mean difference{pairs}" if binary else "correlation with the dose",
+            "Measure": self._measure,
             "Largest after": self.max_abs,
             "Largest along the dose": None if self.by_dose is None else self.by_dose.abs().max().max(),
             f"Balanced, to {self.threshold:g}": self.balanced,
         }
-        table = self.table[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
+        table = self._shown[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
         return Summary(
             f"Covariate balance for {self._treatment}",
             facts,
@@ -102,13 +124,29 @@ class Balance(Reported):
             self._notes,
         )
 
-    def plot(self, *, ax: Any = None) -> "Figure":
-        """The Love plot, of the 40 least balanced covariates at most. For a dose, also balance along it.
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+        """The Love plot. For a dose, also balance along it.
 
-        Given a single ``ax``, a dose's report draws the Love plot alone.
+        Past 120 covariates the best balanced are left out, and a line says how many. One that is beyond the
+        threshold after the design is always drawn.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            Words for columns and their levels, as for a design's ``table_one``, or for rows of `table`.
+        ax : Axes or array of Axes, optional
+            Given a single one, a dose's report draws the Love plot alone.
         """
-        tables = {title: (part.table, part.by_dose) for title, part in self._panels.items()}
-        return balance_plots.balance(tables, self.threshold, ax)
+        by, parts = self._tables.by, self._tables.values
+        names = CovariateNames.joined([part.names for part in parts.values()])
+        words = Labels(labels, names.frame, {by: self._tables.levels, **names.vocabulary} if by else names.vocabulary)
+
+        def title(level: Any) -> str | None:
+            return None if by is None else f"{words.of(by)} = {words.level(by, level)}"
+
+        tables = [(title(level), *part.labelled(words)) for level, part in parts.items()]
+        notes = [f"There is no design where {title(level)}." for level in self._tables.failures]
+        return balance_plots.balance(tables, self.threshold, self._measure, notes, ax)
 
     def _headline(self) -> str:
         verdict = "balanced" if self.balanced else "not balanced"

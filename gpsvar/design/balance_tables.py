@@ -11,6 +11,7 @@ from gpsvar.data.estimands import Estimand
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.design.balance import Tables
+from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.recorded import among_recorded, recorded_correlations
 from gpsvar.numerics.arrays import BoolArray, FloatArray
@@ -58,7 +59,8 @@ def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand
         return arm_statistics(x, rows, after, estimand) | {"ks_": _largest_ks(x, rows, after)}
 
     statistics = among_recorded(measure, covariates, sample, weights)
-    return Tables(_table(covariates, statistics, signed=not sample.several_arms), arm_counts(sample, weights))
+    table = _table(covariates, statistics, signed=not sample.several_arms)
+    return Tables(table, arm_counts(sample, weights), CovariateNames.of(covariates, sample))
 
 
 def _largest_ks(x: FloatArray, sample: Sample, weights: FloatArray) -> FloatArray:
@@ -78,7 +80,8 @@ def dose_tables(balance: DoseBalance) -> Tables:
     by_dose = pd.DataFrame(
         balance.along[:, rows] * sign, index=pd.Index(balance.doses, name=sample.name), columns=names
     )
-    return Tables(table, dose_counts(sample, balance.shares), by_dose, balance.findings())
+    counts = dose_counts(sample, balance.shares)
+    return Tables(table, counts, CovariateNames.of(covariates, sample), by_dose, balance.findings())
 
 
 def arm_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:

@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, counted
+from gpsvar.data.labels import GivenLabels
 from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.outcome import read_outcome
 from gpsvar.data.records import Outcome
+from gpsvar.data.rows import Loss
+from gpsvar.data.variables import as_matrix, read_variables
 from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
+from gpsvar.design.flow import Flow
+from gpsvar.design.table_one import TableOne
 from gpsvar.effects.missing_outcomes import weigh_missing
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
@@ -74,6 +79,18 @@ class Design(Reported, Generic[Fit, Kind]):
         """What a reader of an estimate for this outcome must know as well."""
         return []
 
+    def _out_of_range(self) -> list[Loss]:
+        """Why rows of the treatment model are not in the design's sample."""
+        sample = self._fit.sample
+        return [Loss("score out of range", sample.rows[~sample.among(self._weighting.sample)])]
+
+    def _unused(self) -> list[Loss]:
+        """Why rows of the design's sample have no weight."""
+        return [self._weightless("weight of zero")]
+
+    def _weightless(self, reason: str, among: BoolArray | bool = True) -> Loss:
+        return Loss(reason, self._weighting.sample.rows[(self._weighting.weights == 0) & among])
+
     @property
     def weights(self) -> pd.Series:
         """A weight for each row of the input, sampling weights included. A row that is not used has 0."""
@@ -119,9 +136,61 @@ class Design(Reported, Generic[Fit, Kind]):
         tables = self._subgroups(by).map(
             lambda design: design._tables(covariates.take(sample.among(design._weighting.sample)))
         )
-        notes = [f"The figures before the design are for the {counted(len(sample))} in its range."]
-        notes = notes if len(sample) < len(self._fit.sample) else []
-        return Balance(tables, sample.name, threshold, [*notes, *gap_notes(covariates)])
+        return Balance(tables, sample.name, threshold, [*self._range_notes(), *gap_notes(covariates)])
+
+    @one_thread
+    def table_one(self, terms: str | Sequence[str] | None = None, labels: GivenLabels = None) -> TableOne:
+        """A paper's Table 1: each arm, or each quarter of the dose, before and after the design.
+
+        A number gets its mean (SD), or if it is skewed its median (IQR). A level gets n (%), and so do any gaps. The
+        standardized differences, or for a dose the correlations, are those of `balance`.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            What to describe, such as ``["age", "C(stage)", "log(crp)"]``. By default, the columns of the data that
+            the treatment model uses.
+        labels : dict, optional
+            Words for columns, levels and arms: ``{"age": "Age, years", ("sex", 1): "Female", "treated": "Quit"}``.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> design = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit().weight()
+        >>> design.table_one().summary_frame()["Before", "SMD"].tolist()
+        ['', '', '0.282', '-0.160']
+        """
+        sample, weights = self._weighting.sample, self._weighting.weights
+        variables = read_variables(sample, terms)
+        imbalance = self._tables(as_matrix(sample, variables)).table[["before", "after"]].to_numpy()
+        notes = self._range_notes()
+        return TableOne(sample, weights, variables, imbalance, design=self._name, labels=labels, notes=notes)
+
+    def flow(self, *, labels: GivenLabels = None) -> Flow:
+        """The rows in each arm from the data to the design, with each loss and its reason.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            Words for columns and arms, as for `table_one`.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> design = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit().weight()
+        >>> int(design.flow().summary_frame().loc["In the design", "all"]) == len(design.to_frame())
+        True
+        """
+        sample = self._fit.sample
+        stages: dict[str, Sequence[Loss]] = {"In the data": (), "In the treatment model": sample.losses}
+        if len(self._weighting.sample) < len(sample):
+            stages["In range"] = self._out_of_range()
+        return Flow(sample, {**stages, "In the design": self._unused()}, design=self._name, labels=labels)
+
+    def _range_notes(self) -> list[str]:
+        size = len(self._weighting.sample)
+        note = f"The figures before the design are for the {counted(size)} in its range."
+        return [note] if size < len(self._fit.sample) else []
 
     @one_thread
     def summary(self) -> Summary:

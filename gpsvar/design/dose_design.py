@@ -8,6 +8,7 @@ import numpy as np
 from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Outcome
+from gpsvar.data.rows import Loss
 from gpsvar.design.balance import THRESHOLD, Tables, sentences
 from gpsvar.design.balance_tables import dose_counts, dose_tables
 from gpsvar.design.base import Range, exceeding, in_range
@@ -56,6 +57,12 @@ class DoseDesign(DoseQuestions):
             f"dose from {low:g} to {high:g}. The target population is the other {np.sum(keep & able):,}."
         )
         return fit.take(able), keep[able], self._span(keep & able), (*notes, note)
+
+    def _out_of_range(self) -> list[Loss]:
+        sample = self._fit.sample
+        inside = in_range("dose_range", self.dose_range, sample.treatment)[0]
+        kept = sample.among(self._weighting.sample)
+        return [Loss("dose out of range", sample.rows[~inside]), Loss("no common support", sample.rows[~kept])]
 
     def _span(self, keep: BoolArray) -> tuple[float, float]:
         """The doses that count as within the data of these rows."""

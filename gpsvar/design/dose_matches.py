@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted
+from gpsvar.data.rows import Loss
 from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.density_ratio import chance_within
 from gpsvar.design.dose_design import DoseDesign
@@ -81,6 +82,9 @@ class DoseMatching(DoseDesign):
         notes = (*_unmatched_notes(matches, len(sample)), *trimmed)
         factors = (WeightFactor(matches.uses.sum(axis=0)),)
         return DoseWeighting(sample, factors, sample.weights, notes, fit, span, matches.levels, matches.uses)
+
+    def _unused(self) -> list[Loss]:
+        return [self._weightless("not used as a match")]
 
     def _check_cells(self, dose: FloatArray) -> None:
         if self._cells is not None and pd.Series(dose).groupby(self._cells).nunique().max() == 1:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.design.balance import Balance, Tables
+from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.effects.subgroups import Subgroups, shared
 from gpsvar.report.merging import merged_notes
 from gpsvar.report.summary import Summary
@@ -47,7 +48,7 @@ class PooledBalance(Balance):
             "Largest in any data set": float(self.table["worst_after"].max()),
             "Data sets that are balanced": sum(member.balanced for member in self.members),
         }
-        table = self.table.filter(SHOWN).map("{:z.3f}".format).replace("nan", "")
+        table = self._shown.filter(SHOWN).map("{:z.3f}".format).replace("nan", "")
         return Summary(single.title, facts, {"": table, "Rows": self.counts.round().astype(int)}, single.notes)
 
     def _headline(self) -> str:
@@ -74,7 +75,7 @@ def _by(balance: Balance) -> Hashable | None:
 
 def _subgroups(balance: Balance) -> Subgroups[Tables]:
     levels = [None] if _by(balance) is None else list(balance.counts.index.unique(0))
-    return Subgroups(_by(balance), levels, dict(zip(levels, balance._panels.values(), strict=True)))
+    return Subgroups(_by(balance), levels, dict(zip(levels, balance._tables.values.values(), strict=True)))
 
 
 def _mean_tables(parts: Sequence[Tables]) -> Tables:
@@ -82,7 +83,8 @@ def _mean_tables(parts: Sequence[Tables]) -> Tables:
     worst = pd.concat(tables)[["before", "after"]].abs().groupby(level=0).max().add_prefix("worst_")
     along = [part.by_dose for part in parts if part.by_dose is not None]
     by_dose = _mean([_at(frame, along[0].index) for frame in along]) if along else None
-    return Tables(_mean(tables).join(worst), _mean([part.counts for part in parts]), by_dose)
+    names = CovariateNames.joined([part.names for part in parts])
+    return Tables(_mean(tables).join(worst), _mean([part.counts for part in parts]), names, by_dose)
 
 
 def _mean(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

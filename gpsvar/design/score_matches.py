@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpsvar.data.errors import InputError, check_count, check_flag, check_number, check_option, counted, warn
 from gpsvar.data.records import Outcome
+from gpsvar.data.rows import Loss
 from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.pairs import pair_frame
 from gpsvar.design.score_design import ScoreDesign
@@ -116,6 +117,16 @@ class ScoreMatching(ScoreDesign):
         if not self._whole:
             yield FRACTIONAL
         yield "Standard errors hold the matches fixed."
+
+    def _unused(self) -> list[Loss]:
+        seeking, sought = np.zeros((2, len(self._weighting.sample)), dtype=bool)
+        for units, others, _ in self._searches:
+            seeking[units] = sought[others] = True
+        return [
+            self._weightless("exact cell lacks the other arm", ~seeking & ~sought),
+            self._weightless("no match found", seeking),
+            self._weightless("not used as a match"),
+        ]
 
     def _outcome_cautions(self, outcome: Outcome) -> list[str]:
         sample = self._weighting.sample

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_count, check_number, check_option, counted, listed
+from gpsvar.data.rows import Loss
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
@@ -44,6 +45,9 @@ class Strata(ScoreDesign):
             own.append(f"Left out {counted(counts[idle].sum())} in strata with none of the target population.")
         own.append("Standard errors hold the strata fixed.")
         return ArmWeighting(sample, (WeightFactor(weights),), target, (*own, *notes), fit, focal)
+
+    def _unused(self) -> list[Loss]:
+        return [self._weightless("stratum with none of the target population")]
 
     def _read_options(self) -> None:
         check_option("cut", self.cut, ("quantile", "interval"))

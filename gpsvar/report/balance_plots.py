@@ -1,6 +1,7 @@
 """Plots of covariate balance."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,49 +13,77 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_ROWS = 40
+MOST_ROWS = 120  # beyond this, covariates that the design balances may be left out
+POINTS, ROW, CHARACTER = 9, 0.18, 0.068  # the size of the names, and the inches that a row and a letter take
 
 
 def balance(
-    tables: Mapping[str | None, tuple[pd.DataFrame, pd.DataFrame | None]], threshold: float, ax: Any
+    tables: Sequence[tuple[str | None, pd.DataFrame, pd.DataFrame | None]],
+    threshold: float,
+    measure: str,
+    notes: Sequence[str],
+    ax: Any,
 ) -> "Figure":
     """For each titled table, its Love plot, and beside it any balance along the dose."""
-    table, by_dose = next(iter(tables.values()))
+    by_dose = tables[0][2]
     each = 1 if by_dose is None or (ax is not None and np.size(ax) == len(tables)) else 2
-    height = max(3.6, 1.4 + 0.22 * min(len(table), MOST_ROWS))
-    figure, axes = panels(ax, each * len(tables), columns=2, size=(5.6, height))
-    for k, (title, (table, by_dose)) in enumerate(tables.items()):
-        _love(
-            axes[each * k],
-            table,
-            threshold,
-            "standardized mean difference" if by_dose is None else "correlation with the dose",
-        )
+    chosen = [_chosen(table, threshold) for _, table, _ in tables]
+    height = max(3.6, 1.4 + ROW * max(len(sizes) for sizes, _ in chosen))
+    longest = max((len(name) for sizes, _ in chosen for name in sizes.index), default=0)
+    figure, axes = panels(ax, each * len(tables), columns=2, size=(max(5.6, 4.2 + CHARACTER * longest / each), height))
+    limit = 1.05 * max(np.nanmax(sizes.to_numpy(), initial=1.1 * threshold) for sizes, _ in chosen)
+    for k, ((title, _, by_dose), (sizes, omitted)) in enumerate(zip(tables, chosen, strict=True)):
+        love = axes[each * k]
+        _love(love, sizes, threshold)
+        lines = [f"Absolute {measure}", *omitted, *(notes if k == len(tables) - 1 else ())]
+        love.set(xlim=(0, limit), xlabel=literal("\n".join(textwrap.fill(line, 50) for line in lines)))
+        if ax is not None:  # the caller's axes cannot grow, so the names shrink
+            room = love.get_position().height * figure.get_size_inches()[1] / (ROW * max(len(sizes), 1))
+            love.tick_params(axis="y", labelsize=POINTS * min(1.2 * room, 1))
         if by_dose is not None and each == 2:
             _along_dose(axes[2 * k + 1], by_dose, threshold)
+            if ax is None and height > 6:
+                axes[2 * k + 1].set(box_aspect=1, anchor="N")
         if title is not None:
-            axes[each * k].set_title(literal(title))
+            love.set_title(literal(title), pad=20)
     return figure
 
 
-def _love(ax: "Axes", table: pd.DataFrame, threshold: float, measure: str) -> None:
-    sizes = table[["before", "after"]].abs()
-    sizes = sizes.iloc[np.argsort(-sizes.max(axis=1).to_numpy(), kind="stable")[:MOST_ROWS]].sort_values("before")
+def _chosen(table: pd.DataFrame, threshold: float) -> tuple[pd.DataFrame, list[str]]:
+    """The absolute figures to draw, from the bottom up, and a line on any that are left out."""
+    sizes = table.filter(["before", "after", "worst_after"]).abs()
+    unbalanced = ~(sizes.iloc[:, -1] <= threshold).to_numpy()  # or not measured
+    keep = unbalanced | (sizes.max(axis=1).rank(method="first", ascending=False) <= MOST_ROWS).to_numpy()
+    note = (
+        f"Not shown: {np.sum(~keep):,} of {len(keep):,} covariates, all within {threshold:g} after the design, "
+        f"and at most {sizes['before'][~keep].max():.3f} before it."
+    )
+    return sizes[keep].sort_values("before", kind="stable", na_position="first"), [] if keep.all() else [note]
+
+
+def _love(ax: "Axes", sizes: pd.DataFrame, threshold: float) -> None:
     lines = np.arange(len(sizes))
     ax.axvline(threshold, color=GREY, linestyle="--", linewidth=0.8)
     ax.hlines(lines, sizes["before"], sizes["after"], color="0.85", zorder=1)
     ax.plot(sizes["before"], lines, "o", color=ORANGE, markerfacecolor="white", label="Before", clip_on=False)
     ax.plot(sizes["after"], lines, "o", color=BLUE, label="After", clip_on=False)
-    ax.set_yticks(lines, [literal(name) for name in sizes.index])
-    ax.set(xlim=(0, None), xlabel=f"Absolute {measure}")
-    ax.legend(frameon=False, loc="lower right", fontsize="small")
+    if "worst_after" in sizes:  # imbalances of opposite sign cancel in the mean over imputed data sets
+        ax.plot(sizes["worst_after"], lines, "|", color="black", label="After, worst data set", clip_on=False)
+    for line in lines[sizes["after"].isna()]:
+        ax.text(0, line, "  too few values to compare", color=GREY, fontsize="small", va="center")
+    ax.set_yticks(lines, [literal(name) for name in sizes.index], fontsize=POINTS)
+    ax.set_ylim(-1, max(len(sizes), 1))
+    ax.grid(axis="y", color="0.95", linewidth=0.5)
+    ax.set_axisbelow(True)
+    # Above the axes, where it can cover no point.
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small", borderaxespad=0)
 
 
 def _along_dose(ax: "Axes", by_dose: pd.DataFrame, threshold: float) -> None:
     ax.axhspan(-threshold, threshold, color="0.93", zorder=0)
     ax.plot(by_dose.index, by_dose.to_numpy(), color="0.7", linewidth=0.6)
-    for name, colour in zip(by_dose.abs().max().nlargest(3).index, PALETTE, strict=False):
-        ax.plot(by_dose.index, by_dose[name], color=colour, label=literal(name))
+    for j, colour in zip(by_dose.abs().max().reset_index(drop=True).nlargest(3).index, PALETTE, strict=False):
+        ax.plot(by_dose.index, by_dose.iloc[:, j], color=colour, label=literal(by_dose.columns[j]))
     ax.set(xlabel=literal(by_dose.index.name), ylabel="Standardized difference near the dose, after")
     if by_dose.shape[1]:
         ax.legend(frameon=False, fontsize="small", title="Least balanced", title_fontsize="small")

@@ -1,0 +1,117 @@
+"""The data's own variables behind some terms: age, and not the columns of its spline."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpsvar.data.columns import as_binary, categorize
+from gpsvar.data.errors import InputError
+from gpsvar.data.expression import Expression
+from gpsvar.data.factor import Factor, read_factor
+from gpsvar.data.formula import quote
+from gpsvar.data.gaps import complete_rows
+from gpsvar.data.intake import columns_of, expressions_of
+from gpsvar.data.later_columns import cleaned_columns, parse_terms
+from gpsvar.data.matrix import Column, Matrix
+from gpsvar.data.records import Sample
+from gpsvar.data.subjects import subject
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.imbalance import more_than_two_values
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A number, or a set of levels, on a sample's rows."""
+
+    factor: Factor
+    values: FloatArray  # the numbers, or positions among the levels
+    present: BoolArray
+    levels: tuple[Any, ...]  # none for a number. One of two values has levels
+
+    @property
+    def name(self) -> Hashable:
+        return subject(self.factor.expression)
+
+    @property
+    def shown(self) -> list[int]:
+        """The levels that get a row. Of two, one says it all."""
+        return [telling_level(self.levels)] if len(self.levels) == 2 else list(range(len(self.levels)))
+
+    @property
+    def columns(self) -> list[FloatArray]:
+        """The number, or a dummy for each level shown."""
+        return [1.0 * (self.values == k) for k in self.shown] if self.levels else [self.values]
+
+
+def is_yes_or_no(levels: Sequence[Any]) -> bool:
+    return len(levels) == 2 and as_binary(categorize(list(levels))) is not None
+
+
+def telling_level(levels: Sequence[Any]) -> int:
+    """Which of two levels is shown: the yes, or else the second."""
+    meaning = as_binary(categorize(list(levels)))
+    return 1 if meaning is None else int(meaning.argmax())
+
+
+def read_variables(sample: Sample, terms: str | Sequence[str] | None) -> list[Variable]:
+    """The variables behind the treatment model, or else the factors of some terms as they are written."""
+    if terms is None:
+        found = [v for name in columns_of(sample.expressions) for v in _behind(sample, name, sample.expressions)]
+    else:
+        found = []
+        for expression in expressions_of([parse_terms(sample, terms)], sample.frame).values():
+            own = _read(sample, _as_modelled(sample, subject(expression)) if expression.bare else expression)
+            found += [own] if own else [v for name in expression.columns for v in _behind(sample, name, ())]
+    return list({variable.name: variable for variable in found}.values())
+
+
+def as_matrix(sample: Sample, variables: Sequence[Variable]) -> Matrix:
+    """Each variable's columns, and after them a flag if it has gaps, for a balance table to measure."""
+    values, columns = list[Any](), list[Column]()
+    for variable in variables:
+        # As a part of a numeric factor, a column is measured among the rows that have it.
+        name, part = str(variable.name), (replace(variable.factor, levels=None), 0)
+        values += (own := variable.columns)
+        columns += [Column(name, name, (part,))] * len(own)
+        if not variable.present.all():
+            values.append(~variable.present)
+            columns.append(Column(name, name, ()))
+    matrix = np.array(values, dtype=float).reshape(len(values), len(sample)).T
+    return Matrix(matrix, tuple(columns), sample.frame, sample.rows)
+
+
+def _as_modelled(sample: Sample, name: Hashable) -> Expression:
+    """A column, as a factor if the treatment model declares it one."""
+    declared = (own for own in sample.expressions if subject(own) == name and not own.bare)
+    return next(declared, None) or Expression(quote(name), sample.frame)
+
+
+def _behind(sample: Sample, name: Hashable, users: Sequence[Expression]) -> Iterator[Variable]:
+    """A column. For the likes of a date, which cannot be described, the terms that use it."""
+    try:
+        found = [_read(sample, _as_modelled(sample, name))]
+    except InputError:
+        found = [_read(sample, user) for user in users if name in user.columns]
+        if not found:
+            raise
+    return filter(None, found)
+
+
+def _read(sample: Sample, expression: Expression) -> Variable | None:
+    """None for a term of several columns, such as a spline."""
+    table = cleaned_columns(sample, expression.columns)
+    factor, values, _ = read_factor(expression, table, sample.frame)
+    present = complete_rows(table.values(), len(sample))
+    if factor.levels is not None:
+        return Variable(factor, values, present, factor.levels[:-1] if factor.fills else factor.levels)
+    if factor.width > 1:
+        return None
+    values = values[:, 0]
+    if as_binary(values[present]) is not None:
+        return Variable(factor, values, present, (0, 1))
+    if more_than_two_values(values[present]) or np.ptp(values[present]) == 0:
+        return Variable(factor, values, present, ())
+    levels = tuple(categorize(values[present]).categories.tolist())
+    return Variable(factor, 1.0 * (values == levels[1]), present, levels)
