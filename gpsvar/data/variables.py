@@ -59,6 +59,7 @@ def read_variables(sample: Sample, terms: str | Sequence[str] | None) -> list[Va
     """The variables behind the treatment model, or else the factors of some terms as they are written."""
     if terms is None:
         found = [v for name in columns_of(sample.expressions) for v in _behind(sample, name, sample.expressions)]
+        found = [v for v in found if np.ptp(v.values) > 0 or not v.present.all()]  # not the constant of an exog
     else:
         found = []
         for expression in expressions_of([parse_terms(sample, terms)], sample.frame).values():

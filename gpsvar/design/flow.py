@@ -58,7 +58,7 @@ class Flow(PaperTable):
         self._title, self._design = f"Flow of rows for {treatment_name(sample, words)}", design
         self._notes = ["A row is counted once, under the first reason that applies."] if sum(flags) > 1 else []
         if unplaced:
-            self._notes.append(f'Under "{NO_ARM}" are rows whose treatment is missing, or is none of the arms.')
+            self._notes.append("A row has no arm if its treatment is missing, or cannot be placed in one.")
 
     def summary_frame(self) -> pd.DataFrame:
         """The counts. Each stage is the one before it, less the rows "Left out" between them."""

@@ -181,7 +181,7 @@ def _footnotes(sample: Sample, variables: Sequence[Variable], groups: Sequence[G
         yield "SMD is the standardized difference in means, the first arm less the second."
     if not _even(sample.weights):
         yield "Counts are of rows. All other figures carry the sampling weights."
-    if not groups[-1].counted and any(variable.levels or not variable.present.all() for variable in variables):
-        yield "After the design the figures are weighted, so percentages have no counts."
+    if not groups[-1].counted:
+        yield "After the design the figures are weighted, so a percentage has no count."
     if not all(variable.present.all() for variable in variables):
         yield "A variable with missing values is described among the rows that have it."

@@ -177,3 +177,8 @@ def test_labels_rename_and_stay_text(data):
 def test_bad_labels(data, labels, message):
     with pytest.raises(gv.InputError, match=message):
         scores(data, "age + sex + C(stage)").weight().table_one(labels=labels)
+
+
+def test_a_matrix_constant_gets_no_row(data):
+    design = gv.PropensityModel(data.a, data[["age"]].assign(const=1)).fit().weight()
+    assert design.table_one().summary_frame().index.unique(0).tolist() == ["Rows", "age"]
