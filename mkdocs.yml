@@ -12,6 +12,7 @@ nav:
   - imputation.md
   - surveys.md
   - sensitivity.md
+  - tables.md
   - input.md
   - from-r.md
   - Methods:
