@@ -1,6 +1,10 @@
 """Loops give the same numbers in one process, in several, and on a Dask cluster."""
 
+import warnings
+
 import joblib
+from threadpoolctl import threadpool_info, threadpool_limits
+from gpsvar.numerics.compiling import compiled
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -58,3 +62,28 @@ def test_dask_cluster(sample, tmp_path):
         assert parallel_map(lambda i: data.values[i], range(200), n_jobs=-1, label="") == list(range(200))
     assert_as_in_one_process(results, sample)
     assert 1 <= len(data.log.read_text().split()) <= 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_multiprocessing_backend_takes_a_closure():
+    offset = 3
+    with joblib.parallel_config("multiprocessing"):
+        assert parallel_map(lambda i: i + offset, range(5), n_jobs=2, label="") == [3, 4, 5, 6, 7]
+
+
+def test_threads_leave_the_warning_filters_and_the_blas_limit_alone(sample):
+    def effect(data):
+        return fit("binary", data.assign(x1=data.x1.mask(data.x2 > data.x2.quantile(0.99)))).weight().effect("y ~ 1").estimate
+
+    with threadpool_limits(2, "blas"), warnings.catch_warnings(record=True) as given, joblib.parallel_config("threading"):
+        warnings.simplefilter("always")
+        before = list(warnings.filters), threadpool_info()
+        gv.bootstrap(effect, sample, reps=30, n_jobs=4)
+        assert (warnings.filters, threadpool_info()) == before
+    assert len(given) == 1  # that of the data's own run
+
+
+def test_a_loop_compiles_where_no_cache_can_be_written():
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # a function with no file has no cache folder either
+    assert compiled()(scope["double"])(4) == 8

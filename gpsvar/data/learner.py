@@ -1,5 +1,6 @@
 """A scikit-learn estimator: the checks made before any of it is fitted, and its cross-fitting."""
 
+import inspect
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, check_count, counted, require
+from gpsvar.data.errors import InputError, check_count, counted, listed, require
 from gpsvar.data.records import Learner, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.folds import assign_folds, fit_folds, innermost, predict_folds
@@ -44,7 +45,8 @@ def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray)
     if not n_covariates:
         raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
     last = innermost(learner.estimator)[0]
-    takes_weights = require("sklearn.utils.validation", extra="ml").has_fit_parameter(last, "sample_weight")
+    arguments = inspect.signature(last.fit).parameters.values()  # an ensemble passes on whatever it is given
+    takes_weights = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in arguments)
     if np.ptp(weights[weights > 0]) > 0 and not takes_weights:
         raise InputError(
             f"The rows have sampling weights or person-time, but {type(last).__name__} takes no sample_weight. "
@@ -52,7 +54,7 @@ def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray)
         )
 
 
-def with_names(estimator: Any, names: list[str]) -> Any:
+def _with_names(estimator: Any, names: list[str]) -> Any:
     """A pipeline that picks columns by name gets a frame. Others get an array: many refuse a "[" in a name."""
     if not any(hasattr(part, "transformers") for part in estimator.get_params().values()):
         return estimator
@@ -102,8 +104,24 @@ class FoldModels:
 
 
 def fit_out_of_fold(
-    learner: Learner, sample: Sample, x: FloatArray, y: FloatArray, weights: FloatArray, *, name: str
+    learner: Learner, sample: Sample, x: FloatArray, y: FloatArray, weights: FloatArray, *, name: str, columns: list[str]
 ) -> FoldModels:
-    """Cross-fit `y`, which errors call `name`. Rows of weight zero train no model, but can be predicted."""
+    """Cross-fit `y` on `x`, which have that `name` and those `columns`. Rows of weight zero are only predicted."""
     fold = training_folds(learner, sample, name, y, weights > 0)
-    return FoldModels(fit_folds(learner.estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs), fold)
+    estimator = _with_names(learner.estimator, columns)
+    models = fit_folds(estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)
+    _check_selectors(models[0], columns)
+    return FoldModels(models, fold)
+
+
+def _check_selectors(fitted: Any, columns: list[str]) -> None:
+    """Refuse a pipeline that looked for columns of text, found none, and so dropped the factors' dummies."""
+    for part in fitted.get_params().values():
+        steps = getattr(part, "transformers_", ())
+        unmet = [name for name, _, chosen in steps if np.ndim(chosen) and not len(chosen)]
+        if unmet and steps[-1][:2] == ("remainder", "drop"):
+            raise InputError(
+                f"The pipeline's step {unmet[0]!r} selects no column, and {counted(len(steps[-1][2]), 'column')} would "
+                f"be dropped. Factors reach a learner as numeric dummies, among {listed(columns, 12)}. Pass "
+                'remainder="passthrough" to the ColumnTransformer.'
+            )

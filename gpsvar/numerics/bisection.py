@@ -1,12 +1,12 @@
 """A compiled binary search with no branches, which on unordered values is several times faster than numpy's."""
 
 import numpy as np
-from numba import njit
 
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def count_below(edges: FloatArray, x: FloatArray) -> IntArray:
     """As ``np.searchsorted(edges, x)``."""
     step = 1

@@ -1,6 +1,7 @@
 """Cross-fitting: each row is predicted by a model that never saw it, nor its cluster."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -26,18 +27,31 @@ def fit_folds(
     estimator: Any, x: FloatArray, y: FloatArray, weights: FloatArray, fold: IntArray, *, seed: int, n_jobs: int | None
 ) -> list[Any]:
     """For each fold, a copy of the estimator fitted to the other rows that have any weight."""
-    from sklearn.base import clone
+    from sklearn import config_context, get_config
 
-    unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
-    template = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+    # Weights go by their own name, whatever routing the caller has turned on for their other work.
+    template, config = _seeded(estimator, seed), get_config() | {"enable_metadata_routing": False}
 
     def fit(held_out: int) -> Any:
         train = (fold != held_out) & (weights > 0)
         w = weights[train]
         options = {innermost(template)[1]: w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
-        return clone(template).fit(x[train], y[train], **options)
+        with config_context(**config):
+            return deepcopy(template).fit(x[train], y[train], **options)
 
     return parallel_map(fit, range(fold.max() + 1), n_jobs=n_jobs, label="Cross-fitting")
+
+
+def _seeded(estimator: Any, seed: int) -> Any:
+    """An unfitted copy, in which every `random_state` that was None is the seed: also those of its splitters."""
+    from sklearn.base import clone
+
+    template = clone(estimator)
+    params = template.get_params()
+    for part in params.values():
+        if hasattr(part, "get_n_splits") and getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+    return template.set_params(**{key: seed for key, value in params.items() if key.endswith("random_state") and value is None})
 
 
 def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray, classes: Any = 1) -> FloatArray:
@@ -60,4 +74,4 @@ def innermost(estimator: Any) -> tuple[Any, str]:
         name, last = estimator.steps[-1]
         inner, argument = innermost(last)
         return inner, f"{name}__{argument}"
-    return innermost(estimator.estimator) if hasattr(estimator, "refit") else (estimator, "sample_weight")
+    return innermost(estimator.estimator) if hasattr(estimator, "refit") and hasattr(estimator, "estimator") else (estimator, "sample_weight")

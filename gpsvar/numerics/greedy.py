@@ -1,13 +1,13 @@
 """Greedy matching without replacement: each choice depends on all before it, so it is a compiled loop."""
 
 import numpy as np
-from numba import njit
 
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.ties import NEGLIGIBLE
 
 
-@njit(cache=True, nogil=True, boundscheck=True)
+@compiled(nogil=True, boundscheck=True)
 def take_greedily(
     targets: FloatArray,
     target_sizes: IntArray,
@@ -59,7 +59,7 @@ def take_greedily(
     return source[:count], sink[:count], round_of[:count], taken[:count]
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _follow(pointers: IntArray, j: int) -> int:
     """The pool at the end of a chain of pointers, which is halved for next time."""
     while pointers[j] != j:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import cloudpickle
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
@@ -24,6 +25,12 @@ class _Job:
     def __sizeof__(self) -> int:
         return 2**20
 
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.function)  # the "multiprocessing" backend cannot pickle a closure
+
+    def __setstate__(self, state: bytes) -> None:
+        self.function = cloudpickle.loads(state)
+
 
 def _run(job: _Job, item: Any) -> Any:
     return job.function(item)
@@ -33,6 +40,5 @@ def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], *, n_jobs: int | None, label: str
 ) -> list[Result]:
     """Apply `function` to each item, in order. A progress bar appears after two seconds."""
-    job = _Job(function)
-    results = Parallel(n_jobs=n_jobs, return_as="generator")(delayed(_run)(job, item) for item in items)
-    return list(tqdm(results, total=len(items), desc=label, delay=2, leave=False, file=sys.stderr))
+    job, shown = _Job(function), tqdm(items, desc=label, delay=2, leave=False, file=sys.stderr)
+    return Parallel(n_jobs=n_jobs)(delayed(_run)(job, item) for item in shown)

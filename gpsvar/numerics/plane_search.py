@@ -9,8 +9,8 @@ candidates in reach. scipy's k-d tree can neither keep to the reach nor list eve
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.line_search import Runs
 from gpsvar.numerics.ties import TIE, expand, merge_ties
@@ -66,7 +66,7 @@ def cheapest_in_reach(u: FloatArray, y: FloatArray, cost: FloatArray, reach: flo
     return Runs(order[used], start[used], stop[used])
 
 
-@njit(cache=True)
+@compiled()
 def _give_way(cost: FloatArray, start: IntArray, stop: IntArray) -> IntArray:
     """Each run's stop, cut back to the start of the next run that costs less."""
     stop, waiting = stop.copy(), [0]
@@ -78,7 +78,7 @@ def _give_way(cost: FloatArray, start: IntArray, stop: IntArray) -> IntArray:
     return stop
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _sweep(
     t: FloatArray,
     u: FloatArray,
@@ -144,7 +144,7 @@ def _sweep(
     return received, unmatched, np.array(found, np.intp)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _set_keys(tree: FloatArray, node: int, side: int, x: float, offset: float) -> None:
     """Change a leaf's keys on one side along y, and the least keys of the nodes over it."""
     left, right = offset - x, offset + x
@@ -154,7 +154,7 @@ def _set_keys(tree: FloatArray, node: int, side: int, x: float, offset: float) -
         node >>= 1
 
 
-@njit(cache=True)
+@compiled()
 def _ranks(ordered: FloatArray, values: FloatArray) -> IntArray:
     """`searchsorted` in a power of two of values. Many searches go in step, so none waits for memory."""
     ranks = np.zeros(len(values), np.intp)
@@ -168,7 +168,7 @@ def _ranks(ordered: FloatArray, values: FloatArray) -> IntArray:
     return ranks
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _least_keys(tree: FloatArray, node: int) -> tuple[float, float, float, float]:
     """The least key in each quadrant around a leaf, which itself counts as on the right."""
     k0, k1, k2, k3 = np.inf, np.inf, tree[node, 2], tree[node, 3]
@@ -181,7 +181,7 @@ def _least_keys(tree: FloatArray, node: int) -> tuple[float, float, float, float
     return k0, k1, k2, k3
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _collect(
     tree: FloatArray, node: int, quadrant: int, limit: float, stack: IntArray, tied: IntArray, count: int
 ) -> int:

@@ -1,6 +1,7 @@
 """Linear algebra on one thread."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -9,7 +10,31 @@ from threadpoolctl import ThreadpoolController
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_controller = functools.cache(ThreadpoolController)  # finding the libraries takes milliseconds
+
+class _SharedLimit:
+    """The limit belongs to the process. So the first thread to need it sets it, and the last restores what was there."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController()  # finding the libraries takes milliseconds
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_limit = _SharedLimit()
 
 
 def one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -21,7 +46,7 @@ def one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
     @functools.wraps(function)
     def limited(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with _controller().limit(limits=1, user_api="blas"):
+        with _limit:
             return function(*args, **options)
 
     return limited

@@ -5,14 +5,14 @@ the others. A point of the tree is a pool, with a `stock` of identical units.
 """
 
 import numpy as np
-from numba import njit
 
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.box_tree import LEAF, BoxTree
 from gpsvar.numerics.ties import NEGLIGIBLE
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def take_shares(
     tree: BoxTree,
     stock: FloatArray,
@@ -47,7 +47,7 @@ def take_shares(
     return source, sink, round_of, np.array(amounts)[1:]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def take_whole(
     tree: BoxTree,
     stock: FloatArray,
@@ -93,7 +93,7 @@ def take_whole(
     return taken
 
 
-@njit(cache=True)
+@compiled()
 def _nearest(
     tree: BoxTree,
     stock: FloatArray,
@@ -145,7 +145,7 @@ def _nearest(
     return found
 
 
-@njit(cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _scan(points: FloatArray, start: int, stop: int, target: FloatArray, bound: float, squares: FloatArray) -> int:
     """Work out the squared distances to a leaf's points, and count those within the bound."""
     size, near = stop - start, 0
@@ -160,7 +160,7 @@ def _scan(points: FloatArray, start: int, stop: int, target: FloatArray, bound: 
     return near
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _to_box(low: FloatArray, high: FloatArray, node: int, target: FloatArray) -> float:
     total = 0.0
     for axis in range(1, len(target)):
@@ -168,7 +168,7 @@ def _to_box(low: FloatArray, high: FloatArray, node: int, target: FloatArray) ->
     return total
 
 
-@njit(cache=True)
+@compiled()
 def _tie_end(gaps: FloatArray, first: int, found: int, tolerance: float) -> int:
     stop = first + 1
     while stop < found and gaps[stop] <= gaps[first] + tolerance:
@@ -176,7 +176,7 @@ def _tie_end(gaps: FloatArray, first: int, found: int, tolerance: float) -> int:
     return stop
 
 
-@njit(cache=True)
+@compiled()
 def _live(tree: BoxTree) -> IntArray:
     """The number of pools under each node."""
     leaves = len(tree.edges) - 1
@@ -187,7 +187,7 @@ def _live(tree: BoxTree) -> IntArray:
     return live
 
 
-@njit(cache=True)
+@compiled()
 def _use_up(tree: BoxTree, stock: FloatArray, live: IntArray, pool: int, amount: float) -> None:
     """Take units for good. Later searches skip a node that has none left."""
     stock[pool] -= amount

@@ -17,7 +17,7 @@ def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> Outcome
     learner, family, y = outcome.learner, outcome.family, outcome.values
     assert learner is not None and outcome.covariates is not None
     x, weights = outcome.covariates.values, sample.weights * outcome.person_time * (outcome.observed & rows)
-    mean = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name).predict(x)
+    mean = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name, columns=outcome.covariates.names).predict(x)
     note = f"The outcome model is a cross-fitted {type(learner.estimator).__name__} in each arm, which is held fixed."
     return Given(mean.clip(family.lowest + 1e-9 * y.max(), family.highest - 1e-9), note)
 
@@ -42,7 +42,7 @@ def _lines(sample: Sample, outcome: Outcome, heap: float | None) -> FloatArray:
     x = np.column_stack([outcome.covariates.values, dose])
     target = sample.weights * outcome.person_time
     weights = target * outcome.observed
-    models = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name)
+    models = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name, columns=[*outcome.covariates.names, sample.name])
     mean = np.average(y, weights=weights)
 
     def predict(at: float) -> FloatArray:

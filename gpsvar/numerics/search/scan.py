@@ -1,13 +1,13 @@
 """The compiled loop that scores every knot of a variable from one histogram."""
 
 import numpy as np
-from numba import njit
 
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.products import ABOVE, BELOW, FALL, LINE, RISE
 
 
-@njit(cache=True, error_model="numpy", nogil=True)
+@compiled(error_model="numpy", nogil=True)
 def scan(
     parent: FloatArray,
     residuals: FloatArray,
@@ -41,7 +41,7 @@ def scan(
     return gains, places
 
 
-@njit(cache=True, error_model="numpy", nogil=True)
+@compiled(error_model="numpy", nogil=True)
 def _best_knots(sums: FloatArray, hinges: FloatArray, gains: FloatArray, places: IntArray, least: int) -> None:
     mass, first, second, score, moment, rows = sums[0]
     mean = first / mass
