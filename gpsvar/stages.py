@@ -6,11 +6,44 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpsvar.data.records import Sample
+from gpsvar.data.records import Learner, Outcome, Sample
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.dose_law import DoseLaw
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a treatment was modelled, for a Methods paragraph. No estimate depends on it."""
+
+    model: str = "given"  # or "logit", "probit", "multinomial", "linear" or "learner"
+    learner: str = ""
+    folds: int = 0
+    unfilled: bool = False  # whether the learner was given the gaps as they were
+    calibrations: tuple[str, ...] = ()  # their methods, first to last
+    mean_terms: tuple[str, ...] = ()  # of a dose, as are the rest
+    variance: str = ""  # "auto", or the class of the function
+    variance_terms: tuple[str, ...] = ()
+    floored: bool = False
+    method: str = "iwls"
+
+    @classmethod
+    def of(cls, learner: Learner) -> Self:
+        """A pipeline is known by its last step."""
+        last = learner.estimator
+        while hasattr(last, "steps"):
+            last = last.steps[-1][1]
+        return cls("learner", type(last).__name__, learner.folds)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a result was asked for with, for a Methods paragraph. No estimate depends on it."""
+
+    whole: Any  # the design that the user made
+    design: Any  # the same, redone on one subgroup
+    outcome: Outcome  # as it was read, on the whole design's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +52,10 @@ class TreatmentFit:
 
     sample: Sample
     notes: tuple[str, ...] = field(default=(), kw_only=True)
+    origin: Origin = field(default=Origin(), kw_only=True)
+
+    def made_by(self, origin: Origin) -> Self:
+        return replace(self, origin=origin)
 
     def take(self, keep: BoolArray) -> Self:
         if keep.all():
@@ -50,6 +87,9 @@ class ScoreFit(TreatmentFit):
     def scores(self) -> FloatArray:
         """Each row's chance of being treated."""
         return self.chances[:, 1]
+
+    def calibrated_by(self, method: str) -> Self:
+        return self.made_by(replace(self.origin, calibrations=(*self.origin.calibrations, method)))
 
 
 def two_arms(scores: FloatArray) -> FloatArray:

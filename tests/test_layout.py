@@ -13,6 +13,7 @@ FORBIDDEN = {
     "design": {"gpsvar.treatment", "gpsvar.studies"},
     "effects": STAGES - {"gpsvar.effects"},
     "inference": STAGES | {"gpsvar.stages"},
+    "paper": STAGES,
     "report": STAGES | {"gpsvar.inference"},
     "data": STAGES | {"gpsvar.inference", "gpsvar.report", "gpsvar.stages"},
     "stages": STAGES | {"gpsvar.report"},

@@ -22,7 +22,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.stages import TreatmentFit, Weighting
+from gpsvar.stages import Request, TreatmentFit, Weighting
 
 Fit = TypeVar("Fit", bound=TreatmentFit)
 Kind = TypeVar("Kind", bound=Weighting)
@@ -176,7 +176,7 @@ class Design(Reported, Generic[Fit, Kind]):
         def part(design: Self) -> Part[Kind]:
             own = values.take(sample.among(design._weighting.sample))
             weighting, own = weigh_missing(design._weighting_for(own), own)
-            return Part(weighting, own, design._weighting, partial(design._account, own))
+            return Part(weighting, own, design._weighting, partial(design._account, own), Request(self, design, values))
 
         return self._subgroups(by, present).map(part)
 

@@ -13,8 +13,9 @@ from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.paper.methods import Methods, methods
 from gpsvar.report.summary import Reported
-from gpsvar.stages import Weighting
+from gpsvar.stages import Request, Weighting
 
 Kind = TypeVar("Kind", bound=Weighting)
 
@@ -28,6 +29,7 @@ class Part(Generic[Kind]):
     original: Kind  # with the weights that the user sees
     # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
     account: Callable[[], tuple[str, Sequence[str]]]
+    request: Request
 
     def __post_init__(self) -> None:
         if self.design.sample.n_clusters == 1:
@@ -59,6 +61,10 @@ class Result(Reported, Generic[Kind]):
         ]
         notes = self._groups.merged([model.notes for model in models])
         return FittedOutcome(self._outcome, self._groups.stacked(tables), pd.concat(fitted), notes, models[0].link)
+
+    def methods(self) -> Methods:
+        """A Methods paragraph for what was run, followed by its references. It is a ``str``."""
+        return methods(self)
 
     def _check_subgroups(self) -> None:
         if len(self._parts) < 2:

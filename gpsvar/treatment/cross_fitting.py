@@ -14,7 +14,7 @@ from gpsvar.data.learner import (
     with_gaps,
     with_names,
 )
-from gpsvar.stages import two_arms
+from gpsvar.stages import Origin, two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance
@@ -98,15 +98,16 @@ def cross_fit(
     kinds = ("binary", "arms") if binary else ("dose",)
     intake = read_formula(formula, data, kinds=kinds, variance=spread, **options)
     sample, x = intake.sample, intake.sample.covariates.values
-    if takes_gaps(learner) and sample.covariates.recorded(sample.rows):
+    if unfilled := bool(takes_gaps(learner) and sample.covariates.recorded(sample.rows)):
         note = f"{type(learner).__name__} takes gaps, so it was given them unfilled, beside their flags."
         sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
     settings = read_learner(sample, with_names(learner, sample.covariates.names), folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, x.shape[1], sample.weights)
+    origin = replace(Origin.of(settings), unfilled=unfilled)
     if binary:
         models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
         chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
-        return held_fixed(sample, chances.clip(0, 1), f"{type(learner).__name__}, {folds} folds")
+        return held_fixed(sample, chances.clip(0, 1), f"{type(learner).__name__}, {folds} folds", origin)
     parts = DoseParts(replace(intake, sample=sample), transform)
     models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
-    return learned_dose(parts, function, settings, models.predict(x))
+    return learned_dose(parts, function, settings, models.predict(x), origin)

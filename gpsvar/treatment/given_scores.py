@@ -11,16 +11,19 @@ from gpsvar.data.intake import read_formula
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Chain
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.stages import ScoreFit, two_arms
+from gpsvar.stages import Origin, ScoreFit, two_arms
 from gpsvar.treatment.binary.scores import GivenScores
 from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
 from gpsvar.treatment.multinomial.scores import GivenArms, as_chances
 
 
-def held_fixed(sample: Sample, chances: FloatArray, source: str) -> GivenScores | GivenArms:
+def held_fixed(
+    sample: Sample, chances: FloatArray, source: str, origin: Origin | None = None
+) -> GivenScores | GivenArms:
     isolated, names = isolated_by_level(sample)
     notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
     fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes)
+    fit = fit.made_by(origin or Origin())
     return GivenArms(fit, source) if sample.several_arms else GivenScores(fit, source)
 
 

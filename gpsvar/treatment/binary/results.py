@@ -17,7 +17,7 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse, rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
-from gpsvar.stages import ScoreFit, two_arms
+from gpsvar.stages import Origin, ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
@@ -71,6 +71,7 @@ class BinaryResults(Labelled, GLMResults):
         )
         chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
         self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes)
+        self._fit = self._fit.made_by(Origin(model.link_name))
 
         if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
             plain = np.linalg.inv(information + 1e-14 * np.diag(np.diag(information)))

@@ -234,6 +234,7 @@ class CalibrationResults(Scores, BinaryResults):
         self._calibration = LogitCalibration(before, on_logit=method == "logit")
         super().__init__(self._calibration.model, None)
         self._fit = self._calibration.chained(before, self._fit, self._regression, self.params.iloc[1])
+        self._fit = self._fit.calibrated_by(method)
 
     def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
         """Calibrate new scores from the same model. A Series keeps its index."""
@@ -250,7 +251,8 @@ class IsotonicScores(GivenScores):
 
     def __init__(self, before: ScoreFit) -> None:
         self._calibration = IsotonicCalibration(before)
-        super().__init__(self._calibration.fit, f"isotonic calibration, in {self._calibration.steps} steps")
+        fit = self._calibration.fit.calibrated_by("isotonic")
+        super().__init__(fit, f"isotonic calibration, in {self._calibration.steps} steps")
 
     def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
         """Calibrate new scores from the same model. A Series keeps its index."""

@@ -1,6 +1,7 @@
 """What every fitted model of a dose has, whether its mean is linear or learned."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.dose_law import DoseLaw, on_scale
 from gpsvar.numerics.error_shapes import Residuals
 from gpsvar.report import variance_plots
-from gpsvar.stages import DoseFit
+from gpsvar.stages import DoseFit, Origin
 from gpsvar.treatment.dose.designs import DoseDesigns
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
@@ -27,13 +28,14 @@ if TYPE_CHECKING:
 
 
 class FittedDose(DoseDesigns):
-    """Mixin for a class that sets `_solution`, `_parts` and `converged`.
+    """Mixin for a class that sets `_solution`, `_parts`, `_mean_origin` and `converged`.
 
     The fitted values and residuals are of the modelled part: the rows above any heap, after any transform.
     """
 
     _solution: DoseSolution
     _parts: DoseParts
+    _mean_origin: Origin
 
     @property
     def _sample(self) -> Sample:
@@ -56,8 +58,19 @@ class FittedDose(DoseDesigns):
             sd = solution.sd_at(mean, solution.problem.z.transform(parts.frame))
             sd[np.isnan(sd)] = solution.sd.min()
         residuals = Residuals(solution.residuals / solution.sd, self._sample.weights)
-        law: dict[str, Any] = vars(self._law(mean, sd)) | {"residuals": residuals}
+        law: dict[str, Any] = vars(self._law(mean, sd)) | {"residuals": residuals, "origin": self._origin}
         return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes))
+
+    @property
+    def _origin(self) -> Origin:
+        problem = self._solution.problem
+        return replace(
+            self._mean_origin,
+            mean_terms=tuple(term for term in self._parts.modelled.mean.terms if term != "Intercept"),
+            variance="auto" if problem.variance is None else type(problem.variance).__name__,
+            variance_terms=tuple(term for term in problem.z.terms if term != "Intercept"),
+            floored=bool(self._solution.floor),
+        )
 
     def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseLaw:
         """From the modelled mean and spread of the whole sample's rows, or of new data."""

@@ -8,6 +8,7 @@ from gpsvar.data.records import Learner
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.report.summary import Reported, Summary
+from gpsvar.stages import Origin
 from gpsvar.treatment.dose.fitted import FittedDose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -27,8 +28,10 @@ class LearnedDose(FittedDose, Reported):
     ['ht']
     """
 
-    def __init__(self, solution: DoseSolution, parts: DoseParts, learner: Learner, mean: FloatArray) -> None:
-        self._parts, self._predicted = parts, mean
+    def __init__(
+        self, solution: DoseSolution, parts: DoseParts, learner: Learner, mean: FloatArray, origin: Origin
+    ) -> None:
+        self._parts, self._predicted, self._mean_origin = parts, mean, origin
         self._solution, self.converged = solution, solution.root.converged
         self._learner = f"{type(learner.estimator).__name__}, {learner.folds} folds"
 
@@ -53,7 +56,7 @@ class LearnedDose(FittedDose, Reported):
 
 
 def learned_dose(
-    parts: DoseParts, variance: VarianceFunction | None, learner: Learner, mean: FloatArray
+    parts: DoseParts, variance: VarianceFunction | None, learner: Learner, mean: FloatArray, origin: Origin
 ) -> LearnedDose:
     """Fit the variance about the learner's `mean`. ``read_variance`` gives `variance`, and the intake's formula."""
     if (lost := ~np.isfinite(mean)).any():
@@ -63,4 +66,4 @@ def learned_dose(
         )
     with parts.named_in_errors():
         solution = DoseSolution(DoseProblem(parts.modelled, variance, mean[parts.above]), "iwls", "robust")
-    return LearnedDose(solution, parts, learner, mean)
+    return LearnedDose(solution, parts, learner, mean, origin)

@@ -13,6 +13,7 @@ from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.summary import Summary
+from gpsvar.stages import Origin
 from gpsvar.treatment.dose.fitted import FittedDose, density
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
@@ -59,6 +60,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         self._solution, self._parts, self.method, self.cov_type = solution, parts, method, solution.cov_type
         self.converged, self.iterations = solution.root.converged, solution.root.iterations
         self.nobs, self.df_model, self.df_resid = model.nobs, model.df_model, model.df_resid
+        self._mean_origin = Origin("linear", method=method)
         if self.use_t:
             self.df_resid_inference = df
 

@@ -14,7 +14,7 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.multinomial import softmax
 from gpsvar.report.summary import Summary
-from gpsvar.stages import ScoreFit
+from gpsvar.stages import Origin, ScoreFit
 from gpsvar.treatment.binary.results import score_facts
 from gpsvar.treatment.binary.separation import in_any_arm, isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
@@ -43,6 +43,7 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
             Chain(sample, (ScoreModel(logit.regression),)),
         )
         self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes)
+        self._fit = self._fit.made_by(Origin("multinomial"))
         params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
         MultinomialResults.__init__(self, model, self._maximum(model, params))
         self.cov_type = cov_type

@@ -130,7 +130,7 @@ class CalibratedArms(GivenArms):
         self._calibration = (
             IsotonicArms(before) if method == "isotonic" else MultinomialCalibration(before, on_logs=method == "logit")
         )
-        super().__init__(self._calibration.fit, f"{method} calibration")
+        super().__init__(self._calibration.fit.calibrated_by(method), f"{method} calibration")
 
     @property
     def params(self) -> pd.DataFrame:
