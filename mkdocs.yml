@@ -7,7 +7,11 @@ nav:
   - survival.md
   - air-pollution.md
   - matching.md
+  - several-arms.md
+  - missing-outcomes.md
+  - imputation.md
   - surveys.md
+  - sensitivity.md
   - input.md
   - from-r.md
   - Methods:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, listed
+from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT, Family
@@ -72,12 +72,16 @@ class Sample:
         for arm, name in self.levels.items():
             if np.isscalar(level) and (name == level or str(name) == str(level)):
                 return arm
-        raise InputError(f"{option} must be one of the arms, {listed(self.levels.values(), 20)}, not {level!r}.")
+        raise InputError(f"{option} must be one of the arms, not {level!r}. {suggestion(level, self.levels.values())}")
 
     def one_against_rest(self, arm: int) -> Self:
         """The same rows, with one of several arms as the treated."""
         name = f"{self.name} = {self.levels[arm]}"
         return replace(self, name=name, treatment=1.0 * (self.treatment == arm), levels=TWO_ARMS)
+
+    def without(self, names: frozenset[Hashable]) -> Self:
+        """Had these columns of the data not been measured."""
+        return replace(self, covariates=self.covariates.without(names))
 
     def among(self, other: "Sample") -> BoolArray:
         """Which of these rows are in another sample of the same frame."""

@@ -83,7 +83,7 @@ def further(analysis: Analysis) -> Iterator[str]:
 def _over_time(analysis: Analysis) -> Iterator[str]:
     if analysis.adjusted or analysis.outcome.censoring:
         yield f"The curves were constrained to rise by isotonic regression {cite('monotone')}."
-    yield "Their equality was tested by the largest t statistic among the differences at a grid of times and their mean."
+    yield "We tested equality of the curves by the largest t statistic among their differences over time and the mean."
     try:
         analysis.result.hazard_ratio()
     except InputError:
@@ -120,7 +120,7 @@ def _curve(analysis: Analysis) -> Iterator[str]:
             "factor, which is particular to the software, tends to 1 in large samples when the model is wrong."
         )
     if result._reference is not None:
-        yield f"The curve was expressed as the {result._scale.replace('_', ' ')} against {name} = {result._reference:g}."
+        yield f"We report the {result._scale.replace('_', ' ')} against {name} = {result._reference:g}."
 
 
 def _shape(analysis: Analysis) -> Iterator[str]:
@@ -187,6 +187,6 @@ def subgroups(analysis: Analysis) -> Iterator[str]:
     groups = analysis.result._groups
     if groups.by is None:
         return
-    yield f"The scores came from the whole sample, and every later step was done separately at each level of {groups.by}."
+    yield f"The scores came from the whole sample, and every later step was done within each level of {groups.by}."
     if groups.failures:
         yield f"No estimate was possible where {groups.by} was {series(groups.failures)}."

@@ -25,7 +25,7 @@ def errors(analysis: Analysis) -> Iterator[str]:
     if analysis.outcome.searched and not analysis.learner_alone:
         yield "They included the bias expected from the penalties, and allowed only roughly for the selection of terms."
     if analysis.has_arms and not analysis.adjusted and analysis.design._fit.learned:
-        yield "With no outcome model, error in such scores can bias the estimate, and the intervals do not reflect that."
+        yield "With no outcome model, error in such scores can bias the estimate, which the intervals do not reflect."
     yield from _sampling(analysis)
     yield from _small_samples(analysis)
     yield from _limits(analysis)
@@ -119,8 +119,8 @@ def _limits(analysis: Analysis) -> Iterator[str]:
     result, counts = analysis.result, analysis.outcome.family.name != "gaussian"
     if analysis.has_arms and counts and analysis.small_sample:
         yield (
-            f"Intervals for differences combined each group's score interval {cite('score limits', 'difference limits')}"
-            ", and those for ratios were formed on the log scale."
+            f"Intervals for differences combined the groups' score intervals "
+            f"{cite('score limits', 'difference limits')}, and those for ratios were formed on the log scale."
         )
     elif counts and not (analysis.asks("DoseResponse") and result._scale == "difference"):
         yield "Intervals for ratios were formed on the log scale."

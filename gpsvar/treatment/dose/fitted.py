@@ -22,6 +22,7 @@ from gpsvar.treatment.dose.designs import DoseDesigns
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import constant_variance_test
+from gpsvar.treatment.refitting import Refit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +37,7 @@ class FittedDose(DoseDesigns):
     _solution: DoseSolution
     _parts: DoseParts
     _mean_origin: Origin
+    _refit: Refit | None = None
 
     @property
     def _sample(self) -> Sample:
@@ -59,7 +61,7 @@ class FittedDose(DoseDesigns):
             sd[np.isnan(sd)] = solution.sd.min()
         residuals = Residuals(solution.residuals / solution.sd, self._sample.weights)
         law: dict[str, Any] = vars(self._law(mean, sd)) | {"residuals": residuals, "origin": self._origin}
-        return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes))
+        return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes), without=self._refit)
 
     @property
     def _origin(self) -> Origin:
