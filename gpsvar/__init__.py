@@ -1,6 +1,7 @@
 """Treatment effects and dose-response curves from observational data."""
 
 from gpsvar import datasets, variance
+from gpsvar.comparison import compare
 from gpsvar.data.errors import GpsvarWarning, InputError
 from gpsvar.design.given_weights import balance
 from gpsvar.inference.bootstrap import bootstrap
@@ -21,6 +22,7 @@ __all__ = [
     "PropensityModel",
     "balance",
     "bootstrap",
+    "compare",
     "cross_fit",
     "datasets",
     "from_scores",

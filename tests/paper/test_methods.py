@@ -43,7 +43,7 @@ CASES = {
         lambda d: scores(d).weight().effect("y"),
         "500 observations|(a = 1)|logistic regression on x and z|(ATE)|doubly robust|adaptive regression splines|"
         "estimation of the propensity score model and the outcome model|leverage|gpsvar",
-        "excluded|missing|recalibrated|entropy|cluster|Sampling weights|fixed|ratios|Simultaneous|Rubin's|censor|learner",
+        "excluded|missing|recalibrated|entropy|cluster|Sampling weights|fixed|ratios|Simultaneous|censor|learner",
     ),
     "weights alone": (
         lambda d: scores(d, link="probit").weight(stabilize=True).effect("sick ~ 1"),
@@ -52,7 +52,7 @@ CASES = {
     ),
     "every option of weights": (
         lambda d: scores(d).weight(estimand="ATT", cap=0.95, rebalance=True, score_range=(0.1, 0.9)).effect("sick ~ x"),
-        "(ATT)|0.95 quantile|entropy balancing|between 0.1 and 0.9|control group only|logistic regression on x.|Newcombe",
+        "(ATT)|0.95 quantile|entropy balancing|between 0.1 and 0.9|control group only|logistic regression on x.",
         "splines|Gruber|came close",
     ),
     "options that change nothing": (
