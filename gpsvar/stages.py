@@ -12,6 +12,7 @@ from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.dose_law import DoseLaw
+from gpsvar.numerics.folds import innermost
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,8 @@ class Origin:
 
     @classmethod
     def of(cls, learner: Learner) -> Self:
-        """A pipeline is known by its last step."""
-        last = learner.estimator
-        while hasattr(last, "steps"):
-            last = last.steps[-1][1]
-        return cls("learner", type(last).__name__, learner.folds)
+        """A pipeline or a search is known by the estimator within it."""
+        return cls("learner", type(innermost(learner.estimator)[0]).__name__, learner.folds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,8 @@ DISTANCES = {
 
 def population(analysis: Analysis) -> Iterator[str]:
     design, sample = analysis.design, analysis.sample
+    if idle := np.sum(analysis.outcome.person_time == 0):
+        yield f"We then excluded {rows(idle)} with no person-time."
     if analysis.has_arms and design.focal is not None:
         yield f"The estimand was the average treatment effect in the group {design.focal} (ATT)."
     elif analysis.has_arms:
@@ -66,7 +68,7 @@ def _score_weights(analysis: Analysis) -> Iterator[str]:
     if capped := analysis.total(_capped):
         which = "" if design._estimand.focal is None else " of those outside the target group"
         limit = "the next largest in their group" if design.cap is None else f"the {design.cap:g} quantile{which}"
-        yield f"The weights of {rows(capped)} were truncated at {limit}."
+        yield f"Weights were truncated at {limit}, which affected {rows(capped)}."
     if design.rebalance:
         exact = len(analysis.factors("Tilt")) == len(analysis.parts) * len(analysis.sample.levels)
         yield (
@@ -130,7 +132,7 @@ def _dose_weights(analysis: Analysis) -> Iterator[str]:
     )
     if design.cap is not None and (capped := analysis.total(_capped_doses)):
         limit = "√n times their median" if design.cap == "auto" else f"their {design.cap:g} quantile"
-        yield f"The weights of {rows(capped)} were truncated at {limit}."
+        yield f"Weights were truncated at {limit}, which affected {rows(capped)}."
     if design.rebalance:
         yield (
             f"The weights were then adjusted by exponential tilting, as in entropy balancing {cite('entropy')}, to "

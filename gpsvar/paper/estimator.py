@@ -50,7 +50,7 @@ def _arms(analysis: Analysis) -> Iterator[str]:
         if matched:
             name = f"matching with regression adjustment for the remaining differences {cite('corrected matching')}"
         elif not analysis.uses("ScoreWeights"):
-            name = "regression adjustment within that design"
+            name = "regression adjustment with those weights"
         elif analysis.design.estimand == "ATO":  # the scores define this estimand, so they must be right
             name = f"augmented weighting {cite('augmentation')}"
         else:
@@ -63,8 +63,8 @@ def _arms(analysis: Analysis) -> Iterator[str]:
     pairs = [(part.design.factors[0].values, part.original.factors[0].values) for part in analysis.parts]
     if bounded := sum(np.sum(used < whole * (1 - 1e-9)) for used, whole in pairs):
         yield (
-            f"In that correction the weights of {rows(bounded)} were truncated, at a bound that depends on the "
-            f"sample size, adapted from the one for propensity scores {cite('bound')}."
+            f"In that correction weights were truncated at a bound set by the sample size, adapted from the one for "
+            f"propensity scores {cite('bound')}, which affected {rows(bounded)}."
         )
     if compared.several:
         yield f"The reference group was {compared.names[compared.reference]}."

@@ -18,9 +18,10 @@ def errors(analysis: Analysis) -> Iterator[str]:
     clauses += [f"treated {fixed} as fixed"] if fixed else []
     yield f"Standard errors were sandwich (influence function) estimates, which {', and '.join(clauses)}."
     if analysis.uses("ScoreMatching") and not analysis.adjusted:
+        terms = "what was matched" if analysis.outcome.follow_up is None else "the score"
         yield (
             "To credit matching with the variation that it removes, they used the residuals of a regression of the "
-            "outcome on what was matched, which did not enter the estimate."
+            f"outcome on {terms}, which did not enter the estimate."
         )
     if analysis.outcome.searched and not analysis.learner_alone:
         yield "They included the bias expected from the penalties, and allowed only roughly for the selection of terms."
@@ -105,6 +106,8 @@ def _small_samples(analysis: Analysis) -> Iterator[str]:
 
 def _has_model_variance(analysis: Analysis) -> bool:
     """A Gaussian outcome has one only if it is skewed."""
+    if analysis.uses("ScoreMatching") and not analysis.adjusted:  # those errors come from least squares
+        return analysis.outcome.follow_up is not None
     if analysis.outcome.family.name != "gaussian":
         return True
     for part, model in zip(analysis.parts, analysis.models, strict=False):

@@ -18,9 +18,10 @@ def model(analysis: Analysis) -> Iterator[str]:
     outcome = analysis.outcome
     if outcome.covariates is None:
         return
-    terms = series(outcome.covariates.terms) or "an intercept"
-    if not outcome.as_written:
-        terms = "the same covariates"
+    if not outcome.covariates.columns:
+        yield "The outcome model had the treatment and no covariates."
+        return
+    terms = series(outcome.covariates.terms) if outcome.as_written else "the same covariates"
     if models_hazards(analysis):
         yield _hazard(analysis, terms)
     if outcome.follow_up is None or not analysis.has_arms:
@@ -28,7 +29,7 @@ def model(analysis: Analysis) -> Iterator[str]:
     if outcome.follow_up is not None and outcome.learner is not None:
         yield f"One more covariate was a risk score from {cross_fitted(Origin.of(outcome.learner))}."
     if wild := sum(layer.wild.sum() for layer in analysis.layers("WildOutcomes")):
-        yield f"The extreme outcomes of {rows(wild)} were left out of that fit, and kept under every treatment."
+        yield f"Extreme outcomes, in {rows(wild)}, were left out of that fit, and kept under every treatment."
 
 
 def _regression(analysis: Analysis, terms: str) -> Iterator[str]:
@@ -85,8 +86,6 @@ def exposure(analysis: Analysis) -> Iterator[str]:
     if not outcome.is_rate:
         return
     yield f"Rates were events per unit of person-time ({outcome.time_name})."
-    if idle := np.sum(outcome.person_time == 0):
-        yield f"We excluded {rows(idle)} with no person-time."
     if modelled := len(analysis.layers("Events")):
         where = "" if modelled == len(analysis.parts) else f" in {modelled} of the subgroups"
         yield (
@@ -169,4 +168,4 @@ def censoring(analysis: Analysis) -> Iterator[str]:
         f"from {source}, and censoring was assumed to be independent of the event given those."
     )
     if outcome.searched:
-        yield f"The weights were limited to {at_most(analysis)}."
+        yield f"Those weights were limited to {at_most(analysis)}."

@@ -97,6 +97,18 @@ CASES = {
         "3 strata|cut at 0.3 and 0.6|strata as fixed",
         "quantiles|merged",
     ),
+    "no covariates": (
+        lambda d: scores(d, "1").weight().effect("y"),
+        "intercept alone|no covariates",
+        "same cov|largest",
+    ),
+    "gaps in a factor": (
+        lambda d: (
+            scores(d.assign(arm=d["arm"].mask(d.index < 40)), "x + arm", missing="indicator").weight().effect("y ~ x")
+        ),
+        "Missing values of arm",
+        "excluded",
+    ),
     "gaps dropped": (
         lambda d: scores(d, "x + gappy").weight().effect("lost ~ 1"),
         "excluded 30 with a missing value of gappy, which left 470|missing in 40|not to the estimate",
@@ -260,7 +272,7 @@ def test_its_numbers_are_those_of_the_design(cohort):
     fit = scores(cohort)
     design, plain = fit.weight(cap=0.9), fit.weight()
     text, treated = design.effect("y ~ 1").methods(), design.weights[cohort["a"] == 1]
-    assert f"The weights of {(design.weights < plain.weights).sum()} observations were truncated" in text
+    assert f"quantile, which affected {(design.weights < plain.weights).sum()} observations" in text
     assert f"and {design.balance().max_abs:.3f} after" in text
     assert f"{treated.sum() ** 2 / (treated**2).sum():.0f} in the treated group" in text
 
