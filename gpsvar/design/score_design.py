@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -158,8 +158,10 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             "cause": cause,
             "censoring": censoring,
         }
-        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
-        return Effect(parts, Comparisons(self._fit.sample, reference))
+        parts = partial(
+            self._parts, outcome, learner=learner, folds=folds, seed=seed, small_sample=small_sample, **kind
+        )
+        return Effect._of(parts, by, Comparisons(self._fit.sample, reference))
 
     def survival(
         self,

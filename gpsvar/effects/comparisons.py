@@ -35,6 +35,9 @@ class Comparisons:
     def label(self, pair: Pair, scale: str) -> str:
         return SIGNS[scale].format(*(self.names[k] for k in pair)) if self.several else scale
 
+    def versus(self, pair: Pair) -> str:
+        return "{} against {}".format(*(self.names[k] for k in pair))
+
     def counted(self, counts: Iterable[float]) -> str:
         """A number for each arm, in words."""
         if not self.several:

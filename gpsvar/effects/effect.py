@@ -15,15 +15,15 @@ from gpsvar.effects.confounding.questions import Confoundable
 from gpsvar.effects.odd_values import heavy_row_notes
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
+from gpsvar.effects.tally import Tally
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
 from gpsvar.effects.time_to_event.questions import Question
 from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.contrasts import SCALES
+from gpsvar.inference.contrasts import SCALES, check_scale
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.threads import one_thread
-from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
 from gpsvar.stages import ArmWeighting
 
@@ -195,16 +195,33 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         return [*found, *notes, *(() if model is None else model.notes), *self._notes[k]]
 
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
-        """A forest plot of the effect, with a line for each subgroup."""
-        frame = self._contrast_frame(scale, alpha)
-        label = f"{self._outcome.name}: {scale.replace('_', ' ')}"
+        """A forest plot with its numbers, events and rows. A ratio has a log axis.
+
+        With ``by=`` it has a line for each subgroup, the test of interaction on `scale`, and an overall line: the same
+        analysis without ``by=``.
+        """
+        check_scale(scale, self._family)
+        against = "" if self._compared.several else ", treated against control"
+        return self._forest(self._treatment, f"{self._outcome.name}: {self._measure(scale)}{against}", scale, alpha, ax)
+
+    def _line_names(self, alone: str) -> list[str]:
         if not self._compared.several:
-            label += ", treated against control"
-        if self._is_one:
-            frame = frame.set_axis([self._treatment])
-        elif frame.index.nlevels > 1:
-            frame = frame.set_axis(pd.Index([f"{level}: {pair}" for level, pair in frame.index], name=self._by))
-        return effect_plots.forest(frame, label, scale, ax)
+            return super()._line_names(alone)
+        pairs = [self._compared.versus(pair) for pair in self._compared.pairs]
+        return pairs if self._by is None else [f"{level}: {pair}" for level in self._groups.levels for pair in pairs]
+
+    def _count_columns(self) -> pd.DataFrame:
+        tally, pairs = Tally.of(self._outcome), self._compared.pairs
+        heads = [
+            f"{arm}\n{tally.heading}"
+            for arm in (("Arm", "Reference") if self._compared.several else ("Treated", "Control"))
+        ]
+        cells = {
+            level: [[tally.cell(own[arm]) for arm in pair] for pair in pairs]
+            for level, own in zip(self._groups.values, self._counts(), strict=True)
+        }
+        empty = [["", ""]] * len(pairs)
+        return pd.DataFrame([row for level in self._groups.levels for row in cells.get(level, empty)], columns=heads)
 
     def _headline(self) -> str:
         return self._in_a_line(f"{self._treatment} on {self._outcome.name}")

@@ -1,16 +1,55 @@
 """What results have in common whose answer is one difference, for everyone or for each subgroup."""
 
+import warnings
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.errors import GpsvarWarning, InputError
 from gpsvar.effects.poolable import Poolable
-from gpsvar.effects.result import Kind
+from gpsvar.effects.result import Kind, Part
+from gpsvar.effects.subgroups import Subgroups
+from gpsvar.effects.tally import Tally
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
+from gpsvar.report.forest import forest
+from gpsvar.report.formats import capital, p_equals
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class OneNumber(Poolable[Kind]):
     """With ``by=``, `estimate`, `std_err` and `pvalue` are Series, with an entry for each subgroup."""
+
+    _ungrouped: Callable[[], Self] | None = None
+
+    @classmethod
+    def _of(cls, parts: Callable[..., Subgroups[Part[Kind]]], by: Hashable | None, *options: Any) -> Self:
+        """The result of ``parts(by=by)``, ready to give that of everyone too.
+
+        Everyone's outcome is read now, as a formula may use variables of the caller's that will change.
+        """
+        make: Callable[..., Self] = cls
+        result = make(parts(by=by), *options)
+        if by is not None:
+            with suppress(InputError), warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # given once
+                result._ungrouped = partial(make, parts(by=None), *options)
+        return result
+
+    @cached_property
+    def _overall(self) -> Self | None:
+        """The same analysis without ``by=``. None if there are no subgroups, or everyone together has no estimate."""
+        calls = [source._ungrouped for source in self._sources]
+        with suppress(InputError):
+            if all(calls):
+                each = [call() for call in calls if call]
+                return each[0]._pool(each) if self.members else each[0]
+        return None
 
     def _contrasts(self, scale: str) -> Estimates:
         """One or several for each subgroup, on the scale where limits are formed."""
@@ -67,6 +106,44 @@ class OneNumber(Poolable[Kind]):
 
     def _chief(self) -> list[Estimates]:
         return [self._contrasts("difference")]
+
+    def _count_columns(self) -> pd.DataFrame:
+        """Events and rows as text, such as "91/403", with a row for each of `_contrast_frame`'s."""
+        tally = Tally.of(self._outcome)
+        cells = pd.DataFrame({capital(tally.heading): [tally.cell(own[0]) for own in self._counts()]})
+        return cells if self._by is None else self._groups.rows(cells).fillna("")
+
+    def _interaction(self, scale: str) -> str | None:
+        """The p-value in words, if there is a test."""
+        with suppress(InputError):
+            return p_equals(self.test_interaction(scale=scale).pvalue)
+        return None
+
+    def _line_names(self, alone: str) -> list[str]:
+        """For each row of `_contrast_frame`. `alone` serves where there are no subgroups."""
+        return [alone] if self._by is None else [str(level) for level in self._groups.levels]
+
+    def _forest(self, alone: str, label: str, scale: str, alpha: float, ax: Any) -> "Figure":
+        frames, counts, names = [self._contrast_frame(scale, alpha)], [self._count_columns()], self._line_names(alone)
+        if overall := self._overall:
+            frames.append(overall._contrast_frame(scale, alpha))
+            counts.append(overall._count_columns())
+            names += (
+                overall._line_names("Overall")
+                if overall._is_one
+                else [f"Overall: {name}" for name in overall._line_names("")]
+            )
+        test = self._interaction(scale)
+        return forest(
+            pd.concat(frames, ignore_index=True).set_axis(pd.Index(names, name=self._by)),
+            label,
+            ratio=scale.endswith("ratio"),
+            alpha=alpha,
+            counts={head: [cell for own in counts for cell in own[head]] for head in counts[0]},
+            overall=len(names) - len(frames[0]),
+            footnote=f"Test of interaction: {test}" if test else "",
+            ax=ax,
+        )
 
     def _in_a_line(self, what: str) -> str:
         if not self._is_one:

@@ -28,7 +28,7 @@ from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, st
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.threads import one_thread
-from gpsvar.report import effect_plots, policy_plots
+from gpsvar.report import policy_plots
 from gpsvar.report.summary import Summary, number
 from gpsvar.stages import DoseWeighting
 
@@ -194,11 +194,9 @@ class Policy(Confoundable[DoseWeighting]):
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
         """The "difference", "ratio" or "total": as a forest plot, or for several policies as a curve with its band."""
         check_option("scale", scale, ROWS[2:])
-        label = f"{self._outcome.name}: {scale} against the doses observed"
+        label = f"{self._outcome.name}: {self._measure(scale)} against the doses observed"
         if len(self._values) == 1:
-            frame = self._contrast_frame(scale, alpha)
-            frame = frame.set_axis([self._rule]) if self._by is None else frame
-            return effect_plots.forest(frame, label, "ratio" if scale == "ratio" else "difference", ax)
+            return self._forest(self._rule, label, scale, alpha, ax)
         curves = {
             "Estimate" if self._by is None else f"{self._by} = {level}": (
                 _frame(*row, alpha, band=True).set_axis(self._values).sort_index()

@@ -11,10 +11,11 @@ from gpsvar.effects.confounding.e_values import outcome_sd
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.result import Kind, Result
 from gpsvar.effects.subgroups import Subgroups, shared
+from gpsvar.effects.tally import count
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import Answer, PooledEstimates, pooled
-from gpsvar.numerics.arrays import IntArray
-from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
 
 Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
@@ -104,6 +105,16 @@ class Poolable(Result[Kind]):
         }
         same = [] if any(each.between.max() > 1e-12 for each in chief) else [SAME]
         return added | merged_facts(facts), [*same, *merged_notes(notes, self._by)]
+
+    def _counts(self) -> FloatArray:
+        """Subgroups by arms by the events, rows and person-time. For a pool, the means over its data sets."""
+        return np.mean([[count(p.design, p.outcome) for p in source._parts] for source in self._sources], axis=0)
+
+    def _measure(self, scale: str) -> str:
+        """The field's name for a contrast, such as "risk ratio"."""
+        kind = "rate" if self._outcome.is_rate else "risk" if self._family is LOGIT else "mean"
+        names = {"odds_ratio": "odds ratio", "total": "total change"}
+        return "ratio of means" if (kind, scale) == ("mean", "ratio") else names.get(scale, f"{kind} {scale}")
 
     def _as_a_ratio(self) -> tuple[str, float | None]:
         """The scale from which E-values are formed, and for a difference the outcome's standard deviation."""

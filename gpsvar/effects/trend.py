@@ -21,7 +21,6 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.threads import one_thread
-from gpsvar.report import effect_plots
 from gpsvar.report.summary import Summary, number
 from gpsvar.stages import DoseWeighting
 
@@ -113,10 +112,10 @@ class Trend(Confoundable[DoseWeighting]):
         return own
 
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
-        """A forest plot of the trend, with a line for each subgroup."""
-        frame = self._contrast_frame(scale, alpha)
-        frame = frame.set_axis([self._treatment]) if self._by is None else frame
-        return effect_plots.forest(frame, f"{self._outcome.name}: {scale} for {self._step}", scale, ax)
+        """A forest plot with its numbers, as an effect has."""
+        self._check_scale(scale)
+        label = f"{self._outcome.name}: {self._measure(scale)} for {self._step}"
+        return self._forest(self._treatment, label, scale, alpha, ax)
 
     @property
     def _step(self) -> str:

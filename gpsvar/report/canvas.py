@@ -39,3 +39,14 @@ def panels(
     for new in axes:
         new.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def log_axis(ax: "Axes", which: str) -> None:
+    """Put "x" or "y" on a log scale, with plain numbers at its ticks."""
+    from gpsvar.report.ratio_ticks import RatioTicks, plain
+
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_major_locator(RatioTicks())
+    axis.set_major_formatter(plain)
+    axis.set_ticks([], minor=True)

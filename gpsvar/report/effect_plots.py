@@ -1,4 +1,4 @@
-"""Plots of effects and of dose-response curves."""
+"""Plots of dose-response curves."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -12,25 +12,6 @@ from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def forest(frame: pd.DataFrame, label: str, scale: str, ax: Any) -> "Figure":
-    """An estimate and its interval on each line."""
-    figure, (ax,) = panels(ax, size=(6.4, 1.2 + 0.35 * len(frame)))
-    lines = np.arange(len(frame))
-    ax.axvline(float(scale != "difference"), color=GREY, linewidth=0.8)
-    # A ratio against an arm with no events has no upper limit, which an arrow at the edge shows.
-    endless, edge = (
-        np.isinf(frame["ci_upper"]),
-        1.5 * max(frame.replace(np.inf, np.nan)[["ci_lower", "ci_upper"]].max(axis=None), 1),
-    )
-    ax.hlines(lines, frame["ci_lower"], frame["ci_upper"].mask(endless, edge), color=BLUE)
-    ax.plot(np.full(endless.sum(), edge), lines[endless], ">", color=BLUE)
-    ax.plot(frame["estimate"], lines, "o", color=BLUE)
-    ax.set_yticks(lines, [literal(level) for level in frame.index])
-    ax.set(ylim=(len(frame) - 0.5, -0.5), ylabel=literal(frame.index.name or ""))
-    ax.set_xlabel(literal(label))
-    return figure
 
 
 def curves(

@@ -1,15 +1,15 @@
 """Summaries as text, HTML and LaTeX, in which users' text stays text."""
 
 import html
-import numbers
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from statsmodels.iolib import summary
 from statsmodels.iolib.table import SimpleTable
+
+from gpsvar.report.formats import number as number
 
 Grid = list[list[str]]
 
@@ -40,19 +40,6 @@ _LATEX = str.maketrans(
         "≥": r"$\ge$",
     }
 )
-
-
-def number(value: Any) -> str:
-    """A value as it reads in a table: four decimals, or four digits where those would hide it."""
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if isinstance(value, numbers.Integral):
-        return f"{value:,}"
-    if not isinstance(value, float):
-        return str(value)
-    if np.isnan(value):
-        return ""
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
 
 
 class Summary(summary.Summary):

@@ -1,0 +1,104 @@
+"""The forest plot: an estimate and its interval on each line, with the numbers beside them."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.report.canvas import BLUE, GREY, literal, log_axis, panels
+from gpsvar.report.formats import interval_format
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+LIMITS = ["estimate", "ci_lower", "ci_upper"]
+FONT, GAP = 9, 14  # points
+
+
+def forest(
+    frame: pd.DataFrame,
+    label: str,
+    *,
+    ratio: bool,
+    alpha: float = 0.05,
+    counts: Mapping[str, Sequence[str]] | None = None,
+    overall: int = 0,
+    footnote: str = "",
+    ax: Any = None,
+) -> "Figure":
+    """A line for each row of a frame that has the columns `LIMITS`, named by its index.
+
+    `counts` are further columns of text, by their headings. The last `overall` lines stand apart, with diamonds. The
+    `footnote` goes under the numbers.
+    """
+    count, table = len(frame), frame[LIMITS].to_numpy(float)
+    show = interval_format(table, float(ratio))
+    numbers = [
+        "no estimate" if np.isnan(row[1:]).all() else "{} ({} to {})".format(*map(show, row)).strip() for row in table
+    ]
+    columns = {f"Estimate ({100 * (1 - alpha):g}% CI)": numbers, **(counts or {})}
+    widths = [
+        GAP + max(_width(line) for text in (head, *cells) for line in text.split("\n"))
+        for head, cells in columns.items()
+    ]
+    names, beside = [literal(name) for name in frame.index], max(sum(widths), GAP + _width(footnote)) / 72
+
+    given = ax is not None
+    figure, (ax,) = panels(ax, size=(3.8 + max(map(_width, frame.index)) / 64 + beside, 1.3 + 0.3 * count))
+    if given and ax.get_figure().get_layout_engine() is None:
+        _make_room(ax, beside)
+    summary = np.arange(count) >= count - overall
+    lines = np.arange(count) + 0.4 * summary
+    _draw(ax, lines, table, summary, ratio)
+    ax.set_yticks(lines, names)
+    ax.tick_params(axis="y", length=0)
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    ax.set(ylim=(lines[-1] + 0.6, -0.6), ylabel=literal(frame.index.name or ""), xlabel=literal(label))
+
+    def write(text: str, line: float, offset: float, **style: Any) -> None:
+        where = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points", "annotation_clip": False}
+        ax.annotate(literal(text), (1, line), (offset, 0), fontsize=FONT, **where, **style)
+
+    for (head, cells), edge in zip(columns.items(), np.cumsum(widths), strict=True):
+        write(head, -0.6, edge, ha="right", va="bottom", fontweight="bold")
+        for line, cell in zip(lines, cells, strict=True):
+            write(cell, line, edge, ha="right", va="center")
+    if footnote:
+        write(footnote, lines[-1] + 0.9, 72 * beside, ha="right", va="top")
+    return figure
+
+
+def _draw(ax: "Axes", lines: Any, table: Any, summary: Any, ratio: bool) -> None:
+    """A ratio of an arm with no events has a limit at 0 or infinity, which an arrow at the edge shows."""
+    drawable = np.isfinite(table) & ((table > 0) | (not ratio))
+    shown = np.r_[table[drawable], float(ratio)]
+    low, high = (shown.min() / 1.5, shown.max() * 1.5) if ratio else (shown.min(), shown.max())
+    estimate, lower, upper = np.where(drawable, table, table.clip(low, high)).T
+    ax.axvline(float(ratio), color=GREY, linewidth=0.8)
+    ax.hlines(lines, lower, upper, color=BLUE)
+    endless = ~drawable & ~np.isnan(table)
+    for values, rows, marker in (
+        (upper, endless[:, 2], ">"),
+        (estimate, drawable[:, 0] & ~summary, "o"),
+        (estimate, drawable[:, 0] & summary, "D"),
+        (lower, endless[:, 1], "<"),
+    ):
+        ax.plot(values[rows], lines[rows], marker, color=BLUE)
+    if ratio:
+        log_axis(ax, "x")
+    else:
+        ax.locator_params(axis="x", nbins=5)
+
+
+def _width(text: Any) -> float:
+    """In points, roughly."""
+    return sum(0.38 if sign in " .,()/:-il" else 0.68 for sign in str(text)) * FONT
+
+
+def _make_room(ax: "Axes", inches: float) -> None:
+    """Narrow the caller's axes, as a colour bar does, where no layout engine will."""
+    box = ax.get_position()
+    taken = inches * ax.figure.dpi / ax.figure.bbox.width
+    ax.set_position((box.x0, box.y0, max(box.width - taken, box.width / 4), box.height))
