@@ -149,7 +149,7 @@ class Comparison(Reported):
                 ],
                 "p": list(map(p_value, table["pvalue"])),
             }
-            cells |= {heading.replace("\n", " "): column for heading, column in counts.items()}
+            cells |= {heading.replace("\n", " "): list(column) for heading, column in counts.items()}
             tables[title] = pd.DataFrame(cells, index=table.index)
         notes = [
             "Counts are of the rows in use, without their weights. Nothing is adjusted for multiple comparisons.",

@@ -112,3 +112,5 @@ def test_refusals_give_the_remedy(design, doses, results):
     signed = {"a": design.effect("I(y - 5) ~ 1"), "b": doses.trend("y ~ 1"), "c": doses.policy("I(y - 5) ~ 1", shift=1)}
     with pytest.raises(gv.InputError, match="none for 'a', 'b', 'c'"):
         gv.compare(results | signed).summary_frame(scale="ratio")
+    with pytest.raises(gv.InputError, match="none for 'rate', 'trend', 'policy'"):
+        gv.compare(results).plot(scale="odds_ratio")
