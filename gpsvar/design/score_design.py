@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range
@@ -79,8 +80,12 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
                 f'{other}estimand="ATO" or a score_range.'
             )
         return (
-            f"Because of {cause} of the target population ({100 * share:.2g}%). Such rows stay in, and only an "
-            "outcome model can speak for their outcome in that arm.",
+            Note(
+                f"Because of {cause} of the target population ({100 * share:.2g}%). Such rows stay in, and only an "
+                "outcome model can speak for their outcome in that arm.",
+                Gravity.NO_COUNTERPART,
+                share,
+            ),
         )
 
     def _target(self, fit: ScoreFit) -> FloatArray:
@@ -235,7 +240,11 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         chance = reduce(np.minimum, (column for arm, column in enumerate(design.fit.chances.T) if arm != focal))
         if not self._estimand.follows_chances and (share := np.average(chance < RARE, weights=design.target)) > 0.01:
             return [
-                f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm. "
-                'Consider a score_range, or estimand="ATO".'
+                Note(
+                    f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm. "
+                    'Consider a score_range, or estimand="ATO".',
+                    Gravity.OVERLAP,
+                    share,
+                )
             ]
         return []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_flag, check_number, counted, listed
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
@@ -36,7 +37,7 @@ class ScoreWeights(ScoreDesign):
         weights, free = self._estimand.weights(fit.chances, sample.treatment), np.ones(len(sample), dtype=bool)
         if not fit.learned and (wild := weights > WILD * len(fit.chain.sample)).any():
             weights, free = _tamed(weights, wild, sample.treatment), ~wild
-            notes = (_wild_note(sample, wild), *notes)
+            notes = (Note(_wild_note(sample, wild), Gravity.WILD), *notes)
         _check_finite(weights)
         if ceilings is not None:
             weights, free = np.minimum(weights, ceilings), free & (weights <= ceilings)
@@ -58,7 +59,10 @@ class ScoreWeights(ScoreDesign):
         if self.rebalance:
             factors += _rebalanced(sample, weights, target, self._stranded(fit, target))
             if not all(isinstance(factor, Tilt) for factor in factors[1:]):
-                notes = ("No weights balance the covariates exactly, so these only come close.", *notes)
+                notes = (
+                    Note("No weights balance the covariates exactly, so these only come close.", Gravity.IMBALANCE),
+                    *notes,
+                )
         if self.stabilize:
             factors.append(WeightFactor(np.bincount(arms, sample.weights)[arms] / sample.weights.sum()))
         return ArmWeighting(sample, tuple(factors), target, notes, fit, self._estimand.focal)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Sample
 from gpsvar.effects.arm_means import ArmMeans
 from gpsvar.effects.comparisons import Comparisons
@@ -51,6 +52,11 @@ class ArmResult(Poolable[ArmWeighting]):
         event_size = max(outcome.event_size, float(outcome.is_rate))
         return ArmEstimates(means, self._family, at_end, exposures, outcome.small_sample).allowing_for_ends(event_size)
 
+    @property
+    def _pair_names(self) -> list[str]:
+        compared = self._compared
+        return [f"{self._treatment} {compared.versus(pair)}" if compared.several else "" for pair in compared.pairs]
+
     def _arm_overview(
         self, notes: Sequence[Sequence[str]], sizes: Sequence[FloatArray]
     ) -> tuple[dict[str, Any], list[str]]:
@@ -58,7 +64,9 @@ class ArmResult(Poolable[ArmWeighting]):
         narrow = "" if self._outcome.small_sample else ", so these plain intervals may be too narrow"
         small = [
             [
-                f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}."
+                Note(
+                    f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}.", Gravity.CAUTION, -size
+                )
                 for name, size in zip(self._compared.names, own, strict=True)
                 if size < SMALL_ARM
             ]
@@ -66,13 +74,23 @@ class ArmResult(Poolable[ArmWeighting]):
         ]
         facts, merged = self._overview([[*first, *second] for first, second in zip(small, notes, strict=True)])
         facts["Effective sizes"] = self._compared.counted(np.sum(sizes, axis=0))
+        facts["Largest weight"] = f"{max(map(_weight_spread, self._parts)):,.1f} times the mean of its arm"
         if self._outcome.covariates is None and self._parts[0].design.fit.learned:
             merged.insert(
                 0,
-                "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has "
-                'no outcome model, calibrated or not. Leave out "~ 1", which makes it doubly robust.',
+                Note(
+                    "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has "
+                    'no outcome model, calibrated or not. Leave out "~ 1", which makes it doubly robust.',
+                    Gravity.UNTRUSTED,
+                ),
             )
         return facts, merged
+
+
+def _weight_spread(part: Part[ArmWeighting]) -> float:
+    """Among the rows that have a weight and an outcome."""
+    weights, arms = part.design.weights * part.outcome.observed, part.design.arms
+    return float(np.max(weights / (np.bincount(arms, weights) / np.bincount(arms, weights > 0))[arms]))
 
 
 def _treated(sample: Sample) -> Any:

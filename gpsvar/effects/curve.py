@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.dose_interventions import Doses
 from gpsvar.effects.dose_models import dose_model
@@ -49,10 +50,7 @@ class Curve:
         self.share, self.notes = 1.0, () if self.model is None else self.model.notes
         if outcome.searched:
             self.share = self._share(quantile(sample.treatment[rest], [0.05, 0.95], sample.weights[rest]))
-            self.notes += (
-                f"The design's correction to that model is shrunk to {self.share:.0%}, by the evidence that it is "
-                "needed. With written terms the curve takes all of it.",
-            )
+            self.notes += (_share_note(self.share),)
 
     @cached_property
     def seen(self) -> FloatArray:
@@ -99,6 +97,16 @@ class Curve:
                 f"There is no estimate at the dose {beyond[0]:g}: the rows that have an outcome and are used "
                 f"run from {low:.7g} to {high:.7g}. Pass doses= within that range."
             )
+
+
+def _share_note(share: float) -> Note:
+    basis = "rests mostly on the outcome model, as the weighted residuals show little sign that it is wrong"
+    basis = basis if share < 0.5 else "is the outcome model's, corrected by its weighted residuals"
+    return Note(
+        f"The curve {basis}. To lessen noise, the correction has a weight of {share:.2f}, which tends to 1 under a "
+        "wrong model. For the standard doubly robust curve, write the model's terms.",
+        Gravity.DESCRIPTION,
+    )
 
 
 def check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:

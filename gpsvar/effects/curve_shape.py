@@ -21,7 +21,6 @@ from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.heaps import above_heap
-from gpsvar.report.summary import number
 
 TREND_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
 EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
@@ -79,11 +78,6 @@ class Shape:
         notes = tuple(f"For the {name} alone, p = {test.pvalue:.3g}." for name, (_, test) in tests.items())
         pvalue = min(best.pvalue * total / share, 1.0)
         return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
-
-    def notes(self) -> list[str]:
-        """The tests, for a summary."""
-        tests = [self.flat if self.trends or self.linear else None, self.linear]
-        return [f"{test.title}: p = {number(test.pvalue)}." for test in tests if test is not None]
 
 
 def _trends(curve: Curve) -> dict[str, Estimates]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, check_flag
 from gpsvar.effects.curve_tables import CurveTables
 from gpsvar.effects.doses import (
     few_values,
@@ -19,6 +19,8 @@ from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
+from gpsvar.report.formats import LIMITS
+from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
 
 if TYPE_CHECKING:
@@ -89,48 +91,78 @@ class DoseResponse(CurveTables):
         return self._groups.stacked(means)
 
     @one_thread
-    def summary(self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None) -> Summary:
-        """The trend, the curve at up to a dozen doses, and anything about overlap or balance that bears on them."""
+    def summary(
+        self, alpha: float = 0.05, *, reference: float | None = None, scale: str | None = None, notes: str = "gravest"
+    ) -> Summary:
+        """The trend, the curve at up to a dozen doses, and anything about overlap or balance that bears on them.
+
+        At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
+        """
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
-        tests = [shape.notes() for shape in self._shapes]
-        facts, notes = self._described(lambda source: source._description(tests))
+        facts, said = self._described(lambda source: source._description())
         caption = f"{100 * (1 - alpha):g}% intervals, and a band for all {len(self.doses)} doses at once"
         if reference is not None:
             facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
         trends = self._groups.stacked([shape.trend_frame(alpha) for shape in self._shapes])
-        tables = {f"The trend, for each unit of {self._treatment}": trends} if len(trends) else {}
-        if scale != "difference" or any("ratio" in shape.trends for shape in self._shapes):
-            notes.append("A ratio's std_err is that of its log.")
+        heading = f"The trend, for each unit of {self._treatment}"
+        heading += LOG_ERROR if any("ratio" in shape.trends for shape in self._shapes) else ""
+        tables = {heading: trends} if len(trends) else {}
+        caption += "" if scale == "difference" else LOG_ERROR
         shown = roundest(self.doses, self._shapes[0].heap)
         table = frame[np.tile(shown, len(self._parts))].round({"ess": 0}).astype({"ess": int})
         table["unreachable"] = table["unreachable"].map("{:.1%}".format)
-        notes.append("The intervals hold the design's weights fixed.")
+        facts["Intervals"] = "hold the design's weights fixed"
         title = f"Dose-response curve of {self._outcome.name} on {self._treatment}"
-        return Summary(title, facts, tables | {caption: table}, notes)
+        return Glance(title, self._answer(alpha), facts, tables | {caption: table}, said, notes)
 
-    def _description(self, tests: list[list[str]]) -> Description:
+    def _answer(self, alpha: float) -> list[str]:
+        """The trend in words, and the tests of the curve's shape."""
+        lines, shapes = [], self._shapes
+        for scale in self._leading_scales:
+            rows = pd.concat(
+                [shape.trend_frame(alpha).reindex(index=[scale], columns=[*LIMITS, "pvalue"]) for shape in shapes]
+            )
+            openings = self._openings(
+                [f"Trend for each unit of {self._treatment}" if self._by is None else "trend for each unit"]
+            )
+            lines += abridged(answers(rows, self._measure(scale), alpha, openings))
+        lines += self._test_lines([shape.flat if shape.trends or shape.linear else None for shape in shapes])
+        return [*lines, *self._test_lines([shape.linear for shape in shapes]), self._counted()]
+
+    def _description(self) -> Description:
         facts, notes = self._overview(
             [
-                [*own, *reach.cautions(modelled=curve.model is not None), *curve.notes]
-                for own, curve, reach in zip(tests, self._curves, self._support, strict=True)
+                [*reach.cautions(modelled=curve.model is not None), *curve.notes]
+                for curve, reach in zip(self._curves, self._support, strict=True)
             ]
         )
         return facts | {"Bandwidth": ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)}, notes
 
     def plot(
-        self, *, alpha: float = 0.05, reference: float | None = None, scale: str | None = None, ax: Any = None
+        self,
+        *,
+        alpha: float = 0.05,
+        reference: float | None = None,
+        scale: str | None = None,
+        band: bool = True,
+        ax: Any = None,
     ) -> "Figure":
         """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor.
 
-        A heap at the lowest dose is a point apart, and a dose with few values has a point at each.
+        A heap at the lowest dose is a point apart, and a dose with few values has a point at each. A ratio has a log
+        axis. ``band=False`` leaves out the band. Subgroups get panels on shared scales, or share a single `ax`.
         """
+        check_flag("band", band)
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
         frame["poor"], m = np.concatenate([reach.poor for reach in self._support]), len(self.doses)
-        observed = np.concatenate([design.sample.treatment for source in self._sources for design in source._designs])
+        observed = [
+            np.concatenate([source._designs[k].sample.treatment for source in self._sources])
+            for k in range(len(self._parts))
+        ]
         frame["heap"] = np.concatenate([~above_heap(self.doses, shape.heap) for shape in self._shapes])
-        values = few_values(observed)
+        values = few_values(np.concatenate(observed))
         frame["point"] = np.tile(np.isin(self.doses, [] if values is None else values), len(self._curves))
         curves = {
             "Estimate" if self._by is None else f"{self._by} = {level}": (
@@ -140,7 +172,7 @@ class DoseResponse(CurveTables):
         }
         mean = "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
         labels = self._treatment, f"{mean} {self._outcome.name}"
-        return effect_plots.curves(curves, observed, labels, reference, scale, alpha, ax)
+        return effect_plots.curves(curves, observed, labels, reference, scale, alpha, band, ax)
 
     def _headline(self) -> str:
         groups = "" if self._by is None else f", by {self._by}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.curve import Curve
 from gpsvar.effects.doses import neighbours
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
@@ -33,20 +34,34 @@ class Support:
 
     def cautions(self, *, modelled: bool) -> list[str]:
         """For a summary. `modelled` is whether the curve has an outcome model."""
-        notes, count = [], len(self.gap)
+        notes, count = list[str](), len(self.gap)
         if poor := np.count_nonzero(self.unreachable >= POOR_OVERLAP):
             basis = "rests on the outcome model" if modelled else "cannot be trusted"
             notes.append(
-                f"Poor overlap: at {poor} of the {count} doses, 1% or more of the population (up to "
-                f"{self.unreachable.max():.0%}) almost never gets that dose. There the curve {basis}."
+                Note(
+                    f"Poor overlap: at {poor} of the {count} doses, 1% or more of the population (up to "
+                    f"{self.unreachable.max():.0%}) almost never gets that dose. There the curve {basis}.",
+                    Gravity.OVERLAP,
+                    self.unreachable.max(),
+                )
             )
         if gaps := np.count_nonzero(self.gap > 1):
             notes.append(
-                f"No row has a dose near {gaps} of the {count} doses. There the curve is only carried over from "
-                "other doses, and its interval may not allow for a bend."
+                Note(
+                    f"No row has a dose near {gaps} of the {count} doses. There the curve is only carried over from "
+                    "other doses, and its interval may not allow for a bend.",
+                    Gravity.OVERLAP,
+                    gaps,
+                )
             )
         if (least := self.ess.min(where=self.gap <= 1, initial=np.inf)) < FEW_ROWS:
-            notes.append(f"The effective sample size falls to {least:.0f} at some doses, which is small.")
+            notes.append(
+                Note(
+                    f"The effective sample size falls to {least:.0f} at some doses, which is small.",
+                    Gravity.CAUTION,
+                    -least,
+                )
+            )
         return notes
 
 

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.arm_means import ArmMeans, arm_means
 from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.confounding import moments
 from gpsvar.effects.confounding.questions import Confoundable
 from gpsvar.effects.odd_values import heavy_row_notes
+from gpsvar.effects.poolable import Description
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.tally import Tally
@@ -24,7 +26,8 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.threads import one_thread
-from gpsvar.report.summary import Summary, number
+from gpsvar.report.glance import LOG_ERROR, Glance
+from gpsvar.report.summary import Summary
 from gpsvar.stages import ArmWeighting
 
 if TYPE_CHECKING:
@@ -153,40 +156,51 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         )
         return wald_test("Test that all the arms have one mean", gaps.values, gaps.covariance, every.df.min())
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The estimates, with anything about overlap, balance or sample size that bears on them."""
+    def summary(self, alpha: float = 0.05, *, notes: str = "gravest") -> Summary:
+        """The answer and the estimates, with anything about overlap, balance or sample size that bears on them.
+
+        At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
+        """
         found = [self._findings(arms) for arms in self._sets()]
-        facts, notes = self._described(
-            lambda source: source._arm_overview(
-                [source._cautions(k, own) for k, own in enumerate(found)], source._sizes
-            )
-        )
-        if len(self._parts) > 1:
-            facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
+        facts, said = self._described(lambda source: source._description(found))
+        answer, caption = self._answer(alpha, self._pair_names), f"{100 * (1 - alpha):g}% intervals"
+        if self._compared.several:
+            answer += self._test_lines([self._equality(arms) for arms in self._sets()])
+            caption += ", and a band for all pairs at once"
         if len(SCALES[self._family.name]) > 1:
-            notes.append("A ratio's std_err is that of its log.")
+            caption += LOG_ERROR
         title = f"Effect of {self._treatment} on {self._outcome.name}"
-        caption = f"{100 * (1 - alpha):g}% intervals" + (
-            ", and a band for all pairs at once" if self._compared.several else ""
-        )
-        return Summary(title, facts, {caption: self.summary_frame(alpha)}, notes)
+        return Glance(title, answer, facts, {caption: self.summary_frame(alpha)}, said, notes)
+
+    def _description(self, found: list[list[str]]) -> Description:
+        facts, notes = self._arm_overview([self._cautions(k, own) for k, own in enumerate(found)], self._sizes)
+        whose = "the" if self._by is None else "its subgroup's"
+        return facts | {
+            "Largest row's share": f"{max(share for _, share in self._heaviest):.1%} of {whose} variance"
+        }, notes
 
     def _findings(self, arms: ArmEstimates) -> list[str]:
         """Notes on a subgroup's reported estimates, which are pooled if there are several data sets."""
-        notes, df = [], arms.contrast(self._compared.pairs, "difference").df.min()
-        if self._compared.several:
-            test = self._equality(arms)
-            notes.append(f"{test.title}: p = {number(test.pvalue)}.")
+        notes, df = list[str](), arms.contrast(self._compared.pairs, "difference").df.min()
         if df < FEW_DF:
             few = "rows, clusters or imputed data sets" if self.members else "rows or clusters"
-            notes.append(f"Few {few} carry the difference, so its t quantile has {df:.1f} degrees of freedom.")
+            notes.append(
+                Note(
+                    f"Few {few} carry the difference, so its t quantile has {df:.1f} degrees of freedom.",
+                    Gravity.CAUTION,
+                    -df,
+                )
+            )
         return notes
 
     def _cautions(self, k: int, found: list[str]) -> list[str]:
         part, arms, model = self._parts[k], self._arms.take(slice(k, k + 1)), list(self._groups.values.values())[k]
-        notes = [
-            f"{self._outcome.name} is {mean:g} throughout the {name} arm. The limits are Wilson's on its "
-            "effective size, combined as by Newcombe, and a ratio has only one."
+        notes: list[str] = [
+            Note(
+                f"{self._outcome.name} is {mean:g} throughout the {name} arm. The limits are Wilson's on its "
+                "effective size, combined as by Newcombe, and a ratio has only one.",
+                Gravity.CAUTION,
+            )
             for name, mean, at_end in zip(self._compared.names, arms.means.values, arms.at_end[0], strict=True)
             if at_end
         ]

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.searched import search_terms
@@ -49,12 +50,20 @@ def weigh_missing(design: Kind, outcome: Outcome) -> tuple[Kind, Outcome]:
     most = most_weight(len(design.sample), bounded=outcome.searched)
     chances = model.fitted.clip(1 / most)
     notes = [
-        f"Rows with an outcome are weighted by the inverse of their chance of having one, from a logit model {words}."
+        fact(
+            "Missing outcomes",
+            "rows with an outcome are weighted by the inverse of their chance of having one, "
+            f"from a logit model {words}.",
+        )
     ]
     if (share := np.average(model.fitted < RARE, weights=design.target)) > 0.01:
         notes.append(
-            f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of having an "
-            "outcome. Theirs rests on the outcome model."
+            Note(
+                f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of having an "
+                "outcome. Theirs rests on the outcome model.",
+                Gravity.OVERLAP,
+                share,
+            )
         )
     factor = Seen(1 / chances, model, model.fitted >= chances)
     return replace(design, factors=(*design.factors, factor)), replace(outcome, notes=(*outcome.notes, *notes))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpsvar.data.errors import counted, listed
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import mean_and_sd
@@ -35,7 +36,12 @@ def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
         return []
     named = [text for _, text in sorted(found, reverse=True)[:MOST_NAMED]]
     more = f"; and in {counted(len(found) - MOST_NAMED, 'more column')}" if len(found) > MOST_NAMED else ""
-    return [f"Some values lie far from all the others, so check that they are real: {'; '.join(named)}{more}."]
+    return [
+        Note(
+            f"Some values lie far from all the others, so check that they are real: {'; '.join(named)}{more}.",
+            Gravity.WILD,
+        )
+    ]
 
 
 def _tame_or_common(x: FloatArray) -> tuple[float, float]:
@@ -69,4 +75,10 @@ def heavy_row_notes(design: Weighting, outcome: Outcome, row: int, share: float)
         suspects.append((abs(x[i] - mean) / (sd or 1), name, x[i]))
     _, name, value = max(suspects)
     label = listed([sample.index[i]])
-    return [f"Row {label} alone supplies {share:.0%} of the variance. What sets it apart is its {name}, {value:.4g}."]
+    return [
+        Note(
+            f"Row {label} alone supplies {share:.0%} of the variance. What sets it apart is its {name}, {value:.4g}.",
+            Gravity.HEAVY_ROW,
+            share,
+        )
+    ]

@@ -1,7 +1,7 @@
 """What results have in common whose answer is one difference, for everyone or for each subgroup."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -18,6 +18,7 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.report.forest import forest
 from gpsvar.report.formats import capital, p_equals
+from gpsvar.report.glance import abridged, answers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,6 +119,16 @@ class OneNumber(Poolable[Kind]):
         with suppress(InputError):
             return p_equals(self.test_interaction(scale=scale).pvalue)
         return None
+
+    def _answer(self, alpha: float, names: Sequence[str] = ("",), end: str = "") -> list[str]:
+        """The estimates in words, with the events and rows and any test of interaction."""
+        openings, lines = self._openings(names, every=True), []
+        for scale in self._leading_scales:
+            lines += abridged(answers(self._contrast_frame(scale, alpha), self._measure(scale), alpha, openings, end))
+        tests = {scale: self._interaction(scale) for scale in (*self._leading_scales, "difference")}
+        if found := [f"{words} for the {scale}" for scale, words in tests.items() if words]:
+            lines.append(f"Test of interaction: {', '.join(found)}")
+        return [*lines, self._counted()]
 
     def _line_names(self, alone: str) -> list[str]:
         """For each row of `_contrast_frame`. `alone` serves where there are no subgroups."""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, check_option, counted
+from gpsvar.data.errors import InputError, check_flag, check_option, counted
+from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.records import Outcome
 from gpsvar.effects.confounding import moments
 from gpsvar.effects.confounding.questions import Confoundable
@@ -29,7 +30,8 @@ from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import policy_plots
-from gpsvar.report.summary import Summary, number
+from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
+from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
 
 if TYPE_CHECKING:
@@ -156,43 +158,47 @@ class Policy(Confoundable[DoseWeighting]):
             frames.append(frame.set_axis(several if self._listed else list(ROWS)))
         return self._groups.joined(frames)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The estimates, with how many rows the policy moves and how far the data reach."""
-        facts, notes = self._described(
+    def summary(self, alpha: float = 0.05, *, notes: str = "gravest") -> Summary:
+        """The answer and the estimates, with how many rows the policy moves and how far the data reach.
+
+        At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
+        """
+        facts, said = self._described(
             lambda source: source._overview([self._cautions(changes) for changes in source._changes])
         )
         facts["Estimator"] = (
             "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
         )
-        if len(self._parts) > 1 and len(self._values) == 1:
-            facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
-        unit = "person-time" if self._outcome.is_rate else "rows"
-        notes.append(f"The total is the difference times the {unit}. A ratio's std_err is that of its log.")
+        facts["Total"] = f"the difference times the {'person-time' if self._outcome.is_rate else 'rows'}"
         frame, caption = self.summary_frame(alpha).dropna(how="all"), f"{100 * (1 - alpha):g}% intervals"
         if len(self._values) > 1:
             frame = frame[frame.index.get_level_values(-1).isin(["difference", "total"])]
             caption += f", and a band for all {len(self._values)} policies at once"
-        return Summary(f"{self._outcome.name} with {self._rule}", facts, {caption: frame}, notes)
+            rows = pd.concat([_frame(*row, alpha, band=False) for row in self._rows("difference")])
+            openings = self._openings([f"{self._option} = {value:g}" for value in self._values])
+            answer = [*abridged(answers(rows, self._measure("difference"), alpha, openings)), self._counted()]
+        else:
+            answer, caption = self._answer(alpha), caption + LOG_ERROR
+        title = f"{self._outcome.name} with {self._rule}, against the doses observed"
+        return Glance(title, answer, facts, {caption: frame}, said, notes)
 
     def _cautions(self, changes: _Changes) -> list[str]:
         moved, unlikely, stopped = np.max(changes.reach, axis=0)
         up_to = "up to " if len(self._values) > 1 else ""
-        notes = [
-            f"The policy changes the dose of {up_to}{moved:.1%} of the population, and gives {up_to}{unlikely:.1%} a "
+        reach = (
+            f"changes the dose of {up_to}{moved:.1%} of the population, and gives {up_to}{unlikely:.1%} a "
             "dose that almost no one like them has."
-        ]
-        if unlikely >= 0.01:
-            notes[0] += (
-                " For those it cannot be trusted."
-                if changes.model is None
-                else " For those it rests on the outcome model."
-            )
+        )
+        basis = "cannot be trusted" if changes.model is None else "rests on the outcome model"
+        poor = Note(f"The policy {reach} For those it {basis}.", Gravity.OVERLAP, unlikely)
+        notes: list[str] = [poor if unlikely >= 0.01 else fact("The policy", reach)]
         if stopped:
             notes.append(f"For {up_to}{counted(stopped)} the policy stops at the lowest or highest dose observed.")
         return [*notes, *(changes.model.notes if changes.model else ())]
 
-    def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
-        """The "difference", "ratio" or "total": as a forest plot, or for several policies as a curve with its band."""
+    def plot(self, *, scale: str = "difference", alpha: float = 0.05, band: bool = True, ax: Any = None) -> "Figure":
+        """The "difference", "ratio" or "total": a forest plot, or for several policies a curve with its `band`."""
+        check_flag("band", band)
         check_option("scale", scale, ROWS[2:])
         label = f"{self._outcome.name}: {self._measure(scale)} against the doses observed"
         if len(self._values) == 1:
@@ -203,7 +209,7 @@ class Policy(Confoundable[DoseWeighting]):
             )
             for level, row in zip(self._groups.values, self._rows(scale), strict=True)
         }
-        return policy_plots.curves(curves, (WORDS[self._option].format(self._treatment), label), scale, alpha, ax)
+        return policy_plots.curves(curves, (WORDS[self._option].format(self._treatment), label), scale, alpha, band, ax)
 
     @property
     def _rule(self) -> str:

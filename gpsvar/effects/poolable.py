@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.confounding.e_values import outcome_sd
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.result import Kind, Result
 from gpsvar.effects.subgroups import Subgroups, shared
-from gpsvar.effects.tally import count
+from gpsvar.effects.tally import Tally, count
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import Answer, PooledEstimates, pooled
 from gpsvar.numerics.arrays import FloatArray, IntArray
@@ -19,7 +20,10 @@ from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
 
 Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
-SAME = "Every data set gives the same estimates. Check that they are separate imputations, of columns that are in use."
+SAME = Note(
+    "Every data set gives the same estimates. Check that they are separate imputations, of columns that are in use.",
+    Gravity.UNTRUSTED,
+)
 
 
 class Poolable(Result[Kind]):
@@ -109,6 +113,35 @@ class Poolable(Result[Kind]):
     def _counts(self) -> FloatArray:
         """Subgroups by arms by the events, rows and person-time. For a pool, the means over its data sets."""
         return np.mean([[count(p.design, p.outcome) for p in source._parts] for source in self._sources], axis=0)
+
+    def _counted(self) -> str:
+        """The events and rows in words."""
+        tally, totals = Tally.of(self._outcome), self._counts().sum(axis=0)
+        levels, mean = self._parts[0].design.sample.levels, ", on average over the data sets" if self.members else ""
+        if not levels:
+            return tally.words(totals[0]) + mean
+        return (
+            "; ".join(
+                f"{tally.words(own)} ({self._arm_name(name)})"
+                for name, own in zip(levels.values(), totals, strict=True)
+            )
+            + mean
+        )
+
+    def _arm_name(self, name: Any) -> str:
+        return f"{self._treatment} = {name}" if self._parts[0].design.sample.several_arms else str(name)
+
+    def _openings(self, names: Sequence[str] = ("",), *, every: bool = False) -> list[str]:
+        """What begins each line of an answer, for each subgroup that has an estimate or for `every` one."""
+        levels = self._groups.levels if every else self._groups.values
+        groups = [""] if self._by is None else [f"{self._by} = {level}" for level in levels]
+        return [", ".join(filter(None, (group, name))) for group in groups for name in names]
+
+    @property
+    def _leading_scales(self) -> tuple[str, ...]:
+        """Those on which an answer is given. Subgroups get only the first."""
+        scales = ("difference",) if self._family is GAUSSIAN else ("ratio", "difference")
+        return scales if self._by is None else scales[:1]
 
     def _measure(self, scale: str) -> str:
         """The field's name for a contrast, such as "risk ratio"."""

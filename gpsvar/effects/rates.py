@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Interventions
@@ -73,7 +74,10 @@ class Events(OutcomeModel):
         self.rate, self.time, self.observed_time = rate, time, observed_time
         self.fitted = rate.fitted * time.fitted
         self.shortfall = observed_time * rate.shortfall + rate.fitted * time.shortfall
-        note = "The treatment may change person-time, so a rate is mean events over mean person-time, each modelled."
+        note = Note(
+            "The treatment may change person-time, so a rate is mean events over mean person-time, each modelled.",
+            Gravity.DESCRIPTION,
+        )
         self.notes = (*rate.notes, note)
 
     def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:

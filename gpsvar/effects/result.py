@@ -1,5 +1,6 @@
 """What the results for a binary treatment and for a dose have in common."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -13,6 +14,7 @@ from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.report.formats import p_equals
 from gpsvar.report.summary import Reported
 from gpsvar.stages import Weighting
 
@@ -69,6 +71,16 @@ class Result(Reported, Generic[Kind]):
         if self._by is None:
             return tests[0]
         return self._groups.rows(pd.DataFrame([{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]))
+
+    def _test_lines(self, tests: Sequence[HypothesisTest | None]) -> list[str]:
+        """One test, or its like in each subgroup, as a line of an answer."""
+        found = {level: test for level, test in zip(self._groups.values, tests, strict=True) if test is not None}
+        if self._by is None:
+            return [f"{test.title}: {p_equals(test.pvalue)}" for test in found.values()]
+        by_title = defaultdict[str, list[str]](list)
+        for level, test in found.items():
+            by_title[test.title].append(f"{p_equals(test.pvalue)} ({self._by} = {level})")
+        return [f"{title}: {', '.join(each)}" for title, each in by_title.items()]
 
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary."""

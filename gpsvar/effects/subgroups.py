@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.notes import Gravity, Note, as_note
 
 Value = TypeVar("Value")
 Other = TypeVar("Other")
@@ -65,9 +66,14 @@ class Subgroups(Generic[Value]):
 
     def merged(self, lists: Sequence[Sequence[str]] = ()) -> list[str]:
         """The failures, and a list of notes for each value. A note that is not true of them all names its own."""
-        failed = [f"There is no estimate where {self.by} is {level}. {why}" for level, why in self.failures.items()]
-        return failed + [
-            note if all(note in other for other in lists) else f"Where {self.by} is {level}: {note}"
+        failed = [
+            Note(f"There is no estimate. {why}", Gravity.NO_ESTIMATE).within(
+                self.by, level, f"There is no estimate where {self.by} is {level}. {why}"
+            )
+            for level, why in self.failures.items()
+        ]
+        return [*failed] + [
+            note if all(note in other for other in lists) else as_note(note).within(self.by, level)
             for level, own in zip(self.values, lists, strict=False)
             for note in own
         ]

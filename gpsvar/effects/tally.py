@@ -48,5 +48,5 @@ class Tally:
 
     def words(self, counts: FloatArray) -> str:
         events, rows, size = counts
-        text = counted(round(rows)) + (f" ({self.unit}: {size:,.0f})" if self.unit else "")
+        text = counted(round(rows)) + (f" with {size:,.0f} {self.unit}" if self.unit else "")
         return f"{counted(round(events), 'event')} in {text}" if self.has_events else text

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_option
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.confounding import moments
 from gpsvar.effects.confounding.questions import Confoundable
 from gpsvar.effects.curve import check_data
@@ -21,7 +22,8 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.threads import one_thread
-from gpsvar.report.summary import Summary, number
+from gpsvar.report.glance import LOG_ERROR, Glance
+from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
 
 if TYPE_CHECKING:
@@ -90,25 +92,31 @@ class Trend(Confoundable[DoseWeighting]):
         table = pd.concat([self._contrast_rows(scale, alpha) for scale in self._slopes])
         return self._groups.dealt(table, list(self._slopes))
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The estimates, with anything that bears on them."""
-        facts, notes = self._described(lambda source: source._overview(source._cautions()))
+    def summary(self, alpha: float = 0.05, *, notes: str = "gravest") -> Summary:
+        """The answer and the estimates, with anything that bears on them.
+
+        At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
+        """
+        facts, said = self._described(lambda source: source._overview(source._cautions()))
         facts["Estimator"] = "g-estimation, " + (
             "from the GPS alone" if self._outcome.covariates is None else "doubly robust"
         )
-        if len(self._parts) > 1:
-            facts["Same difference in all"] = f"p = {number(self.test_interaction().pvalue)}"
-        notes.append("A trend is a weighted mean of the slopes. dose_response() shows whether a line would do.")
-        if "ratio" in self._slopes:
-            notes.append("A ratio's std_err is that of its log.")
-        table = {f"{100 * (1 - alpha):g}% intervals": self.summary_frame(alpha)}
-        return Summary(f"Effect on {self._outcome.name} of {self._step}", facts, table, notes)
+        facts["Estimand"] = "a weighted mean of the slopes. dose_response() shows whether a line would do"
+        caption = f"{100 * (1 - alpha):g}% intervals{LOG_ERROR if 'ratio' in self._slopes else ''}"
+        title = f"Effect on {self._outcome.name} of {self._step}"
+        return Glance(title, self._answer(alpha), facts, {caption: self.summary_frame(alpha)}, said, notes)
 
     def _cautions(self) -> list[list[str]]:
         own = [list(model.notes if model else ()) for model in self._groups.values.values()]
         for notes, ratio in zip(own, self._slopes.get("ratio", self._slopes["difference"]).values, strict=True):
             if np.isnan(ratio):
-                notes.insert(0, "There is no finite ratio: all the events lie on one side of the expected dose.")
+                notes.insert(
+                    0,
+                    Note(
+                        "There is no finite ratio: all the events lie on one side of the expected dose.",
+                        Gravity.NO_ESTIMATE,
+                    ),
+                )
         return own
 
     def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":

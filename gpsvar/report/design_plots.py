@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
+from gpsvar.data.errors import counted
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
 from gpsvar.report.survival_plots import COLOURS
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MOST_POINTS = 4000
+PILED = 0.1  # scores are piled if half of them lie this near 0 or 1
+LEAST = 1e-6  # the nearest to 0 or 1 that a logit axis goes
+LOW_TICKS = (0.00001, 0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.25)
+TICKS = (*LOW_TICKS, 0.5, *(round(1 - tick, 5) for tick in reversed(LOW_TICKS)))
 
 
 def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> "Figure":
@@ -35,19 +42,42 @@ def overlap(
 ) -> "Figure":
     """Mirrored histograms of the scores in each arm: as sampled, and if there is a design, after it."""
     figure, (ax,) = panels(ax)
-    span = float(scores.min()), float(scores.max())
+    edges, scores, scale = _bins(ax, scores, treatment)
     for label, arm, sign, colour in (("Treated", 1, 1, ORANGE), ("Control", 0, -1, BLUE)):
         rows = treatment == arm
-        shares, edges = np.histogram(scores[rows], 40, span, weights=before[rows] / before[rows].sum())
-        ax.stairs(sign * shares, edges, fill=True, color=colour, alpha=0.35, label=label)
+        shares = np.histogram(scores[rows], edges, weights=before[rows] / before[rows].sum())[0]
+        ax.stairs(sign * shares, edges, fill=True, color=colour, alpha=0.35, label=f"{label} ({counted(rows.sum())})")
         if after is not None:
-            shares = np.histogram(scores[rows], 40, span, weights=after[rows] / after[rows].sum())[0]
+            shares = np.histogram(scores[rows], edges, weights=after[rows] / after[rows].sum())[0]
             ax.stairs(sign * shares, edges, color=colour, linewidth=1.5, label=f"{label}, after the design")
     ax.axhline(0, color="black", linewidth=0.6)
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):.3g}%")
-    ax.set(xlabel=literal(f"Propensity score for {name}"), ylabel="Share of the arm")
+    ax.set(xlabel=literal(f"Propensity score for {name}{scale}"), ylabel="Share of the arm")
     ax.legend(frameon=False, fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
+
+
+def _bins(ax: "Axes", scores: FloatArray, arms: FloatArray) -> tuple[FloatArray, FloatArray, str]:
+    """The edges of as many bins as the smallest arm can fill, the scores within them, and words for the scale.
+
+    Scores that are piled at one end are spread on a logit axis, whose outer bins take any that lie far beyond the rest.
+    """
+    members = [arms == arm for arm in np.unique(arms)]
+    count = int(np.clip(2 * np.sqrt(min(map(np.sum, members))), 12, 40))
+    if np.median(np.minimum(scores, 1 - scores)) > PILED or not np.ptp(scores):
+        return np.histogram_bin_edges(scores, count), scores, ""
+    logits = logit(scores.clip(LEAST, 1 - LEAST))
+    ends = np.array([np.quantile(logits[rows], [0.01, 0.99]) for rows in members])
+    logits = logits.clip(ends.min() - 2, ends.max() + 2)
+    edges = expit(np.histogram_bin_edges(logits, count))
+    ax.set_xscale("logit")
+    ticks = [tick for tick in TICKS if edges[0] <= tick <= edges[-1]]
+    ticks = (
+        ticks[:: -(-len(ticks) // 7)] if len(ticks) > 2 else [float(f"{end:.3g}") for end in edges[[1, count // 2, -2]]]
+    )
+    ax.set_xticks(ticks, [np.format_float_positional(tick) for tick in ticks])
+    ax.set_xticks([], minor=True)
+    return edges, expit(logits), " (logit scale)"
 
 
 def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> "Figure":
@@ -68,10 +98,11 @@ def arms_overlap(
     """A panel for each arm's score, with its histogram among the rows of each arm."""
     figure, axes = panels(ax, len(levels), size=(4.2, 3.4))
     for own, scores, level in zip(axes, chances.T, levels.values(), strict=True):
+        edges, scores, scale = _bins(own, scores, arms)
         for (arm, label), colour in zip(levels.items(), cycle(COLOURS)):
             shares = weights * (arms == arm)
-            heights, edges = np.histogram(scores, 30, weights=100 * shares / shares.sum())
+            heights = np.histogram(scores, edges, weights=100 * shares / shares.sum())[0]
             own.stairs(heights, edges, color=colour, linewidth=1.5, label=literal(label))
-        own.set(xlabel=literal(f"Propensity score for {name} = {level}"), ylabel="Share of the arm (%)")
+        own.set(xlabel=literal(f"Propensity score for {name} = {level}{scale}"), ylabel="Share of the arm (%)")
     axes[0].legend(frameon=False, fontsize="small", title=literal(name))
     return figure

@@ -1,6 +1,6 @@
 """Plots of dose-response curves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -8,65 +8,111 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, panels
+from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+DASHES = (0, (2, 2))
+FOOT = 0.12  # the share of the axes' height that the doses may take
 
 
 def curves(
     frames: Mapping[str, pd.DataFrame],
-    observed: FloatArray,
+    observed: Sequence[FloatArray],
     labels: tuple[str, str],
     reference: float | None,
     scale: str,
     alpha: float,
+    band: bool,
     ax: Any,
 ) -> "Figure":
-    """Each curve in its interval and band, dashed where its column `poor` holds, over the observed doses.
+    """Each curve in its interval and any band, dashed where its column `poor` holds, over its observed doses.
 
-    Its rows marked `heap` stand apart, and those marked `point` get a marker.
+    Its rows marked `heap` stand apart, and those marked `point` get a marker. Each curve has a panel, unless the
+    caller's axes are too few.
     """
-    figure, (ax,) = panels(ax)
-    for (name, whole), colour in zip(frames.items(), cycle(PALETTE)):
-        frame, heap = whole[~whole["heap"]], whole[whole["heap"]]
-        dose = frame.index.to_numpy()
-        ax.fill_between(dose, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0)
-        ax.fill_between(dose, frame["ci_lower"], frame["ci_upper"], color=colour, alpha=0.2, linewidth=0)
-        ax.plot(dose, frame["estimate"], color=colour, linestyle=(0, (2, 2)))
-        ax.plot(dose, frame["estimate"].mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
-        if len(heap):
-            ax.vlines(heap.index, heap["band_lower"], heap["band_upper"], color=colour, alpha=0.12, linewidth=8)
-            ax.vlines(heap.index, heap["ci_lower"], heap["ci_upper"], color=colour, alpha=0.2, linewidth=8)
-        if len(points := whole[whole["heap"] | whole["point"] | (len(dose) < 3)]):
-            ax.plot(points.index, points["estimate"], "o", color=colour, markersize=4)
-
-    key = BLUE if len(frames) == 1 else GREY
-    if any(frame["poor"].any() for frame in frames.values()):
-        ax.plot([], [], color=key, linestyle=(0, (2, 2)), label="Poor overlap")
-    for words, shade in (("interval", 0.3), ("simultaneous band", 0.12)):
-        ax.fill_between([], [], color=key, alpha=shade, linewidth=0, label=f"{100 * (1 - alpha):g}% {words}")
+    count, every = len(frames), pd.concat(frames.values())
+    apart = count > 1 and (ax is None or np.size(ax) >= count)
+    figure, axes = panels(ax, count, columns=2 if count == 4 else 3, size=(3.8, 3.3)) if apart else panels(ax)
+    ratio, limits = scale != "difference", ("ci", "band") if band else ("ci",)
+    for (name, frame), own, colour in zip(frames.items(), cycle(axes), cycle([BLUE] if apart else PALETTE)):
+        _curve(own, frame, "Estimate" if apart else name, colour, limits)
+        if apart:
+            own.set_title(literal(name), fontsize="medium")
     if reference is not None:
-        ax.axhline(float(scale != "difference"), color=GREY, linewidth=0.8, zorder=0)
-        labels = labels[0], f"{labels[1]}: {scale.replace('_', ' ')} against {reference:g}"
+        labels = (
+            labels[0],
+            ("\n" if apart else " ").join([f"{labels[1]}:", f"{scale.replace('_', ' ')} against {reference:g}"]),
+        )
 
-    # The doses stand along the foot of the axes, in room made for them.
-    low, high = np.clip(ax.get_ylim(), *_widest_view(pd.concat(frames.values()), reference, scale))
-    first, last = whole.index[[0, -1]]
-    margin = (last - first) / 80  # so that a bar is centred on each end
-    counts, edges = np.histogram(observed, bins=41, range=(first - margin, last + margin))
-    # A heap's bar is cut short, or it would flatten all the others.
-    tallest = max(counts[int(len(heap) > 0) :].max(), 1)
-    heights = np.minimum(0.1 * counts / tallest, 0.12)
-    ax.stairs(heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses")
-    ax.set(ylim=(low - 0.12 * (high - low), high), xlabel=literal(labels[0]), ylabel=literal(labels[1]))
-    ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    view = _view(every, limits[-1], None if reference is None else float(ratio), ratio)
+    for own, doses in zip(axes, observed if apart else [np.concatenate(observed)], strict=True):
+        if reference is not None:
+            own.axhline(float(ratio), color=GREY, linewidth=0.8, zorder=0)
+        if ratio:
+            log_axis(own, "y")
+        _doses(own, doses, every)
+        own.set(ylim=view, xlabel=literal(labels[0]))
+        if ax is not None or own.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            own.set_ylabel(literal(labels[1]))
+        if ax is None and own is not axes[0]:
+            own.sharex(axes[0])
+
+    first, key = axes[0], BLUE if apart or count == 1 else GREY
+    if every["poor"].any():
+        first.plot([], [], color=key, linestyle=DASHES, label="Poor overlap")
+    for words, shade in (("interval", 0.3), ("simultaneous band", 0.12))[: len(limits)]:
+        first.fill_between([], [], color=key, alpha=shade, linewidth=0, label=f"{100 * (1 - alpha):g}% {words}")
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+    if apart and ax is None:
+        figure.legend(*first.get_legend_handles_labels(), ncols=5, loc="outside upper center", **style)
+    elif apart:
+        first.legend(**style)
+    else:
+        first.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), **style)
     return figure
 
 
-def _widest_view(frame: pd.DataFrame, reference: float | None, scale: str) -> tuple[float, float]:
-    """A dose that few rows carry has a vast band, which may leave the axes rather than flatten the curve."""
-    room = 2 * (frame["band_upper"] - frame["band_lower"]).quantile(0.5, interpolation="higher")
-    shown = np.r_[frame["estimate"], [] if reference is None else float(scale != "difference")]
-    room += np.ptp(shown) / 2
-    return (shown.min() - room, shown.max() + room) if room > 0 else (-np.inf, np.inf)
+def _curve(ax: "Axes", whole: pd.DataFrame, name: str, colour: str, limits: Sequence[str]) -> None:
+    frame, heap = whole[~whole["heap"]], whole[whole["heap"]]
+    dose = frame.index.to_numpy()
+    for kind in reversed(limits):
+        lower, upper, shade = f"{kind}_lower", f"{kind}_upper", 0.2 if kind == "ci" else 0.12
+        ax.fill_between(dose, frame[lower], frame[upper], color=colour, alpha=shade, linewidth=0)
+        if len(heap):
+            ax.vlines(heap.index, heap[lower], heap[upper], color=colour, alpha=shade, linewidth=8)
+    ax.plot(dose, frame["estimate"], color=colour, linestyle=DASHES)
+    ax.plot(dose, frame["estimate"].mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
+    if len(points := whole[whole["heap"] | whole["point"] | (len(dose) < 3)]):
+        ax.plot(points.index, points["estimate"], "o", color=colour, markersize=4)
+
+
+def _doses(ax: "Axes", observed: FloatArray, frame: pd.DataFrame) -> None:
+    """A histogram along the foot of the axes."""
+    first, last = frame.index.min(), frame.index.max()
+    margin = (last - first) / 80  # so that a bar is centred on each end
+    counts, edges = np.histogram(observed, bins=41, range=(first - margin, last + margin))
+    # A heap's bar is cut short, or it would flatten all the others.
+    tallest = max(counts[int(frame["heap"].any()) :].max(), 1)
+    heights = np.minimum(0.1 * counts / tallest, FOOT)
+    ax.stairs(heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses")
+
+
+def _view(frame: pd.DataFrame, kind: str, null: float | None, log: bool) -> tuple[float, float]:
+    """The limits of the axis, with room for the doses.
+
+    A dose that few rows carry has a vast band, which may leave the axes rather than flatten the curve.
+    """
+    table = frame[["estimate", f"{kind}_lower", f"{kind}_upper"]].to_numpy()
+    estimate, lower, upper = (np.log(table.clip(1e-30, 1e30)) if log else table).T
+    shown = np.r_[estimate, [] if null is None else 0]
+    room = 2 * np.quantile(upper - lower, 0.5, method="higher") + np.ptp(shown) / 2 or np.inf
+    low, high = (
+        max(min(lower.min(), shown.min()), shown.min() - room),
+        min(max(upper.max(), shown.max()), shown.max() + room),
+    )
+    span = high - low or 1
+    view = np.array([low - (0.05 + 1.1 * FOOT) * span, high + 0.05 * span])
+    return tuple(np.exp(view) if log else view)

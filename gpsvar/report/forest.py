@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.report.canvas import BLUE, GREY, literal, log_axis, panels
-from gpsvar.report.formats import interval_format
+from gpsvar.report.formats import LIMITS, interval_format
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-LIMITS = ["estimate", "ci_lower", "ci_upper"]
 FONT, GAP = 9, 14  # points
 
 

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpsvar.numerics.arrays import FloatArray
+
 Format = Callable[[float], str]
-MOST_DECIMALS, HUGE = 8, 1e12  # beyond these, a column is in scientific notation throughout
+LIMITS = ["estimate", "ci_lower", "ci_upper"]
+MOST_DECIMALS, HUGE = 9, 1e12  # beyond these, a column is in scientific notation throughout
 
 
 def number(value: Any) -> str:
@@ -37,19 +40,26 @@ def p_equals(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def format_for(values: Iterable[float], digits: int = 3) -> Format:
-    """One format for all the values: it gives a typical one so many digits, and a small one two if that is cheap."""
-    sizes = np.abs(np.fromiter(values, float))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+def format_for(values: Iterable[float], errors: Iterable[float] = ()) -> Format:
+    """One format for all the values.
+
+    A typical one gets three digits, a smaller one shows if three more decimals are enough, and each of the standard
+    `errors` that go with them would get two.
+    """
+    sizes, errors = _sizes(values), _sizes(errors)
     if not sizes.size:
         return _fixed(0)
-    typical = _decimals(np.quantile(sizes, 0.5, method="higher"), digits)
-    if typical > MOST_DECIMALS or np.median(sizes) > HUGE:
-        return lambda value: "" if np.isnan(value) else f"{value:.{digits - 1}e}"
-    return _fixed(int(np.clip(_decimals(sizes.min(), 2), typical, typical + 3)))
+    typical = _decimals(np.quantile(sizes, 0.5, method="higher"), 3)
+    decimals = int(np.clip(_decimals(sizes.min(), 1), typical, max(typical, min(typical + 3, MOST_DECIMALS))))
+    # An error that is only rounding, as of a dose against itself, asks for nothing.
+    errors = errors[errors > 1e-10 * np.median(sizes)]
+    decimals = max(decimals, _decimals(errors.min(), 2) if errors.size else 0)
+    if decimals > MOST_DECIMALS or np.median(sizes) > HUGE:
+        return lambda value: "" if np.isnan(value) else f"{value:.3e}"
+    return _fixed(decimals)
 
 
-def interval_format(rows: Iterable[Iterable[float]], null: float | None = None) -> Format:
+def interval_format(rows: Iterable[Iterable[float]], null: float) -> Format:
     """One format for rows of an estimate and its two limits.
 
     It gives the narrowest interval's width two digits, and a ratio, whose `null` is 1, at least two decimals. No limit
@@ -58,12 +68,19 @@ def interval_format(rows: Iterable[Iterable[float]], null: float | None = None) 
     table = np.array([[*row] for row in rows], dtype=float).reshape(-1, 3)
     with np.errstate(invalid="ignore"):
         widths = table[:, 2] - table[:, 1]
-    widths = widths[np.isfinite(widths) & (widths > 0)]
+    widths = _sizes(widths)
     decimals = max(_decimals(widths.min(), 2) if widths.size else 2, 2 if null == 1 else 0)
     if decimals > MOST_DECIMALS:
         return format_for(table.ravel())
     limits = table[:, 1:]
-    return _fixed(decimals + int(null is not None and np.any((limits.round(decimals) == null) & (limits != null))))
+    decimals += int(np.any((limits.round(decimals) == null) & (limits != null)))
+    show, least = _fixed(decimals), 10.0**-decimals
+    return lambda value: f"<{show(least)}" if null == 1 and 0 < value < least / 2 else show(value)
+
+
+def _sizes(values: Iterable[float]) -> FloatArray:
+    sizes = np.abs(np.fromiter(values, float))
+    return sizes[np.isfinite(sizes) & (sizes > 0)]
 
 
 def _decimals(size: float, digits: int) -> int:

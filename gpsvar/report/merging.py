@@ -1,15 +1,18 @@
-"""One set of facts and notes from those of several imputed data sets."""
+"""One set of facts and notes from those of several imputed data sets or subgroups."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from gpsvar.report.summary import number
+from gpsvar.data.notes import Gravity, Note, as_note
+from gpsvar.report.formats import number
 
 # A number that stands alone, and is neither part of a name nor an arm's.
 NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w|\.\d| arm\b)")
 OPENING = 8  # the words by which near-copies are known
+MOST_NAMED = 12  # subgroups in one note
 
 
 def merged_facts(facts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -46,16 +49,51 @@ def _topic(note: str, by: Hashable | None) -> Hashable:
     """The subgroup that a note is about, and its opening words but for their numbers and plurals."""
     subgroup = re.match(rf"(Where|There is no estimate where) {re.escape(str(by))} is .*?[:.] ", note)
     start = subgroup.end() if subgroup else 0
-    words = NUMBER.sub("#", note[start:]).split()[:OPENING]
-    return note[:start], *(word.removesuffix("s") for word in words)
+    return note[:start], _opening(note[start:])
+
+
+def _opening(text: str) -> tuple[str, ...]:
+    return tuple(word.removesuffix("s") for word in NUMBER.sub("#", text).split()[:OPENING])
+
+
+def alike(notes: Sequence[Note]) -> list[list[Note]]:
+    """The notes in their order, with those together that say the like of different subgroups."""
+    groups, seen = defaultdict[Hashable, list[Note]](list), Counter[Hashable]()
+    for note in notes:
+        topic = note.gravity, note.where is None, _opening(note.body)
+        seen[topic, note.where] += 1  # one subgroup's notes are never copies of each other
+        groups[topic, seen[topic, note.where]].append(note)
+    return list(groups.values())
+
+
+def over_subgroups(notes: Sequence[Note]) -> str:
+    """One note that names the subgroups. It has a range if one number differs, and else quotes the worst."""
+    worst, bodies = max(notes, key=lambda note: note.size), [note.body for note in notes]
+    if len(notes) == 1 or worst.where is None:
+        return worst
+    pieces = [NUMBER.split(body) for body in bodies]
+    differing = sum(len(set(column)) > 1 for column in zip_longest(*pieces))
+    names_rows = worst.gravity in (Gravity.WILD, Gravity.HEAVY_ROW)  # whose labels make no range
+    if not differing or (differing == 1 and len({tuple(own[::2]) for own in pieces}) == 1 and not names_rows):
+        return f"Where {worst.where[0]} is {_levels(notes)}: {ranged(bodies)}"
+    others = [note for note in notes if note is not worst]
+    return f"{worst} The like holds where {worst.where[0]} is {_levels(others)}."
+
+
+def _levels(notes: Sequence[Note]) -> str:
+    *first, last = names = [str(note.where[1]) for note in notes if note.where]
+    if len(names) > MOST_NAMED:
+        first, last = names[: MOST_NAMED - 1], f"one of {len(names) - MOST_NAMED + 1} more"
+    return f"{', '.join(first)} or {last}" if first else last
 
 
 def _quoted(versions: Mapping[int, str], count: int) -> str:
-    place, note = next(iter(versions.items()))
+    place, text = next(iter(versions.items()))
+    note = as_note(text)
     share = f"all {count}" if len(versions) == count else f"{len(versions)} of the {count}"
     if len(set(versions.values())) > 1:
-        return f"{note} (From data set {place}; the like holds in {share}.)"
-    return note if len(versions) == count else f"{note} (In {share} data sets.)"
+        return note.followed_by(f"(From data set {place}; the like holds in {share}.)")
+    return note if len(versions) == count else note.followed_by(f"(In {share} data sets.)")
 
 
 def _value(text: str) -> float:

@@ -6,23 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, panels
+from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def curves(frames: Mapping[str, pd.DataFrame], labels: tuple[str, str], scale: str, alpha: float, ax: Any) -> "Figure":
-    """Each policy's effect and interval, within the band for them all."""
+def curves(
+    frames: Mapping[str, pd.DataFrame], labels: tuple[str, str], scale: str, alpha: float, band: bool, ax: Any
+) -> "Figure":
+    """Each policy's effect and interval, within any band for them all."""
     figure, (ax,) = panels(ax)
     ax.axhline(float(scale == "ratio"), color=GREY, linewidth=0.8, zorder=0)
     for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
-        ax.fill_between(frame.index, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0)
+        if band:
+            ax.fill_between(
+                frame.index, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0
+            )
         ax.vlines(frame.index, frame["ci_lower"], frame["ci_upper"], color=colour, linewidth=1)
         ax.plot(frame["estimate"], "o-", color=colour, markersize=4, label=literal(name))
     key, level = BLUE if len(frames) == 1 else GREY, f"{100 * (1 - alpha):g}%"
     ax.plot([], [], "|", color=key, markersize=10, label=f"{level} interval")
-    ax.fill_between([], [], color=key, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
+    if scale == "ratio":
+        log_axis(ax, "y")
+    if band:
+        ax.fill_between([], [], color=key, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
     ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure

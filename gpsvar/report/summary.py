@@ -2,16 +2,20 @@
 
 import html
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 from statsmodels.iolib import summary
 from statsmodels.iolib.table import SimpleTable
 
+from gpsvar.report.formats import LIMITS, format_for, p_value
 from gpsvar.report.formats import number as number
 
 Grid = list[list[str]]
+ESTIMATES = (*LIMITS, "band_lower", "band_upper")  # columns that share one format
+ERRORS = ("std_err", "std err")
+P_VALUES = ("pvalue", "P>|z|", "P>|t|")
 
 _LATEX = str.maketrans(
     {
@@ -57,6 +61,7 @@ class Summary(summary.Summary):
     ) -> None:
         super().__init__()
         self.title, self.notes = title, list(dict.fromkeys(notes))
+        self._answer, self._printed, self._footer = list[str](), self.notes, list[str]()
         self._facts = [[f"{label}:", number(value)] for label, value in facts.items() if value is not None]
         self._grids = [(caption, _grid(frame)) for caption, frame in (tables or {}).items()]
         self.tables = [SimpleTable(self._facts, title=title)]
@@ -67,12 +72,15 @@ class Summary(summary.Summary):
         width = max([78, *(len(lines[0]) for _, lines in tables)])
         indent = max(len(label) for label, _ in self._facts) + 2
         lines = [self.title, "=" * width]
+        if self._answer:
+            lines += [*(line for text in self._answer for line in _wrapped(text, width, "", "  ")), "-" * width]
         for label, value in self._facts:
             lines += _wrapped(value, width, label.ljust(indent))
         for caption, (header, *body) in tables:
-            lines += ["=" * width, *([caption] if caption else []), header, "-" * width, *body]
+            lines += ["=" * width, *(_wrapped(caption, width, "") if caption else []), header, "-" * width, *body]
         lines.append("=" * width)
-        return "\n".join(lines + [line for note in self.notes for line in _wrapped(note, width, "* ")])
+        lines += [line for note in self._printed for line in _wrapped(note, width, "* ")]
+        return "\n".join(lines + self._footer)
 
     def as_html(self) -> str:
         def table(caption: str, grid: Grid, *, header: bool) -> str:
@@ -88,8 +96,11 @@ class Summary(summary.Summary):
             return f"<table><caption>{html.escape(caption)}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
 
         parts = [table(self.title, self._facts, header=False)]
+        if self._answer:
+            lines = "<br>".join(map(html.escape, self._answer))
+            parts = [f"<p><b>{html.escape(self.title)}</b><br>{lines}</p>", table("", self._facts, header=False)]
         parts += [table(caption, grid, header=True) for caption, grid in self._grids]
-        parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
+        parts += [f"<p>{html.escape(note)}</p>" for note in self._printed + self._footer]
         # The classes keep a notebook from reading dollar signs as mathematics.
         return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 
@@ -105,7 +116,10 @@ class Summary(summary.Summary):
 
         parts = [table(self.title, self._facts, header=False)]
         parts += [table(caption, grid, header=True) for caption, grid in self._grids]
-        return "\n\n".join(parts + [note.translate(_LATEX) for note in self.notes])
+        answer, notes = (
+            [text.translate(_LATEX) for text in own] for own in (self._answer, self._printed + self._footer)
+        )
+        return "\n\n".join(answer + parts + notes)
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -135,8 +149,24 @@ def _grid(frame: pd.DataFrame) -> Grid:
         return ", ".join(f"{part:.7g}" if isinstance(part, float) else str(part) for part in parts)
 
     corner = ", ".join(str(name) for name in frame.index.names if name is not None)
-    body = [[label(key), *map(number, row)] for key, *row in frame.itertuples(name=None)]
+    columns = [_cells(frame, k) for k in range(frame.shape[1])]
+    body = [[label(key), *row] for key, *row in zip(frame.index, *columns, strict=True)]
     return [[corner, *map(str, frame.columns)], *body]
+
+
+def _cells(frame: pd.DataFrame, place: int) -> list[str]:
+    """A column's values in one format."""
+
+    def floats(names: Collection[Any]) -> list[float]:
+        columns = (column for own, column in frame.items() if own in names)
+        return [value for column in columns for value in column if isinstance(value, float)]
+
+    name = frame.columns[place]
+    # As in statsmodels, the limits of a coefficient are headed "[0.025" and "0.975]".
+    precise = name in (*ESTIMATES, *ERRORS, "coef") or str(name).startswith("[0.") or str(name).endswith("]")
+    show = format_for(floats(ESTIMATES if name in ESTIMATES else [name]), floats(ERRORS) if precise else ())
+    show = p_value if name in P_VALUES else show
+    return [show(value) if isinstance(value, float) else number(value) for value in frame.iloc[:, place]]
 
 
 def _aligned(grid: Grid) -> list[str]:
@@ -147,6 +177,8 @@ def _aligned(grid: Grid) -> list[str]:
     ]
 
 
-def _wrapped(text: str, width: int, lead: str) -> list[str]:
+def _wrapped(text: str, width: int, lead: str, indent: str = "") -> list[str]:
     options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
-    return textwrap.wrap(text, width, initial_indent=lead, subsequent_indent=" " * len(lead), **options) or [lead]
+    return textwrap.wrap(text, width, initial_indent=lead, subsequent_indent=indent.ljust(len(lead)), **options) or [
+        lead
+    ]

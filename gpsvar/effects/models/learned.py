@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpsvar.data.learner import fit_out_of_fold
+from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.per_arm import Given
@@ -18,7 +19,7 @@ def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> Outcome
     assert learner is not None and outcome.covariates is not None
     x, weights = outcome.covariates.values, sample.weights * outcome.person_time * (outcome.observed & rows)
     mean = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name).predict(x)
-    note = f"The outcome model is a cross-fitted {type(learner.estimator).__name__} in each arm, which is held fixed."
+    note = fact("Outcome model", f"a cross-fitted {type(learner.estimator).__name__} in each arm, which is held fixed.")
     return Given(mean.clip(family.lowest + 1e-9 * y.max(), family.highest - 1e-9), note)
 
 
@@ -31,7 +32,7 @@ def learned_along_dose(sample: Sample, outcome: Outcome, heap: float | None = No
     assert outcome.learner is not None
     model = searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome, heap), heap=heap)
     name = type(outcome.learner.estimator).__name__
-    model.notes = (*model.notes, f"Its offset is a cross-fitted {name}, which is held fixed.")
+    model.notes = (*model.notes, fact("Outcome model", f"its offset is a cross-fitted {name}, which is held fixed."))
     return model
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpsvar.data.errors import counted
+from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.bounded import Bounded
@@ -66,8 +67,10 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
     shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
     model.notes = (
-        f"The outcome model has {shape if dose else ''}{sample.name}, and under ridges the "
-        f"covariates and their products with it. A search added {counted(len(labels), 'term')}"
-        + (f": {examples}." if labels else "."),
+        fact(
+            "Outcome model",
+            f"a penalized GLM with {shape if dose else ''}{sample.name}, the covariates and their products with it.",
+        ),
+        fact("Outcome model", f"a search added {counted(len(labels), 'term')}" + (f": {examples}." if labels else ".")),
     )
     return model

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
@@ -29,7 +30,11 @@ class WildOutcomes(OutcomeModel):
         self.fitted, self.shortfall = np.where(wild, y, model.fitted), model.shortfall
         self.notes = (
             *model.notes,
-            "A wild outcome counts under every treatment, and the errors allow for its own having caused it.",
+            Note(
+                "An extreme outcome is left out of the outcome model's fit, and taken to be the same under every "
+                "treatment. The interval is widened in case the treatment caused it.",
+                Gravity.WILD,
+            ),
         )
 
     def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:

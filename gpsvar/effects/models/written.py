@@ -6,6 +6,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from gpsvar.data.errors import InputError, counted
+from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.jump import jump_at
@@ -32,7 +33,7 @@ def written_model(
     data, basis = training.data, written_basis(training, heap=None if straight else heap)
     if straight:
         basis = replace(basis, spline=None)
-    note = f"The outcome model has the terms written, {' + '.join(training.covariates.terms) or 1},"
+    note = f"the terms written, {' + '.join(training.covariates.terms) or 1},"
     if isinstance(basis.spline, CubicSpline):
         note += f" a jump after {heap:g}," if np.isfinite(basis.bounds).any() else ""
         note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.x)} knots."
@@ -41,13 +42,19 @@ def written_model(
 
     model, notes = (
         LinearModel(training, basis, penalty=weak_ridge(training, basis) if data.beyond_range else None),
-        [note],
+        [fact("Outcome model", note)],
     )
     if data.family is GAUSSIAN:
         _check_rows(model)
     elif not data.beyond_range and _separated(model):
         model = LinearModel(training, basis, penalty=weak_ridge(training, basis))
-        notes.append("Those terms separate the outcomes, so they have a weak ridge. Write fewer, or use the default.")
+        notes.append(
+            Note(
+                "The outcome model's terms separate the outcomes, so they have a weak ridge penalty. Write fewer, "
+                "or use the default.",
+                Gravity.CAUTION,
+            )
+        )
     model.notes = tuple(notes)
     return model
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome
 from gpsvar.effects.arm_means import ArmMeans, check_arms, score_logit
 from gpsvar.effects.models.per_arm import Given
@@ -83,14 +84,17 @@ class _HazardReport(Given):
     def __init__(self, hazard: Hazard, outcome: Outcome) -> None:
         assert outcome.covariates is not None
         if outcome.searched:
-            notes = [
-                "The outcome model is of the hazard, with a baseline for each arm. Its terms may change over four "
-                "periods of follow-up.",
+            notes: list[str] = [
+                fact(
+                    "Outcome model",
+                    "of the hazard, with a baseline for each arm, "
+                    "and terms that may change over four periods of follow-up.",
+                ),
                 *hazard.model.notes,
             ]
         else:
             notes = [
-                f"The outcome model is Cox's on {' + '.join(outcome.covariates.terms)}, with a baseline for each arm."
+                fact("Outcome model", f"Cox's on {' + '.join(outcome.covariates.terms)}, with a baseline for each arm.")
             ]
         super().__init__(hazard.at_exit, *notes)
         self._table = hazard.model.coefficients().iloc[

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.records import Outcome
 from gpsvar.effects.time_to_event.hazards import Hazard, Terms
 from gpsvar.effects.time_to_event.questions import Question, Replaced
@@ -46,17 +47,17 @@ class FollowUpModel:
         lost = follow_up.censored & (follow_up.time < end)
         if outcome.censoring is None and adjusted:
             self.censoring = hazard(lost, sample.covariates, "searched" if outcome.searched else "products")
-            words = "is searched in the same way" if outcome.searched else "has the covariates and their products"
+            words = "searched in the same way" if outcome.searched else "the covariates and their products"
         else:
             self.censoring = hazard(lost, outcome.censoring or nothing, "written")
-            words = f"has {' + '.join((outcome.censoring or nothing).terms) or 'no covariates'}, beside {sample.name}"
+            words = f"{' + '.join((outcome.censoring or nothing).terms) or 'no covariates'}, beside {sample.name}"
         self.competing = hazard(~follow_up.censored & ~follow_up.event, outcome.covariates or nothing, terms)
         for nuisance in filter(None, (self.censoring, self.competing)):
             del nuisance.model  # only the event's is carried into the errors
         event = hazard(follow_up.event, outcome.covariates or nothing, terms)
         assert event is not None  # `Exits` has seen to that
         self.event = event
-        self.notes = () if self.censoring is None else (f"The model of censoring {words}.",)
+        self.notes = () if self.censoring is None else (fact("Model of censoring", f"{words}."),)
 
         self.most = np.log(most_weight(len(sample), bounded=outcome.searched))
         self.exit_weights = ~follow_up.censored * np.exp(
@@ -115,8 +116,13 @@ class FollowUpModel:
         if (share := np.average(rare, weights=self.target)) <= 0.01:
             return ()
         return (
-            f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of staying uncensored "
-            f"until {self.follow_up.time_name} = {time:g}. Their risk by then rests on the outcome model.",
+            Note(
+                f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of staying "
+                f"uncensored until {self.follow_up.time_name} = {time:g}. Their risk by then rests on the "
+                "outcome model.",
+                Gravity.OVERLAP,
+                share,
+            ),
         )
 
 

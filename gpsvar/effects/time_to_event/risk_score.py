@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpsvar.data.learner import fit_out_of_fold
+from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome
 from gpsvar.effects.time_to_event.hazards import PERIODS, Periods
 from gpsvar.numerics.moments import quantile
@@ -36,5 +37,5 @@ def with_risk_score(design: Weighting, outcome: Outcome) -> Outcome:
         covariates=outcome.covariates.beside(f"{name} score", np.log(-np.log1p(-chances).sum(axis=1))),
         as_written=False,
         learner=None,
-        notes=(*outcome.notes, f"One covariate of the outcome model is a cross-fitted {name}'s score of risk."),
+        notes=(*outcome.notes, fact("Outcome model", f"one covariate is a cross-fitted {name}'s score of risk.")),
     )

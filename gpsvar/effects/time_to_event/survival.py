@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.poolable import Description
@@ -30,7 +31,9 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import survival_plots
-from gpsvar.report.summary import Summary, number
+from gpsvar.report.formats import p_equals
+from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
+from gpsvar.report.summary import Summary
 from gpsvar.stages import ArmWeighting
 
 if TYPE_CHECKING:
@@ -217,11 +220,14 @@ class Survival(ArmResult):
         return self._tests(self._equality())
 
     @one_thread
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The risks at a few times and the hazard ratio, with anything that bears on them."""
+    def summary(self, alpha: float = 0.05, *, notes: str = "gravest") -> Summary:
+        """The risks at a few times and the hazard ratio, with anything that bears on them.
+
+        At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
+        """
         frame, own, shown, tables = self.summary_frame(alpha).dropna(how="all"), [], [], {}
-        for k, ((times, _), test) in enumerate(zip(self._curves, self._equality(), strict=True)):
-            own.append([f"{test.title}: p = {number(test.pvalue)}.", *self._hazard_notes(k)])
+        for k, (times, _) in enumerate(self._curves):
+            own.append(self._hazard_notes(k))
             step = -(-len(times) // SHOWN) if self._asked is None else 1
             shown.append(
                 np.repeat(
@@ -230,17 +236,39 @@ class Survival(ArmResult):
                 )
             )
         ends = [times[-1] for times, _ in self._curves]
-        facts, notes = self._described(lambda source: source._description(own, ends))
+        facts, said = self._described(lambda source: source._description(own, ends))
         frame = frame.loc[np.concatenate(shown), [*COLUMNS, "at_risk"]]
-        tables[f"Risks, with {100 * (1 - alpha):g}% intervals"] = frame.astype({"at_risk": int})
+        tables[f"Risks, with {100 * (1 - alpha):g}% intervals{LOG_ERROR}"] = frame.astype({"at_risk": int})
+        answer = self._last_contrasts(alpha)
         with suppress(InputError):  # the notes say why
             ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if facts["Competing events"] else "Hazard"
             caption = f"{kind} ratio over all follow-up, from the design alone"
             tables[caption] = ratio.to_frame().T if ratio.ndim == 1 else ratio
-        notes.append("A ratio's std_err is that of its log. Counts are of the rows in use, without their weights.")
-        return Summary(
-            f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}", facts, tables, notes
-        )
+            if ratio.ndim == 1:
+                answer += answers(tables[caption], f"{kind.lower()} ratio", alpha, end=", from the design alone")
+        answer += [*self._test_lines(self._equality()), f"Over all follow-up, {self._counted()}"]
+        facts["Counts"] = "of the rows in use, without their weights"
+        title = f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}"
+        return Glance(title, answer, facts, tables, said, notes)
+
+    def _last_contrasts(self, alpha: float) -> list[str]:
+        """In words, at each subgroup's last time."""
+        lines, pairs = [], self._compared.pairs
+        whens = [f" by {self._follow_up.time_name} = {times[-1]:g}" for times, _ in self._curves for _ in pairs]
+        for scale in self._leading_scales:
+            rows = [
+                own.take(slice(-1, None)).contrast_frame(pair, scale, alpha)
+                for _, own in self._curves
+                for pair in pairs
+            ]
+            lines += abridged(
+                [
+                    line
+                    for row, opening, when in zip(rows, self._openings(self._pair_names), whens, strict=True)
+                    for line in answers(row, self._measure(scale), alpha, [opening], when)
+                ]
+            )
+        return lines
 
     def _description(self, tests: Sequence[Sequence[str]], ends: Sequence[float]) -> Description:
         cautions = [
@@ -259,7 +287,7 @@ class Survival(ArmResult):
                 report(self._of_cox(k, HazardRatio.drifts), POISSON, "difference", 0.05), self._compared
             )
         except InputError as error:
-            return [str(error)]
+            return [Note(str(error), Gravity.NO_ESTIMATE)]
 
     @one_thread
     def plot(
@@ -341,9 +369,12 @@ def _endings(risks: ArmRisks) -> IntArray:
 def _drift_notes(drifts: pd.DataFrame, compared: Comparisons) -> list[str]:
     ratios = [f"the ratio {compared.label(p, 'ratio')}" if compared.several else "their ratio" for p in compared.pairs]
     return [
-        f"The hazards are plainly not proportional: {ratio} "
-        f"{'rises' if drift.estimate > 0 else 'falls'} with time (p = {number(drift.pvalue)}). Report the risks or "
-        "the restricted mean, and not one hazard ratio."
+        Note(
+            f"The hazards are not proportional: {ratio} "
+            f"{'rises' if drift.estimate > 0 else 'falls'} with time ({p_equals(drift.pvalue)}). Report the risks or "
+            "the restricted mean, and not one hazard ratio.",
+            Gravity.CAUTION,
+        )
         for ratio, drift in zip(ratios, drifts.itertuples(), strict=True)
         if drift.pvalue < PLAINLY / len(compared.pairs)
     ]

@@ -1,0 +1,55 @@
+"""Sentences for summaries, which know how much they matter."""
+
+from collections.abc import Hashable
+from enum import IntEnum, auto
+from typing import Any
+
+
+class Gravity(IntEnum):
+    """The gravest comes first. Those before `PLAIN` say that the number may be wrong."""
+
+    UNTRUSTED = auto()
+    WILD = auto()
+    HEAVY_ROW = auto()
+    OVERLAP = auto()  # or follow-up
+    IMBALANCE = auto()
+    NO_COUNTERPART = auto()
+    NO_ESTIMATE = auto()
+    CAUTION = auto()  # few clusters, rows or events, and anything that came with a warning
+    PLAIN = auto()  # any string that is not a Note. Most count rows that were left out or filled
+    DESCRIPTION = auto()
+    ROUTINE = auto()  # a fact, under its label
+
+
+class Note(str):
+    """A sentence with its gravity. Of several like it, the one of the largest `size` is the worst."""
+
+    gravity: Gravity
+    size: float
+    body: str  # the sentence without its subgroup
+    where: tuple[Hashable, Any] | None  # the column and the level of that subgroup
+
+    def __new__(cls, text: str, gravity: Gravity = Gravity.PLAIN, size: float = 0) -> "Note":
+        note = super().__new__(cls, text)
+        note.gravity, note.size, note.body, note.where = gravity, size, str(text), None
+        return note
+
+    def within(self, by: Hashable, level: Any, text: str | None = None) -> "Note":
+        """As it is said of one subgroup."""
+        note = Note(text or f"Where {by} is {level}: {self}", self.gravity, self.size)
+        note.body, note.where = self.body, (by, level)
+        return note
+
+    def followed_by(self, words: str) -> "Note":
+        note = Note(f"{self} {words}", self.gravity, self.size)
+        note.body, note.where = f"{self.body} {words}", self.where
+        return note
+
+
+def as_note(text: str) -> Note:
+    return text if isinstance(text, Note) else Note(text)
+
+
+def fact(label: str, words: str) -> Note:
+    """A routine note, which a result's summary lists among its facts."""
+    return Note(f"{label}: {words}", Gravity.ROUTINE)
