@@ -1,5 +1,6 @@
 """What the results for a binary treatment and for a dose have in common."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -13,8 +14,10 @@ from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.paper.methods import Methods, methods
+from gpsvar.report.formats import p_equals
 from gpsvar.report.summary import Reported
-from gpsvar.stages import Weighting
+from gpsvar.stages import Request, Weighting
 
 Kind = TypeVar("Kind", bound=Weighting)
 
@@ -28,6 +31,7 @@ class Part(Generic[Kind]):
     original: Kind  # with the weights that the user sees
     # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
     account: Callable[[], tuple[str, Sequence[str]]]
+    request: Request
 
     def __post_init__(self) -> None:
         if self.design.sample.n_clusters == 1:
@@ -60,6 +64,10 @@ class Result(Reported, Generic[Kind]):
         notes = self._groups.merged([model.notes for model in models])
         return FittedOutcome(self._outcome, self._groups.stacked(tables), pd.concat(fitted), notes, models[0].link)
 
+    def methods(self) -> Methods:
+        """A Methods paragraph for what was run, followed by its references. It is a ``str``."""
+        return methods(self)
+
     def _check_subgroups(self) -> None:
         if len(self._parts) < 2:
             raise InputError("test_interaction compares subgroups, and there is only one. Pass by= a column.")
@@ -69,6 +77,16 @@ class Result(Reported, Generic[Kind]):
         if self._by is None:
             return tests[0]
         return self._groups.rows(pd.DataFrame([{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]))
+
+    def _test_lines(self, tests: Sequence[HypothesisTest | None]) -> list[str]:
+        """One test, or its like in each subgroup, as a line of an answer."""
+        found = {level: test for level, test in zip(self._groups.values, tests, strict=True) if test is not None}
+        if self._by is None:
+            return [f"{test.title}: {p_equals(test.pvalue)}" for test in found.values()]
+        by_title = defaultdict[str, list[str]](list)
+        for level, test in found.items():
+            by_title[test.title].append(f"{p_equals(test.pvalue)} ({self._by} = {level})")
+        return [f"{title}: {', '.join(each)}" for title, each in by_title.items()]
 
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary."""

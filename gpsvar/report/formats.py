@@ -1,0 +1,98 @@
+"""Numbers as a paper prints them."""
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gpsvar.numerics.arrays import FloatArray
+
+Format = Callable[[float], str]
+LIMITS = ["estimate", "ci_lower", "ci_upper"]
+MOST_DECIMALS, HUGE = 9, 1e12  # beyond these, a column is in scientific notation throughout
+
+
+def number(value: Any) -> str:
+    """A value that stands alone: four decimals, or four digits where those would hide it."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, numbers.Integral):
+        return f"{value:,}"
+    if not isinstance(value, float):
+        return str(value)
+    if np.isnan(value):
+        return ""
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
+
+
+def capital(text: str) -> str:
+    """With its first letter raised, and users' names left as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def p_value(p: float) -> str:
+    return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def p_equals(p: float) -> str:
+    """For a sentence."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def format_for(values: Iterable[float], errors: Iterable[float] = ()) -> Format:
+    """One format for all the values.
+
+    A typical one gets three digits, a smaller one shows if three more decimals are enough, and each of the standard
+    `errors` that go with them would get two.
+    """
+    sizes, errors = _sizes(values), _sizes(errors)
+    if not sizes.size:
+        return _fixed(0)
+    typical = _decimals(np.quantile(sizes, 0.5, method="higher"), 3)
+    decimals = int(np.clip(_decimals(sizes.min(), 1), typical, max(typical, min(typical + 3, MOST_DECIMALS))))
+    # An error that is only rounding, as of a dose against itself, asks for nothing.
+    errors = errors[errors > 1e-10 * np.median(sizes)]
+    decimals = max(decimals, _decimals(errors.min(), 2) if errors.size else 0)
+    if decimals > MOST_DECIMALS or np.median(sizes) > HUGE:
+        return lambda value: "" if np.isnan(value) else f"{value:.3e}"
+    return _fixed(decimals)
+
+
+def interval_format(rows: Iterable[Iterable[float]], null: float) -> Format:
+    """One format for rows of an estimate and its two limits.
+
+    It gives the narrowest interval's width two digits, and a ratio, whose `null` is 1, at least two decimals. No limit
+    is rounded to the null if one more decimal shows its side.
+    """
+    table = np.array([[*row] for row in rows], dtype=float).reshape(-1, 3)
+    with np.errstate(invalid="ignore"):
+        widths = table[:, 2] - table[:, 1]
+    widths = _sizes(widths)
+    decimals = max(_decimals(widths.min(), 2) if widths.size else 2, 2 if null == 1 else 0)
+    if decimals > MOST_DECIMALS:
+        return format_for(table.ravel())
+    limits = table[:, 1:]
+    decimals += int(np.any((limits.round(decimals) == null) & (limits != null)))
+    show, least = _fixed(decimals), 10.0**-decimals
+    return lambda value: f"<{show(least)}" if null == 1 and 0 < value < least / 2 else show(value)
+
+
+def _sizes(values: Iterable[float]) -> FloatArray:
+    sizes = np.abs(np.fromiter(values, float))
+    return sizes[np.isfinite(sizes) & (sizes > 0)]
+
+
+def _decimals(size: float, digits: int) -> int:
+    return max(digits - 1 - int(np.floor(np.log10(size))), 0)
+
+
+def _fixed(decimals: int) -> Format:
+    def text(value: float) -> str:
+        if np.isnan(value):
+            return ""
+        if HUGE * 1e3 < abs(value) < np.inf:
+            return f"{'>' if value > 0 else '<-'}{HUGE * 1e3:,.0f}"
+        return f"{value:z,.{decimals}f}"
+
+    return text
