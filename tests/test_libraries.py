@@ -17,7 +17,9 @@ from statsmodels.graphics.regressionplots import plot_fit
 import gpsvar as gv
 from tests.effects.cohorts import cohort
 
-DATA = cohort(300)[0].assign(sw=1 + np.arange(300) % 3, site=np.arange(300) % 8, sex=lambda d: np.where(d.z > 0, "F", "M"))
+DATA = cohort(300)[0].assign(
+    sw=1 + np.arange(300) % 3, site=np.arange(300) % 8, sex=lambda d: np.where(d.z > 0, "F", "M")
+)
 TREE = DecisionTreeClassifier(min_samples_leaf=20)
 
 
@@ -55,7 +57,9 @@ def test_the_config_reaches_the_workers():
 def test_an_outcomes_learner_gets_named_columns():
     design = gv.PropensityModel.from_formula("a ~ x + z", DATA).fit().weight()
     named = make_pipeline(make_column_transformer(("passthrough", ["x"])), LinearRegression())
-    assert design.effect("y", learner=named).estimate == pytest.approx(design.effect("y ~ x", learner=LinearRegression()).estimate)
+    assert design.effect("y", learner=named).estimate == pytest.approx(
+        design.effect("y ~ x", learner=LinearRegression()).estimate
+    )
 
 
 def test_a_selector_of_text_must_not_drop_the_factors():
@@ -63,19 +67,26 @@ def test_a_selector_of_text_must_not_drop_the_factors():
     with pytest.raises(gv.InputError, match="passthrough"):
         scores(make_pipeline(make_column_transformer((StandardScaler(), ["x"]), text), LogisticRegression()))
     numbers = "passthrough", make_column_selector(dtype_include="number")
-    np.testing.assert_allclose(scores(make_pipeline(make_column_transformer(numbers, text), LogisticRegression())), scores(LogisticRegression()))
+    np.testing.assert_allclose(
+        scores(make_pipeline(make_column_transformer(numbers, text), LogisticRegression())),
+        scores(LogisticRegression()),
+    )
 
 
 def test_predictions_and_margins_have_the_clusters_degrees_of_freedom():
     fit, t = gv.PropensityModel.from_formula("a ~ x", DATA, cluster="site").fit(), stats.t.ppf(0.975, 7)
     linear = fit.get_prediction(DATA[:3]).linpred
-    np.testing.assert_allclose(fit.get_prediction(DATA[:3]).conf_int()[:, 1], 1 / (1 + np.exp(-linear.predicted_mean - t * linear.se_mean)))
+    np.testing.assert_allclose(
+        fit.get_prediction(DATA[:3]).conf_int()[:, 1], 1 / (1 + np.exp(-linear.predicted_mean - t * linear.se_mean))
+    )
     margins = fit.get_margeff()
     np.testing.assert_allclose(margins.conf_int()[:, 1], margins.margeff + t * margins.margeff_se)
     np.testing.assert_allclose(margins.pvalues, 2 * stats.t.sf(abs(margins.tvalues), 7))
 
 
-@pytest.mark.parametrize(("model", "treatment"), [(gv.PropensityModel, "a"), (gv.GPSModel, "dose"), (gv.MultinomialModel, "site")])
+@pytest.mark.parametrize(
+    ("model", "treatment"), [(gv.PropensityModel, "a"), (gv.GPSModel, "dose"), (gv.MultinomialModel, "site")]
+)
 def test_predict_takes_statsmodels_name_for_new_rows(model, treatment):
     fit = model.from_formula(f"{treatment} ~ x", DATA).fit()
     assert fit.predict(exog=DATA[:5]).equals(fit.predict(DATA[:5]))

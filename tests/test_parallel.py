@@ -3,14 +3,14 @@
 import warnings
 
 import joblib
-from threadpoolctl import threadpool_info, threadpool_limits
-from gpsvar.numerics.compiling import compiled
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpsvar as gv
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.studies.binary_coverage import binary_coverage
 from tests.analyses import TERMS, fit
@@ -73,9 +73,18 @@ def test_the_multiprocessing_backend_takes_a_closure():
 
 def test_threads_leave_the_warning_filters_and_the_blas_limit_alone(sample):
     def effect(data):
-        return fit("binary", data.assign(x1=data.x1.mask(data.x2 > data.x2.quantile(0.99)))).weight().effect("y ~ 1").estimate
+        return (
+            fit("binary", data.assign(x1=data.x1.mask(data.x2 > data.x2.quantile(0.99))))
+            .weight()
+            .effect("y ~ 1")
+            .estimate
+        )
 
-    with threadpool_limits(2, "blas"), warnings.catch_warnings(record=True) as given, joblib.parallel_config("threading"):
+    with (
+        threadpool_limits(2, "blas"),
+        warnings.catch_warnings(record=True) as given,
+        joblib.parallel_config("threading"),
+    ):
         warnings.simplefilter("always")
         before = list(warnings.filters), threadpool_info()
         gv.bootstrap(effect, sample, reps=30, n_jobs=4)

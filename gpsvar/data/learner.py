@@ -104,7 +104,14 @@ class FoldModels:
 
 
 def fit_out_of_fold(
-    learner: Learner, sample: Sample, x: FloatArray, y: FloatArray, weights: FloatArray, *, name: str, columns: list[str]
+    learner: Learner,
+    sample: Sample,
+    x: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    *,
+    name: str,
+    columns: list[str],
 ) -> FoldModels:
     """Cross-fit `y` on `x`, which have that `name` and those `columns`. Rows of weight zero are only predicted."""
     fold = training_folds(learner, sample, name, y, weights > 0)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.compiling import compiled
 
 
 @compiled(nogil=True)

@@ -51,7 +51,9 @@ def _seeded(estimator: Any, seed: int) -> Any:
     for part in params.values():
         if hasattr(part, "get_n_splits") and getattr(part, "random_state", seed) is None:
             part.random_state = seed
-    return template.set_params(**{key: seed for key, value in params.items() if key.endswith("random_state") and value is None})
+    return template.set_params(
+        **{key: seed for key, value in params.items() if key.endswith("random_state") and value is None}
+    )
 
 
 def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray, classes: Any = 1) -> FloatArray:
@@ -74,4 +76,8 @@ def innermost(estimator: Any) -> tuple[Any, str]:
         name, last = estimator.steps[-1]
         inner, argument = innermost(last)
         return inner, f"{name}__{argument}"
-    return innermost(estimator.estimator) if hasattr(estimator, "refit") and hasattr(estimator, "estimator") else (estimator, "sample_weight")
+    return (
+        innermost(estimator.estimator)
+        if hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+        else (estimator, "sample_weight")
+    )

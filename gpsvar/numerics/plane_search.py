@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.line_search import Runs
 from gpsvar.numerics.ties import TIE, expand, merge_ties
 

@@ -6,9 +6,9 @@ the others. A point of the tree is a pool, with a `stock` of identical units.
 
 import numpy as np
 
-from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.box_tree import LEAF, BoxTree
+from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.ties import NEGLIGIBLE
 
 

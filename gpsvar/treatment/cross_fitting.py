@@ -1,6 +1,7 @@
 """Treatment models from scikit-learn estimators."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -14,10 +15,9 @@ from gpsvar.data.learner import (
     read_learner,
     takes_gaps,
     with_gaps,
-    with_names,
 )
 from gpsvar.data.records import Learner
-from gpsvar.stages import TreatmentFit, two_arms
+from gpsvar.stages import Origin, TreatmentFit, two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance
@@ -101,13 +101,9 @@ def cross_fit(
     }
     kinds = ("binary", "arms") if binary else ("dose",)
     intake = read_formula(formula, data, kinds=kinds, variance=spread, **options)
-    check_learner_fits(
-        read_learner(intake.sample, learner, folds=folds, seed=seed),
-        len(intake.sample.covariates.columns),
-        intake.sample.weights,
-    )
-    settings = Learner(with_names(learner, intake.sample.covariates.names), folds, seed, n_jobs)
-    recipe = _Recipe(learner, settings, intake.sample.covariates.names, function, transform)
+    settings = read_learner(intake.sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
+    check_learner_fits(settings, len(intake.sample.covariates.columns), intake.sample.weights)
+    recipe = _Recipe(settings, intake.sample.covariates.names, function, transform)
     return recipe.fit(intake, Refit(intake, (recipe.refit,)))
 
 
@@ -115,33 +111,30 @@ def cross_fit(
 class _Recipe:
     """What is done to the data. `names` are the learner's columns."""
 
-    learner: Any
     settings: Learner
     names: list[str]
     variance: VarianceFunction | None
     transform: str | None
 
     def fit(self, intake: Intake, again: Refit | None) -> Any:
-        sample, x, settings, name = (
-            intake.sample,
-            intake.sample.covariates.values,
-            self.settings,
-            type(self.learner).__name__,
+        sample, x, settings = intake.sample, intake.sample.covariates.values, self.settings
+        name, cross_fitted = (
+            type(settings.estimator).__name__,
+            partial(fit_out_of_fold, name=sample.name, columns=self.names),
         )
-        if takes_gaps(self.learner) and sample.covariates.recorded(sample.rows):
+        if unfilled := bool(takes_gaps(settings.estimator) and sample.covariates.recorded(sample.rows)):
             note = f"{name} takes gaps, so it was given them unfilled, beside their flags."
             sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
-        if x.shape[1] < len(
-            self.names
-        ):  # a pipeline may pick a column by its name, so one that is left out stays as zeros
+        if x.shape[1] < len(self.names):  # a pipeline may pick a column by name, so one left out stays as zeros
             x = pd.DataFrame(x, columns=sample.covariates.names).reindex(columns=self.names, fill_value=0.0).to_numpy()
+        origin = replace(Origin.of(settings), unfilled=unfilled)
         if sample.levels:
-            models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
+            models = cross_fitted(settings, sample, x, sample.treatment, sample.weights)
             chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
-            return held_fixed(sample, chances.clip(0, 1), f"{name}, {settings.folds} folds", again)
+            return held_fixed(sample, chances.clip(0, 1), f"{name}, {settings.folds} folds", again, origin)
         parts = DoseParts(replace(intake, sample=sample), self.transform)
-        models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
-        fitted = learned_dose(parts, self.variance, settings, models.predict(x))
+        models = cross_fitted(settings, sample, x, parts.scaled, sample.weights * parts.above)
+        fitted = learned_dose(parts, self.variance, settings, models.predict(x), origin)
         fitted._refit = again
         return fitted
 

@@ -10,13 +10,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from gpsvar.data.errors import InputError, check_number, check_option, listed
 from gpsvar.data.formula import read_hypothesis
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
+from gpsvar.inference.contrasts import critical_t
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
 from gpsvar.report.summary import Reported
 
@@ -29,6 +33,27 @@ def stock_method(kind: type, name: str) -> Callable[..., Any]:
         return getattr(self._stock, name)(*args, **options)
 
     return method
+
+
+class _Margins(DiscreteMargins):
+    """statsmodels' own take normal quantiles, however few the clusters."""
+
+    df: float
+
+    @property
+    def pvalues(self) -> FloatArray:
+        return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
+
+    def conf_int(self, alpha: float = 0.05) -> FloatArray:
+        return super().conf_int(2 * special.ndtr(-critical_t(self.df, alpha)))
+
+
+def marginal_effects(self: Any, *args: Any, **options: Any) -> DiscreteMargins:
+    """Marginal effects, with the arguments of statsmodels' method and the degrees of freedom of any clusters."""
+    margins = self._stock.get_margeff(*args, **options)
+    if self.use_t:
+        margins.__class__, margins.df = _Margins, self.df_resid_inference
+    return margins
 
 
 def default_cov_type(sample: Sample, cov_type: str | None) -> str:

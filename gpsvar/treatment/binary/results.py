@@ -18,10 +18,10 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse, rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
-from gpsvar.stages import ScoreFit, two_arms
+from gpsvar.stages import Origin, ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
-from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
+from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, stock_method
 from gpsvar.treatment.refitting import Refit
 
 
@@ -74,6 +74,7 @@ class BinaryResults(Labelled, GLMResults):
         chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
         again = Refit(Intake(sample, matrix, None), (functools.partial(_scores, link=model.link_name),))
         self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes, without=again)
+        self._fit = self._fit.made_by(Origin(model.link_name))
 
         if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
             plain = np.linalg.inv(information + 1e-14 * np.diag(np.diag(information)))
@@ -117,9 +118,14 @@ class BinaryResults(Labelled, GLMResults):
         results.df_resid_inference = self._unlabelled.df_resid
         return GLMResultsWrapper(results)
 
+    @property
+    def _results(self) -> GLMResults:
+        """What statsmodels' plots unwrap, and then index by position."""
+        return self._stock._results
+
     get_distribution = stock_method(GLMResults, "get_distribution")
     get_influence = stock_method(GLMResults, "get_influence")
-    get_margeff = stock_method(GLMResults, "get_margeff")
+    get_margeff = marginal_effects
     plot_added_variable = stock_method(GLMResults, "plot_added_variable")
     plot_ceres_residuals = stock_method(GLMResults, "plot_ceres_residuals")
     plot_partial_residuals = stock_method(GLMResults, "plot_partial_residuals")
@@ -139,16 +145,21 @@ class BinaryResults(Labelled, GLMResults):
     def _new_rows(self, data: Any) -> Any:
         return new_rows(self.model.matrix, data)
 
-    def predict(self, data: Any = None, *, which: str = "mean") -> pd.Series:
-        """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN."""
+    def predict(self, data: Any = None, *, which: str = "mean", exog: Any = None) -> pd.Series:
+        """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN.
+
+        `exog` is statsmodels' name for `data`.
+        """
         check_option("which", which, ("mean", "linear"))
-        rows = self._new_rows(data)
+        rows = self._new_rows(exog if data is None else data)
         index = self._fit.sample.index if rows is None else getattr(rows, "index", None)
         return pd.Series(self.model.predict(self.params.to_numpy(), rows, which=which), index=index)
 
     def get_prediction(self, data: Any = None, **options: Any) -> Any:
         """Scores for new data with their intervals, as statsmodels' method gives them."""
-        return self._stock.get_prediction(self._new_rows(data), **options)
+        stock = self._results
+        stock.df_resid = stock.df_resid_inference  # it takes no notice of the latter
+        return stock.get_prediction(self._new_rows(data), **options)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, and the range of the scores."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.regression._prediction import PredictionResults
+from statsmodels.regression.linear_model import PredictionResults
 
 from gpsvar.data.columns import snapshot
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
@@ -13,6 +13,7 @@ from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.summary import Summary
+from gpsvar.stages import Origin
 from gpsvar.treatment.dose.fitted import FittedDose, density
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
@@ -59,6 +60,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         self._solution, self._parts, self.method, self.cov_type = solution, parts, method, solution.cov_type
         self.converged, self.iterations = solution.root.converged, solution.root.iterations
         self.nobs, self.df_model, self.df_resid = model.nobs, model.df_model, model.df_resid
+        self._mean_origin = Origin("linear", method=method)
         if self.use_t:
             self.df_resid_inference = df
 
@@ -74,6 +76,13 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         for position, name in enumerate(problem.names, first):
             terms.setdefault(f"theta[{term_of.get(name, name)}]", []).append(position)
         return terms
+
+    @property
+    def _results(self) -> LikelihoodModelResults:
+        """What statsmodels' plots unwrap, and then index by position."""
+        twin = self._unlabelled
+        twin.fittedvalues, twin.resid = self.fittedvalues.to_numpy(), self.resid.to_numpy()
+        return twin
 
     @property
     def beta(self) -> pd.Series:
@@ -127,7 +136,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
             )
         return frame.index, x, mean, sd
 
-    def predict(self, data: Any = None, *, which: str = "mean") -> pd.Series:
+    def predict(self, data: Any = None, *, which: str = "mean", exog: Any = None) -> pd.Series:
         """The mean or the standard deviation of the dose as it is modelled: above any heap, after any transform.
 
         Parameters
@@ -135,6 +144,8 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         data : DataFrame, optional
             By default the rows that were fitted. A row with a missing value gives NaN.
         which : {"mean", "sd"}
+        exog : DataFrame, optional
+            statsmodels' name for `data`.
 
         Examples
         --------
@@ -145,6 +156,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         True
         """
         check_option("which", which, ("mean", "sd"))
+        data = exog if data is None else data
         if which == "mean" and data is not None:  # the variance's columns need not be there
             frame = self._frame(data)
             return pd.Series(self._solution.mean_at(self.model.matrix.transform(frame)), frame.index, name=which)

@@ -15,10 +15,10 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.multinomial import softmax
 from gpsvar.report.summary import Summary
-from gpsvar.stages import ScoreFit
+from gpsvar.stages import Origin, ScoreFit
 from gpsvar.treatment.binary.results import score_facts
 from gpsvar.treatment.binary.separation import in_any_arm, isolated_by_fit, report_isolation
-from gpsvar.treatment.labelled import Labelled, default_cov_type, new_rows, stock_method
+from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, stock_method
 from gpsvar.treatment.multinomial.logit import MultinomialLogit
 from gpsvar.treatment.multinomial.scores import ArmScores
 from gpsvar.treatment.refitting import Refit
@@ -46,6 +46,7 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         )
         again = Refit(Intake(sample, matrix, None), (_scores,))
         self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes, without=again)
+        self._fit = self._fit.made_by(Origin("multinomial"))
         params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
         MultinomialResults.__init__(self, model, self._maximum(model, params))
         self.cov_type = cov_type
@@ -99,7 +100,7 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         maximum.normalized_cov_params = self.cov_params_default
         return MultinomialResultsWrapper(MultinomialResults(model, maximum))
 
-    get_margeff = stock_method(MultinomialResults, "get_margeff")
+    get_margeff = marginal_effects
     pred_table = stock_method(MultinomialResults, "pred_table")
     summary2 = stock_method(MultinomialResults, "summary2")
 
@@ -118,9 +119,9 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         """The scores."""
         return self.scores
 
-    def predict(self, data: Any = None) -> pd.DataFrame:
-        """Scores for new data, with a column for each level. An incomplete row gets NaN."""
-        if (rows := new_rows(self.model.matrix, data)) is None:
+    def predict(self, data: Any = None, *, exog: Any = None) -> pd.DataFrame:
+        """Scores for new `data`, or `exog`, with a column for each level. An incomplete row gets NaN."""
+        if (rows := new_rows(self.model.matrix, exog if data is None else data)) is None:
             return self.scores
         return self._labelled(softmax(self._logit.params @ np.asarray(rows).T).T, getattr(rows, "index", None))
 

@@ -134,7 +134,7 @@ class CalibratedArms(GivenArms):
             IsotonicArms(before) if method == "isotonic" else MultinomialCalibration(before, on_logs=method == "logit")
         )
         again = then(before.without, partial(_recalibrated, method=method))
-        super().__init__(replace(self._calibration.fit, without=again), f"{method} calibration")
+        super().__init__(replace(self._calibration.fit, without=again).calibrated_by(method), f"{method} calibration")
 
     @property
     def params(self) -> pd.DataFrame:
