@@ -5,7 +5,9 @@ import importlib
 import inspect
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -27,9 +29,23 @@ def caller() -> tuple[FrameType, int]:
     return frame, depth
 
 
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Repeat a step without its warnings. Python's warning filters would silence other threads too."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn(message: str) -> str:
     """Warn at the caller's own line, and hand the message back for the summary."""
-    warnings.warn(message, GpsvarWarning, stacklevel=caller()[1])
+    if not _quiet.get():
+        warnings.warn(message, GpsvarWarning, stacklevel=caller()[1])
     return message
 
 

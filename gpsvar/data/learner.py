@@ -17,17 +17,22 @@ from gpsvar.numerics.folds import assign_folds, fit_folds, innermost, predict_fo
 def is_classifier(estimator: Any) -> bool:
     """Whether an estimator is a classifier. Anything but an estimator is an error."""
     base = require("sklearn.base", extra="ml")
-    if isinstance(estimator, type) or not all(hasattr(estimator, name) for name in ("fit", "predict", "get_params")):
+    if isinstance(estimator, type) or not {"fit", "predict", "get_params"} <= set(dir(type(estimator))):
         raise InputError(
             f"The learner must be a scikit-learn estimator or pipeline, not {estimator!r}. "
             "Pass an instance, such as HistGradientBoostingClassifier()."
         )
-    if base.is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
+    if base.is_classifier(estimator) and not (hasattr(estimator, "predict_proba") or _stacked(estimator)):
         raise InputError(
             f"{type(estimator).__name__} gives no probabilities. Wrap it in CalibratedClassifierCV, "
             "or choose a classifier that has predict_proba."
         )
     return base.is_classifier(estimator)
+
+
+def _stacked(estimator: Any) -> bool:
+    """Whether it ends in a stack with the default last step, which owns to no method until it is fitted."""
+    return getattr(innermost(estimator)[0], "final_estimator", "") is None
 
 
 def read_learner(sample: Sample, estimator: Any, *, folds: int, seed: int, n_jobs: int | None = None) -> Learner:

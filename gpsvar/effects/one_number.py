@@ -1,6 +1,5 @@
 """What results have in common whose answer is one difference, for everyone or for each subgroup."""
 
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import GpsvarWarning, InputError
+from gpsvar.data.errors import InputError, quietly
 from gpsvar.effects.poolable import Poolable
 from gpsvar.effects.result import Kind, Part
 from gpsvar.effects.subgroups import Subgroups
@@ -38,7 +37,7 @@ class OneNumber(Poolable[Kind]):
         make: Callable[..., Self] = cls
         result = make(parts(by=by), *options)
         if by is not None:
-            with suppress(InputError), warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # given once
+            with suppress(InputError), quietly():  # given once
                 result._ungrouped = partial(make, parts(by=None), *options)
         return result
 

@@ -1,6 +1,5 @@
 """The nonparametric bootstrap of a whole analysis."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 
 from gpsvar.data.clusters import read_clusters
 from gpsvar.data.columns import aligned, as_numbers, clean, find, snapshot
-from gpsvar.data.errors import GpsvarWarning, InputError, check_count, check_number, counted, warn
+from gpsvar.data.errors import InputError, check_count, check_number, counted, quietly, warn
 from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.numerics.ties import expand
@@ -111,7 +110,7 @@ def bootstrap(
     def replicate(number: int) -> np.ndarray | str:
         resample = draw(np.random.default_rng([seed, number]))
         try:
-            with warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # the data's own run has warned
+            with quietly():  # the data's own run has warned
                 values = _as_series(analysis(resample))
         except (ValueError, ArithmeticError) as error:
             return str(error)

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class _SharedLimit:
-    """The limit belongs to the process. So the first thread to need it sets it, and the last restores what was there."""
+    """The limit belongs to the process, so the first thread to need it sets it, and the last restores it."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0

@@ -1,11 +1,10 @@
 """How a treatment model is fitted again without some of its covariates, to measure their strength."""
 
-import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from gpsvar.data.errors import GpsvarWarning
+from gpsvar.data.errors import quietly
 from gpsvar.data.intake import Intake
 from gpsvar.stages import TreatmentFit
 
@@ -20,7 +19,7 @@ class Refit:
     def __call__(self, names: frozenset[Hashable]) -> TreatmentFit:
         sample, mean, variance = self.intake.sample, self.intake.mean, self.intake.variance
         made: Any = Intake(sample.without(names), mean.without(names), variance and variance.without(names))
-        with warnings.catch_warnings(action="ignore", category=GpsvarWarning):  # they were given for the whole model
+        with quietly():  # they were given for the whole model
             for step in self.steps:
                 made = step(made)
         return made
