@@ -17,7 +17,7 @@ from gpsvar.data.learner import (
     with_names,
 )
 from gpsvar.data.records import Learner
-from gpsvar.stages import TreatmentFit, two_arms
+from gpsvar.stages import Origin, TreatmentFit, two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance
@@ -128,20 +128,21 @@ class _Recipe:
             self.settings,
             type(self.learner).__name__,
         )
-        if takes_gaps(self.learner) and sample.covariates.recorded(sample.rows):
+        if unfilled := bool(takes_gaps(self.learner) and sample.covariates.recorded(sample.rows)):
             note = f"{name} takes gaps, so it was given them unfilled, beside their flags."
             sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
         if x.shape[1] < len(
             self.names
         ):  # a pipeline may pick a column by its name, so one that is left out stays as zeros
             x = pd.DataFrame(x, columns=sample.covariates.names).reindex(columns=self.names, fill_value=0.0).to_numpy()
+        origin = replace(Origin.of(settings), unfilled=unfilled)
         if sample.levels:
             models = fit_out_of_fold(settings, sample, x, sample.treatment, sample.weights, name=sample.name)
             chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
-            return held_fixed(sample, chances.clip(0, 1), f"{name}, {settings.folds} folds", again)
+            return held_fixed(sample, chances.clip(0, 1), f"{name}, {settings.folds} folds", again, origin)
         parts = DoseParts(replace(intake, sample=sample), self.transform)
         models = fit_out_of_fold(settings, sample, x, parts.scaled, sample.weights * parts.above, name=sample.name)
-        fitted = learned_dose(parts, self.variance, settings, models.predict(x))
+        fitted = learned_dose(parts, self.variance, settings, models.predict(x), origin)
         fitted._refit = again
         return fitted
 
