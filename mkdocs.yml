@@ -2,34 +2,27 @@ site_name: gpsvar
 theme: readthedocs
 nav:
   - index.md
-  - first-analyses.md
-  - how-to.md
-  - survival.md
-  - air-pollution.md
-  - matching.md
-  - several-arms.md
-  - missing-outcomes.md
-  - imputation.md
-  - surveys.md
-  - sensitivity.md
-  - tables.md
-  - input.md
-  - from-r.md
-  - Methods:
+  - Analyse:
+      - arms.md
+      - doses.md
+      - survival.md
+      - missing-outcomes.md
+      - surveys.md
+      - input.md
+      - from-r.md
+  - Write up:
+      - tables.md
+      - sensitivity.md
+      - reporting.md
+  - Defend:
       - methods.md
-      - outcome-model.md
-      - gps-model.md
-      - accuracy.md
-      - trends-and-policies.md
-  - Evidence:
-      - effect-accuracy.md
-      - survival-accuracy.md
-      - validation.md
+      - dose-methods.md
+      - evidence.md
       - papers.md
-      - speed.md
-  - api.md
-  - architecture.md
-  - changelog.md
+  - Look up:
+      - api.md
+      - architecture.md
+      - changelog.md
 plugins:
   - search
   - mkdocstrings:
