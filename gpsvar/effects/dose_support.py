@@ -45,7 +45,7 @@ class Support:
                     self.unreachable.max(),
                 )
             )
-        if gaps := np.count_nonzero(self.gap > 1):
+        if gaps := int(np.count_nonzero(self.gap > 1)):
             notes.append(
                 Note(
                     f"No row has a dose near {gaps} of the {count} doses. There the curve is only carried over from "

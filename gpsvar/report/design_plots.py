@@ -67,17 +67,23 @@ def _bins(ax: "Axes", scores: FloatArray, arms: FloatArray) -> tuple[FloatArray,
     if np.median(np.minimum(scores, 1 - scores)) > PILED or not np.ptp(scores):
         return np.histogram_bin_edges(scores, count), scores, ""
     logits = logit(scores.clip(LEAST, 1 - LEAST))
-    ends = np.array([np.quantile(logits[rows], [0.01, 0.99]) for rows in members])
-    logits = logits.clip(ends.min() - 2, ends.max() + 2)
+    low, high = np.transpose([np.quantile(logits[rows], [0.25, 0.75]) for rows in members])
+    reach = 2 * (high - low) + 1
+    fences = (low - reach).min(), (high + reach).max()
+    words = "logit scale" + (
+        "; the end bins hold all beyond" if logits.min() < fences[0] or logits.max() > fences[1] else ""
+    )
+    logits = logits.clip(*fences)
     edges = expit(np.histogram_bin_edges(logits, count))
     ax.set_xscale("logit")
     ticks = [tick for tick in TICKS if edges[0] <= tick <= edges[-1]]
-    ticks = (
-        ticks[:: -(-len(ticks) // 7)] if len(ticks) > 2 else [float(f"{end:.3g}") for end in edges[[1, count // 2, -2]]]
-    )
+    if len(ticks) > 7:
+        ticks = [tick for tick in ticks if tick == 0.5 or np.isclose(np.log10(min(tick, 1 - tick)) % 1, [0, 1]).any()]
+    elif len(ticks) < 3:
+        ticks = [float(f"{end:.3g}") for end in edges[[1, count // 2, -2]]]
     ax.set_xticks(ticks, [np.format_float_positional(tick) for tick in ticks])
     ax.set_xticks([], minor=True)
-    return edges, expit(logits), " (logit scale)"
+    return edges, expit(logits).clip(edges[0], edges[-1]), f"\n({words})"
 
 
 def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> "Figure":

@@ -75,7 +75,7 @@ def _routine_facts(notes: Sequence[Note]) -> tuple[dict[str, str], set[Note]]:
     facts, listed = {}, set()
     for label, own in by_label.items():
         common = [note for note in own if note.where is None]
-        sentences = common or [over_subgroups(group) for group in alike(own)]
+        sentences: Sequence[str] = common or [over_subgroups(group) for group in alike(own)]
         facts[label] = "; ".join(text.replace(f"{label}: ", "", 1).removesuffix(".") for text in sentences)
         listed.update(common)
     return facts, listed

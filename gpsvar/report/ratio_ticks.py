@@ -27,5 +27,5 @@ class RatioTicks(Locator):
         return list(10 ** powers[powers % np.ceil(len(powers) / MOST_TICKS) == 0])
 
 
-def plain(tick: float, _: int | None = None) -> str:
+def plain(tick: float, _: float) -> str:
     return np.format_float_positional(tick, 8, fractional=False, trim="-")

@@ -98,7 +98,10 @@ class Summary(summary.Summary):
         parts = [table(self.title, self._facts, header=False)]
         if self._answer:
             lines = "<br>".join(map(html.escape, self._answer))
-            parts = [f"<p><b>{html.escape(self.title)}</b><br>{lines}</p>", table("", self._facts, header=False)]
+            parts = [
+                f"<p><strong>{html.escape(self.title)}</strong><br>{lines}</p>",
+                table("", self._facts, header=False),
+            ]
         parts += [table(caption, grid, header=True) for caption, grid in self._grids]
         parts += [f"<p>{html.escape(note)}</p>" for note in self._printed + self._footer]
         # The classes keep a notebook from reading dollar signs as mathematics.

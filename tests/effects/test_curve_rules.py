@@ -12,7 +12,7 @@ from tests.effects.cohorts import cohort, rms, said
 
 
 def share(curve):
-    return int(re.search(r"shrunk to (\d+)%", said(curve))[1]) / 100
+    return float(re.search(r"correction has a weight of ([\d.]+)", said(curve))[1])
 
 
 def test_a_right_model_takes_little_of_the_correction():

@@ -25,7 +25,10 @@ def weighted(data):
 
 def trend_of(curve, scale):
     header, *rows = curve.summary().tables[1].data
-    return pd.DataFrame(rows, columns=header).set_index("trend").astype(float).loc[scale]
+    printed = pd.DataFrame(rows, columns=header).set_index("trend").drop(columns="pvalue").loc[scale]
+    exact = curve._shapes[0].trend_frame(0.05).loc[scale]
+    assert all(text == f"{exact[name]:.{len(text.partition('.')[2])}f}" for name, text in printed.items())
+    return exact
 
 
 def test_the_summary_leads_with_the_trend():
@@ -33,7 +36,7 @@ def test_the_summary_leads_with_the_trend():
     data = data.assign(y=0.3 * data.dose + data.noise, count=rng.poisson(np.exp(0.2 * data.dose + 0.3 * data.x)))
     design, line = weighted(data), smf.ols("y ~ dose + x", data).fit(cov_type="HC2")
     trend = trend_of(design.dose_response("y ~ x"), "difference")
-    assert trend.estimate == pytest.approx(line.params.dose, abs=5e-5)  # as printed
+    assert trend.estimate == pytest.approx(line.params.dose, abs=5e-5)
     assert trend.std_err == pytest.approx(line.bse.dose, rel=0.01)
     ratio = trend_of(design.dose_response("count", family="poisson"), "ratio")
     assert ratio.ci_lower < np.exp(0.2) < ratio.ci_upper < ratio.ci_lower + 0.12

@@ -142,7 +142,9 @@ def test_rare_outcomes_stay_in_range(sample):
 
 def test_the_summary_says_what_bears_on_the_estimate(sample):
     extreme = sample.risk**6 / (sample.risk**6 + (1 - sample.risk) ** 6)
-    text = " ".join(str(gv.from_scores(f"a ~ {TERMS}", sample, extreme).weight().effect("y ~ 1").summary()).split())
+    text = " ".join(
+        str(gv.from_scores(f"a ~ {TERMS}", sample, extreme).weight().effect("y ~ 1").summary(notes="all")).split()
+    )
     for words in ("cannot be trusted", "not balanced", "treated arm is small", "Poor overlap", "hold the scores"):
         assert words in text
     assert not fit("binary", sample).weight().effect("y ~ 1").summary().notes

@@ -90,9 +90,9 @@ def test_estimates_ignore_units_and_reference_levels_when_an_arm_is_collinear(ou
 @pytest.mark.parametrize(
     ("shape", "pattern"),
     [
-        (lambda d: 1.0 * (d.x > 0.5), r"1 term: \(x [<>] 0\.55\)\."),
-        (lambda d: 2 * (d.x - 0.5).clip(0), r"1 term: max\((x − 0\.5|0\.5 − x), 0\)\."),
-        (lambda d: d.x * d.z, r"1 term: \([xz] . [\d.e-]+\) × \([xz] . [\d.e-]+\)\."),
+        (lambda d: 1.0 * (d.x > 0.5), r"1 term: \(x [<>] 0\.55\) Family"),
+        (lambda d: 2 * (d.x - 0.5).clip(0), r"1 term: max\((x − 0\.5|0\.5 − x), 0\) Family"),
+        (lambda d: d.x * d.z, r"1 term: \([xz] . [\d.e-]+\) × \([xz] . [\d.e-]+\) Family"),
     ],
     ids=["step", "hinge", "product"],
 )
