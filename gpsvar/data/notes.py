@@ -15,7 +15,8 @@ class Gravity(IntEnum):
     IMBALANCE = auto()
     NO_COUNTERPART = auto()
     NO_ESTIMATE = auto()
-    CAUTION = auto()  # few clusters, rows or events, and anything that came with a warning
+    CAUTION = auto()  # few clusters, no events in an arm, or a model that does not hold
+    SMALL = auto()  # few effective rows
     PLAIN = auto()  # any string that is not a Note. Most count rows that were left out or filled
     DESCRIPTION = auto()
     ROUTINE = auto()  # a fact, under its label

@@ -64,9 +64,7 @@ class ArmResult(Poolable[ArmWeighting]):
         narrow = "" if self._outcome.small_sample else ", so these plain intervals may be too narrow"
         small = [
             [
-                Note(
-                    f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}.", Gravity.CAUTION, -size
-                )
+                Note(f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}.", Gravity.SMALL, -size)
                 for name, size in zip(self._compared.names, own, strict=True)
                 if size < SMALL_ARM
             ]

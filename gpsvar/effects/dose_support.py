@@ -58,7 +58,7 @@ class Support:
             notes.append(
                 Note(
                     f"The effective sample size falls to {least:.0f} at some doses, which is small.",
-                    Gravity.CAUTION,
+                    Gravity.SMALL,
                     -least,
                 )
             )

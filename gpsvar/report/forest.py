@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report.canvas import BLUE, GREY, literal, log_axis, panels
 from gpsvar.report.formats import LIMITS, interval_format
 
@@ -69,26 +70,39 @@ def forest(
     return figure
 
 
-def _draw(ax: "Axes", lines: Any, table: Any, summary: Any, ratio: bool) -> None:
-    """A ratio of an arm with no events has a limit at 0 or infinity, which an arrow at the edge shows."""
-    drawable = np.isfinite(table) & ((table > 0) | (not ratio))
-    shown = np.r_[table[drawable], float(ratio)]
-    low, high = (shown.min() / 1.5, shown.max() * 1.5) if ratio else (shown.min(), shown.max())
-    estimate, lower, upper = np.where(drawable, table, table.clip(low, high)).T
+def _draw(ax: "Axes", lines: FloatArray, table: FloatArray, summary: BoolArray, ratio: bool) -> None:
+    """An arrow marks a limit beyond the view, such as the infinite one of a ratio to an arm with no events."""
+    low, high = _view(table, ratio)
+    estimate, lower, upper = table.clip(low, high).T
     ax.axvline(float(ratio), color=GREY, linewidth=0.8)
     ax.hlines(lines, lower, upper, color=BLUE)
-    endless = ~drawable & ~np.isnan(table)
     for values, rows, marker in (
-        (upper, endless[:, 2], ">"),
-        (estimate, drawable[:, 0] & ~summary, "o"),
-        (estimate, drawable[:, 0] & summary, "D"),
-        (lower, endless[:, 1], "<"),
+        (upper, table[:, 2] > high, ">"),
+        (estimate, (estimate == table[:, 0]) & ~summary, "o"),
+        (estimate, (estimate == table[:, 0]) & summary, "D"),
+        (lower, table[:, 1] < low, "<"),
     ):
         ax.plot(values[rows], lines[rows], marker, color=BLUE)
     if ratio:
         log_axis(ax, "x")
     else:
         ax.locator_params(axis="x", nbins=5)
+
+
+def _view(table: FloatArray, ratio: bool) -> tuple[float, float]:
+    """It holds the null, the estimates and their limits, but for any so far out that they would flatten the rest."""
+    with np.errstate(divide="ignore"):
+        scaled = np.log(table) if ratio else table
+    scaled = np.where(np.isfinite(scaled), scaled, np.nan)
+    widths, centres = scaled[:, 2] - scaled[:, 1], np.r_[scaled[:, 0], 0]
+    room = 2 * np.nanquantile(widths, 0.5, method="higher") if np.isfinite(widths).any() else np.inf
+    every, margin = np.r_[scaled.ravel(), 0], 0.4 if ratio else np.inf  # the margin is for an arrow's shaft
+    low = max(np.nanmin(every) - margin, np.nanmin(centres) - room)
+    high = min(np.nanmax(every) + margin, np.nanmax(centres) + room)
+    # A line with only one limit keeps it in view.
+    single = scaled[np.isnan(widths)].ravel()
+    view = np.nanmin(np.r_[low, single - margin]), np.nanmax(np.r_[high, single + margin])
+    return tuple(np.exp(view)) if ratio else view
 
 
 def _width(text: Any) -> float:

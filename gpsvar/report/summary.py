@@ -15,7 +15,6 @@ from gpsvar.report.formats import number as number
 Grid = list[list[str]]
 ESTIMATES = (*LIMITS, "band_lower", "band_upper")  # columns that share one format
 ERRORS = ("std_err", "std err")
-P_VALUES = ("pvalue", "P>|z|", "P>|t|")
 
 _LATEX = str.maketrans(
     {
@@ -168,7 +167,7 @@ def _cells(frame: pd.DataFrame, place: int) -> list[str]:
     # As in statsmodels, the limits of a coefficient are headed "[0.025" and "0.975]".
     precise = name in (*ESTIMATES, *ERRORS, "coef") or str(name).startswith("[0.") or str(name).endswith("]")
     show = format_for(floats(ESTIMATES if name in ESTIMATES else [name]), floats(ERRORS) if precise else ())
-    show = p_value if name in P_VALUES else show
+    show = p_value if name == "pvalue" else show
     return [show(value) if isinstance(value, float) else number(value) for value in frame.iloc[:, place]]
 
 

@@ -45,7 +45,7 @@ def test_rebalancing_reaches_the_target_means(sample, estimand):
 
 
 def test_impossible_rebalancing_is_refused_unless_it_comes_close(sample):
-    with pytest.raises(gv.InputError, match="No weights give the controls.*'z'"):
+    with pytest.raises(gv.InputError, match="No weights give the control arm.*'z'"):
         gv.from_scores("a ~ z", sample.assign(z=sample.x1 + 20 * sample.a), "risk").weight(rebalance=True)
     just_beyond = sample.assign(z=sample.x1.clip(upper=0).mask(sample.a == 1, 0.02))
     design = gv.from_scores("a ~ z", just_beyond, "risk").weight(estimand="ATT", rebalance=True)

@@ -14,7 +14,8 @@ from scipy.special import expit
 import gpsvar as gv
 from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.effects.subgroups import Subgroups
-from gpsvar.report.formats import format_for, interval_format
+from gpsvar.report.forest import forest
+from gpsvar.report.formats import LIMITS, format_for, interval_format
 from gpsvar.report.glance import Glance
 from gpsvar.report.summary import Summary
 
@@ -186,6 +187,14 @@ def test_several_arms_are_counted_against_their_reference():
 def test_a_limit_that_is_missing_is_an_arrow(empty, arrow):
     figure = weighted(DATA.assign(died=DATA.died * (DATA.a != empty))).effect("died ~ 1").plot(scale="ratio")
     assert [line.get_marker() for line in figure.axes[0].lines[1:] if len(line.get_xdata())] == [arrow]
+
+
+def test_a_vast_interval_does_not_flatten_the_others():
+    rows = [[1.1, 0.9, 1.3], [1.2, 1.0, 1.5], [0.5, 0.001, 225], [np.inf, 30, np.inf]]
+    ax = forest(pd.DataFrame(rows, columns=LIMITS), "", ratio=True).axes[0]
+    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    assert ends[:2] == pytest.approx(np.array(rows)[:2, 1:]) and ends[3, 0] == 30 < ends[3, 1]
+    assert ends[2, 0] > 0.1 and "0.50 (<0.01 to 225.00)" in texts(ax.figure)
 
 
 def test_trends_and_policies_have_forests_too():
