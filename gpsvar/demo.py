@@ -13,6 +13,8 @@ from gpsvar.data.errors import require
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from gpsvar.design.balance import Balance
+
 TERMS = "sex + race + age + C(education) + smokeintensity + smokeyrs + C(exercise) + C(active) + wt71"
 
 
@@ -25,41 +27,47 @@ def save(figure: "Figure", name: str) -> None:
     print(f"Saved {path}")
 
 
-def cutting_down(data: pd.DataFrame) -> None:
-    print("1. Among those who kept smoking, does cutting down change weight?\n")
-    smokers = data[data["qsmk"] == 0]
-    fit = gv.GPSModel.from_formula(f"smkintensity82_71 ~ {TERMS}", smokers, variance="~ log(smokeintensity)").fit()
-    print(fit.summary(), end="\n\n")
-    design = fit.weight()
-    balance, curve = design.balance(), design.dose_response("wt82_71")
-    matched = fit.match().dose_response("wt82_71")
-    print(balance.summary(), curve.summary(), matched.summary(), sep="\n\n", end="\n\n")
-    save(fit.plot_variance(), "variance")
-    save(balance.plot(), "dose-balance")
-    save(curve.plot(), "curve")
-    save(matched.plot(), "curve-matched")
+def check(name: str, balance: "Balance") -> None:
+    print(f"{name}: {'balanced' if balance.balanced else 'NOT balanced'}, largest imbalance {balance.max_abs:.3f}")
 
 
 def quitting(data: pd.DataFrame) -> None:
-    print("\n2. Does quitting smoking change weight?\n")
+    print("1. Does quitting smoking change weight, in kilograms?\n")
+    design = gv.PropensityModel.from_formula(f"qsmk ~ {TERMS}", data).fit().weight()
+    balance, effect = design.balance(), design.effect("wt82_71")
+    check("Logistic weights", balance)
+    print(f"\n{effect.summary()}\n")
+
     boosting = require("sklearn.ensemble", extra="examples").HistGradientBoostingClassifier()
     with threadpool_limits(1):  # on so few rows, the booster's threads only wait for each other
-        raw = gv.cross_fit(f"qsmk ~ {TERMS}", data, boosting)
-    rows = {}
-    for name, scores in (("boosted", raw), ("calibrated", raw.calibrate())):
-        check, design = scores.check_calibration(), scores.weight(estimand="ATT")
-        balance, effect = design.balance(), design.effect("wt82_71")
-        rows[name] = {"ICI": check.ici, "imbalance": balance.max_abs, "kg": effect.estimate, "std_err": effect.std_err}
-        save(check.plot(), f"calibration-{name}")
-    save(balance.plot(), "quitting-balance")
-    print("\nBoosted scores before and after calibration, and the effect among those who quit:")
-    print(pd.DataFrame(rows).T.round(3), effect.summary(), sep="\n\n")
+        raw = gv.cross_fit(f"qsmk ~ {TERMS}", data, boosting, folds=5)
+    calibrated = raw.calibrate()
+    before, after = raw.check_calibration(), calibrated.check_calibration()
+    boosted = calibrated.weight(rebalance=True)
+    print(f"With boosted scores instead, calibration takes their error (ICI) from {before.ici:.3f} to {after.ici:.3f}.")
+    check("Their rebalanced weights", boosted.balance())
+    print(boosted.effect("wt82_71"), end="\n\n")
+    save(balance.plot(), "balance")
+    save(after.plot(), "calibration")
+
+
+def cutting_down(data: pd.DataFrame) -> None:
+    print("\n2. Among those who kept smoking, does cutting down change weight?\n")
+    smokers = data[data["qsmk"] == 0]
+    fit = gv.GPSModel.from_formula(f"smkintensity82_71 ~ {TERMS}", smokers, variance="~ log(smokeintensity)").fit()
+    print(f"The dose's spread grows as cigarettes a day to the power {fit.theta.iloc[0]:.2f}.")
+    design = fit.weight()
+    check("Rebalanced GPS weights", design.balance())
+    curve = design.dose_response("wt82_71", doses=range(-10, 11, 5))
+    print(f"\n{curve.summary()}\n")
+    save(fit.plot_variance(), "variance")
+    save(design.dose_response("wt82_71").plot(), "curve")
 
 
 def main() -> None:
     data = gv.datasets.load_nhefs()
-    cutting_down(data)
     quitting(data)
+    cutting_down(data)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpsvar import demo
+from gpsvar.paper.references import REFERENCES
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
@@ -23,12 +24,23 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, page, "exec"), scope)
 
 
-def test_demo_prints_both_analyses_and_overwrites_nothing(tmp_path, monkeypatch, capsys):
+def test_the_manual_lists_every_paper_that_a_methods_paragraph_can_cite():
+    listed = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8").partition("## References")[2]
+    assert [paper.title for paper in REFERENCES.values() if paper.title not in listed] == []
+
+
+def test_demo_prints_two_balanced_analyses_in_two_screens_and_overwrites_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("gpsvar-curve.png").write_text("mine")
     demo.main()
     printed = capsys.readouterr().out
-    for words in ("theta[log(smokeintensity)]", "Covariate balance", "GPS matching", "calibrated", "Effect of qsmk"):
-        assert words in printed
+    assert len(printed.splitlines()) <= 90
+    assert printed.count(": balanced") == 3
+    assert "not balanced" not in printed.lower()
+    assert "Dose-response curve of wt82_71" in printed
+    gained = re.search(r"Mean difference (\S+)", printed)[1]
+    assert float(gained) == pytest.approx(3.44, abs=0.25)  # Hernán and Robins' estimate, to half a standard error
+    before, after = map(float, re.search(r"\(ICI\) from (\S+) to (\S+)\.", printed).groups())
+    assert after < before / 2
     assert Path("gpsvar-curve.png").read_text() == "mine"
     assert Path("gpsvar-curve-2.png").read_bytes().startswith(b"\x89PNG")
