@@ -15,7 +15,6 @@ from gpsvar.report.formats import number as number
 Grid = list[list[str]]
 ESTIMATES = (*LIMITS, "band_lower", "band_upper")  # columns that share one format
 ERRORS = ("std_err", "std err")
-P_VALUES = ("pvalue", "P>|z|", "P>|t|")
 
 _LATEX = str.maketrans(
     {
@@ -98,7 +97,10 @@ class Summary(summary.Summary):
         parts = [table(self.title, self._facts, header=False)]
         if self._answer:
             lines = "<br>".join(map(html.escape, self._answer))
-            parts = [f"<p><b>{html.escape(self.title)}</b><br>{lines}</p>", table("", self._facts, header=False)]
+            parts = [
+                f"<p><strong>{html.escape(self.title)}</strong><br>{lines}</p>",
+                table("", self._facts, header=False),
+            ]
         parts += [table(caption, grid, header=True) for caption, grid in self._grids]
         parts += [f"<p>{html.escape(note)}</p>" for note in self._printed + self._footer]
         # The classes keep a notebook from reading dollar signs as mathematics.
@@ -165,7 +167,7 @@ def _cells(frame: pd.DataFrame, place: int) -> list[str]:
     # As in statsmodels, the limits of a coefficient are headed "[0.025" and "0.975]".
     precise = name in (*ESTIMATES, *ERRORS, "coef") or str(name).startswith("[0.") or str(name).endswith("]")
     show = format_for(floats(ESTIMATES if name in ESTIMATES else [name]), floats(ERRORS) if precise else ())
-    show = p_value if name in P_VALUES else show
+    show = p_value if name == "pvalue" else show
     return [show(value) if isinstance(value, float) else number(value) for value in frame.iloc[:, place]]
 
 
