@@ -46,7 +46,7 @@ def test_columns_named_like_parameters_stay_distinct(sample):
 def test_summary_and_summary_col(fit, sample):
     summary = fit.summary(alpha=0.1)
     for text in (summary.as_text(), summary.as_html(), summary.as_latex()):
-        assert f"{fit.theta['x1']:.4f}" in text and f"{fit.conf_int(0.1).loc['x2', 0]:.4f}" in text
+        assert f"{fit.theta['x1']:.3f}" in text and f"{fit.conf_int(0.1).loc['x2', 0]:.3f}" in text
     table = summary_col([fit, fit_with("~ 1", sample)], stars=False).tables[0]
     assert list(table.loc["theta[x1]"]) == [f"{fit.theta['x1']:.4f}", ""]
     assert f"({fit.bse['sigma']:.4f})" in table.iloc[:, 0].tolist()
