@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, counted, listed, suggestion
+from gpsvar.data.errors import InputError, NoColumnError, counted, listed, suggestion
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
 _NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*(?: [a-z/µ]+)?", re.IGNORECASE)
@@ -33,7 +33,7 @@ def snapshot(data: Any) -> pd.DataFrame:
 def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """One column, as the caller stored it."""
     if name not in frame.columns:
-        raise InputError(f"The data have no column {name!r}. {suggestion(name, frame.columns)}")
+        raise NoColumnError(f"The data have no column {name!r}. {suggestion(name, frame.columns)}")
     column = frame[name]
     if frame.columns.nlevels > 1:
         raise InputError("The data's columns have several levels of names. Flatten them to one first.")

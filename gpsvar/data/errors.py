@@ -16,6 +16,10 @@ class InputError(ValueError):
     """The data or an option cannot be used. The message gives the rule, what broke it and the remedy."""
 
 
+class NoColumnError(InputError):
+    """A name that is not among the data's columns."""
+
+
 class GpsvarWarning(UserWarning):
     """Something was left out, or a fit cannot be trusted."""
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpsvar.data.labels import GivenLabels, Labels
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.report import balance_plots
@@ -30,7 +31,11 @@ class Finding:
 
 def sentences(findings: Sequence[Finding], threshold: float, opening: str = "The design is") -> list[str]:
     """A note for each finding beyond the threshold."""
-    return [f"{opening} {finding.words}" for finding in findings if finding.excess > threshold]
+    return [
+        Note(f"{opening} {finding.words}", Gravity.IMBALANCE, finding.excess)
+        for finding in findings
+        if finding.excess > threshold
+    ]
 
 
 def gap_notes(covariates: Matrix) -> list[str]:

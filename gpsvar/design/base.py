@@ -8,11 +8,12 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, check_number, counted
+from gpsvar.data.errors import InputError, NoColumnError, check_number, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.outcome import read_outcome
 from gpsvar.data.records import Outcome
 from gpsvar.data.rows import Loss
@@ -209,7 +210,13 @@ class Design(Reported, Generic[Fit, Kind]):
     def _notes(self, imbalance: FloatArray) -> list[str]:
         sample, notes = self._weighting.sample, []
         if imbalance.max(initial=0) > THRESHOLD:
-            notes.append(f"The design is not balanced: {exceeding(imbalance, sample.covariates)}. See balance().")
+            notes.append(
+                Note(
+                    f"The design is not balanced: {exceeding(imbalance, sample.covariates)}. See balance().",
+                    Gravity.IMBALANCE,
+                    imbalance.max(),
+                )
+            )
         return [*notes, *self._cautions(), *self._weighting.notes, *self._fit.notes, *sample.notes]
 
     def _headline(self) -> str:
@@ -237,7 +244,13 @@ class Design(Reported, Generic[Fit, Kind]):
         """The design and the outcome, for each subgroup. The `options` are those of `read_outcome`."""
         sample = self._weighting.sample
         learner = None if learner is None else read_learner(sample, learner, folds=folds, seed=seed)
-        values = read_outcome(sample, outcome, learner=learner, **options)
+        try:
+            values = read_outcome(sample, outcome, learner=learner, **options)
+        except NoColumnError as error:
+            raise InputError(
+                f"{error} The data were copied when the treatment model was built, so a column added since then is "
+                "not among them. Add it first, and build the model again."
+            ) from None
         present = bool(values.person_time.all()) or ~np.isin(
             self._fit.sample.rows, sample.rows[values.person_time == 0]
         )

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Sample
 from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
@@ -59,7 +60,7 @@ def dose_weights(
         if notes:
             notes[0] += f" After rebalancing, the largest is {np.max(weights / sample.weights):.3g}."
         if not maximum.converged:
-            notes.append("Rebalancing did not converge: check the balance table.")
+            notes.append(Note("Rebalancing did not converge: check the balance table.", Gravity.IMBALANCE))
     return weights, tuple(notes)
 
 

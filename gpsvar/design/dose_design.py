@@ -7,6 +7,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.design.balance import THRESHOLD, Tables, sentences
@@ -108,7 +109,13 @@ class DoseDesign(DoseQuestions):
         sample = self._weighting.sample
         notes = sentences(self._balance(sample.covariates).findings(), THRESHOLD)
         if self.ess < min(100, len(sample) / 2):
-            notes.append(f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.")
+            notes.append(
+                Note(
+                    f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.",
+                    Gravity.SMALL,
+                    -self.ess,
+                )
+            )
         return notes
 
     def _outcome_cautions(self, outcome: Outcome) -> list[str]:
@@ -121,4 +128,4 @@ class DoseDesign(DoseQuestions):
         if sizes.max(initial=0) <= THRESHOLD:
             return notes
         verdict = "not balanced" if balance.correlation_excess() > 0 else "uneven, though within chance"
-        return [f"{opening} {verdict}: {exceeding(sizes, covariates)}.", *notes]
+        return [Note(f"{opening} {verdict}: {exceeding(sizes, covariates)}.", Gravity.IMBALANCE, sizes.max()), *notes]

@@ -142,7 +142,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
             "seed": seed,
             "small_sample": small_sample,
         }
-        return Trend(self._populations(outcome, by=by, **kind, **fitting), float(per))
+        return Trend._of(partial(self._populations, outcome, **kind, **fitting), by, float(per))
 
     def policy(
         self,
@@ -190,7 +190,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
             "seed": seed,
             "small_sample": small_sample,
         }
-        return Policy(self._populations(outcome, by=by, **kind, **fitting), *rules)
+        return Policy._of(partial(self._populations, outcome, **kind, **fitting), by, *rules)
 
     def _populations(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
         """The parts without the design's weights, or what it says of them."""

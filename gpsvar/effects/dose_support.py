@@ -40,7 +40,7 @@ class Support:
             notes.append(
                 Note(
                     f"Poor overlap: at {poor} of the {count} doses, 1% or more of the population (up to "
-                    f"{self.unreachable.max():.0%}) almost never gets that dose. There the curve {basis}.",
+                    f"{self.unreachable.max():.1%}) almost never gets that dose. There the curve {basis}.",
                     Gravity.OVERLAP,
                     self.unreachable.max(),
                 )

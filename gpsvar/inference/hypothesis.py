@@ -10,6 +10,7 @@ from gpsvar.inference.bands import max_t_pvalue
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
+from gpsvar.report.formats import p_equals, p_value
 from gpsvar.report.summary import Reported, Summary
 
 
@@ -32,14 +33,14 @@ class HypothesisTest(Reported):
 
     def summary(self) -> Summary:
         """The test, with what it assumes."""
-        facts = {self.symbol: self.statistic, "Degrees of freedom": self.df, "p-value": f"{self.pvalue:.3g}"}
+        facts = {self.symbol: self.statistic, "Degrees of freedom": self.df, "p-value": p_value(self.pvalue)}
         return Summary(self.title, facts, notes=self.notes)
 
     @property
     def line(self) -> str:
         """The result in one line."""
         df = "" if self.df is None else f" on {self.df} df"
-        return f"{self.symbol} = {self.statistic:.2f}{df}, p = {self.pvalue:.3g}"
+        return f"{self.symbol} = {self.statistic:.2f}{df}, {p_equals(self.pvalue)}"
 
     def _headline(self) -> str:
         return f"{self.title}: {self.line}"

@@ -8,6 +8,7 @@ import pandas as pd
 from gpsvar.data.columns import check_scores
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import read_formula
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Chain
 from gpsvar.numerics.arrays import FloatArray
@@ -22,7 +23,10 @@ def held_fixed(
     sample: Sample, chances: FloatArray, source: str, again: Refit | None = None, origin: Origin | None = None
 ) -> GivenScores | GivenArms:
     isolated, names = isolated_by_level(sample)
-    notes = (*report_isolation(sample, isolated, names), f"Standard errors hold the scores ({source}) fixed.")
+    notes = (
+        *report_isolation(sample, isolated, names),
+        Note(f"Standard errors hold the scores ({source}) fixed.", Gravity.DESCRIPTION),
+    )
     fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes, without=again)
     fit = fit.made_by(origin or Origin())
     return GivenArms(fit, source) if sample.several_arms else GivenScores(fit, source)

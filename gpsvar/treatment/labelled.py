@@ -22,6 +22,7 @@ from gpsvar.data.records import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
+from gpsvar.report.formats import p_value
 from gpsvar.report.summary import Reported
 
 
@@ -190,7 +191,7 @@ class Labelled(Reported):
                 "coef": self._flat,
                 "std err": twin.bse,
                 statistic: [f"{value:.3f}" for value in twin.tvalues],
-                f"P>|{statistic}|": [f"{value:.3f}" for value in twin.pvalues],
+                f"P>|{statistic}|": [p_value(value) for value in twin.pvalues],
                 f"[{alpha / 2:g}": limits[0],
                 f"{1 - alpha / 2:g}]": limits[1],
             }

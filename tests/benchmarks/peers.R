@@ -46,6 +46,12 @@ run <- suppressMessages(switch(args[1],
     function() average_treatment_effect(causal_forest(x, d$y, d$a, num.threads = 2))
   },
   matchit = { library(MatchIt); function() matchit(binary, d, method = "nearest") },
+  mahalanobis = { library(MatchIt); function() matchit(binary, d, distance = "mahalanobis", replace = TRUE) },
+  shift = {
+    library(lmtp)
+    function() lmtp_sdr(d, "w", "y", baseline = covariates, shift = function(data, trt) data[[trt]] - 1, mtp = TRUE,
+                        outcome_type = "continuous", folds = 1)
+  },
   kaplan_meier = {
     library(survival)
     function() {

@@ -15,9 +15,9 @@ from tests.benchmarks.measure import seconds
 from tests.benchmarks.tables import table, with_arms, with_follow_up
 
 # Beyond these sizes a peer takes more than about ten minutes, or most of the memory.
-LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5, "kaplan_meier": 10**5}
+LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5, "kaplan_meier": 10**5, "shift": 10**5}
 # These peers are so slow that their aims are set at 10,000 rows, and their jobs are left out above that.
-SLOW = {"bart", "forest", "risks"}
+SLOW = {"bart", "forest", "risks", "mahalanobis"}
 
 
 def curve(data, terms, outcome):
@@ -75,6 +75,12 @@ def compare(n, rscript, only=""):
     def match(**settings):
         return lambda: fitted.match(dose_caliper=np.ptp(data.w) / 100, **{"gps_weight": 0.5, **settings})
 
+    def shift(outcome):
+        return lambda: gps().weight().policy(outcome, gv.shift(-1)).summary_frame()
+
+    def mahalanobis():
+        return glm().match(estimand="ATT", distance="mahalanobis")
+
     def stock_ipw():
         scores = smf.logit(f"a ~ {terms}", data).fit(disp=0)
         return TreatmentEffect(smf.ols(f"y ~ {terms}", data), data.a.to_numpy(), results_select=scores).ipw()
@@ -112,6 +118,9 @@ def compare(n, rscript, only=""):
             "matchit",
             3,
         ),
+        ("Propensity fit, Mahalanobis matching", mahalanobis, "MatchIt", "mahalanobis", 20),
+        ("Shift, written terms", shift(f"y ~ {terms}"), "lmtp", "shift", 30),
+        ("Shift, default, with its search", shift("y"), "lmtp", "shift", 10),
         ("Survival: Kaplan-Meier", lambda: survival(" ~ 1").summary_frame(), "survfit", "kaplan_meier", 50),
         ("Survival: hazard ratio", lambda: survival(" ~ 1").hazard_ratio(), "WeightIt", "hazard_ratio", 20),
         ("Survival: written terms", risks(f" ~ {terms}", censoring=f"~ {terms}"), "riskRegression", "risks", 30),

@@ -83,7 +83,7 @@ def test_subgroups_are_compared_and_a_ratio_may_not_exist():
     trend = pickle.loads(pickle.dumps(design.trend("y", by="old")))
     np.testing.assert_allclose(trend.estimate, [0, 1], atol=0.06)
     assert trend.test_interaction().pvalue < 1e-9
-    assert len(trend.plot().axes[0].get_yticks()) == 2
+    assert len(trend.plot().axes[0].get_yticks()) == 3  # with the overall line
     rare = design.trend("rare ~ x", by="old")
     assert rare.summary_frame().estimate.isna().tolist() == [False, True, False, False]
     assert "no finite ratio" in said(rare)

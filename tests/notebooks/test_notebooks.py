@@ -29,8 +29,13 @@ def assert_clean(notebook):
         assert not re.search(r"(^|\s)/\w+/|[A-Z]:\\| at 0x", text), text
 
 
-def test_there_are_six():
-    assert len(NOTEBOOKS) == 6
+def test_there_are_seven():
+    assert len(NOTEBOOKS) == 7
+
+
+def test_a_whole_paper_takes_under_forty_lines():
+    cells = code_cells(nbformat.read(NOTEBOOKS[-1], as_version=4))
+    assert sum(bool(line.strip()) for cell in cells for line in cell.source.splitlines()) < 40
 
 
 def test_stored_output_is_whole_and_clean(notebook):

@@ -225,3 +225,28 @@ def test_scores_piled_near_zero_are_spread_out():
     ax = gv.PropensityModel.from_formula("a ~ x", data).fit().plot_overlap().axes[0]
     shares = np.abs([patch.get_data().values for patch in ax.patches])
     assert ax.get_xscale() == "logit" and shares.max() < 0.25 and shares.sum(axis=1) == pytest.approx(1)
+
+
+def test_trends_and_policies_have_an_overall_line():
+    for ask in (lambda **by: dosed().trend("y ~ x", **by), lambda **by: dosed().policy("y ~ x", shift=0.5, **by)):
+        ax = pickle.loads(pickle.dumps(ask(by="site"))).plot().axes[0]
+        assert ax.collections[0].get_segments()[-1][:, 0] == pytest.approx(ask().conf_int())
+
+
+def test_imbalance_outranks_small_samples(sample):
+    extreme = sample.risk**6 / (sample.risk**6 + (1 - sample.risk) ** 6)
+    text = said(gv.from_scores("a ~ risk", sample, extreme).weight().effect("y ~ 1").summary())
+    assert text.index("cannot be trusted") < text.index("Poor overlap") < text.index("not balanced")
+
+
+def test_an_outcome_added_after_fitting_gets_a_hint():
+    data = DATA.copy()
+    design = weighted(data)
+    data["later"] = data.y
+    for outcome in ("later", "later ~ x", "Surv(later, died)"):
+        with pytest.raises(gv.InputError, match=r"no column 'later'.*copied when the treatment model was built"):
+            design.effect(outcome)
+
+
+def test_a_models_smallest_p_values_are_not_zero():
+    assert "<0.001" in str(gv.PropensityModel.from_formula("a ~ x", DATA).fit().summary())

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, counted, listed, warn
 from gpsvar.data.matrix import Matrix
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
 from gpsvar.numerics.imbalance import two_valued
@@ -63,11 +64,25 @@ def report_isolation(sample: Sample, isolated: BoolArray, names: tuple[str, ...]
     if not isolated.any():
         return ()
     if sample.several_arms:
-        return (warn(f"Because of {listed(names)}, some arm has no one like {counted(isolated.sum())} (separation)."),)
+        return (
+            warn(
+                Note(
+                    f"Because of {listed(names)}, some arm has no one like {counted(isolated.sum())} (separation).",
+                    Gravity.NO_COUNTERPART,
+                )
+            ),
+        )
     treated = sample.treatment @ isolated
     who = [
         counted(count, noun)
         for count, noun in ((treated, "treated row"), (isolated.sum() - treated, "control"))
         if count
     ]
-    return (warn(f"Because of {listed(names)}, no one in the other arm is like {' and '.join(who)} (separation)."),)
+    return (
+        warn(
+            Note(
+                f"Because of {listed(names)}, no one in the other arm is like {' and '.join(who)} (separation).",
+                Gravity.NO_COUNTERPART,
+            )
+        ),
+    )
