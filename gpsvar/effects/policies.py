@@ -2,11 +2,12 @@
 
 A row's weight in the correction is the density of its dose after the policy over that before. Where a policy heaps
 rows on one dose there is no such density, and those rows are corrected by a local line, as the curve is there.
+Where it moves a count, or the like, to values that many rows have, each new value is corrected by its own rows.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,13 +15,17 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
 from gpsvar.effects.interventions import Interventions
-from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
-from gpsvar.numerics.dose_law import TAIL
+from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks
+from gpsvar.numerics.dose_law import TAIL, DoseLaw
+from gpsvar.numerics.dose_steps import Steps
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import Smoother
 from gpsvar.stages import DoseFit
 
 MAX_POLICIES = 100
 ALL = slice(None)
+ENOUGH_ROWS, MOST_MOVED = 20, 0.9  # at a value, and the share of the moved rows that must land on such values
+NEGLIGIBLE = 1e-12  # of a kernel's height
 Dose = TypeVar("Dose", float, FloatArray)
 
 
@@ -69,6 +74,7 @@ class Reach(NamedTuple):
 
 
 RowValues = Callable[[slice], FloatArray]
+Chances = Callable[[DoseLaw], FloatArray]
 
 
 class _Part(NamedTuple):
@@ -88,11 +94,11 @@ class Policies(Interventions):
         self.fit, self.rules, self.bandwidth, self.most = fit, [Rule(), *rules], bandwidth, np.log(most)
         self.dose = fit.sample.treatment
         self.span, self.own = (self.dose.min(), self.dose.max()), fit.log_density(self.dose)
-        self.heaped = self.dose == fit.heap
+        self.heaped, self.steps = self.dose == fit.heap, Steps.of(self.dose, fit.heap)
         self.parts = [list(self._parts(rule)) for rule in self.rules]
 
     def treatments(self, rows: slice) -> FloatArray:
-        return np.transpose([rule.wanted(self.dose[rows]).clip(*self.span) for rule in self.rules])
+        return np.transpose([self._wanted(rule, self.dose[rows]).clip(*self.span) for rule in self.rules])
 
     def relevance(self, rows: slice) -> FloatArray:
         return np.transpose([sum(part.size * part.ratios(rows) for part in parts) for parts in self.parts])
@@ -115,17 +121,33 @@ class Policies(Interventions):
         )
 
     def reach(self, rule: Rule, target: FloatArray) -> Reach:
-        wanted = rule.wanted(self.dose)
+        wanted = self._wanted(rule, self.dose)
         new = wanted.clip(*self.span)
-        below, moved = self.fit.chance_below(new), new != self.dose
-        unlikely = moved & (np.where(new < self.dose, below, 1 - below) < TAIL)
+        down, moved = new < self.dose, new != self.dose
+        start, stop = (new, new) if self.steps is None else self.steps.around(new)
+        below = self.fit.chance_below(np.where(down, stop, start))
+        in_gap = above_heap(new, self.fit.heap) & (new < self.dose[~self.heaped].min())  # between a heap and the rest
+        unlikely = moved & (in_gap | (np.where(down, below, 1 - below) < TAIL))
         return Reach(target @ moved / target.sum(), target @ unlikely / target.sum(), int(np.sum(new != wanted)))
+
+    def _wanted(self, rule: Rule, doses: FloatArray) -> FloatArray:
+        return rule.wanted(doses) if self.steps is None else self.steps.snapped(rule.wanted(doses))
 
     @cached_property
     def _smoother(self) -> Smoother:
         return Smoother.of(self.dose, self.row_weights, self.fit.heap)
 
     def _parts(self, rule: Rule) -> Iterator[_Part]:
+        """Step by step is exact in the shares of the values, but far noisier than a density where they are rare."""
+        if self.steps is not None:
+            new, values = self._wanted(rule, self.dose).clip(*self.span), self.steps.values
+            counts = np.bincount(np.searchsorted(values, self.dose), self.row_weights > 0)
+            moved = self.row_weights * (new != self.dose)
+            if moved @ np.isin(new, values[counts >= ENOUGH_ROWS]) >= MOST_MOVED * moved.sum():
+                return self._parts_by_step(rule, self.steps)
+        return self._parts_by_density(rule)
+
+    def _parts_by_density(self, rule: Rule) -> Iterator[_Part]:
         (least, most), has_heap = self.span, self.heaped.any()
         low, high = map(float, np.clip([rule.at_least, rule.at_most], least, most))
 
@@ -135,14 +157,14 @@ class Policies(Interventions):
             return np.sign(unheld - unheld.clip(low, high))
 
         first = -np.inf if has_heap else least  # the doses that count are above this
-        yield from self._heaped_on(low, lambda rows: side(rows) < 0, first, min(rule.origin(low), most))
+        yield from self._heaped_on(low, lambda rows: side(rows) < 0, _between(first, min(rule.origin(low), most)))
         start = rule.origin(high) if rule.origin(high) >= least else first
-        yield from self._heaped_on(high, lambda rows: side(rows) > 0, start, most)
+        yield from self._heaped_on(high, lambda rows: side(rows) > 0, _between(start, most))
         if (rule.shift, rule.multiply) == (0, 1):
             yield from self._part(lambda rows: side(rows) == 0, lambda rows: 1.0 * (side(rows) == 0))
             return
         image = rule.multiply * least + rule.shift
-        yield from self._heaped_on(image, lambda rows: (side(rows) == 0) & self.heaped[rows], first, least)
+        yield from self._heaped_on(image, lambda rows: (side(rows) == 0) & self.heaped[rows], _between(first, least))
 
         def ratios(rows: slice) -> FloatArray:
             origin = rule.origin(self.dose[rows])
@@ -152,18 +174,42 @@ class Policies(Interventions):
 
         yield from self._part(lambda rows: (side(rows) == 0) & ~self.heaped[rows], ratios)
 
-    def _heaped_on(self, dose: float, members: RowValues, start: float, stop: float) -> Iterator[_Part]:
-        """The rows at or near a dose stand for the members, by their own chance of a dose from `start` to `stop`."""
+    def _parts_by_step(self, rule: Rule, steps: Steps) -> Iterator[_Part]:
+        """The rows that stay stand for themselves, and the others make a part for each new dose."""
+        new, narrow = self._wanted(rule, steps.values).clip(*self.span), np.diff(steps.values).min() / 10
+
+        def among(values: FloatArray) -> RowValues:
+            return lambda rows: (self.dose[rows] >= values[0]) & (self.dose[rows] <= values[-1])
+
+        def stays(rows: slice) -> FloatArray:
+            return 1.0 * (self._wanted(rule, self.dose[rows]).clip(*self.span) == self.dose[rows])
+
+        yield from self._part(stays, stays)
+        for dose in np.unique(new[new != steps.values]):
+            origins = (new == dose) & (steps.values != dose)
+            yield from self._heaped_on(dose, among(steps.values[origins]), partial(steps.chance, origins), narrow)
+
+    def _heaped_on(self, dose: float, members: RowValues, chances: Chances, bandwidth: float = 0) -> Iterator[_Part]:
+        """The rows at or near a dose stand for the members, by their own `chances` of being members."""
         if not self.row_weights @ members(ALL):
             return
         typical, smoother = np.log(self.row_weights @ np.exp(self.fit.log_density(dose)) + 1e-300), self._smoother
 
-        def ratios(rows: slice) -> FloatArray:
-            law = self.fit.of_rows(rows)
-            chances = law.chance_below(stop) - (law.chance_below(start) if start > -np.inf else 0)
-            return chances.clip(1e-12) * np.exp(np.clip(typical - self.own[rows], -30, self.most))
+        bandwidth = bandwidth or self.bandwidth
+        window = smoother.tables(np.array([dose]), bandwidth)[0][:, 0]
+        near = window > NEGLIGIBLE * window.max()
 
-        mean, line = replace(smoother, mass=smoother.totals(ratios(ALL))).tables(np.array([dose]), self.bandwidth)
+        def stand_in(rows: IntArray) -> FloatArray:
+            inverse = np.exp(np.clip(typical - self.own[rows], -30, self.most))
+            return chances(self.fit.of_rows(rows)).clip(1e-12) * inverse
+
+        def ratios(rows: slice) -> FloatArray:
+            used = near[smoother.codes[rows]]
+            values = np.zeros(len(used))
+            values[used] = stand_in(np.flatnonzero(used) + (rows.start or 0))
+            return values
+
+        mean, line = replace(smoother, mass=smoother.totals(ratios(ALL))).tables(np.array([dose]), bandwidth)
         kernel = (mean if dose in self.span else line)[:, 0]  # a line's end is mostly noise
         yield from self._part(members, lambda rows: ratios(rows) * kernel[smoother.codes[rows]])
 
@@ -176,3 +222,7 @@ class Policies(Interventions):
                 f"from {self.span[0]:.4g} to {self.span[1]:.4g}. Choose a smaller change."
             )
         yield _Part(members, size, lambda rows: ratios(rows) / total)
+
+
+def _between(start: float, stop: float) -> Chances:
+    return lambda law: law.chance_below(stop) - (law.chance_below(start) if start > -np.inf else 0)

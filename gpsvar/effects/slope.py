@@ -16,6 +16,7 @@ from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
+from gpsvar.inference.tails import long_tails
 from gpsvar.numerics.arrays import FloatArray, blocks, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.linalg import Standardized, cross, gram, inverse, product
@@ -91,7 +92,8 @@ class Slope:
     def _linearized(self, value: float, residuals: FloatArray, factors: FloatArray, scale: float) -> Linearized:
         """The residuals' own regression on the covariates carries the fit of the mean dose."""
         design, outcome, model, rows = self.design, self.outcome, self.model, self.design.sample.rows
-        scores = self.weights * self._less_fit(residuals)
+        unexplained = self._less_fit(residuals)
+        scores = self.weights * unexplained
         if outcome.small_sample:
             scores = sampling_of(design.sample).left_out(self.x, self.inverse, self.weights, scores)
         pull = (self.weights * self.deviation / scale)[:, None]
@@ -99,16 +101,19 @@ class Slope:
         feedback = [] if model is None else model.backward(self._centres, -pull, np.zeros_like(pull))
         fits = [OnRows(rows, stored(fit.loadings) * fit.residuals[:, None]) for fit in feedback]
 
-        loadings = pull * factors[:, None]
+        loadings, tails = pull * factors[:, None], None
         if outcome.family is not GAUSSIAN:
             mean = np.average(outcome.values, weights=self.weights)
             variance = outcome.family.variance(np.full(len(rows), mean) if model is None else model.fitted).clip(0)
             loadings *= np.sqrt(variance / outcome.person_time)[:, None]
+        elif outcome.small_sample:
+            tails = long_tails(unexplained, [design.sample.treatment, outcome.values - unexplained], self.weights)
         return Linearized(
             np.array([value]),
             stored(total_over(design.sample, [OnRows(rows, direct.by_weight), *through, *fits])),
-            loadings,
-            np.zeros(1),
+            loadings if tails is None else loadings * tails.sd[:, None],
+            np.full(1, float(tails is not None)),
             np.zeros((1, 1)) + sum(fit.bias for fit in feedback),
             np.ones(1, dtype=bool),
+            0 if tails is None else tails.kurtosis,
         )

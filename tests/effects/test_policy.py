@@ -141,3 +141,37 @@ def test_a_heap_at_zero_and_a_skewed_dose(outcome, rule, change):
     data["y"] = mean(data.dose) + data.noise
     policy = fit(data, transform="log").weight().policy(outcome, **rule)
     assert abs(policy.estimate - (mean(change(data.dose)) - mean(data.dose)).mean()) < 3.5 * policy.std_err < 0.35
+
+
+@pytest.mark.parametrize("rule", [{"shift": -1}, {"shift": 1}, {"at_most": 2}, {"at_least": 2}])
+def test_whole_numbers_are_moved_by_their_own_shares(rule):
+    """With no confounding and no outcome model, the answer is known whatever the shape of the counts."""
+    data, rng = cohort(4000)
+    data["dose"] = rng.choice(6, len(data), p=[0.1, 0.4, 0.05, 0.25, 0.05, 0.15]).astype(float)
+    data["y"] = data.dose**2
+    new = (data.dose + rule.get("shift", 0)).clip(rule.get("at_least", 0), rule.get("at_most", 5))
+    for parts in (1, 10):
+        design = fit(data.assign(dose=data.dose / parts)).weight()
+        policy = design.policy("y ~ 1", **{name: value / parts for name, value in rule.items()})
+        assert policy.estimate == pytest.approx((new**2 - data.y).mean())
+
+
+@pytest.mark.parametrize(
+    ("rule", "change"), [({"shift": 1}, lambda t: t + 1), ({"at_most": 0}, lambda t: t.clip(upper=0))]
+)
+def test_the_gps_corrects_a_wrong_model_of_a_rounded_dose(rule, change):
+    data, rng = cohort(40_000)
+    data["dose"] = np.round(data.x / 2 + rng.standard_normal(len(data)))
+    data["y"] = data.dose + 2 * data.x + data.noise / 10
+    policy = fit(data, variance="~ 1").weight().policy("y ~ z", **rule)
+    assert abs(policy.estimate - (change(data.dose) - data.dose).mean()) < 3 * policy.std_err < 0.06
+
+
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_no_one_has_a_dose_between_a_heap_and_the_rest(decimals):
+    data, rng = cohort(1000)
+    data["dose"] = (rng.random(len(data)) < 0.4) * rng.uniform(10, 15, len(data)).round(decimals)
+    design, exposed = fit(data).weight(), np.mean(data.dose > 0)
+    assert f"gives {exposed:.1%} a dose" in said(design.policy("along", at_most=5))
+    assert f"gives {1 - exposed:.1%} a dose" in said(design.policy("along", at_least=5))
+    assert "gives 0.0% a dose" in said(design.policy("along", at_most=0))

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
@@ -93,3 +94,17 @@ def test_subgroups_are_compared_and_a_ratio_may_not_exist():
 def test_per_is_one_number(per):
     with pytest.raises(gv.InputError, match="per"):
         fit(cohort(100)[0]).weight().trend("along", per=per)
+
+
+def test_intervals_allow_for_the_large_costs_that_a_sample_missed():
+    """HC2's upper limit often lies below the truth, since a low estimate comes with a small error."""
+    too_low = []
+    for seed in range(200):
+        x, z, spread, noise = np.random.default_rng(seed).standard_normal((4, 300))
+        dose = x / 2 + spread
+        data = pd.DataFrame({"x": x, "z": z, "dose": dose, "cost": np.exp(0.3 * dose + x / 2 + 1.2 * noise - 0.72)})
+        upper = fit(data, variance="~ 1").weight(rebalance=False).trend("cost ~ x + z").conf_int()[1]
+        ols = smf.ols("cost ~ dose + x + z", data).fit(cov_type="HC2")
+        too_low.append(np.array([upper, ols.conf_int().at["dose", 1]]) < 0.3 * np.exp((0.3**2 + 0.65**2) / 2))
+    ours, plain = np.mean(too_low, axis=0)
+    assert ours < min(0.07, plain - 0.02)
