@@ -27,7 +27,7 @@ class Steps:
         padded = np.pad(values, 1, mode="reflect", reflect_type="odd")
         edges = (padded[1:] + padded[:-1]) / 2
         if values[0] == heap:
-            edges[:2] = heap - 1, heap  # a width of 1 makes its density its chance
+            edges[:2] = values[0] - 1, values[0]  # a width of 1 makes its density its chance
         elif heap is not None:
             edges[0] = max(edges[0], heap)
         return cls(values, edges)
