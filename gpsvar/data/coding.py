@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from gpsvar.data.collinear import check_redundant
 from gpsvar.data.errors import InputError, listed, warn
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.factor import Factor, Flag, read_factor
@@ -18,7 +19,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
 
-MAX_CELLS = 10**9
+MAX_CELLS = 250_000_000  # 2 GB, and an analysis holds several such matrices
 
 
 class Coder:
@@ -50,8 +51,10 @@ class Coder:
                 f"{len(columns):,} parameters. Use fewer terms, or more data."
             )
         matrix = self._matrix(columns)
-        keep = independent_columns(gram(matrix.standardized, np.ones(len(self._rows))))
+        products = gram(matrix.standardized, np.ones(len(self._rows)))
+        keep = independent_columns(products)
         keep[1:] &= ~(matrix.standardized.constant[1:] & matrix.standardized.constant[:1])
+        check_redundant(matrix, keep, products)
         kept = matrix.select(keep)
         # Columns that are missing together have the same flag, which the caller did not write and need not hear of.
         lost = [column.name for column in columns if column not in kept.columns and not column.marks_gaps]
@@ -69,6 +72,7 @@ class Coder:
         if model is not None and [column.name for column in columns] == model.names[1:]:  # share the memory
             shared = Matrix(model.values[:, 1:], tuple(columns), self._frame, self._rows)
             return shared.select(~model.standardized.constant[1:])
+        self._check_cells(len(columns))
         return self._matrix(columns).varying()
 
     def _filled(self, terms: Sequence[Term]) -> list[Hashable]:
@@ -90,10 +94,14 @@ class Coder:
     def _check_size(self, width: int) -> None:
         if width > MAX_COLUMNS:
             raise too_many_columns(width)
+        self._check_cells(width)
+
+    def _check_cells(self, width: int) -> None:
         if width * len(self._rows) > MAX_CELLS:
             raise InputError(
-                f"A formula may make at most a billion cells, but this one makes {width:,} columns by "
-                f"{len(self._rows):,} rows. Use fewer terms, or a sample of the rows."
+                f"A formula may make at most {MAX_CELLS // 10**6} million cells, but this one makes {width:,} columns "
+                f"by {len(self._rows):,} rows. Use fewer terms, merge the levels of its largest factor, or take a "
+                "sample of the rows."
             )
 
     def _is_plain(self, term: Term) -> bool:

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+from pandas.io.stata import StataMissingValue
 
 from gpsvar.data.errors import InputError, counted, listed, suggestion
+from gpsvar.data.frames import copies_on_write, from_polars
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
 _NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*(?: [a-z/µ]+)?", re.IGNORECASE)
@@ -16,15 +19,19 @@ _DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?([-/.]\d\d?[-/.]|[- ]?[a-z]{3}[- ]?)(\d\d){1,2}\b.*", re.IGNORECASE
 )
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-_YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
+_YES_OR_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0}
+_MISSING_CODE = re.compile(r"\.[a-z_]?", re.IGNORECASE)  # as Stata and SAS write them
+FEW_LEVELS = 12
 
 
 def snapshot(data: Any) -> pd.DataFrame:
     """A pandas copy of the caller's table, which their later edits cannot reach."""
     if isinstance(data, pd.DataFrame):
-        return data.copy()
+        return data.copy(deep=not copies_on_write())
     if isinstance(data, Mapping):
         return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data], copy=True)
+    if hasattr(data, "get_columns"):  # polars, whose own to_pandas needs pyarrow
+        return pd.DataFrame({column.name: from_polars(column) for column in data.get_columns()})
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
     raise InputError(f"The data must be a pandas or polars DataFrame, not a {type(data).__name__}.")
@@ -66,9 +73,11 @@ def aligned(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
 
 
 def clean(column: pd.Series) -> Any:
-    """Floats, nullable booleans, a Categorical or dates. Blank text is missing."""
+    """Floats, nullable booleans, a Categorical or dates. Blank text and Stata's missing values are missing."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array
+        levels = column.array.categories
+        blank = _blank(column.name, levels)
+        return column.array.set_categories(levels[~blank].infer_objects()) if blank.any() else column.array
     if column.dtype.kind in "iuf":  # floats, so that no square overflows
         values = column.to_numpy(dtype=float, na_value=np.nan)
         return _as_typed(values) if column.dtype.kind == "f" and column.dtype.itemsize == 4 else values
@@ -78,16 +87,29 @@ def clean(column: pd.Series) -> Any:
         return column.astype("boolean").array
     try:
         codes, uniques = pd.factorize(column)
-    except TypeError:
+    except TypeError:  # it cannot hash Stata's missing values either
+        if any(gaps := [isinstance(value, StataMissingValue) for value in column]):
+            return clean(column.mask(gaps))
         raise InputError(f"{column.name!r} holds lists or the like. Each cell must hold one value.") from None
     levels = np.asarray(uniques, dtype=object)
+    if (blank := _blank(column.name, levels)).any():
+        codes, levels = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes], levels[~blank]
     kind = pd.api.types.infer_dtype(levels)
     if kind in _NUMERIC_KINDS:
         return np.append(levels.astype(float), np.nan)[codes]
     if kind == "boolean":
         return pd.array(levels, dtype="boolean").take(codes, allow_fill=True)
-    text = pd.Categorical([str(level) if str(level).strip() else None for level in levels])
-    return text.take(codes, allow_fill=True)
+    return pd.Categorical([str(level) for level in levels]).take(codes, allow_fill=True)
+
+
+def _blank(name: Hashable, levels: Any) -> BoolArray:
+    """Which of a column's distinct values are blank text. Bytes are refused: they would pass for their repr."""
+    if raw := [level for level in levels if isinstance(level, bytes)]:
+        raise InputError(
+            f"{name!r} holds bytes and not text, such as {listed(raw, 3)}. Give the file's encoding when you read it, "
+            'as in pd.read_sas(path, encoding="latin-1"), or decode the column with .str.decode("latin-1").'
+        )
+    return np.array([isinstance(level, str) and not level.strip() for level in levels], dtype=bool)
 
 
 def _as_typed(values: FloatArray) -> FloatArray:
@@ -107,6 +129,15 @@ def take(values: Any, rows: IntArray | BoolArray) -> Any:
         values = values[rows]
     plain = isinstance(values.dtype, pd.BooleanDtype) and not values.isna().any()
     return values.to_numpy(dtype=bool) if plain else values
+
+
+def joined(first: Any, second: Any) -> Any:
+    """One cleaned column after another, neither with gaps. Categories keep the order that the first gives them."""
+    if isinstance(first, pd.Categorical) and isinstance(second, pd.Categorical):
+        first = first.add_categories(second.categories.difference(first.categories, sort=False))
+        second = second.set_categories(first.categories, ordered=first.ordered)
+    both = pd.concat([pd.Series(first), pd.Series(second)], ignore_index=True)
+    return take(clean(both), np.arange(len(both)))
 
 
 def categorize(values: Any) -> pd.Categorical:
@@ -133,18 +164,39 @@ def as_binary(values: Any) -> FloatArray | None:
 
 
 def check_not_numbers(name: Hashable, values: pd.Categorical, remedy: str) -> None:
-    """Refuse text that is mostly numbers or dates, which would silently become a level for each value."""
+    """Refuse text that is mostly numbers or dates, or has codes for gaps: each value would become a level."""
     levels = pd.Series(values.categories, dtype=object).astype(str).str.strip()
+    if codes := [level for level in levels if _MISSING_CODE.fullmatch(level)]:
+        raise InputError(
+            f"{name!r} has {listed(codes)}, as Stata and SAS write a missing value. Read the file with "
+            f"na_values={codes!r}, or replace them with NaN. {remedy}"
+        )
     share = np.bincount(values.codes, minlength=len(levels)) / len(values)
     for pattern, what in ((_DATE, "dates"), (_NUMBER, "numbers")):
         fits = np.array([pattern.fullmatch(level) is not None for level in levels])
-        # "<65" and ">=65" are categories, and so are a few such as "1 child" and "2 children".
-        bands = all(level[0] in "<>≤≥" or (level[-1].isalpha() and len(levels) <= 12) for level in levels[fits])
-        if (fits.mean() > 0.5 or share[fits].sum() > 0.5) and not bands:
+        if (fits.mean() > 0.5 or share[fits].sum() > 0.5) and not _are_labels(levels[fits], levels[~fits]):
             blockers = levels[pd.to_numeric(levels, errors="coerce").isna()]
             raise InputError(
                 f"{name!r} holds {what} as text, such as {listed(blockers if len(blockers) else levels, 3)}. {remedy}"
             )
+
+
+def _are_labels(numbers: pd.Series, others: pd.Series) -> bool:
+    """Whether levels that look like numbers are bands, such as "<65"; or a few, with the likes of "3+" or "2 kids"."""
+    bands = [level[0] in "<>≤≥" for level in numbers]
+    if len(numbers) + len(others) > FEW_LEVELS:
+        return all(bands)
+    return any(bands) or all(level[-1].isalpha() for level in numbers) or any(re.search(r"\d", o) for o in others)
+
+
+def check_not_labelled(name: Hashable, values: pd.Categorical, remedy: str) -> None:
+    """Refuse what read_stata makes of a number with value labels: ordered categories, most of them still numbers."""
+    numbers = sum(isinstance(level, Real) for level in values.categories)
+    if numbers > FEW_LEVELS and (values.ordered or numbers < len(values.categories)):
+        raise InputError(
+            f"{name!r} is a categorical with {numbers:,} numbers among its levels, as a number with value labels is "
+            f"when it comes from Stata. For the numbers, use pd.read_stata(path, convert_categoricals=False). {remedy}"
+        )
 
 
 def check_spelling(name: Hashable, values: pd.Categorical, remedy: str) -> None:
@@ -162,6 +214,7 @@ def as_numbers(name: Hashable, values: Any, role: str) -> FloatArray:
     remedy = f"The {role} must be numeric: convert the column, for example with pd.to_numeric."
     if isinstance(values, pd.Categorical):
         values = categorize(values)
+        check_not_labelled(name, values, f"The {role} must be numeric.")
         if values.categories.dtype.kind not in "iuf":
             check_not_numbers(name, values, remedy)
         raise InputError(f"{name!r} holds text or categories: {listed(values.categories)}. {remedy}")

@@ -14,11 +14,14 @@ import numpy as np
 import pandas as pd
 from patsy import EvalEnvironment, EvalFactor, PatsyError
 
+from gpsvar.data import r_spellings
 from gpsvar.data.columns import as_numbers, clean, find, take
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
 from gpsvar.data.functions import FUNCTIONS, Categories
 
 Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
+
+_LOGIC = "Put each comparison in parentheses and join them with & or |, as in I((age > 30) & (smoker == 1))."
 
 
 class Expression:
@@ -84,8 +87,8 @@ class Expression:
 
     def _failure(self, table: Table, error: PatsyError) -> str:
         message = f"Cannot compute the term {self.code!r}: {error.__cause__ or error.message}."
-        if "&" in self.code or "|" in self.code:
-            return f"{message} Put each comparison in parentheses, as in I((age > 30) & (bmi > 25))."
+        if "&" in self.code or "|" in self.code or "truth value" in message:
+            return f"{message} {_LOGIC}"
         try:
             for name in self.columns:
                 as_numbers(name, table[name], "argument of arithmetic")
@@ -120,7 +123,7 @@ class _Binder(ast.NodeTransformer):
         if called and not callable(value):
             near = difflib.get_close_matches(node.id, [name for name in FUNCTIONS if name.islower()], n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "Make it a column first, or define the function."
-            raise InputError(f"There is no function {node.id!r}. {hint}")
+            raise InputError(f"There is no function {node.id!r}. {r_spellings.FUNCTIONS.get(node.id, hint)}")
         if node.id not in scope:
             find(self.frame, node.id)
         if isinstance(value, np.ndarray | pd.Series | list) and np.shape(value)[:1] == (len(self.frame),):
@@ -144,6 +147,14 @@ class _Binder(ast.NodeTransformer):
             return self._column(node.args[0].value)
         arguments, keywords = ([self.visit(part) for part in parts] for parts in (node.args, node.keywords))
         return ast.Call(self._capture(node.func, called=True), arguments, keywords)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        # Python reads y > 0 & flag as y > (0 & flag), and R as (y > 0) & flag. A side in parentheses lies further in.
+        for side in (node.left, *node.comparators):
+            enclosed = side.col_offset != node.col_offset and side.end_col_offset != node.end_col_offset
+            if isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr) and (len(node.ops) > 1 or not enclosed):
+                raise InputError(f"R and Python would group {ast.unparse(node)!r} differently. {_LOGIC}")
+        return self.generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)

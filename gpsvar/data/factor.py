@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import as_numbers, categorize, check_not_numbers, check_spelling, take
+from gpsvar.data.columns import (
+    as_numbers,
+    categorize,
+    check_not_labelled,
+    check_not_numbers,
+    check_spelling,
+    joined,
+    take,
+)
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.formula import quote
@@ -31,29 +39,41 @@ class Factor:
     def code(self, table: Table, training: Table) -> Any:
         """New rows, as numbers or as positions among the levels."""
         if not self.expression.bare:
-            training = _recorded(self.expression, training)[1]
-            self._check_rowwise(training)
+            fitted, training = self._usable(training)[1], _recorded(self.expression, training)[1]
+            present, new = self._usable(table)
+            if present.any():
+                self._check_rowwise(fitted, new, training)
         return self.values(table, training)
 
     def values(self, table: Table, training: Table) -> Any:
         """Transforms learn from `training`, which has no gaps: filled ones would draw a spline's knots together."""
-        expression = self.expression
+        expression, (present, table) = self.expression, self._usable(table)
         if self.levels is None:
-            table = {**table, **{name: filled(table[name], fill) for name, fill in self.fills.items()}}
             return _numeric(expression, _values(expression.evaluate(table, training)))
-        present, table = _recorded(expression, table)
         codes = np.full(len(present), len(self.levels) - 1)
         if present.any():
             values = categorize(_values(expression.evaluate(table, training)))
             codes[present] = _recode(expression, values, self.levels)
         return codes
 
-    def _check_rowwise(self, training: Table) -> None:
-        """Refuse a term like ``I(x - x.mean())``, which would use the new data's mean."""
-        part = {name: values[: (len(values) + 1) // 2] for name, values in training.items()}
-        some, whole = (np.asarray(_values(self.expression.evaluate(rows, training))) for rows in (part, training))
-        same = np.allclose if self.levels is None else np.array_equal
-        if not same(some, whole[: len(some)]):
+    def _usable(self, table: Table) -> tuple[BoolArray, Table]:
+        """The rows on which the expression is computed, and its columns there: for a number, all rows, filled."""
+        if self.levels is None:
+            table = {**table, **{name: filled(table[name], fill) for name, fill in self.fills.items()}}
+        return _recorded(self.expression, table)
+
+    def _check_rowwise(self, fitted: Table, new: Table, training: Table) -> None:
+        """Refuse a term like ``I(x - x.min())``, if the fit's rows and the new ones change each other's values."""
+        both = {name: joined(fitted[name], new[name]) for name in fitted}
+        after, before, together = (
+            np.asarray(_values(self.expression.evaluate(rows, training))) for rows in (new, fitted, both)
+        )
+        if self.levels is None:
+            after = _numeric(self.expression, after).reshape(after.shape)
+            same = np.allclose(together, np.concatenate([before, after]), rtol=1e-9, atol=1e-9 * before.std())
+        else:
+            same = np.array_equal(together[: len(before)], before) and np.array_equal(together[len(before) :], after)
+        if not same:
             raise InputError(
                 f"The term {self.expression.code!r} depends on all the rows that it is given, so it would mean "
                 "something else on new data. Use center() or standardize(), or make it a column first."
@@ -111,7 +131,7 @@ def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) ->
         numbers = _numeric(expression, values)
         return Factor(expression, None, numbers.shape[1]), numbers, None
     values = categorize(values)
-    if not declared and expression.bare and values.categories.dtype.kind == "O":
+    if not declared and expression.bare:
         _check_text(expression, values, frame)
     levels, codes = tuple(values.categories.tolist()), values.codes
     if len(levels) > max(0.8 * len(values), 10):
@@ -136,8 +156,10 @@ def _numeric(expression: Expression, values: Any) -> Any:
 
 
 def _check_text(expression: Expression, values: pd.Categorical, frame: pd.DataFrame) -> None:
-    if not isinstance(frame[expression.columns[0]].dtype, pd.CategoricalDtype):  # that is taken at its word
-        wrap = f"write C({expression.code}) to keep a level for each value."
+    wrap = f"write C({expression.code}) to keep a level for each value."
+    if isinstance(frame[expression.columns[0]].dtype, pd.CategoricalDtype):  # that is otherwise taken at its word
+        check_not_labelled(expression.label, values, f"Or {wrap}")
+    elif values.categories.dtype.kind == "O":
         check_not_numbers(expression.label, values, f"Convert the column to numbers, or {wrap}")
         check_spelling(expression.label, values, f"Clean them, or {wrap}")
 

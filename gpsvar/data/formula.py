@@ -16,6 +16,7 @@ from patsy import DesignInfo, ModelDesc, PatsyError
 from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
+from gpsvar.data import r_spellings
 from gpsvar.data.errors import InputError, listed
 
 MAX_COLUMNS = 2000
@@ -27,6 +28,7 @@ _TOKEN = re.compile(
       | `(?P<quoted>[^`]*)`
       | (?<![\w.])(?P<name>[^\W\d][\w.]*)
       | (?<![\w.)\]])(?P<dot>\.)(?![\w.])
+      | (?P<foreign>!(?!=)|%in%|%/?%|&&|\|\|)
       | (?P<sign>[~^\n])""",
     re.VERBOSE,
 )
@@ -46,7 +48,7 @@ def quote(name: Hashable) -> str:
     if not isinstance(name, str):
         return f"Q({name!r})"
     # Python rewrites some letters in identifiers, such as the micro sign, and patsy reads "inf" as a number.
-    reserved = keyword.iskeyword(name) or name.lower() in ("inf", "infinity", "nan")
+    reserved = keyword.iskeyword(name) or name == "Intercept" or name.lower() in ("inf", "infinity", "nan")
     bare = name.isidentifier() and not reserved and unicodedata.is_normalized("NFKC", name)
     return name if bare else f"Q({json.dumps(name, ensure_ascii=False)})"
 
@@ -59,6 +61,10 @@ def respell(formula: str, columns: Collection[Hashable], not_in_dot: Collection[
     def replacement(match: re.Match[str]) -> str:
         nonlocal past_tilde
         text, kind = match[match.lastgroup or 0], match.lastgroup
+        if kind == "foreign":
+            raise InputError(f"A formula cannot have R's {text}. {r_spellings.SIGNS[text]}")
+        if kind == "name" and "." in text and text in r_spellings.FUNCTIONS and text not in columns:
+            raise InputError(f"There is no function {text!r}. {r_spellings.FUNCTIONS[text]}")
         if kind == "sign":
             past_tilde |= text == "~"
             return {"^": "**", "\n": " "}.get(text, text)
@@ -109,7 +115,14 @@ def _expand(formula: str) -> Formula:
         tuple(tuple(factor.code for factor in term.factors) for term in side)
         for side in (description.lhs_termlist, description.rhs_termlist)
     )
+    if barred := [code for term in terms for code in term if _has_bar(code)]:
+        raise InputError(f"Cannot use the term {barred[0]!r}. {r_spellings.BAR}")
     return Formula(response, terms, tuple(mentioned))
+
+
+def _has_bar(code: str) -> bool:
+    """Whether a factor has a | outside any call, as lme4's ``(1 | site)`` and fixest's ``x | site`` do."""
+    return "|" in code and isinstance(getattr(ast.parse(code, mode="eval").body, "op", None), ast.BitOr)
 
 
 def _count_terms(node: ParseNode, mentioned: list[str]) -> int:

@@ -33,6 +33,8 @@ class _Standardize(_Learned):
     """As patsy's, which loops over the rows in Python."""
 
     def memorize_chunk(self, x: ArrayLike, center: bool = True, rescale: bool = True, ddof: int = 0) -> None:
+        if center not in (True, False) or rescale not in (True, False):
+            raise ValueError("standardize takes only True or False. For numbers write scale(x, center=50, scale=10)")
         values = np.asarray(x, dtype=float)
         self.shift = values.mean(axis=0) if center else 0
         self.scale = values.std(axis=0, ddof=ddof) if rescale else 1
@@ -42,10 +44,13 @@ class _Standardize(_Learned):
 
 
 class _Scale(_Standardize):
-    """R's ``scale``, which divides by n − 1."""
+    """R's ``scale``: each option is True, False or a number, and the spread is about the centre, over n − 1."""
 
-    def memorize_chunk(self, x: ArrayLike, center: bool = True, scale: bool = True, ddof: int = 1) -> None:
-        super().memorize_chunk(x, center, scale, ddof)
+    def memorize_chunk(self, x: ArrayLike, center: float = True, scale: float = True, ddof: int = 1) -> None:
+        values = np.asarray(x, dtype=float)
+        self.shift = values.mean(axis=0) if center is True else float(center)
+        spread = np.sqrt(np.square(values - self.shift).sum(axis=0) / (len(values) - ddof))
+        self.scale = spread if scale is True else 1 if scale is False else float(scale)
 
 
 class _Poly(_Learned):
@@ -126,9 +131,16 @@ class _NaturalSpline(_BSpline):
         self.spline = BSpline(self.spline.t, self.spline.c @ straight, 3)
 
 
+def _log(x: Any, base: float | None = None) -> Any:
+    """R's ``log``. numpy's takes a second argument for the place to write to."""
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
 FUNCTIONS: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")},
+    **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "sqrt", "abs")},
+    "log": _log,
+    "ifelse": lambda test, yes, no: np.where(test, yes, no),
     "C": Categories,
     "factor": Categories,
     "standardize": stateful_transform(_Standardize),

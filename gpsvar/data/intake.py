@@ -133,7 +133,8 @@ def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
     """As `read_formula`, from a treatment and a matrix that has its own constant, as statsmodels takes them."""
     if np.ndim(exog) not in (1, 2):
         raise InputError("exog must be a matrix with a row for each unit. To use a formula, call from_formula.")
-    frame = pd.DataFrame(exog.to_pandas() if hasattr(exog, "to_pandas") else exog)
+    table = exog.to_frame() if hasattr(exog, "to_frame") else exog
+    frame = snapshot(table) if hasattr(table, "to_pandas") else pd.DataFrame(table)
     if isinstance(frame.columns, pd.RangeIndex):
         constant = (frame == 1).all().to_numpy()
         count = np.cumsum(~constant)

@@ -80,7 +80,8 @@ MODELS = [
     (lambda d: d, {"terms": "C(region, Treatment('moon'))"}, "moon"),
     (lambda d: d, {"terms": "pd.cut(x1, [0, 1, 2])"}, r"undefined in \d+ rows"),
     (lambda d: d, {"terms": "I(x1 > 0 & x2 > 0)"}, "parentheses"),
-    (lambda d: d, {"terms": "x1 + offset(x2)"}, "no function 'offset'.*Make it a column"),
+    (lambda d: d, {"terms": "x1 + offset(x2)"}, "no function 'offset'.*person_time="),
+    (lambda d: d, {"terms": "x1 + winsorize(x2)"}, "no function 'winsorize'.*Make it a column"),
     (lambda d: d, {"terms": "C(male, levels=['1', '0'])"}, "no level 0, 1.*'1', '0'"),
     (lambda d: d.assign(x1=[[1]] * 600), {}, "'x1' holds lists"),
     (lambda d: d.assign(x1=(d.id % 40).astype(str) + " yrs"), {}, "'x1' holds numbers as text"),
@@ -94,10 +95,10 @@ def test_treatment_stage(sample, kind, change, options, message):
         fit(kind, change(sample), **options)
 
 
-def test_a_billion_cells_are_refused_before_they_are_built():
-    row = np.arange(600_000)
-    with pytest.raises(gv.InputError, match="billion cells.*600,000 rows"):
-        gv.PropensityModel.from_formula("a ~ C(g)", pd.DataFrame({"a": row % 2, "g": row % 1901}))
+def test_too_many_cells_are_refused_before_they_are_built():
+    row = np.arange(1_000_000)
+    with pytest.raises(gv.InputError, match="250 million cells.*900 columns by 1,000,000 rows"):
+        gv.PropensityModel.from_formula("a ~ C(g)", pd.DataFrame({"a": row % 2, "g": row % 900}))
 
 
 def test_a_variable_is_not_taken_for_a_column(sample):
