@@ -19,7 +19,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
 
-MAX_CELLS = 250_000_000  # 2 GB, and an analysis holds several such matrices
+MAX_CELLS = 200_000_000  # 1.6 GB, and an analysis holds two such matrices and more
 
 
 class Coder:

@@ -200,11 +200,12 @@ def check_not_labelled(name: Hashable, values: pd.Categorical, remedy: str) -> N
 
 
 def check_spelling(name: Hashable, values: pd.Categorical, remedy: str) -> None:
-    """Refuse levels that differ only by case or outer spaces."""
-    folded = pd.Index([normalize("NFKC", str(level)).strip().casefold() for level in values.categories])
+    """Refuse levels that differ only in how they were typed."""
+    words = (normalize("NFKC", str(level)).casefold().split() for level in values.categories)
+    folded = pd.Index([" ".join(parts).removesuffix(".") for parts in words])
     if not folded.is_unique:
         raise InputError(
-            f"{name!r} has levels that differ only by case, outer spaces or Unicode form: "
+            f"{name!r} has levels that differ only by case, spacing, a final period or Unicode form: "
             f"{listed(values.categories[folded.duplicated(keep=False)])}. {remedy}"
         )
 

@@ -57,6 +57,8 @@ MODELS = [
     (lambda d: d.assign(region=[f"p{i}" for i in d.id]), {}, "'region' has 600 levels.*identifier"),
     (lambda d: d.assign(region=d.region.mask(d.id == 1, "East")), {}, r"'East', 'east'.*C\(region\)"),
     (lambda d: d.assign(region=d.region.mask(d.id == 1, "east ")), {}, "'east', 'east '"),
+    (lambda d: d.assign(region=d.region.mask(d.id == 1, "east.")), {}, r"'east', 'east\.'"),
+    (lambda d: d.assign(region=np.where(d.male, "far east", "far  east")), {}, "spacing"),
     (lambda d: d.assign(region=np.where(d.male, "caf\u00e9", "cafe\u0301")), {}, "Unicode form"),
     (lambda d: d, {"terms": "x1 + x2**2"}, r"Write I\(x2\*\*2\)"),
     (lambda d: d, {"terms": "x1 + log(x3)^2"}, r"Write I\(log\(x3\)\*\*2\)"),
@@ -97,7 +99,7 @@ def test_treatment_stage(sample, kind, change, options, message):
 
 def test_too_many_cells_are_refused_before_they_are_built():
     row = np.arange(1_000_000)
-    with pytest.raises(gv.InputError, match="250 million cells.*900 columns by 1,000,000 rows"):
+    with pytest.raises(gv.InputError, match="200 million cells.*900 columns by 1,000,000 rows"):
         gv.PropensityModel.from_formula("a ~ C(g)", pd.DataFrame({"a": row % 2, "g": row % 900}))
 
 
