@@ -19,7 +19,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
 
-MAX_CELLS = 200_000_000  # 1.6 GB, and an analysis holds two such matrices and more
+MAX_CELLS = 500_000_000  # 4 GB, and an analysis holds two such matrices and more
 
 
 class Coder:

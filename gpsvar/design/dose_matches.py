@@ -20,6 +20,7 @@ from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, dose_pairs, match_doses_grid
 from gpsvar.numerics.error_shapes import NORMAL
+from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import dose_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
@@ -58,7 +59,9 @@ class DoseMatching(DoseDesign):
     def _build(self) -> DoseWeighting:
         eligible, keep, span, trimmed = self._trim()
         fit = eligible.take(keep)
-        sample, grid = fit.sample, self._grid(span[1] - span[0])
+        sample, above = fit.sample, above_heap(fit.sample.treatment, fit.heap)
+        # A heap is a level of its own, so the others share the span of the doses above it.
+        grid = self._grid(span[1] - (span[0] if above.all() else sample.treatment[above].min()))
         self._gps = Gps.of(fit, 1.0 if keep.all() else np.maximum(chance_within(eligible, keep, NORMAL), 1e-200))
         self._cells = read_cells(sample, self.exact)
         self._check_cells(sample.treatment)

@@ -16,7 +16,7 @@ from gpsvar.effects.dose_models import dose_model
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.policies import Policies, Reach, Rule
-from gpsvar.effects.rates import estimator_for
+from gpsvar.effects.rates import RateEstimator, estimator_for
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.bands import banded
@@ -51,14 +51,15 @@ class _Changes:
     """The observed mean, then the means under some policies, then their differences from it."""
 
     estimates: Estimates
-    size: float  # the rows, or their person-time, for which the sampling weights stand
+    counted: Estimates  # the same, or where a policy may change person-time, those of a row's events
+    size: float  # the rows, or their person-time, by which those are multiplied to give totals
     family: Family
     reach: list[Reach]
     model: OutcomeModel | None
 
     def row(self, name: str) -> tuple[Estimates, Family, str | None]:
         """An estimate for each policy, with the family and scale by which it is reported."""
-        count, every = len(self.reach), self.estimates
+        count, every = len(self.reach), self.counted if name == "total" else self.estimates
         observed, policy, difference = np.eye(1 + 2 * count)[np.r_[np.zeros(count, int), 1 : 1 + 2 * count]].reshape(
             3, count, -1
         )
@@ -146,7 +147,7 @@ class Policy(Confoundable[DoseWeighting]):
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The rows `observed`, `policy`, `difference`, `ratio` and `total`.
 
-        `total` is the difference times the rows, or their person-time: below zero, it counts events avoided. A
+        `total` is the difference times the rows, or for a rate the change in events: below zero, those avoided. A
         ratio's `std_err` is that of its log, and it is empty unless the means are positive. A list of policies adds
         a first level to the index, and `band_lower` and `band_upper`, which hold for them all at once.
         """
@@ -169,7 +170,9 @@ class Policy(Confoundable[DoseWeighting]):
         facts["Estimator"] = (
             "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
         )
-        facts["Total"] = f"the difference times the {'person-time' if self._outcome.is_rate else 'rows'}"
+        facts["Total"] = f"the difference times the {'observed person-time' if self._outcome.is_rate else 'rows'}"
+        if any(changes.counted is not changes.estimates for source in self._sources for changes in source._changes):
+            facts["Total"] = "the change in the number of events, as person-time changes too"
         frame, caption = self.summary_frame(alpha).dropna(how="all"), f"{100 * (1 - alpha):g}% intervals"
         if len(self._values) > 1:
             frame = frame[frame.index.get_level_values(-1).isin(["difference", "total"])]
@@ -235,9 +238,12 @@ def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
     sample, outcome, target = part.design.sample, part.outcome, part.design.target * part.outcome.person_time
     estimator, policies = _set_up(part.design, outcome, rules)
     reach = [policies.reach(rule, target) for rule in rules]
-    means = _with_differences(estimator.means(policies), np.array([each.moved > 0 for each in reach]))
-    estimates = means.estimates(sampling_of(sample), outcome)
-    return _Changes(estimates, target.sum() * sample.weight_scale, outcome.family, reach, estimator.model)
+    acts, sampling = np.array([each.moved > 0 for each in reach]), sampling_of(sample)
+    estimates = counts = _with_differences(estimator.means(policies), acts).estimates(sampling, outcome)
+    if isinstance(estimator, RateEstimator):  # those who are spared are at risk for longer
+        events = _with_differences(Estimator.means(estimator, policies), acts)
+        counts, target = events.estimates(sampling, estimator.outcome), part.design.target
+    return _Changes(estimates, counts, target.sum() * sample.weight_scale, outcome.family, reach, estimator.model)
 
 
 def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
@@ -255,6 +261,7 @@ def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
         matrix.T @ means.bias @ matrix,
         np.full(2 * count - 1, means.left_out[0]),
         means.kurtosis,
+        uneven=True,
     )
 
 

@@ -116,4 +116,5 @@ class Slope:
             np.zeros((1, 1)) + sum(fit.bias for fit in feedback),
             np.ones(1, dtype=bool),
             0 if tails is None else tails.kurtosis,
+            uneven=True,
         )

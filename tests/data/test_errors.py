@@ -99,7 +99,7 @@ def test_treatment_stage(sample, kind, change, options, message):
 
 def test_too_many_cells_are_refused_before_they_are_built():
     row = np.arange(1_000_000)
-    with pytest.raises(gv.InputError, match="200 million cells.*900 columns by 1,000,000 rows"):
+    with pytest.raises(gv.InputError, match="500 million cells.*900 columns by 1,000,000 rows"):
         gv.PropensityModel.from_formula("a ~ C(g)", pd.DataFrame({"a": row % 2, "g": row % 900}))
 
 

@@ -1,6 +1,6 @@
 """Each arm's risk over time, as the user reads it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
+from gpsvar.data.labels import GivenLabels, Labels
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
@@ -296,7 +297,7 @@ class Survival(ArmResult):
         alpha: float = 0.05,
         survival: bool = False,
         band: bool = True,
-        labels: Mapping[Any, str] | None = None,
+        labels: GivenLabels = None,
         ax: Any = None,
     ) -> "Figure":
         """Each arm's curve over the numbers at risk, with a panel for each subgroup.
@@ -308,24 +309,26 @@ class Survival(ArmResult):
         band : bool
             Whether the shading holds at all the times drawn at once, or at each.
         labels : dict, optional
-            Names for the arms, such as ``{"treated": "Tamoxifen", "control": "None"}``.
+            Names for the arms and columns, such as ``{"treated": "Tamoxifen", "years": "Years since surgery"}``.
         """
         check_flag("survival", survival)
         check_flag("band", band)
-        follow_up, names, panels = self._follow_up, _arm_names(self._compared, labels), {}
+        sample = self._parts[0].design.sample
+        words = Labels(labels, sample.frame, sample.names)
+        follow_up, names, panels = self._follow_up, _arm_names(self._compared, words), {}
         for k, level in enumerate(self._groups.values):
             if survival and not all((own.follow_up.event | own.follow_up.censored).all() for own in self._in_each(k)):
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
             times, exits = _drawn_times(self._risks[k], self._end(k)), self._exits(k)
             rows = self._compared.rows(self._curve(k, times), (), alpha, band=band)
-            panels[None if self._by is None else f"{self._by}: {level}"] = [
+            panels[None if self._by is None else f"{words.of(self._by)}: {words.level(self._by, level)}"] = [
                 survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), exits.times[arm])
                 for arm, name in self._parts[k].design.sample.levels.items()
             ]
         shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'pointwise interval'}"
-        treatment = None if labels else self._treatment
+        treatment = None if all(name in words for name in names) else words.of(self._treatment)
         return survival_plots.curves(
-            panels, follow_up.time_name, follow_up.event_name, treatment, shading, survival, ax
+            panels, words.of(follow_up.time_name), words.of(follow_up.event_name), treatment, shading, survival, ax
         )
 
     def _headline(self) -> str:
@@ -350,11 +353,9 @@ def _drawn_limits(frame: pd.DataFrame, band: bool) -> FloatArray:
     return np.array([frame["estimate"], frame["band_lower"].cummax(), frame["band_upper"][::-1].cummin()[::-1]])
 
 
-def _arm_names(compared: Comparisons, labels: Mapping[Any, str] | None) -> dict[Any, str]:
-    if not isinstance(labels, Mapping | None):
-        raise InputError(f'labels must be a dict, such as {{"treated": "Drug", "control": "Placebo"}}, not {labels!r}.')
-    given = {compared.names[compared.place("A key of labels", key)]: str(text) for key, text in (labels or {}).items()}
-    return {name: str(name) if compared.several else name.capitalize() for name in compared.names} | given
+def _arm_names(compared: Comparisons, words: Labels) -> dict[Any, str]:
+    plain = {name: str(name) if compared.several else name.capitalize() for name in compared.names}
+    return {name: words.of(name) if name in words else plain[name] for name in plain}
 
 
 def _endings(risks: ArmRisks) -> IntArray:
