@@ -4,11 +4,14 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpsvar.data.columns import categorize, clean, find
 from gpsvar.data.errors import InputError, listed, suggestion
 from gpsvar.data.formula import quote
+from gpsvar.data.records import Sample
+from gpsvar.data.subjects import subject
 
 GivenLabels = Mapping[Hashable, str] | None
 Vocabulary = Mapping[Hashable, Sequence[Any]]  # terms, arms and factors, each with any levels
@@ -38,12 +41,44 @@ class Labels:
     def level(self, name: Hashable, level: Any) -> str:
         return self._given.get((name, level), str(level))
 
+    def group(self, name: Hashable, level: Any) -> str:
+        """Such as "Sex = Female"."""
+        return f"{self.of(name)} = {self.level(name, level)}"
+
     def term(self, name: Hashable, columns: Iterable[Hashable]) -> str:
         """A term's own label, or else its code with the labels of its columns: ``log(Weight)``."""
         known = {quote(column): self.of(column) for column in columns if column in self}
         if name in self or not known:
             return self.of(name)
         return re.sub(rf"(?<![\w.])({'|'.join(map(re.escape, known))})(?![\w(])", lambda m: known[m[0]], str(name))
+
+
+def treatment_name(sample: Sample, labels: Labels) -> str:
+    return labels.of(sample.name if sample.name in labels or sample.response is None else subject(sample.response))
+
+
+def labelled_arms(sample: Sample, labels: Labels) -> dict[Any, str]:
+    """An arm's label is found by its name, such as "treated", or by the treatment's column and its value there."""
+    column, found = None if sample.response is None else subject(sample.response), {}
+    for arm, name in sample.levels.items():
+        if name in labels:
+            found[name] = labels.of(name)
+        if column in sample.frame.columns:
+            value = sample.frame[column].iloc[sample.rows[np.argmax(sample.treatment == arm)]]
+            if (column, value) in labels:
+                found[name] = labels.level(column, value)
+    return found
+
+
+def arm_names(sample: Sample, labels: Labels, *, capital: bool = False) -> list[str]:
+    """With `capital`, two arms that have no labels are "Treated" and "Control"."""
+    given, plain = labelled_arms(sample, labels), str.capitalize if capital and not sample.several_arms else str
+    return [given.get(name, plain(name)) for name in sample.levels.values()]
+
+
+def check_distinct(headings: Sequence[str]) -> None:
+    if len(set(headings)) < len(headings):
+        raise InputError(f"Arms and groups need different names, not {listed(headings, 20)}. Rename them in labels=.")
 
 
 def _check_key(key: Hashable, frame: pd.DataFrame, names: Vocabulary) -> None:

@@ -115,18 +115,25 @@ class Balance(Reported):
         """The main columns of the table, with one row for a covariate of two levels, and the counts."""
         binary = self.by_dose is None
         others = ["variance_ratio_after", "ks_after"] if binary else ["spread_correlation_after"]
+        along = None if self.by_dose is None else self.by_dose.abs().max().max()
         facts = {
             "Measure": self._measure,
-            "Largest after": self.max_abs,
-            "Largest along the dose": None if self.by_dose is None else self.by_dose.abs().max().max(),
+            "Largest after": f"{self.max_abs:.3f}",
+            "Largest along the dose": None if along is None else f"{along:.3f}",
             f"Balanced, to {self.threshold:g}": self.balanced,
         }
         table = self._shown[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
+        notes = list(self._notes)
+        if self.balanced and along is not None and along > self.threshold:
+            notes.append(
+                f"The largest difference along the dose passes {self.threshold:g} by less than three standard errors. "
+                "Chance could explain that, so it does not count as imbalance."
+            )
         return Summary(
             f"Covariate balance for {self._treatment}",
             facts,
             {"": table, "Rows": self.counts.round().astype(int)},
-            self._notes,
+            notes,
         )
 
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
@@ -147,7 +154,7 @@ class Balance(Reported):
         words = Labels(labels, names.frame, {by: self._tables.levels, **names.vocabulary} if by else names.vocabulary)
 
         def title(level: Any) -> str | None:
-            return None if by is None else f"{words.of(by)} = {words.level(by, level)}"
+            return None if by is None else words.group(by, level)
 
         tables = [(title(level), *part.labelled(words)) for level, part in parts.items()]
         notes = [f"There is no design where {title(level)}." for level in self._tables.failures]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_flag, counted
+from gpsvar.data.labels import GivenLabels, Labels, treatment_name
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome
@@ -82,10 +83,11 @@ class DoseDesign(DoseQuestions):
             high = above
         return float(low), float(high)
 
-    def plot(self, *, ax: Any = None) -> "Figure":
-        """The weights against the dose."""
-        design = self._weighting
-        return design_plots.dose_weights(design.sample.treatment, design.weights, design.sample.name, ax)
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+        """The weights against the dose, which `labels` may rename."""
+        sample = self._weighting.sample
+        name = treatment_name(sample, Labels(labels, sample.frame, sample.names))
+        return design_plots.dose_weights(sample.treatment, self._weighting.weights, name, ax)
 
     def _added_columns(self) -> dict[str, Any]:
         return {"gps": self._weighting.fit.density(self._weighting.sample.treatment)}

@@ -49,7 +49,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         Parameters
         ----------
         outcome : str
-            ``"y"`` is doubly robust, with a searched outcome model. ``"y ~ age + bs(bmi, df=4)"`` uses those
+            ``"y"`` adds a searched outcome model to the design. ``"y ~ age + bs(bmi, df=4)"`` uses those
             terms and a regression spline in the dose. ``"y ~ 1"`` uses the design alone.
         doses : array_like, optional
             Where to report the curve. By default a dose's own values if they are few, or else any heap and round

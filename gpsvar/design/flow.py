@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.input_arms import input_arms
-from gpsvar.data.labels import GivenLabels, Labels
+from gpsvar.data.labels import GivenLabels, Labels, arm_names, check_distinct, treatment_name
 from gpsvar.data.records import Sample
 from gpsvar.data.rows import Loss
-from gpsvar.design.headings import arm_names, check_distinct, treatment_name
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.report import flow_plots
 from gpsvar.report.paper_table import INDENT, PaperTable

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
+from gpsvar.data.labels import GivenLabels, Labels, arm_names, treatment_name
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.design.balance import Tables
@@ -123,7 +124,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         Parameters
         ----------
         outcome : str
-            ``"y"`` is doubly robust, with a searched outcome model. ``"y ~ age + bs(bmi, df=4)"`` is the
+            ``"y"`` adds a searched outcome model to the design. ``"y ~ age + bs(bmi, df=4)"`` is the
             textbook augmented estimator, with those terms in each arm. ``"y ~ 1"`` uses the design alone.
         family : {"gaussian", "binomial", "poisson"} or statsmodels family, optional
             A 0/1, boolean or yes/no outcome is binomial, and any other Gaussian.
@@ -189,7 +190,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         Parameters
         ----------
         outcome : str
-            ``"Surv(time, event)"`` is doubly robust, with searched hazards. ``"Surv(time, event) ~ age + sex"`` has
+            ``"Surv(time, event)"`` adds searched hazards to the design. ``"Surv(time, event) ~ age + sex"`` has
             a Cox model of those terms. ``"Surv(time, event) ~ 1"`` is the weighted Kaplan-Meier or Aalen-Johansen
             curve.
         times : array_like, optional
@@ -208,16 +209,24 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
         return Survival(parts, times, Comparisons(self._fit.sample, reference))
 
-    def plot(self, *, ax: Any = None) -> "Figure":
-        """The scores in each arm, before and after the design. For three or more arms, after it."""
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+        """The scores in each arm, before and after the design. For three or more arms, after it.
+
+        `labels` renames columns, levels and arms, as for ``table_one``.
+        """
         design, sample = self._weighting, self._weighting.sample
+        words = Labels(labels, sample.frame, sample.names)
+        name, arms = treatment_name(sample, words), arm_names(sample, words, capital=True)
         if sample.several_arms:
             return design_plots.arms_overlap(
-                design.fit.chances, sample.treatment, design.weights, sample.name, sample.levels, ax
+                design.fit.chances,
+                sample.treatment,
+                design.weights,
+                name,
+                dict(zip(sample.levels, arms, strict=True)),
+                ax,
             )
-        return design_plots.overlap(
-            design.fit.scores, sample.treatment, sample.weights, design.weights, sample.name, ax
-        )
+        return design_plots.overlap(design.fit.scores, sample.treatment, sample.weights, design.weights, name, ax, arms)
 
     def _added_columns(self) -> dict[str, Any]:
         fit = self._weighting.fit

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.labels import GivenLabels, Labels
+from gpsvar.data.labels import GivenLabels, Labels, arm_names, check_distinct, treatment_name
 from gpsvar.data.records import Sample
 from gpsvar.data.variables import Variable, is_yes_or_no
-from gpsvar.design.headings import arm_names, check_distinct, treatment_name
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.imbalance import describe
 from gpsvar.numerics.moments import effective_sample_size, mean_and_sd, quantile

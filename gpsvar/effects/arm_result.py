@@ -78,7 +78,7 @@ class ArmResult(Poolable[ArmWeighting]):
                 0,
                 Note(
                     "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has "
-                    'no outcome model, calibrated or not. Leave out "~ 1", which makes it doubly robust.',
+                    'no outcome model, calibrated or not. To add one, leave out "~ 1".',
                     Gravity.UNTRUSTED,
                 ),
             )

@@ -35,8 +35,8 @@ class Comparisons:
     def label(self, pair: Pair, scale: str) -> str:
         return SIGNS[scale].format(*(self.names[k] for k in pair)) if self.several else scale
 
-    def versus(self, pair: Pair) -> str:
-        return "{} against {}".format(*(self.names[k] for k in pair))
+    def versus(self, pair: Pair, names: Sequence[str] = ()) -> str:
+        return "{} against {}".format(*((names or self.names)[k] for k in pair))
 
     def counted(self, counts: Iterable[float]) -> str:
         """A number for each arm, in words."""

@@ -104,7 +104,7 @@ def _share_note(share: float) -> Note:
     basis = basis if share < 0.5 else "is the outcome model's, corrected by its weighted residuals"
     return Note(
         f"The curve {basis}. To lessen noise, the correction has a weight of {share:.2f}, which tends to 1 under a "
-        "wrong model. For the standard doubly robust curve, write the model's terms.",
+        "wrong model. For the whole correction, write the model's terms.",
         Gravity.DESCRIPTION,
     )
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_flag
+from gpsvar.data.labels import GivenLabels
 from gpsvar.effects.curve_tables import CurveTables
 from gpsvar.effects.doses import (
     few_values,
@@ -146,12 +147,14 @@ class DoseResponse(CurveTables):
         reference: float | None = None,
         scale: str | None = None,
         band: bool = True,
+        labels: GivenLabels = None,
         ax: Any = None,
     ) -> "Figure":
         """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor.
 
         A heap at the lowest dose is a point apart, and a dose with few values has a point at each. A ratio has a log
         axis. ``band=False`` leaves out the band. Subgroups get panels on shared scales, or share a single `ax`.
+        `labels` renames columns and levels, as for ``table_one``.
         """
         check_flag("band", band)
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
@@ -165,14 +168,12 @@ class DoseResponse(CurveTables):
         values = few_values(np.concatenate(observed))
         frame["point"] = np.tile(np.isin(self.doses, [] if values is None else values), len(self._curves))
         curves = {
-            "Estimate" if self._by is None else f"{self._by} = {level}": (
-                frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()
-            )
-            for k, level in enumerate(self._groups.values)
+            name: frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()
+            for k, name in enumerate(self._curve_names(labels))
         }
         mean = "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
-        labels = self._treatment, f"{mean} {self._outcome.name}"
-        return effect_plots.curves(curves, observed, labels, reference, scale, alpha, band, ax)
+        dose, outcome = self._names(labels)
+        return effect_plots.curves(curves, observed, (dose, f"{mean} {outcome}"), reference, scale, alpha, band, ax)
 
     def _headline(self) -> str:
         groups = "" if self._by is None else f", by {self._by}"

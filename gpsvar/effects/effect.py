@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.labels import GivenLabels, arm_names, check_distinct
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.arm_means import ArmMeans, arm_means
 from gpsvar.effects.arm_result import ArmResult, as_in_r
@@ -32,8 +33,6 @@ from gpsvar.stages import ArmWeighting
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-FEW_DF = 30
 
 
 class Effect(ArmResult, Confoundable[ArmWeighting]):
@@ -161,7 +160,7 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
 
         At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
         """
-        found = [self._findings(arms) for arms in self._sets()]
+        found = [self._df_notes(arms.contrast(self._compared.pairs, "difference").df.min()) for arms in self._sets()]
         facts, said = self._described(lambda source: source._description(found))
         answer, caption = self._answer(alpha, self._pair_names), f"{100 * (1 - alpha):g}% intervals"
         if self._compared.several:
@@ -179,20 +178,6 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
             "Largest row's share": f"{max(share for _, share in self._heaviest):.1%} of {whose} variance"
         }, notes
 
-    def _findings(self, arms: ArmEstimates) -> list[str]:
-        """Notes on a subgroup's reported estimates, which are pooled if there are several data sets."""
-        notes, df = list[str](), arms.contrast(self._compared.pairs, "difference").df.min()
-        if df < FEW_DF:
-            few = "rows, clusters or imputed data sets" if self.members else "rows or clusters"
-            notes.append(
-                Note(
-                    f"Few {few} carry the difference, so its t quantile has {df:.1f} degrees of freedom.",
-                    Gravity.CAUTION,
-                    -df,
-                )
-            )
-        return notes
-
     def _cautions(self, k: int, found: list[str]) -> list[str]:
         part, arms, model = self._parts[k], self._arms.take(slice(k, k + 1)), list(self._groups.values.values())[k]
         notes: list[str] = [
@@ -208,28 +193,35 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         notes += heavy_row_notes(part.design, part.outcome, part.design.fitted_sample.rows[place], share)
         return [*found, *notes, *(() if model is None else model.notes), *self._notes[k]]
 
-    def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
+    def plot(
+        self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
+    ) -> "Figure":
         """A forest plot with its numbers, events and rows. A ratio has a log axis.
 
         With ``by=`` it has a line for each subgroup, the test of interaction on `scale`, and an overall line: the same
-        analysis without ``by=``.
+        analysis without ``by=``. `labels` renames columns, levels and arms, as for ``table_one``.
         """
         check_scale(scale, self._family)
-        against = "" if self._compared.several else ", treated against control"
-        return self._forest(self._treatment, f"{self._outcome.name}: {self._measure(scale)}{against}", scale, alpha, ax)
+        treatment, outcome = self._names(labels)
+        against = "" if self._compared.several else f", {self._pairs(labels)[0]}"
+        return self._forest(treatment, f"{outcome}: {self._measure(scale)}{against}", scale, alpha, labels, ax)
 
-    def _line_names(self, alone: str) -> list[str]:
+    def _pairs(self, labels: GivenLabels) -> list[str]:
+        names = arm_names(self._parts[0].design.sample, self._words(labels))
+        return [self._compared.versus(pair, names) for pair in self._compared.pairs]
+
+    def _line_names(self, alone: str, labels: GivenLabels = None) -> list[str]:
         if not self._compared.several:
-            return super()._line_names(alone)
-        pairs = [self._compared.versus(pair) for pair in self._compared.pairs]
-        return pairs if self._by is None else [f"{level}: {pair}" for level in self._groups.levels for pair in pairs]
+            return super()._line_names(alone, labels)
+        pairs, groups = self._pairs(labels), super()._line_names(alone, labels)
+        return pairs if self._by is None else [f"{group}: {pair}" for group in groups for pair in pairs]
 
-    def _count_columns(self) -> pd.DataFrame:
+    def _count_columns(self, labels: GivenLabels = None) -> pd.DataFrame:
         tally, pairs = Tally.of(self._outcome), self._compared.pairs
-        heads = [
-            f"{arm}\n{tally.heading}"
-            for arm in (("Arm", "Reference") if self._compared.several else ("Treated", "Control"))
-        ]
+        arms = arm_names(self._parts[0].design.sample, self._words(labels), capital=True)
+        arms = ["Arm", "Reference"] if self._compared.several else arms
+        check_distinct(arms)
+        heads = [f"{arm}\n{tally.heading}" for arm in arms]
         cells = {
             level: [[tally.cell(own[arm]) for arm in pair] for pair in pairs]
             for level, own in zip(self._groups.values, self._counts(), strict=True)

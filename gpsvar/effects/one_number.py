@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, quietly
+from gpsvar.data.labels import GivenLabels
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.poolable import Poolable
 from gpsvar.effects.result import Kind, Part
 from gpsvar.effects.subgroups import Subgroups
@@ -21,6 +23,8 @@ from gpsvar.report.glance import abridged, answers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+FEW_DF = 30
 
 
 class OneNumber(Poolable[Kind]):
@@ -107,7 +111,7 @@ class OneNumber(Poolable[Kind]):
     def _chief(self) -> list[Estimates]:
         return [self._contrasts("difference")]
 
-    def _count_columns(self) -> pd.DataFrame:
+    def _count_columns(self, labels: GivenLabels = None) -> pd.DataFrame:
         """Events and rows as text, such as "91/403", with a row for each of `_contrast_frame`'s."""
         tally = Tally.of(self._outcome)
         cells = pd.DataFrame({capital(tally.heading): [tally.cell(own[0]) for own in self._counts()]})
@@ -119,33 +123,45 @@ class OneNumber(Poolable[Kind]):
             return p_equals(self.test_interaction(scale=scale).pvalue)
         return None
 
+    def _interactions(self) -> dict[str, str]:
+        """The tests that a summary reports, by scale."""
+        tests = {scale: self._interaction(scale) for scale in (*self._leading_scales, "difference")}
+        return {scale: words for scale, words in tests.items() if words}
+
+    def _df_notes(self, df: float) -> list[str]:
+        """Why a difference's interval is longer than its standard error suggests, if it is."""
+        few = "rows, clusters or imputed data sets" if self.members else "rows or clusters"
+        words = f"Few {few} carry the difference, so its t quantile has {df:.1f} degrees of freedom."
+        return [Note(words, Gravity.CAUTION, -df)] if df < FEW_DF else []
+
     def _answer(self, alpha: float, names: Sequence[str] = ("",), end: str = "") -> list[str]:
         """The estimates in words, with the events and rows and any test of interaction."""
         openings, lines = self._openings(names, every=True), []
         for scale in self._leading_scales:
             lines += abridged(answers(self._contrast_frame(scale, alpha), self._measure(scale), alpha, openings, end))
-        tests = {scale: self._interaction(scale) for scale in (*self._leading_scales, "difference")}
-        if found := [f"{words} for the {scale}" for scale, words in tests.items() if words]:
+        if found := [f"{words} for the {scale}" for scale, words in self._interactions().items()]:
             lines.append(f"Test of interaction: {', '.join(found)}")
         return [*lines, self._counted()]
 
-    def _line_names(self, alone: str) -> list[str]:
+    def _line_names(self, alone: str, labels: GivenLabels = None) -> list[str]:
         """For each row of `_contrast_frame`. `alone` serves where there are no subgroups."""
-        return [alone] if self._by is None else [str(level) for level in self._groups.levels]
+        words = self._words(labels)
+        return [alone] if self._by is None else [words.level(self._by, level) for level in self._groups.levels]
 
-    def _forest(self, alone: str, label: str, scale: str, alpha: float, ax: Any) -> "Figure":
-        frames, counts, names = [self._contrast_frame(scale, alpha)], [self._count_columns()], self._line_names(alone)
+    def _forest(self, alone: str, label: str, scale: str, alpha: float, labels: GivenLabels, ax: Any) -> "Figure":
+        frames, counts = [self._contrast_frame(scale, alpha)], [self._count_columns(labels)]
+        names, by = self._line_names(alone, labels), None if self._by is None else self._words(labels).of(self._by)
         if overall := self._overall:
             frames.append(overall._contrast_frame(scale, alpha))
-            counts.append(overall._count_columns())
+            counts.append(overall._count_columns(labels))
             names += (
                 overall._line_names("Overall")
                 if overall._is_one
-                else [f"Overall: {name}" for name in overall._line_names("")]
+                else [f"Overall: {name}" for name in overall._line_names("", labels)]
             )
         test = self._interaction(scale)
         return forest(
-            pd.concat(frames, ignore_index=True).set_axis(pd.Index(names, name=self._by)),
+            pd.concat(frames, ignore_index=True).set_axis(pd.Index(names, name=by)),
             label,
             ratio=scale.endswith("ratio"),
             alpha=alpha,

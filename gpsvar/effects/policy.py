@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_flag, check_option, counted
+from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.records import Outcome
 from gpsvar.effects.confounding import moments
@@ -164,8 +165,9 @@ class Policy(Confoundable[DoseWeighting]):
 
         At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
         """
+        found = [self._df_notes(differences.df.min()) for differences in self._chief()]
         facts, said = self._described(
-            lambda source: source._overview([self._cautions(changes) for changes in source._changes])
+            lambda source: source._overview(list(map(self._cautions, source._changes, found)))
         )
         facts["Estimator"] = (
             "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
@@ -185,7 +187,7 @@ class Policy(Confoundable[DoseWeighting]):
         title = f"{self._outcome.name} with {self._rule}, against the doses observed"
         return Glance(title, answer, facts, {caption: frame}, said, notes)
 
-    def _cautions(self, changes: _Changes) -> list[str]:
+    def _cautions(self, changes: _Changes, found: list[str]) -> list[str]:
         moved, unlikely, stopped = np.max(changes.reach, axis=0)
         up_to = "up to " if len(self._values) > 1 else ""
         reach = (
@@ -197,27 +199,44 @@ class Policy(Confoundable[DoseWeighting]):
         notes: list[str] = [poor if unlikely >= 0.01 else fact("The policy", reach)]
         if stopped:
             notes.append(f"For {up_to}{counted(stopped)} the policy stops at the lowest or highest dose observed.")
-        return [*notes, *(changes.model.notes if changes.model else ())]
+        return [*found, *notes, *(changes.model.notes if changes.model else ())]
 
-    def plot(self, *, scale: str = "difference", alpha: float = 0.05, band: bool = True, ax: Any = None) -> "Figure":
-        """The "difference", "ratio" or "total": a forest plot, or for several policies a curve with its `band`."""
+    def plot(
+        self,
+        *,
+        scale: str = "difference",
+        alpha: float = 0.05,
+        band: bool = True,
+        labels: GivenLabels = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """The "difference", "ratio" or "total": a forest plot, or for several policies a curve with its `band`.
+
+        `labels` renames columns and levels, as for ``table_one``.
+        """
         check_flag("band", band)
         check_option("scale", scale, ROWS[2:])
-        label = f"{self._outcome.name}: {self._measure(scale)} against the doses observed"
+        dose, outcome = self._names(labels)
+        label = f"{outcome}: {self._measure(scale)} against the doses observed"
         if len(self._values) == 1:
-            return self._forest(self._rule, label, scale, alpha, ax)
+            return self._forest(self._rule_for(dose), label, scale, alpha, labels, ax)
         curves = {
-            "Estimate" if self._by is None else f"{self._by} = {level}": (
-                _frame(*row, alpha, band=True).set_axis(self._values).sort_index()
-            )
-            for level, row in zip(self._groups.values, self._rows(scale), strict=True)
+            name: _frame(*row, alpha, band=True).set_axis(self._values).sort_index()
+            for name, row in zip(self._curve_names(labels), self._rows(scale), strict=True)
         }
-        return policy_plots.curves(curves, (WORDS[self._option].format(self._treatment), label), scale, alpha, band, ax)
+        return policy_plots.curves(curves, (WORDS[self._option].format(dose), label), scale, alpha, band, ax)
 
     @property
     def _rule(self) -> str:
+        return self._rule_for(self._treatment)
+
+    def _rule_for(self, dose: str) -> str:
         ends = dict.fromkeys(f"{end:g}" for end in (self._values.min(), self._values.max()))
-        return f"{WORDS[self._option].format(self._treatment)} {' to '.join(ends)}"
+        return f"{WORDS[self._option].format(dose)} {' to '.join(ends)}"
+
+    @property
+    def _cause(self) -> str:
+        return f"having {self._rule}"
 
     def _headline(self) -> str:
         what = f"{self._outcome.name} with {self._rule}"

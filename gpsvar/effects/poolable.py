@@ -55,7 +55,7 @@ class Poolable(Result[Kind]):
             "time": follow_up and follow_up.time_name,
             "event": follow_up and follow_up.event_name,
             "by": self._by,
-            "estimator": "the design alone" if outcome.covariates is None else "doubly robust",
+            "estimator": "the design alone" if outcome.covariates is None else "with an outcome model",
             "sampling": "rows" if self._parts[0].design.sample.clusters is None else "clusters",
             "small_sample": outcome.small_sample,
         }

@@ -8,12 +8,14 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.labels import GivenLabels, Labels, check_distinct, treatment_name
 from gpsvar.data.records import Outcome
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.paper.analysis import doubly_robust
 from gpsvar.paper.methods import Methods, methods
 from gpsvar.report.formats import p_equals
 from gpsvar.report.summary import Reported
@@ -68,6 +70,26 @@ class Result(Reported, Generic[Kind]):
         """A Methods paragraph for what was run, followed by its references. It is a ``str``."""
         return methods(self)
 
+    def _words(self, labels: GivenLabels) -> Labels:
+        sample = self._parts[0].design.sample
+        groups = {} if self._by is None else {self._by: self._groups.levels}
+        return Labels(labels, sample.frame, {**sample.names, self._outcome.name: (), **groups})
+
+    def _names(self, labels: GivenLabels) -> tuple[str, str]:
+        """The treatment and the outcome, in a reader's words."""
+        words, name, follow_up = self._words(labels), self._outcome.name, self._outcome.follow_up
+        outcome = words.of(name)
+        if follow_up is not None and name not in words:
+            outcome = f"{words.of(follow_up.event_name)} by {words.of(follow_up.time_name)} = {follow_up.horizon:g}"
+        return treatment_name(self._parts[0].design.sample, words), outcome
+
+    def _curve_names(self, labels: GivenLabels) -> list[str]:
+        """One for each subgroup that has an estimate. They key its curve, so no two may be alike."""
+        words = self._words(labels)
+        names = ["Estimate" if self._by is None else words.group(self._by, level) for level in self._groups.values]
+        check_distinct(names)
+        return names
+
     def _check_subgroups(self) -> None:
         if len(self._parts) < 2:
             raise InputError("test_interaction compares subgroups, and there is only one. Pass by= a column.")
@@ -88,6 +110,13 @@ class Result(Reported, Generic[Kind]):
             by_title[test.title].append(f"{p_equals(test.pvalue)} ({self._by} = {level})")
         return [f"{title}: {', '.join(each)}" for title, each in by_title.items()]
 
+    @property
+    def _estimator(self) -> str:
+        if self._outcome.covariates is None:
+            return "the design alone"
+        robust = "doubly robust: " if doubly_robust(self._parts[0].request.whole) else ""
+        return f"{robust}the design and an outcome model"
+
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary."""
         names, accounts = zip(*(part.account() for part in self._parts), strict=True)
@@ -98,10 +127,9 @@ class Result(Reported, Generic[Kind]):
         samples = [part.design.sample for part in self._parts]
         clusters = {code for s in samples if s.clusters is not None for code in pd.unique(s.clusters)}
         strata = samples[0].survey_strata
-        adjusted = self._outcome.covariates is not None
         facts = {
             "Design": names[0],
-            "Estimator": "doubly robust: the design and an outcome model" if adjusted else "the design alone",
+            "Estimator": self._estimator,
             "Family": self._family.name + _unit(self._outcome),
             "Rows": sum(map(len, samples)),
             "Clusters": len(clusters) or None,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_option
+from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.confounding import moments
 from gpsvar.effects.confounding.questions import Confoundable
@@ -36,6 +37,8 @@ class Trend(Confoundable[DoseWeighting]):
     It is a weighted mean of the slopes, in which a row counts by how far its dose could vary. `estimate`, `std_err`
     and `pvalue` are for the difference. With ``by=`` each is a Series.
     """
+
+    _TREATMENT_VARIANCE = "the dose's variance"
 
     @one_thread
     def __init__(self, parts: Subgroups[Part[DoseWeighting]], per: float) -> None:
@@ -97,7 +100,8 @@ class Trend(Confoundable[DoseWeighting]):
 
         At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
         """
-        facts, said = self._described(lambda source: source._overview(source._cautions()))
+        found = [self._df_notes(df) for df in self._slopes["difference"].df]
+        facts, said = self._described(lambda source: source._overview(source._cautions(found)))
         facts["Estimator"] = "g-estimation, " + (
             "from the GPS alone" if self._outcome.covariates is None else "doubly robust"
         )
@@ -106,8 +110,9 @@ class Trend(Confoundable[DoseWeighting]):
         title = f"Effect on {self._outcome.name} of {self._step}"
         return Glance(title, self._answer(alpha), facts, {caption: self.summary_frame(alpha)}, said, notes)
 
-    def _cautions(self) -> list[list[str]]:
-        own = [list(model.notes if model else ()) for model in self._groups.values.values()]
+    def _cautions(self, found: list[list[str]]) -> list[list[str]]:
+        models = self._groups.values.values()
+        own = [[*notes, *(model.notes if model else ())] for notes, model in zip(found, models, strict=True)]
         for notes, ratio in zip(own, self._slopes.get("ratio", self._slopes["difference"]).values, strict=True):
             if np.isnan(ratio):
                 notes.insert(
@@ -119,15 +124,26 @@ class Trend(Confoundable[DoseWeighting]):
                 )
         return own
 
-    def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
-        """A forest plot with its numbers, as an effect has."""
+    def plot(
+        self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
+    ) -> "Figure":
+        """A forest plot with its numbers and `labels`, as an effect has."""
         self._check_scale(scale)
-        label = f"{self._outcome.name}: {self._measure(scale)} for {self._step}"
-        return self._forest(self._treatment, label, scale, alpha, ax)
+        dose, outcome = self._names(labels)
+        return self._forest(
+            dose, f"{outcome}: {self._measure(scale)} for {self._step_of(dose)}", scale, alpha, labels, ax
+        )
+
+    def _step_of(self, dose: str) -> str:
+        return f"{abs(self._per):g} {'more' if self._per > 0 else 'less'} {dose}"
 
     @property
     def _step(self) -> str:
-        return f"{abs(self._per):g} {'more' if self._per > 0 else 'less'} {self._treatment}"
+        return self._step_of(self._treatment)
+
+    @property
+    def _cause(self) -> str:
+        return self._step
 
     def _headline(self) -> str:
         return self._in_a_line(f"{self._step} on {self._outcome.name}")

@@ -14,6 +14,15 @@ def is_a(thing: object, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(thing).__mro__)
 
 
+def doubly_robust(design: Any) -> bool:
+    """Whether, with this design's weights beside an outcome model, one right model of the two is enough.
+
+    Matches and strata leave a bias that only the outcome model removes. The scores define the ATO's population, so
+    they must be right.
+    """
+    return is_a(design, "DoseWeights") or (is_a(design, "ScoreWeights") and design.estimand != "ATO")
+
+
 class Analysis:
     """`design` is the one that the user made, and `designs` those behind the estimates: one for each subgroup."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.inference.factors import most_weight
-from gpsvar.paper.analysis import Analysis
+from gpsvar.paper.analysis import Analysis, doubly_robust
 from gpsvar.paper.references import cite
 from gpsvar.paper.words import rows, series, span
 
@@ -47,14 +47,14 @@ def _arms(analysis: Analysis) -> Iterator[str]:
             how = f"the weighted {'Aalen-Johansen' if outcome.follow_up.by_cause else 'Kaplan-Meier'} estimator"
         yield f"{opening} {how}{' of the matched sample' if matched else ''}, with no outcome model."
     else:
-        if matched:
+        if doubly_robust(analysis.design):
+            name = f"doubly robust augmented inverse probability weighting {cite('augmentation')}"
+        elif matched:
             name = f"matching with regression adjustment for the remaining differences {cite('corrected matching')}"
-        elif not analysis.uses("ScoreWeights"):
-            name = "regression adjustment with those weights"
-        elif analysis.design.estimand == "ATO":  # the scores define this estimand, so they must be right
+        elif analysis.uses("ScoreWeights"):
             name = f"augmented weighting {cite('augmentation')}"
         else:
-            name = f"doubly robust augmented inverse probability weighting {cite('augmentation')}"
+            name = "regression adjustment with those weights"
         scale = " on the link scale" if outcome.searched and outcome.family.name != "gaussian" else ""
         yield (
             f"{opening} {name}: an outcome model's predictions were averaged over the target population, and "
@@ -76,8 +76,8 @@ def further(analysis: Analysis) -> Iterator[str]:
         yield from _over_time(analysis)
     elif analysis.asks("DoseResponse"):
         yield from _shape(analysis)
-    elif len(analysis.parts) > 1 and not (analysis.asks("Policy") and len(analysis.result._values) > 1):
-        yield "Effect modification was tested on the difference scale by a Wald test."
+    elif scales := analysis.result._interactions():
+        yield f"Effect modification was tested on {series(f'the {scale} scale' for scale in scales)} by a Wald test."
 
 
 def _over_time(analysis: Analysis) -> Iterator[str]:
@@ -107,7 +107,7 @@ def _curve(analysis: Analysis) -> Iterator[str]:
     if not analysis.adjusted:
         yield f"The curve was a weighted local linear regression of the outcome {smooth}, with no outcome model."
     else:
-        kind = "the doubly robust one" if analysis.uses("DoseWeights") else "one for weights"
+        kind = "the doubly robust one" if doubly_robust(analysis.design) else "one for weights"
         yield (
             f"The estimator was adapted from {kind} for continuous exposures {cite('curve')}: an outcome model's "
             "predictions were averaged over the target population, and corrected by a weighted local linear "
@@ -129,6 +129,8 @@ def _shape(analysis: Analysis) -> Iterator[str]:
         yield f"A linear trend was estimated by g-estimation {cite('g-estimation')}."
     if any(shape.linear for shape in shapes):
         yield "Linearity was tested by the largest t statistic for adding a change of slope or a step."
+    if any(shape.trends and shape.linear for shape in shapes):
+        yield "The test of a flat curve combined those of trend and linearity by a weighted Bonferroni rule."
 
 
 def _trend(analysis: Analysis) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Plots of scores and weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +38,18 @@ def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> "
 
 
 def overlap(
-    scores: FloatArray, treatment: FloatArray, before: FloatArray, after: FloatArray | None, name: str, ax: Any
+    scores: FloatArray,
+    treatment: FloatArray,
+    before: FloatArray,
+    after: FloatArray | None,
+    name: str,
+    ax: Any,
+    arms: Sequence[str] = ("Treated", "Control"),
 ) -> "Figure":
     """Mirrored histograms of the scores in each arm: as sampled, and if there is a design, after it."""
     figure, (ax,) = panels(ax)
     edges, scores, scale = _bins(ax, scores, treatment)
-    for label, arm, sign, colour in (("Treated", 1, 1, ORANGE), ("Control", 0, -1, BLUE)):
+    for label, arm, sign, colour in ((literal(arms[0]), 1, 1, ORANGE), (literal(arms[1]), 0, -1, BLUE)):
         rows = treatment == arm
         shares = np.histogram(scores[rows], edges, weights=before[rows] / before[rows].sum())[0]
         ax.stairs(sign * shares, edges, fill=True, color=colour, alpha=0.35, label=f"{label} ({counted(rows.sum())})")

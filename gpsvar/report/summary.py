@@ -111,10 +111,10 @@ class Summary(summary.Summary):
             rows = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in grid]
             layout = "l" + "r" * (len(grid[0]) - 1) if header else r"lp{0.6\linewidth}"
             title = rf"\multicolumn{{{len(grid[0])}}}{{l}}{{\textbf{{{caption.translate(_LATEX)}}}}} \\"
-            rows.insert(int(header), r"\midrule")
-            return "\n".join(
-                [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", title, *rows, r"\bottomrule", r"\end{tabular}"]
-            )
+            rows = [title, *rows] if caption else rows
+            if caption or header:
+                rows.insert(bool(caption) + header, r"\midrule")
+            return "\n".join([rf"\begin{{tabular}}{{{layout}}}", r"\toprule", *rows, r"\bottomrule", r"\end{tabular}"])
 
         parts = [table(self.title, self._facts, header=False)]
         parts += [table(caption, grid, header=True) for caption, grid in self._grids]

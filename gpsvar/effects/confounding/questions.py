@@ -22,6 +22,13 @@ from gpsvar.numerics.threads import one_thread
 class Confoundable(OneNumber[Kind]):
     """A subclass gives `_moments` and `_influence`."""
 
+    _TREATMENT_VARIANCE = "the variance of the weights"  # what `treatment_share` is a share of
+
+    @property
+    def _cause(self) -> str:
+        """What the difference is the effect of."""
+        return str(self._treatment)
+
     def e_value(self, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
         """The E-values of the `estimate`, and of the `limit` nearer to no effect. With several effects, a row each.
 
@@ -79,9 +86,11 @@ class Confoundable(OneNumber[Kind]):
                     f"A confounder {words} would have a share of {shares.max():.2f}, and none can reach 1. Pass a "
                     f"multiple= below {round_down(multiple / shares.max(), 2):g}, or another benchmark."
                 )
-        title = f"the effect of {self._treatment} on {self._outcome.name}"
+        title = f"the effect of {self._cause} on {self._outcome.name}"
         pools = [pooled(each) for each in zip(*estimates, strict=True)]
-        return Sensitivity(title, pools, shares, None if self._is_one else self._labelled, words)
+        return Sensitivity(
+            title, pools, shares, None if self._is_one else self._labelled, words, self._TREATMENT_VARIANCE
+        )
 
     def _confounding(self, benchmark: frozenset[Hashable] | None) -> tuple[list[Estimates], FloatArray | None]:
         """For each difference, itself with its σν; and the shares of any benchmark."""

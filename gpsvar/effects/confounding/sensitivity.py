@@ -75,9 +75,11 @@ class Sensitivity(Reported):
         shares: FloatArray,
         labelled: Callable[[pd.DataFrame], pd.DataFrame] | None,
         benchmark: str | None,
+        treatment_variance: str,
     ) -> None:
         """Each of `estimates` is a difference and its σν, and has a row of `shares`. `labelled` indexes such rows."""
         self._title, self._estimates, self._shares, self._benchmark = title, estimates, shares, benchmark
+        self._treatment_variance = treatment_variance
         table = pd.DataFrame(shares, columns=["outcome_share", "treatment_share"]).assign(
             estimate=[each.values[0] for each in estimates],
             robustness_value=[_robustness(each, 0) for each in estimates],
@@ -123,7 +125,7 @@ class Sensitivity(Reported):
             tables["Strengths"] = shares.assign(estimate=table["estimate"])
         notes = [
             "A share is the part that the confounder explains of what the covariates leave: of the outcome's variance, "
-            "and of the variance of the weights. The bounds take its worst possible form.",
+            f"and of {self._treatment_variance}. The bounds take its worst possible form.",
             "A confounder whose two shares are both below the robustness value cannot bring the difference to zero.",
         ]
         if self._benchmark and not self._shares.all():

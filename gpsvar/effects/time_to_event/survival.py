@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
-from gpsvar.data.labels import GivenLabels, Labels
+from gpsvar.data.labels import GivenLabels, arm_names, labelled_arms, treatment_name
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
@@ -313,9 +313,8 @@ class Survival(ArmResult):
         """
         check_flag("survival", survival)
         check_flag("band", band)
-        sample = self._parts[0].design.sample
-        words = Labels(labels, sample.frame, sample.names)
-        follow_up, names, panels = self._follow_up, _arm_names(self._compared, words), {}
+        sample, words, follow_up, panels = self._parts[0].design.sample, self._words(labels), self._follow_up, {}
+        names = dict(zip(self._compared.names, arm_names(sample, words, capital=True), strict=True))
         for k, level in enumerate(self._groups.values):
             if survival and not all((own.follow_up.event | own.follow_up.censored).all() for own in self._in_each(k)):
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
@@ -326,7 +325,7 @@ class Survival(ArmResult):
                 for arm, name in self._parts[k].design.sample.levels.items()
             ]
         shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'pointwise interval'}"
-        treatment = None if all(name in words for name in names) else words.of(self._treatment)
+        treatment = None if len(labelled_arms(sample, words)) == len(names) else treatment_name(sample, words)
         return survival_plots.curves(
             panels, words.of(follow_up.time_name), words.of(follow_up.event_name), treatment, shading, survival, ax
         )
@@ -351,11 +350,6 @@ def _drawn_limits(frame: pd.DataFrame, band: bool) -> FloatArray:
     if not band:
         return frame[["estimate", "ci_lower", "ci_upper"]].to_numpy().T
     return np.array([frame["estimate"], frame["band_lower"].cummax(), frame["band_upper"][::-1].cummin()[::-1]])
-
-
-def _arm_names(compared: Comparisons, words: Labels) -> dict[Any, str]:
-    plain = {name: str(name) if compared.several else name.capitalize() for name in compared.names}
-    return {name: words.of(name) if name in words else plain[name] for name in plain}
 
 
 def _endings(risks: ArmRisks) -> IntArray:
