@@ -108,3 +108,12 @@ def test_intervals_allow_for_the_large_costs_that_a_sample_missed():
         too_low.append(np.array([upper, ols.conf_int().at["dose", 1]]) < 0.3 * np.exp((0.3**2 + 0.65**2) / 2))
     ours, plain = np.mean(too_low, axis=0)
     assert ours < min(0.07, plain - 0.02)
+
+
+def test_a_trend_that_few_rows_carry_has_few_degrees_of_freedom():
+    x, z, spread, noise = np.random.default_rng(0).standard_normal((4, 1000))
+    dose = x / 2 + spread
+    design = fit(pd.DataFrame({"x": x, "z": z, "dose": dose, "even": noise, "few": noise + 30 * (z > 2.4) * dose}))
+    rows = [design.weight().trend(name).summary_frame().loc["difference"] for name in ("even", "few")]
+    even, few = ((row.ci_upper - row.estimate) / row.std_err for row in rows)
+    assert even < 2 < 2.1 < few

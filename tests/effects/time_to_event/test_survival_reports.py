@@ -63,7 +63,7 @@ def test_the_latest_time_that_a_refusal_names_works(cohort, unit):
         (lambda design: design.survival(PLAIN, censoring="died"), "is the outcome itself"),
         (lambda design: design.survival(PLAIN, censoring="a"), "is the treatment"),
         (lambda design: design.survival("Surv(time, status) ~ 1", cause=1).plot(survival=True), "is not survival"),
-        (lambda design: design.survival(PLAIN).plot(labels={"drug": "A"}), "labels= has 'drug'"),
+        (lambda design: design.survival(PLAIN).plot(labels={"placebo": "A"}), "labels= has 'placebo'"),
         (lambda design: design.survival(PLAIN).plot(labels=["A", "B"]), "labels= takes a dict"),
     ],
 )
