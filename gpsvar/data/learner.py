@@ -129,7 +129,7 @@ def fit_out_of_fold(
 def _check_selectors(fitted: Any, columns: list[str]) -> None:
     """Refuse a pipeline that looked for columns of text, found none, and so dropped the factors' dummies."""
     for part in fitted.get_params().values():
-        steps = getattr(part, "transformers_", ())
+        steps = getattr(part, "transformers_", [])
         unmet = [name for name, _, chosen in steps if np.ndim(chosen) and not len(chosen)]
         if unmet and steps[-1][:2] == ("remainder", "drop"):
             raise InputError(

@@ -56,7 +56,7 @@ def match_points(
         turn, pool, round_, taken = take_shares(tree, stock, points, wants, rounds, replace, reach, tolerance)
         source, sink = len(sizes) - 1 - turn, tree.order[pool]
         if not replace:
-            return ScoreMatches.of(sources, sinks, *greedy_flows(sources, source, sink, round_, taken, k), weights)
+            return ScoreMatches.of(sources, sinks, *greedy_flows(sources, source, sink, round_, taken, k=k), weights)
     else:
         turns = np.lexsort((rng.random(len(source_of)), -source_of))
         draws = rng.random((1, len(turns), k) if replace else (k, len(turns), 1))

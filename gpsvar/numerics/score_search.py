@@ -101,11 +101,11 @@ def _without_replacement(
     from gpsvar.numerics.greedy import take_greedily  # numba takes long to import
 
     takings = take_greedily(targets.values, targets.sizes, candidates.values, candidates.sizes, k, reach, tolerance)
-    return greedy_flows(targets, *takings, k)
+    return greedy_flows(targets, *takings, k=k)
 
 
 def greedy_flows(
-    targets: Pools, source: IntArray, sink: IntArray, round_: IntArray, taken: FloatArray, k: int
+    targets: Pools, source: IntArray, sink: IntArray, round_: IntArray, taken: FloatArray, *, k: int
 ) -> tuple[Flows, FloatArray]:
     """The same, from the number of units that each pool of targets took from each of candidates in each round."""
     share = taken / targets.sizes[source]
