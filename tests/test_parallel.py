@@ -2,6 +2,7 @@
 
 import warnings
 
+import dask
 import joblib
 import numpy as np
 import pytest
@@ -53,6 +54,7 @@ class Counted:
 def test_dask_cluster(sample, tmp_path):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
+        dask.config.set({"distributed.scheduler.active-memory-manager.start": False}),  # it drops copies every 2 s
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster),
         joblib.parallel_config("dask"),

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpsvar.data.errors import InputError, check_flag
 from gpsvar.data.labels import GivenLabels
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.curve_tables import CurveTables
 from gpsvar.effects.doses import (
     few_values,
@@ -17,6 +18,7 @@ from gpsvar.effects.poolable import Description
 from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -134,8 +136,8 @@ class DoseResponse(CurveTables):
     def _description(self) -> Description:
         facts, notes = self._overview(
             [
-                [*reach.cautions(modelled=curve.model is not None), *curve.notes]
-                for curve, reach in zip(self._curves, self._support, strict=True)
+                [*reach.cautions(modelled=curve.model is not None), *curve.notes, *_df_notes(estimates.df)]
+                for curve, reach, estimates in zip(self._curves, self._support, self._estimates, strict=True)
             ]
         )
         return facts | {"Bandwidth": ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)}, notes
@@ -179,3 +181,10 @@ class DoseResponse(CurveTables):
         groups = "" if self._by is None else f", by {self._by}"
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
         return f"{self._outcome.name} on {self._treatment} from {span}{groups}"
+
+
+def _df_notes(df: FloatArray) -> list[str]:
+    """Why some intervals are much longer than their standard errors suggest, if they are."""
+    least = df.min(where=df > 0, initial=np.inf)
+    words = f"Few rows or clusters carry the curve at some doses, so a t quantile has {least:.1f} degrees of freedom."
+    return [Note(words, Gravity.CAUTION, -least)] if least < 10 else []

@@ -1,6 +1,7 @@
 """Summaries, paragraphs and plots agree with each other, and use a reader's words."""
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
@@ -146,3 +147,11 @@ def test_labels_cannot_merge_two_curves_or_two_columns(cohort):
         gps(cohort).weight().dose_response("y ~ x", by="sex").plot(labels={("sex", 0): "1"})
     with pytest.raises(ValueError, match="different names"):
         scores(cohort).weight().effect("y ~ x").plot(labels={"treated": "Control"})
+
+
+def test_a_curve_says_why_its_intervals_are_long():
+    x, spread, y = np.random.default_rng(0).standard_normal((3, 600))
+    data = pd.DataFrame({"x": x, "dose": x / 2 + spread, "y": y, "site": np.arange(600) % 6})
+    for cluster, few in [(None, False), ("site", True)]:
+        curve = gv.GPSModel.from_formula("dose ~ x", data, cluster=cluster).fit().weight().dose_response("y")
+        assert any("carry the curve" in note for note in curve.summary().notes) == few
