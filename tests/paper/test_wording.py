@@ -151,7 +151,7 @@ def test_labels_cannot_merge_two_curves_or_two_columns(cohort):
 
 def test_a_curve_says_why_its_intervals_are_long():
     x, spread, y = np.random.default_rng(0).standard_normal((3, 600))
-    data = pd.DataFrame({"x": x, "dose": x / 2 + spread, "y": y, "site": np.arange(600) % 6})
+    data = pd.DataFrame({"x": x, "dose": x / 10 + spread, "y": y, "site": np.arange(600) % 6})
     for cluster, few in [(None, False), ("site", True)]:
         curve = gv.GPSModel.from_formula("dose ~ x", data, cluster=cluster).fit().weight().dose_response("y")
         assert any("carry the curve" in note for note in curve.summary().notes) == few
