@@ -13,6 +13,7 @@ BoolArray = NDArray[np.bool_]
 
 BLOCK_ROWS = 8192
 NARROW = 4  # columns of a matrix that is worth storing
+WIDE = 500  # columns beyond which work on their cross-products takes most of the time
 
 
 class RowBlocks(Protocol):

@@ -1,8 +1,9 @@
 """Entropy tilting: the smallest change to a set of weights that balances given columns."""
 
 import numpy as np
+from scipy.special import logsumexp
 
-from gpsvar.numerics.arrays import FloatArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import WIDE, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.linalg import product
 from gpsvar.numerics.newton import Maximum, maximize
 
@@ -27,12 +28,17 @@ def tilt(columns: RowBlocks, weights: FloatArray, ridge: float) -> tuple[FloatAr
             scaled = block.T * root
             total = fade * total + root @ root
             first = fade * first + scaled @ root
-            second = fade * second + scaled @ scaled.T
+            second *= fade
+            second += scaled @ scaled.T
         mean = first / total
-        information = second / total - np.outer(mean, mean) + ridge * np.eye(p)
+        information = second / total - np.outer(mean, mean)
+        information[np.diag_indices(p)] += ridge
         return -top - np.log(total) - ridge * (coef @ coef) / 2, -mean - ridge * coef, information
 
-    maximum = maximize(objective, np.zeros(p), tolerance=1e-11)
+    def value_at(coef: FloatArray) -> float:
+        return float(-logsumexp(log_weights + product(columns, coef)) - ridge * (coef @ coef) / 2)
+
+    maximum = maximize(objective, np.zeros(p), tolerance=1e-11, value_at=value_at if p > WIDE else None)
     exponent = log_weights + product(columns, maximum.coef)
     tilted = np.exp(exponent - exponent.max())
     return tilted * (weights.sum() / tilted.sum()), maximum

@@ -1,11 +1,13 @@
 """Cross-products and symmetric solves that make no n-by-p temporaries."""
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
-from gpsvar.numerics.arrays import NARROW, BoolArray, FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import NARROW, WIDE, BoolArray, FloatArray, IntArray, RowBlocks, blocks
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11
+PRODUCT_ROUNDING = 1e-13  # of a cross-product, relative to its columns' sizes, with room to spare
 
 
 def gram(x: RowBlocks, weights: FloatArray) -> FloatArray:
@@ -58,8 +60,21 @@ def inverse(matrix: FloatArray) -> FloatArray:
     """A generalized inverse of a positive semi-definite matrix, whatever the units of its columns."""
     scale = np.sqrt(np.diag(matrix).clip(0))
     scale[scale == 0] = 1
-    root = inverse_root(matrix / np.outer(scale, scale)) / scale
+    scales = np.outer(scale, scale)
+    unit = matrix / scales
+    if len(unit) > WIDE and (regular := _regular_inverse(unit)) is not None:
+        return regular / scales
+    root = inverse_root(unit) / scale
     return root.T @ root
+
+
+def _regular_inverse(matrix: FloatArray) -> FloatArray | None:
+    """By Cholesky's factor, which is far quicker than eigenvectors. None unless the matrix is far from singular."""
+    factor, failed = lapack.dpotrf(matrix)
+    if failed or not lapack.dpocon(factor, np.linalg.norm(matrix, 1))[0] > 100 * COLLINEAR:
+        return None
+    upper = lapack.dpotri(factor, overwrite_c=True)[0]
+    return upper + np.triu(upper, 1).T
 
 
 def independent_columns(products: FloatArray) -> BoolArray:
@@ -68,7 +83,12 @@ def independent_columns(products: FloatArray) -> BoolArray:
     factor, kept = np.zeros((p, p)), np.zeros(p, dtype=bool)
     for j in range(p):
         rest = products[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if rest[0] > COLLINEAR * products[j, j]:
+        least = COLLINEAR * products[j, j]
+        if least < rest[0] < 0.01 * products[j, j]:
+            # Nearly collinear columns make up another with vast coefficients, which magnify the rounding.
+            coef = solve_triangular(factor[np.ix_(kept, kept)], factor[j, kept], lower=True, trans="T")
+            least = PRODUCT_ROUNDING * coef**2 @ np.diag(products)[kept]
+        if rest[0] > least:
             factor[j:, j], kept[j] = rest / np.sqrt(rest[0]), True
     return kept
 

@@ -23,18 +23,30 @@ class Maximum:
     converged: bool
 
 
-def maximize(objective: Objective, start: FloatArray, *, tolerance: float, max_steps: int = 100) -> Maximum:
-    """Climb from `start` until a full step would gain less than `tolerance`."""
+def maximize(
+    objective: Objective,
+    start: FloatArray,
+    *,
+    tolerance: float,
+    max_steps: int = 100,
+    value_at: Callable[[FloatArray], float] | None = None,
+) -> Maximum:
+    """Climb from `start` until a full step would gain less than `tolerance`.
+
+    `value_at` gives the objective's value alone, so that a step that is too long costs no Hessian.
+    """
     coef = start
     value, gradient, information = objective(coef)
     for iteration in range(1, max_steps + 1):
         step = inverse(information) @ gradient
         if step @ gradient / 2 <= tolerance:
             return Maximum(coef + step, value, information, iteration, converged=True)
+        least = value - 1e-12 * abs(value)
         for _ in range(40):
-            trial = objective(coef + step)
-            if np.isfinite(trial[0]) and trial[0] >= value - 1e-12 * abs(value):
-                break
+            if value_at is None or value_at(coef + step) >= least:
+                trial = objective(coef + step)
+                if np.isfinite(trial[0]) and trial[0] >= least:
+                    break
             step = step / 2
         else:
             break

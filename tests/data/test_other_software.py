@@ -101,6 +101,20 @@ def test_a_true_combination_still_is(sample, terms):
         assert matrix(data, terms).names == matrix(data, terms.rpartition(" + ")[0]).names
 
 
+@pytest.mark.parametrize("n", [50, 200, 1000, 3000, 20_000])
+@pytest.mark.parametrize("span", [1, 3, 10])
+def test_a_centred_square_adds_nothing_to_a_raw_one(n, span):
+    rng = np.random.default_rng(n)
+    data = pd.DataFrame({"dose": rng.normal(size=n), "year": 2015 + rng.integers(-span, span + 1, n)})
+    with pytest.warns(gv.GpsvarWarning, match="Left out"):
+        names = matrix(data, "year + I(year^2) + I((year - 2015)^2)").names
+    assert names == matrix(data, "year + I(year^2)").names
+
+
+def test_a_centred_cube_does(sample):
+    assert len(matrix(sample.assign(year=2010 + sample.id % 11), "year + I(year^2) + I((year - 2015)^3)").names) == 4
+
+
 @pytest.mark.parametrize(
     ("terms", "remedy"),
     [

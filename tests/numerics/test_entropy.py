@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
-from gpsvar.numerics.arrays import BLOCK_ROWS
+from gpsvar.numerics.arrays import BLOCK_ROWS, WIDE
 from gpsvar.numerics.entropy import tilt
 
 
@@ -17,6 +17,16 @@ def test_agrees_with_a_general_optimizer_over_several_blocks():
     assert_allclose(tilted @ columns / weights.sum(), -0.01 * maximum.coef, atol=1e-10)
     assert_allclose(tilted.sum(), weights.sum())
     assert not tilted[:BLOCK_ROWS].any()
+
+
+def test_many_rare_levels_reach_their_shares():
+    levels = WIDE + 1
+    level = np.arange(2 * levels) % levels
+    columns = (np.eye(levels)[level] - 1 / levels) * np.sqrt(levels)
+    weights = np.random.default_rng(0).lognormal(0, 2, len(level))
+    tilted, maximum = tilt(columns, weights, 1e-6)
+    assert maximum.converged
+    assert_allclose(tilted, weights / np.bincount(level, weights)[level] * weights.sum() / levels, rtol=1e-4)
 
 
 def test_two_groups_get_equal_totals():
