@@ -21,7 +21,7 @@ ROUNDS = 15
 MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
 ROWS_PER_TERM = 8
 STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
-MOST_CELLS = 2e7
+MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on fewer rows
 RUNNERS_UP = 40
 FAR = 4  # standard deviations
 
@@ -48,8 +48,8 @@ def search(variables: Variables, data: Observations, spline: Callable[[FloatArra
         rows, weights = subsample(variables, y, data.weights, rare, size)
         some = variables.take(rows)
         further = np.empty((0, len(rows))) if spline is None else spline(some.evaluate([(Piece(TREATMENT),)])[0]).T
-        stage = _Stage(some, data.take(rows, weights), flags, further, chosen)
-        found, chosen = stage.run(), stage.chosen
+        found = _Stage(some, data.take(rows, weights), flags, further, chosen).run()
+        chosen = list(found.chosen)
     return found
 
 
@@ -84,6 +84,7 @@ class _Stage:
             seen.add(frozenset(self.chosen))
             before, (added, runners_up) = self.chosen, self._round(fit)
             if self.chosen != before:
+                del fit  # its copy of the columns, before the next is made
                 fit = self._fit()
             if not added or frozenset(self.chosen) in seen:
                 break
@@ -105,6 +106,7 @@ class _Stage:
             options = {"start": start, "ridge": step.penalty, "offset": data.offset}
             coef = fit_glm(x.T, data.y, data.weights, data.family, **options, gain=0.05 * step.dispersion).coef
             self.eta, self.penalty = coef @ x + data.offset, step.penalty
+            del step  # its copy of the columns
         fit = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
         self.penalty = fit.penalty.copy()
         return fit
