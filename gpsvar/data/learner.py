@@ -130,7 +130,7 @@ def _check_selectors(fitted: Any, columns: list[str]) -> None:
     """Refuse a pipeline that looked for columns of text, found none, and so dropped the factors' dummies."""
     for part in fitted.get_params().values():
         steps = getattr(part, "transformers_", [])
-        unmet = [name for name, _, chosen in steps if np.ndim(chosen) and not len(chosen)]
+        unmet = [name for name, _, chosen in steps[:-1] if np.ndim(chosen) and not len(chosen)]
         if unmet and steps[-1][:2] == ("remainder", "drop"):
             raise InputError(
                 f"The pipeline's step {unmet[0]!r} selects no column, and {counted(len(steps[-1][2]), 'column')} would "

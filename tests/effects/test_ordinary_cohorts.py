@@ -130,7 +130,7 @@ def test_the_summary_says_which_terms_were_written(kind):
 @pytest.mark.parametrize("family", ["poisson", "binomial"])
 def test_nothing_switches_on_whole_numbers(kind, family, terms):
     data, rng = cohort(300)
-    whole = rng.poisson(np.exp(0.3 * data.x - 1)).clip(max=1 if family == "binomial" else None)
+    whole = rng.poisson(np.exp(0.3 * data.x - 1)).clip(max=1 if family == "binomial" else 1000)
     design = fit(kind, data.assign(whole=whole, nudged=whole + 1e-9 * (whole == 0)), "x + z").weight()
     first, second = (numbers(estimate(design, name + terms, family=family)) for name in ("whole", "nudged"))
     assert_allclose(first, second, atol=1e-6)
