@@ -76,7 +76,7 @@ def compare(n, rscript, only=""):
         return lambda: fitted.match(dose_caliper=np.ptp(data.w) / 100, **{"gps_weight": 0.5, **settings})
 
     def shift(outcome):
-        return lambda: gps().weight().policy(outcome, gv.shift(-1)).summary_frame()
+        return lambda: gps().weight().policy(outcome, shift=-1).summary_frame()
 
     def mahalanobis():
         return glm().match(estimand="ATT", distance="mahalanobis")
