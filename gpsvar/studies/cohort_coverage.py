@@ -1,6 +1,5 @@
 """The coverage of intervals for three arms, and for outcomes that are missing."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import combinations
@@ -11,7 +10,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 import gpsvar as gv
-from gpsvar.data.errors import require
+from gpsvar.data.errors import quietly, require
 from gpsvar.studies.replicates import replicate
 
 ROWS = 1000
@@ -99,7 +98,7 @@ def _dropout(rng: np.random.Generator) -> Rows:
     scores = gv.PropensityModel.from_formula(f"t ~ {TERMS}", arms).fit()
     weights, gps = scores.weight(), gv.GPSModel.from_formula(f"t ~ {TERMS}", doses, variance="~ 1").fit().weight()
     right, wrong = f"y ~ {TERMS}", "y ~ x1 + x3"
-    with warnings.catch_warnings(action="ignore", category=gv.GpsvarWarning):
+    with quietly():
         results: dict[tuple[str, str], Any] = {
             ("weights", "default"): weights.effect("y"),
             ("weights", "both right"): weights.effect(right),

@@ -1,6 +1,5 @@
 """Estimates and their intervals, set against a known truth."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import gpsvar as gv
-from gpsvar.data.errors import check_count
+from gpsvar.data.errors import check_count, quietly
 from gpsvar.numerics.parallel import parallel_map
 
 Case = TypeVar("Case")
@@ -29,7 +28,7 @@ def answer(effect: Any) -> Row:
 def attempt(analysis: Callable[[], list[Row]]) -> list[Row]:
     """The rows of an analysis, or one row of gaps if gpsvar refuses it. Any other error is a fault, and is raised."""
     try:
-        with warnings.catch_warnings(action="ignore", category=gv.GpsvarWarning):
+        with quietly():
             return analysis()
     except gv.InputError:
         return [dict.fromkeys(ANSWER, np.nan)]

@@ -1,6 +1,5 @@
 """How often 95% intervals cover the truth in a stratified, clustered and weighted survey."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.random import Generator
 from scipy.special import expit
 
 import gpsvar as gv
+from gpsvar.data.errors import quietly
 from gpsvar.studies.replicates import replicate
 
 STRATA, CLUSTERS, ROWS = 15, 2, 50  # as in a cycle of NHANES; the rows are those of each cluster
@@ -46,7 +46,7 @@ def _run(rng: Generator) -> pd.DataFrame:
     data = simulate(rng)
     fit = gv.PropensityModel.from_formula("treated ~ x + old", data, **SURVEY).fit()
     gps = gv.GPSModel.from_formula("dose ~ x + old", data, variance="~ 1", **SURVEY).fit()
-    with warnings.catch_warnings(action="ignore", category=gv.GpsvarWarning):
+    with quietly():
         naive = gv.PropensityModel.from_formula(
             "treated ~ x + old", data, sampling_weights="weight", cluster="psu"
         ).fit()

@@ -44,6 +44,10 @@ def score_facts(fit: ScoreFit) -> dict[str, Any]:
     }
 
 
+def score_headline(fit: ScoreFit) -> str:
+    return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(score_facts(fit))
+
+
 class BinaryResults(Labelled, GLMResults):
     """A fitted logit or probit model: a ``GLMResults`` with labels."""
 

@@ -24,7 +24,7 @@ from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.calibration import IsotonicCalibration, LogitCalibration, transform
 from gpsvar.treatment.binary.calibration_check import CalibrationCheck
-from gpsvar.treatment.binary.results import BinaryResults, score_facts
+from gpsvar.treatment.binary.results import BinaryResults, score_facts, score_headline
 from gpsvar.treatment.refitting import then
 
 if TYPE_CHECKING:
@@ -210,7 +210,7 @@ class Scores(Reported):
         return Strata(self._usable, estimand=estimand, strata=strata, cut=cut, score_range=score_range)
 
     def _headline(self) -> str:
-        return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(score_facts(self._fit))
+        return score_headline(self._fit)
 
 
 class GivenScores(Scores):

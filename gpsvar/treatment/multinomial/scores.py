@@ -16,7 +16,7 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit
-from gpsvar.treatment.binary.results import score_facts
+from gpsvar.treatment.binary.results import score_facts, score_headline
 from gpsvar.treatment.multinomial.calibration import ArmsCalibrationCheck, IsotonicArms, MultinomialCalibration
 from gpsvar.treatment.refitting import then
 
@@ -111,7 +111,7 @@ class ArmScores(Reported):
         )
 
     def _headline(self) -> str:
-        return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(score_facts(self._fit))
+        return score_headline(self._fit)
 
 
 class GivenArms(ArmScores):
