@@ -26,6 +26,11 @@ run <- suppressMessages(switch(args[1],
     library(WeightIt); d$arm <- factor(d$arm); several <- as.formula(paste("arm ~", terms))
     function() vcov(lm_weightit(y ~ arm, d, weightit = weightit(several, d, method = "glm")))
   },
+  sites = {
+    library(fixest); setFixest_nthreads(2); d$site <- as.integer(d$site)
+    by_site <- as.formula(paste("a ~", terms, "| site"))
+    function() feglm(by_site, d, binomial, notes = FALSE)
+  },
   match_one = gps_matching(1),
   match_half = gps_matching(0.5),
   curve = {

@@ -12,12 +12,14 @@ from statsmodels.treatment.treatment_effects import TreatmentEffect
 
 import gpsvar as gv
 from tests.benchmarks.measure import seconds
-from tests.benchmarks.tables import table, with_arms, with_follow_up
+from tests.benchmarks.tables import flags, table, with_arms, with_follow_up, with_sites
 
 # Beyond these sizes a peer takes more than about ten minutes, or most of the memory.
 LARGEST = {"match_half": 10**5, "TreatmentEffect": 10**5, "kaplan_meier": 10**5, "shift": 10**5}
 # These peers are so slow that their aims are set at 10,000 rows, and their jobs are left out above that.
 SLOW = {"bart", "forest", "risks", "mahalanobis"}
+# These jobs gain columns with their rows. Each has its aim at this size alone, and is left out above it.
+WIDE = {"sites": 10**6, "flags": 10**5}
 
 
 def curve(data, terms, outcome):
@@ -40,16 +42,20 @@ def r_seconds(rscript, job, data):
 
 
 def aim(job, target, n):
-    """The ratio aimed at. A job's target holds from 100,000 rows, or from 10,000 if its peer is slow."""
-    if n < 10**4:
+    """The ratio aimed at. A job's target holds from 100,000 rows, unless the job is slow or wide."""
+    if n < WIDE.get(job, 10**4):
         return np.nan
     return target if n >= 10**5 or job in SLOW else 2
+
+
+def left_out(job, n):
+    return n > (10**4 if job in SLOW else WIDE.get(job, n))
 
 
 def compare(n, rscript, only=""):
     """A row for each job whose name or peer contains `only`: our seconds, the peer's, their ratio, and the aim."""
     data, terms, _ = table(n)
-    data = with_arms(with_follow_up(data)).assign(u=np.random.default_rng(0).uniform(0.5, 2, n))
+    data = with_sites(with_arms(with_follow_up(data))).assign(u=np.random.default_rng(0).uniform(0.5, 2, n))
 
     def gps():
         return gv.GPSModel.from_formula(f"w ~ {terms}", data, variance="~ x1 + x2").fit()
@@ -81,6 +87,18 @@ def compare(n, rscript, only=""):
     def mahalanobis():
         return glm().match(estimand="ATT", distance="mahalanobis")
 
+    def sites():
+        return gv.PropensityModel.from_formula(f"a ~ {terms} + C(site)", data).fit().bse
+
+    def flagged_effect():
+        formula = f"a ~ {' + '.join(flagged)}"
+        return gv.PropensityModel.from_formula(formula, wide).fit().weight().effect("y").std_err
+
+    def stock_flags():
+        # From arrays, as patsy cannot read a formula of 2,000 terms.
+        exog = sm.add_constant(wide[flagged].to_numpy(float))
+        return sm.GLM(wide.a.to_numpy(), exog, family=sm.families.Binomial()).fit().bse
+
     def stock_ipw():
         scores = smf.logit(f"a ~ {terms}", data).fit(disp=0)
         return TreatmentEffect(smf.ols(f"y ~ {terms}", data), data.a.to_numpy(), results_select=scores).ipw()
@@ -88,6 +106,7 @@ def compare(n, rscript, only=""):
     stock = {
         "GLM": lambda: smf.glm(f"a ~ {terms}", data, family=sm.families.Binomial()).fit().bse,
         "TreatmentEffect": stock_ipw,
+        "flags": stock_flags,
     }
 
     @cache
@@ -97,6 +116,8 @@ def compare(n, rscript, only=""):
         return seconds(stock[job]) if job in stock else r_seconds(rscript, job, data)
 
     fitted = gps()
+    wide = data if left_out("flags", n) else data.join(flags(n))
+    flagged = list(wide.filter(regex=r"^(x|flag)\d").columns)
     jobs = [
         ("GPS fit and its errors", lambda: gps().bse, "dglm", "dglm", 10),
         ("Propensity fit, IPW and its error", ipw, "WeightIt", "ipw", 15),
@@ -127,9 +148,11 @@ def compare(n, rscript, only=""):
         ("Survival: default, with its search", risks(""), "riskRegression", "risks", 5),
         ("Propensity fit", lambda: glm().bse, "statsmodels GLM", "GLM", 2),
         ("Propensity fit, IPW and its error", ipw, "statsmodels TreatmentEffect", "TreatmentEffect", 2),
+        (f"Propensity fit with a factor of {data.site.nunique():,} levels", sites, "fixest", "sites", 2),
+        ("Default binary analysis with flags", flagged_effect, "statsmodels GLM, the fit alone", "flags", 10),
     ]
     for name, call, peer, job, target in jobs:
-        if (only not in name and only not in peer) or (job in SLOW and n > 10**4):
+        if (only not in name and only not in peer) or left_out(job, n):
             continue
         ours, theirs = seconds(call), peer_seconds(job)
         times = {"ours": ours, "theirs": theirs, "ratio": theirs / ours}

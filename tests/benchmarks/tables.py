@@ -53,3 +53,14 @@ def with_follow_up(data):
     death = rng.exponential(10 * np.exp(0.4 * data.a - 0.5 * s))
     loss = np.minimum(rng.exponential(20 * np.exp(-0.3 * data.x1)), 10)
     return data.assign(years=np.minimum(death, loss), died=(death <= loss).astype(int))
+
+
+def with_sites(data):
+    """The frame with a `site` for every 200 rows, which makes 5,000 at a million."""
+    return data.assign(site=np.random.default_rng(5).integers(max(len(data) // 200, 2), size=len(data)))
+
+
+def flags(n):
+    """A frame with a flag for every 50 rows, which makes 2,000 at 100,000. Each is set in 1% of the rows."""
+    rng = np.random.default_rng(6)
+    return pd.DataFrame({f"flag{j + 1}": (rng.random(n) < 0.01).astype(np.int8) for j in range(n // 50)})
