@@ -116,8 +116,8 @@ def compare(n, rscript, only=""):
         return seconds(stock[job]) if job in stock else r_seconds(rscript, job, data)
 
     fitted = gps()
-    wide = data if left_out("flags", n) else data.join(flags(n))
-    flagged = list(wide.filter(regex=r"^(x|flag)\d").columns)
+    codes = flags(0 if left_out("flags", n) else n)
+    wide, flagged = data.join(codes), [*terms.split(" + "), *codes]
     jobs = [
         ("GPS fit and its errors", lambda: gps().bse, "dglm", "dglm", 10),
         ("Propensity fit, IPW and its error", ipw, "WeightIt", "ipw", 15),
@@ -149,7 +149,7 @@ def compare(n, rscript, only=""):
         ("Propensity fit", lambda: glm().bse, "statsmodels GLM", "GLM", 2),
         ("Propensity fit, IPW and its error", ipw, "statsmodels TreatmentEffect", "TreatmentEffect", 2),
         (f"Propensity fit with a factor of {data.site.nunique():,} levels", sites, "fixest", "sites", 2),
-        ("Default binary analysis with flags", flagged_effect, "statsmodels GLM, the fit alone", "flags", 10),
+        (f"Default binary analysis with {codes.shape[1]:,} flags", flagged_effect, "statsmodels GLM fit", "flags", 10),
     ]
     for name, call, peer, job, target in jobs:
         if (only not in name and only not in peer) or left_out(job, n):
