@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from gpsvar.data.collinear import check_redundant
 from gpsvar.data.errors import InputError, listed, warn
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.factor import Factor, Flag, read_factor
-from gpsvar.data.formula import MAX_COLUMNS, Term, too_many_columns
-from gpsvar.data.matrix import Column, Matrix, assemble
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.data.formula import Term
+from gpsvar.data.limits import check_columns, check_dense_columns
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.model_columns import Assembler, Column, Part
+from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
-
-MAX_CELLS = 500_000_000  # 4 GB, and an analysis holds two such matrices and more
 
 
 class Coder:
@@ -39,25 +40,25 @@ class Coder:
         for flag in self._flags.values():
             code = flag.expression.code
             self._factors[code], self._values[flag], self._contrasts[code] = flag, flag.values(table, table), None
+        self._assembler = Assembler(self._values, len(rows))
 
-    def model(self, terms: Sequence[Term], fewest_flagged: int = 1) -> Matrix:
+    def model(self, terms: Sequence[Term], fewest_flagged: int = 1, *, dense: bool = False) -> Matrix:
         """A model's matrix, without the columns that are constant or collinear."""
-        self._check_size(self._fewest_columns(terms))
+        self._check_size(terms)
         columns = self._contrast_columns([*terms, *self._flag_terms(terms, fewest_flagged)])
-        self._check_size(len(columns))
         if len(self._rows) <= len(columns):
             raise InputError(
                 f"A model needs more rows than parameters, but there are {len(self._rows):,} complete rows for "
                 f"{len(columns):,} parameters. Use fewer terms, or more data."
             )
-        matrix = self._matrix(columns)
+        matrix = self._matrix(columns, dense=dense)
         products = gram(matrix.standardized, np.ones(len(self._rows)))
         keep = independent_columns(products)
         keep[1:] &= ~(matrix.standardized.constant[1:] & matrix.standardized.constant[:1])
         check_redundant(matrix, keep, products)
         kept = matrix.select(keep)
         # Columns that are missing together have the same flag, which the caller did not write and need not hear of.
-        lost = [column.name for column in columns if column not in kept.columns and not column.marks_gaps]
+        lost = [columns[j].name for j in np.flatnonzero(~keep) if not columns[j].marks_gaps]
         lost_terms = [":".join(term) for term in terms if term and ":".join(term) not in kept.terms]
         if names := list(dict.fromkeys(lost + [name for name in lost_terms if name not in matrix.terms])):
             self.notes.append(warn(f"Left out {listed(names)}: constant, or a combination of other terms."))
@@ -66,13 +67,12 @@ class Coder:
 
     def covariates(self, terms: Sequence[Term], model: Matrix | None = None) -> Matrix:
         """The terms with a dummy for every level, so that nothing depends on which is the reference."""
-        self._check_size(self._fewest_columns(terms))
+        self._check_size(terms)
         terms = [term for term in (*terms, *self._flag_terms(terms)) if term and ":".join(term) not in self._redundant]
         columns = [c for term in terms for c in self._level_columns(term) if c.name not in self._redundant]
         if model is not None and [column.name for column in columns] == model.names[1:]:  # share the memory
             shared = Matrix(model.values[:, 1:], tuple(columns), self._frame, self._rows)
             return shared.select(~model.standardized.constant[1:])
-        self._check_cells(len(columns))
         return self._matrix(columns).varying()
 
     def _filled(self, terms: Sequence[Term]) -> list[Hashable]:
@@ -84,25 +84,23 @@ class Coder:
         flags = (self._flags[name] for name in self._filled(terms))
         return [(flag.expression.code,) for flag in flags if self._values[flag].sum() >= fewest]
 
-    def _matrix(self, columns: Sequence[Column]) -> Matrix:
-        return Matrix(assemble(columns, self._values, len(self._rows)), tuple(columns), self._frame, self._rows)
+    def _matrix(self, columns: Sequence[Column], *, dense: bool = False) -> Matrix:
+        bases = np.full(len(columns), np.nan) if dense else self._assembler.bases(columns)
+        check_dense_columns(len(self._rows), int(np.isnan(bases).sum()))
+        return Matrix(self._assembler.matrix(columns, bases), tuple(columns), self._frame, self._rows)
 
-    def _fewest_columns(self, terms: Sequence[Term]) -> int:
+    def _check_size(self, terms: Sequence[Term]) -> None:
+        """By the fewest columns that the terms could make. A factor with a contrast of its own is not the largest."""
         widths = {code: max(f.width - (f.levels is not None), 1) for code, f in self._factors.items()}
-        return sum(math.prod(widths[code] for code in term) for term in terms)
+        sizes = {term: math.prod(widths[code] for code in term) for term in terms}
+        coded = (code for term in terms for code in term if self._has_dummies(code))
+        largest = max(coded, key=widths.__getitem__, default=None)
+        check_columns(sum(sizes.values()), sum(size for term, size in sizes.items() if largest not in term))
 
-    def _check_size(self, width: int) -> None:
-        if width > MAX_COLUMNS:
-            raise too_many_columns(width)
-        self._check_cells(width)
-
-    def _check_cells(self, width: int) -> None:
-        if width * len(self._rows) > MAX_CELLS:
-            raise InputError(
-                f"A formula may make at most {MAX_CELLS // 10**6} million cells, but this one makes {width:,} columns "
-                f"by {len(self._rows):,} rows. Use fewer terms, merge the levels of its largest factor, or take a "
-                "sample of the rows."
-            )
+    def _has_dummies(self, code: str) -> bool:
+        contrast = self._contrasts[code]
+        plain = contrast is None or contrast is patsy.Treatment or type(contrast) is patsy.Treatment
+        return plain and self._factors[code].levels is not None
 
     def _is_plain(self, term: Term) -> bool:
         factor = self._factors[term[0]] if len(term) == 1 else None
@@ -114,8 +112,9 @@ class Coder:
         """Let patsy choose and name the contrasts, from stand-ins that have the factors' shapes but no rows."""
         stand_ins, shapes = {}, {}
         for code in dict.fromkeys(itertools.chain(*terms)):
-            factor = self._factors[code]
-            stand_ins[code] = patsy.LookupFactor(code, factor.levels is not None, self._contrasts[code], factor.levels)
+            factor, contrast = self._factors[code], self._contrasts[code]
+            contrast = _Dummies(getattr(contrast, "reference", None)) if self._has_dummies(code) else contrast
+            stand_ins[code] = patsy.LookupFactor(code, factor.levels is not None, contrast, factor.levels)
             shapes[code] = np.zeros((1, factor.width))
         termlist = [patsy.Term([stand_ins[code] for code in term]) for term in terms]
         try:
@@ -131,6 +130,7 @@ class Coder:
                 for stand_in in subterm.factors:
                     factor, contrast = self._factors[stand_in.name()], subterm.contrast_matrices.get(stand_in)
                     parts = range(factor.width) if contrast is None else contrast.matrix.T
+                    parts = contrast.matrix[0].tolist() if self._has_dummies(stand_in.name()) else parts
                     choices.append([(factor, part) for part in parts])
                 # patsy runs through the leftmost factor fastest.
                 columns += [Column(next(names), term.name(), c, plain) for c in itertools.product(*choices[::-1])]
@@ -149,9 +149,32 @@ class Coder:
         ]
 
 
-def _labelled_parts(factor: Factor) -> list[tuple[str, tuple[Factor, int | FloatArray]]]:
+def _labelled_parts(factor: Factor) -> list[tuple[str, Part]]:
     code = factor.expression.code
     if factor.levels is not None:
-        dummies = np.eye(factor.width)
-        return [(f"{code}[{level}]", (factor, dummies[j])) for j, level in enumerate(factor.levels)]
+        return [(f"{code}[{level}]", (factor, j)) for j, level in enumerate(factor.levels)]
     return [(f"{code}[{j}]" if factor.width > 1 else code, (factor, j)) for j in range(factor.width)]
+
+
+@dataclass(frozen=True)
+class _Dummies:
+    """patsy's Treatment, without its matrix of levels by levels. Each column holds the position of its level."""
+
+    reference: Any
+
+    def code_with_intercept(self, levels: Sequence[Any]) -> patsy.ContrastMatrix:
+        return self._coded(levels, list(range(len(levels))), "")
+
+    def code_without_intercept(self, levels: Sequence[Any]) -> patsy.ContrastMatrix:
+        positions, reference = list(range(len(levels))), 0 if self.reference is None else self.reference
+        if self.reference in levels:
+            reference = levels.index(reference)
+        elif not isinstance(reference, int) or not -len(levels) <= reference < len(levels):
+            raise ValueError(f"the reference {reference!r} is not among the levels, {listed(levels)}")
+        del positions[reference]
+        return self._coded(levels, positions, "T.")
+
+    @staticmethod
+    def _coded(levels: Sequence[Any], positions: list[int], prefix: str) -> patsy.ContrastMatrix:
+        names = [f"[{prefix}{levels[j] if isinstance(levels[j], str) else repr(levels[j])}]" for j in positions]
+        return patsy.ContrastMatrix(np.broadcast_to(np.array(positions, int), (len(levels), len(positions))), names)

@@ -4,17 +4,19 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.matrix import Matrix
-from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.linalg import Square, cross, product, solve
+from gpsvar.numerics.mixed import is_sparse
 
 ROUNDING = 1e-12  # of a sum of doubles, relative to its terms, with room to spare
 
 
-def check_redundant(matrix: Matrix, keep: BoolArray, products: FloatArray) -> None:
+def check_redundant(matrix: Matrix, keep: BoolArray, products: Square) -> None:
     """Refuse to leave out a column that the kept ones do not reproduce. `products` is the standardized X'X."""
     scaled = matrix.standardized
     sizes = np.hypot(1, scaled.center / scaled.scale)  # of the raw values, on which the rounding depends
     in_use = {name for column, kept in zip(matrix.columns, keep, strict=True) if kept for name in column.made_of}
-    for j in np.flatnonzero(~keep & ~scaled.constant):
+    for j in np.flatnonzero(~keep & ~scaled.constant & ~is_sparse(matrix.values)):
         column = matrix.columns[j]
         if all(factor.levels is not None for factor, _ in column.parts):
             continue
@@ -31,15 +33,13 @@ def check_redundant(matrix: Matrix, keep: BoolArray, products: FloatArray) -> No
             )
 
 
-def _regress(matrix: Matrix, j: int, keep: BoolArray, products: FloatArray) -> tuple[FloatArray, float]:
+def _regress(matrix: Matrix, j: int, keep: BoolArray, products: Square) -> tuple[FloatArray, float]:
     """The combination of column j and the kept ones that is nearest to zero, and its root mean square."""
-    scaled, n = matrix.standardized, len(matrix.values)
-    coef, gradient = 1.0 * (np.arange(len(keep)) == j), products[:, j]
+    scaled, n, kept = matrix.standardized, len(matrix.values), np.flatnonzero(keep)
+    coef = 1.0 * (np.arange(len(keep)) == j)
+    gradient = products @ coef
     for _ in range(3):  # iterative refinement, since the cross-products have lost half the digits
-        coef[keep] -= np.linalg.solve(products[np.ix_(keep, keep)], gradient[keep])
-        gradient, squares = np.zeros(len(keep)), 0.0
-        for rows in blocks(n):
-            block = scaled[rows]
-            residuals = block @ coef
-            gradient, squares = gradient + residuals @ block, squares + residuals @ residuals
-    return coef, float(np.sqrt(squares / n))
+        coef[keep] -= solve(products[kept][:, kept], gradient[keep])
+        residuals = product(scaled, coef)
+        gradient = cross(scaled, residuals)
+    return coef, float(np.sqrt(residuals @ residuals / n))

@@ -33,8 +33,15 @@ class Factor:
     fills: Mapping[Hashable, Any] = field(default_factory=dict)
 
     def marks_gaps(self, part: Any) -> bool:
-        """Whether a numeric column of this factor, or a number for each level, says only which rows have a gap."""
-        return bool(self.fills) and self.levels is not None and not part[:-1].any()
+        """Whether a part of a column that this factor gives says only which rows have a gap."""
+        if not self.fills or self.levels is None:
+            return False
+        return part == self.width - 1 if isinstance(part, int) else not part[:-1].any()
+
+    @property
+    def none(self) -> Any:
+        """The values of no rows."""
+        return np.empty((0, self.width)) if self.levels is None else np.empty(0, np.intp)
 
     def code(self, table: Table, training: Table) -> Any:
         """New rows, as numbers or as positions among the levels."""

@@ -18,8 +18,7 @@ from patsy.parse_formula import parse_formula
 
 from gpsvar.data import r_spellings
 from gpsvar.data.errors import InputError, listed
-
-MAX_COLUMNS = 2000
+from gpsvar.data.limits import MAX_BESIDE, check_columns
 
 Term = tuple[str, ...]  # the code of each factor; none for the intercept
 
@@ -106,8 +105,8 @@ def _expand(formula: str) -> Formula:
     sys.setrecursionlimit(limit + len(formula))  # patsy recurses for every "+", and would stop at 300 terms
     try:
         size = _count_terms(tree, mentioned)
-        if size > 5 * MAX_COLUMNS:  # the count is only a bound; the columns are counted exactly later
-            raise too_many_columns(size)
+        if size > 2 * MAX_BESIDE:  # the count is only a bound; the columns are counted exactly later
+            check_columns(size, size)
         description = ModelDesc.from_formula(tree)
     finally:
         sys.setrecursionlimit(limit)
@@ -144,13 +143,6 @@ def _count_terms(node: ParseNode, mentioned: list[str]) -> int:
     if node.type in (":", "*"):
         return math.prod(counts) + (sum(counts) if node.type == "*" else 0)
     return sum(counts[:-1] if node.type == "-" else counts)
-
-
-def too_many_columns(size: int) -> InputError:
-    return InputError(
-        f"A formula may make at most {MAX_COLUMNS:,} columns, but this one makes about {size:,}. "
-        "Use fewer interactions, or merge the levels of its largest factor."
-    )
 
 
 def read_hypothesis(hypothesis: Any, names: list[str]) -> tuple[Any, Any]:

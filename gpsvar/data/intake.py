@@ -98,7 +98,7 @@ def read_formula(
     in_mean = set(columns_of(expressions[code] for term in mean.terms for code in term))
     others = [t for t in (spread.terms if spread else ()) if set(columns_of(expressions[c] for c in t)) - in_mean]
     covariates = coder.covariates([*mean.terms, *others], mean_matrix)
-    variance_matrix = coder.model(spread.terms, fewest_flagged=FEWEST_FOR_A_SPREAD) if spread else None
+    variance_matrix = coder.model(spread.terms, fewest_flagged=FEWEST_FOR_A_SPREAD, dense=True) if spread else None
     scale = float(used.weights.mean())
     sample = Sample(
         frame=frame,

@@ -75,7 +75,7 @@ def takes_gaps(estimator: Any) -> bool:
 def with_gaps(sample: Sample) -> FloatArray:
     """The covariates, with NaN where a gap was filled."""
     groups = sample.covariates.recorded(sample.rows)
-    x = sample.covariates.values.copy(order="F") if groups else sample.covariates.values
+    x = sample.covariates.dense("A learner").copy(order="F")
     for columns, present in groups:
         x[np.flatnonzero(~present)[:, None], columns] = np.nan
     return x

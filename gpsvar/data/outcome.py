@@ -19,7 +19,7 @@ from gpsvar.data.measured import read_measured
 from gpsvar.data.outcome_family import read_family
 from gpsvar.data.records import Learner, Outcome, Sample
 from gpsvar.data.response import response_of
-from gpsvar.numerics.arrays import BoolArray
+from gpsvar.numerics.arrays import BoolArray, take_rows
 from gpsvar.numerics.families import LOGIT
 
 
@@ -151,10 +151,12 @@ def _check_roles(
 
 def _check_observed(name: str, covariates: Matrix, observed: BoolArray) -> None:
     """Refuse a level that has over 1% of the rows and no outcome in any: no model can fill those in."""
-    for column, values in zip(covariates.columns, covariates.values.T, strict=True):
-        seen = values[observed]
-        if np.ptp(seen) == 0 and (blind := values != seen[0]).mean() > 0.01:
-            level = column.complement if column.complement and seen[0] else column.name
+    seen = take_rows(covariates.values, observed)
+    low = seen.min(axis=0)
+    for j in np.flatnonzero(low == seen.max(axis=0)):
+        column = covariates.columns[j]
+        if (blind := covariates.values[:, j] != low[j]).mean() > 0.01:
+            level = column.complement if column.complement and low[j] else column.name
             raise InputError(
                 f"The outcome {name!r} is missing in all {counted(blind.sum())} that {level!r} sets apart, so their "
                 "mean cannot be estimated. Drop those rows before the design, and report the effect for the rest."

@@ -14,7 +14,8 @@ from gpsvar.data.formula import quote
 from gpsvar.data.gaps import complete_rows
 from gpsvar.data.intake import columns_of, expressions_of
 from gpsvar.data.later_columns import cleaned_columns, parse_terms
-from gpsvar.data.matrix import Column, Matrix
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.model_columns import Column
 from gpsvar.data.records import Sample
 from gpsvar.data.subjects import subject
 from gpsvar.numerics.arrays import BoolArray, FloatArray

@@ -15,11 +15,12 @@ from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.recorded import among_recorded, recorded_correlations
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.imbalance import describe, ks_distances, two_valued
+from gpsvar.numerics.imbalance import describe, ks_distances, two_valued, whitened_correlations
+from gpsvar.numerics.mixed import Block
 from gpsvar.numerics.moments import effective_sample_size
 
 
-def arm_statistics(x: FloatArray, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:
+def arm_statistics(x: Block, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:
     """The arms' means, spreads and standardized mean differences, each as two rows: before and after.
 
     Among several arms, the difference and the variance ratio are the largest over all pairs.
@@ -55,7 +56,7 @@ def arm_imbalance(sample: Sample, weights: FloatArray, estimand: Estimand) -> Fl
 
 
 def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:
-    def measure(x: FloatArray, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
+    def measure(x: Block, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
         return arm_statistics(x, rows, after, estimand) | {"ks_": _largest_ks(x, rows, after)}
 
     statistics = among_recorded(measure, covariates, sample, weights)
@@ -63,7 +64,7 @@ def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand
     return Tables(table, arm_counts(sample, weights), CovariateNames.of(covariates, sample))
 
 
-def _largest_ks(x: FloatArray, sample: Sample, weights: FloatArray) -> FloatArray:
+def _largest_ks(x: Block, sample: Sample, weights: FloatArray) -> FloatArray:
     distances = []
     for first, second in combinations(sample.levels, 2):
         pair = (sample.treatment == first) | (sample.treatment == second)
@@ -74,7 +75,11 @@ def _largest_ks(x: FloatArray, sample: Sample, weights: FloatArray) -> FloatArra
 def dose_tables(balance: DoseBalance) -> Tables:
     covariates, sample = balance.covariates, balance.sample
     before = recorded_correlations(covariates, sample, sample.weights)
-    plain, spread, whitened = np.stack([before, balance.correlations], axis=1)
+    plain, spread = np.stack([before, balance.correlations], axis=1)
+    # Whitening needs all the columns at once, so it takes them as filled.
+    whitened = np.array(
+        [whitened_correlations(covariates.values, sample.treatment, w) for w in (sample.weights, balance.shares)]
+    )
     table = _table(covariates, {"": plain, "spread_correlation_": spread, "whitened_correlation_": whitened})
     names, rows, sign = _every_level(covariates)
     by_dose = pd.DataFrame(

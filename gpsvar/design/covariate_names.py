@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from gpsvar.data.factor import Factor, Flag
@@ -42,14 +41,14 @@ class CovariateNames:
     @classmethod
     def of(cls, covariates: Matrix, sample: Sample) -> Self:
         shown, terms, vocabulary = {}, covariates.terms, sample.names
-        for column, values in zip(covariates.columns, covariates.values.T, strict=True):
+        for column, highest in zip(covariates.columns, covariates.values.max(axis=0).tolist(), strict=True):
             name, pieces = column.name, tuple(_piece(*part) for part in column.parts)
             factor = column.parts[0][0] if len(pieces) == 1 and not column.marks_gaps else None
             if factor and factor.levels is None and factor.expression.bare and not column.plain:
-                pieces = (replace(pieces[0], level=float(values.max()), implied=True),)  # the higher of two numbers
+                pieces = (replace(pieces[0], level=highest, implied=True),)  # the higher of two numbers
             elif factor and len(levels := _levels(factor)) == 2 and pieces[0].level != levels[telling_level(levels)]:
                 if column.complement is not None:
-                    name, pieces = column.complement, (_piece(factor, np.array([1, 0])),)
+                    name, pieces = column.complement, (_piece(factor, 0),)
                 elif len(terms[column.term]) == factor.width:  # with gaps, each level has a column
                     continue
             shown[name] = pieces
@@ -79,6 +78,5 @@ def _piece(factor: Factor, part: Any) -> Piece:
     if isinstance(factor, Flag) or factor.marks_gaps(part):
         return Piece(name, columns, suffix=", missing")
     if factor.levels is not None:
-        position = int(part.argmax())
-        return Piece(name, columns, levels[position], is_yes_or_no(levels) and position == telling_level(levels))
+        return Piece(name, columns, levels[part], is_yes_or_no(levels) and part == telling_level(levels))
     return Piece(name, columns, suffix=f"[{part}]" if factor.width > 1 else "")

@@ -1,6 +1,6 @@
 """Weights for a dose, f(T) / f(T | X), capped and then rebalanced."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.error_shapes import NORMAL, Residuals, Shape
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
+from gpsvar.numerics.mixed import origins, side_by_side, squares
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.stages import DoseFit
 
@@ -56,7 +57,8 @@ def dose_weights(
         )
     weights = ratio * sample.weights
     if rebalance:
-        weights, maximum = tilt(_Moments(sample, fit.heap), weights, 1 / len(sample))
+        moments = _Moments(sample, fit.heap)
+        weights, maximum = tilt(moments, weights, 1 / len(sample), moments.target)
         if notes:
             notes[0] += f" After rebalancing, the largest is {np.max(weights / sample.weights):.3g}."
         if not maximum.converged:
@@ -96,7 +98,7 @@ def _log_density(x: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 class _Moments:
-    """The dose, the covariates and their products with the dose: of unit spread, and zero when balanced.
+    """The dose, the covariates and their products with the dose: of unit spread, and at their `target` when balanced.
 
     Being above a heap counts as a second dose, or the tilt would move the other rows' imbalance onto the heap.
     """
@@ -108,18 +110,16 @@ class _Moments:
         self.doses = []
         for dose in [sample.treatment] if above.all() else [sample.treatment, above.astype(float)]:
             center, spread = mean_and_sd(dose, weights)
-            self.doses.append((dose - center) / spread)
-        self.shape = (n, k + (k + 1) * len(self.doses))
-        self.center, self.scale = weights @ self.x / weights.sum(), np.ones(self.shape[1])
-        squares = np.sum([weights[rows] @ self[rows] ** 2 for rows in blocks(n)], axis=0)
-        self.scale = np.sqrt(weights.sum() / np.where(squares > 0, squares, np.inf))
+            self.doses.append((dose[:, None] - center) / spread)
+        self.shape, mean = (n, k + (k + 1) * len(self.doses)), weights @ self.x / weights.sum()
+        self.center, self.scale = origins(self.x, mean), np.ones(self.shape[1])
+        target = np.pad(mean - self.center, (0, self.shape[1] - k))
+        variances = sum(squares(self[rows], weights[rows]) for rows in blocks(n)) / weights.sum() - target**2
+        self.scale = np.where(variances > 0, variances, np.inf) ** -0.5
+        self.target = target * self.scale
 
-    def __getitem__(self, rows: slice) -> FloatArray:
-        x, k = self.x[rows], len(self.center)
-        block = np.empty((len(x), self.shape[1]), order="F")
-        np.subtract(x, self.center, out=block[:, :k])
-        for start, dose in zip(range(k, self.shape[1], k + 1), self.doses, strict=True):
-            np.multiply(block[:, :k], dose[rows, None], out=block[:, start : start + k])
-            block[:, start + k] = dose[rows]
+    def __getitem__(self, rows: slice) -> Any:
+        x = self.x[rows] - self.center
+        block = side_by_side(x, *(part for dose in self.doses for part in (x * dose[rows], dose[rows])))
         block *= self.scale
         return block

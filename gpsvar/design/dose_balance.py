@@ -10,10 +10,11 @@ from gpsvar.data.records import Sample
 from gpsvar.design.balance import Finding
 from gpsvar.design.recorded import recorded_correlations
 from gpsvar.effects.doses import central_doses
-from gpsvar.numerics.arrays import BoolArray, FloatArray, over
+from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
 from gpsvar.numerics.heaps import above_heap
-from gpsvar.numerics.imbalance import two_valued
+from gpsvar.numerics.imbalance import standardized, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
+from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.moments import mean_and_sd
 
 CHANCE = 3  # standard errors
@@ -82,15 +83,30 @@ class DoseBalance:
     @cached_property
     def _along(self) -> FloatArray:
         count = len(self.covariates.columns) + len(self._squared)
-        totals = [self.smoother.totals(self._column(j)) for j in range(count)]
-        return over((np.reshape(totals, (count, len(self.kernel))) @ self.kernel).T, self._coverage)
+        x, smoother = self.covariates.values, self.smoother
+        totals, together = np.zeros((len(self.doses), count)), np.zeros(count, dtype=bool)
+        if isinstance(x, Mixed):
+            (mean, sd), k = mean_and_sd(x, self.sample.weights), x.shape[1]
+            binned = group_totals(x.sparse * self.shares[:, None], smoother.codes, len(self.kernel))
+            totals[:, :k] = over(self.kernel.T @ binned - np.outer(smoother.mass @ self.kernel, mean - x.base), sd)
+            together[:k] = x.is_sparse
+            together[list(self._recorded)] = False
+        for j in np.flatnonzero(~together).tolist():
+            totals[:, j] = smoother.totals(self._column(j)) @ self.kernel
+        return over(totals, self._coverage)
+
+    @property
+    def _most_errors(self) -> int:
+        """Each takes a pass over the rows, so they are found only where they could matter, the likeliest first."""
+        return max(50, 5 * 10**7 // len(self.shares))
 
     def _worst_along(self) -> Iterator[Finding]:
         along, names = self._along, self.covariates.names
         bounds = np.abs(along) - CHANCE * np.sqrt(self.smoother.totals(self.shares) @ self.kernel**2)[:, None]
         best, at, j = 0.0, 0, 0
-        # An error takes a pass over the rows, so it is found only where it could change the answer.
-        while bounds.max(initial=0) > best:
+        for _ in range(self._most_errors):
+            if not bounds.max(initial=0) > best:
+                break
             dose, column = map(int, np.unravel_index(bounds.argmax(), bounds.shape))
             local, value = self.shares * self.kernel[self.smoother.codes, dose], along[dose, column]
             error = self._error(local * self._column(column)) / self._coverage[dose, column]
@@ -116,7 +132,7 @@ class DoseBalance:
         """The covariates whose correlation with some values may be beyond chance, and by how much it is."""
         bounds = np.abs(correlations) - CHANCE * np.sqrt(self.shares @ self.shares)
         v = _standardized(values, self.shares)
-        for j in np.flatnonzero(bounds > 0).tolist():
+        for j in np.argsort(-bounds)[: min(np.sum(bounds > 0), self._most_errors)].tolist():
             present = self._recorded.get(j)
             u = _standardized(self.covariates.values[:, j], self.shares, present)
             error = self._error(self.shares * u * v) / (1 if present is None else self.shares @ present)
@@ -132,5 +148,4 @@ def _standardized(x: FloatArray, weights: FloatArray, present: BoolArray | None 
     """Given the rows that are `present`, standardized among them, and zero in the others."""
     if present is not None:
         return present * _standardized(x, weights * present) if weights @ present else np.zeros(len(x))
-    mean, sd = mean_and_sd(x, weights)
-    return (x - mean) / (sd if sd > 1e-12 * abs(mean) else np.inf)
+    return standardized(x, weights)

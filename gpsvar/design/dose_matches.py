@@ -21,7 +21,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, dose_pairs, match_doses_grid
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
-from gpsvar.numerics.imbalance import dose_correlations
+from gpsvar.numerics.imbalance import whitened_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.stages import DoseWeighting
@@ -162,7 +162,7 @@ def _search(
         counts, missed = matches.uses.sum(axis=0), matches.unmatched[matches.unmatched < len(dose)]
         row = {**asdict(setting), "levels": len(matches.levels), "unmatched": 1.0, "imbalance": np.inf, "ess": 0.0}
         if missed.size:
-            whitened = dose_correlations(x, dose, counts)[2]
+            whitened = whitened_correlations(x, dose, counts)
             row["unmatched"], row["ess"] = missed.mean() / len(dose), effective_sample_size(counts)
             row["imbalance"] = np.abs(whitened).sum() / max(len(whitened), 1)
         results.append((row, matches))

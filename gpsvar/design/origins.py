@@ -1,32 +1,35 @@
 """Covariates in a form that a change of origin leaves as it is."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gpsvar.data.matrix import Column
+from gpsvar.data.model_columns import Column
 from gpsvar.data.records import Sample
-from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import COLLINEAR, Standardized, cross, gram, inverse, product
+from gpsvar.numerics.mixed import Block, Mixed, to_array
 
 
-def origin_free(sample: Sample) -> FloatArray:
-    """The covariates, with each square or interaction less its regression on the simpler terms within it.
+def origin_free(sample: Sample) -> Block:
+    """The covariates, with each dense square or interaction less its regression on the simpler terms within it.
 
     Adding c to x adds 2c·x to its square. The columns span the same space, but whatever weighs them one by one,
     as a ridge or a mean imbalance does, would change.
     """
-    columns, x = sample.covariates.columns, sample.covariates.values
-    free = x
+    narrow, x = sample.covariates.narrow(), sample.covariates.values
+    columns, dense = narrow.columns, to_array(narrow.values)
+    free = dense
     for j, column in enumerate(columns):
         if not (simpler := _simpler(column, columns)):
             continue
-        if free is x:
-            free = x.copy(order="F")
-        basis = Standardized(np.vstack([np.ones(len(x)), x.T[simpler]]).T)
-        centred = x[:, j] - x[:, j].mean()
+        if free is dense:
+            free = dense.copy(order="F")
+        basis = Standardized(np.vstack([np.ones(len(x)), dense.T[simpler]]).T)
+        centred = dense[:, j] - dense[:, j].mean()
         coef = inverse(gram(basis, sample.weights)) @ cross(basis, sample.weights * centred)
         rest = centred - product(basis, coef)
         free[:, j] = rest if rest @ rest > COLLINEAR * (centred @ centred) else 0
-    return free
+    return replace(x, dense=free) if isinstance(x, Mixed) else free
 
 
 def _simpler(column: Column, columns: tuple[Column, ...]) -> list[int]:

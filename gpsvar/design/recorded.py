@@ -9,9 +9,10 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import dose_correlations
+from gpsvar.numerics.mixed import Block
 
 # From some columns, their rows and the weights after a design, to statistics whose last axis runs over those columns.
-Measure = Callable[[FloatArray, Sample, FloatArray], dict[str, FloatArray]]
+Measure = Callable[[Block, Sample, FloatArray], dict[str, FloatArray]]
 
 
 def among_recorded(measure: Measure, covariates: Matrix, sample: Sample, weights: FloatArray) -> dict[str, FloatArray]:
@@ -28,12 +29,9 @@ def among_recorded(measure: Measure, covariates: Matrix, sample: Sample, weights
 
 
 def recorded_correlations(covariates: Matrix, sample: Sample, weights: FloatArray) -> FloatArray:
-    """The three rows of `dose_correlations`. Whitening needs all the columns at once, so it takes them as filled."""
+    """The two rows of `dose_correlations`."""
 
-    def measure(x: FloatArray, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
+    def measure(x: Block, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
         return {"": dose_correlations(x, rows.treatment, after)}
 
-    correlations = among_recorded(measure, covariates, sample, weights)[""]
-    if any(column.filled_from for column in covariates.columns):
-        correlations[2] = dose_correlations(covariates.values, sample.treatment, weights)[2]
-    return correlations
+    return among_recorded(measure, covariates, sample, weights)[""]

@@ -82,7 +82,7 @@ class ScoreMatching(ScoreDesign):
         options: dict[str, Any] = {"k": self.k, "replace": self.replace, "caliper": width}
         rng = np.random.default_rng(self.seed) if self.ties == "random" else None
         if self._on_covariates:
-            place = whitened(sample.covariates.varying().values, arms, sample.weights)
+            place = whitened(sample.covariates.varying().dense("Matching on the covariates"), arms, sample.weights)
         else:
             place = values[None]
         exactness = {} if self._on_covariates else {"tolerance": TIE * np.abs(values).max()}

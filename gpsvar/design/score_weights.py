@@ -13,6 +13,7 @@ from gpsvar.inference.factors import Tilt, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.linalg import Centred
+from gpsvar.numerics.mixed import Block, origins, rows_beyond, to_array
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.stages import ArmWeighting, ScoreFit
 
@@ -112,17 +113,16 @@ def _wild_note(sample: Sample, wild: BoolArray) -> str:
         "weight would outweigh all others, so it was capped at the next largest in its arm."
     )
     x = sample.covariates.values
-    if not x.size:
+    if not x.shape[1]:
         return note
     mean, sd = mean_and_sd(x, sample.weights)
-    furthest = (np.abs(x[wild] - mean) / sd).max(axis=0).argmax()
+    furthest = (np.abs(to_array(x[wild]) - mean) / sd).max(axis=0).argmax()
     return f"{note} Check {sample.covariates.names[furthest]!r}, which lies furthest out there."
 
 
-def _unlike(x: FloatArray, own: BoolArray) -> BoolArray:
+def _unlike(x: Block, own: BoolArray) -> BoolArray:
     """The rows beyond an arm's range of some covariate."""
-    low, high = x.min(axis=0, where=own[:, None], initial=np.inf), x.max(axis=0, where=own[:, None], initial=-np.inf)
-    return ((x < low) | (x > high)).any(axis=1)
+    return rows_beyond(x, x[own].min(axis=0), x[own].max(axis=0))
 
 
 def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, stranded: BoolArray) -> list[WeightFactor]:
@@ -135,9 +135,10 @@ def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, strande
         own = sample.treatment == arm
         shares = target * ~(stranded & (_unlike(x, own) if sample.several_arms else ~own))
         shares /= shares.sum()
-        columns = Centred(x, shares @ x, spread)
+        columns = Centred(x, origins(x, means := shares @ x), spread)
+        means = (means - columns.center) / spread
         for ridge in (1e-10, 1 / len(x)):  # the second is for when there is no exact solution
-            tilted, maximum = tilt(columns, weights * (sample.treatment == arm), ridge)
+            tilted, maximum = tilt(columns, weights * (sample.treatment == arm), ridge, means)
             left = ridge * np.abs(maximum.coef)  # each covariate's imbalance
             if exact := maximum.converged and left.max(initial=0) < 1e-8:
                 break
@@ -148,6 +149,6 @@ def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, strande
                 "Choose another estimand or a score_range, or leave out rebalance=True."
             )
         values = np.divide(tilted, weights, out=np.ones(len(x)), where=(sample.treatment == arm) & (weights > 0))
-        stage = columns, maximum.information, tilted / tilted.sum(), shares
+        stage = columns, means, maximum.inverse, tilted / tilted.sum(), shares
         factors.append(Tilt(values, *stage) if exact else WeightFactor(values))
     return factors

@@ -57,7 +57,11 @@ class CloserMatching(ArmWeighting):
     def _terms(self, logit: FloatArray, rows: float) -> FloatArray:
         """The score; and after matching on the covariates, those too, with any products that the `rows` allow."""
         covariates = self.sample.covariates
-        x = np.column_stack([logit, covariates.values]) if self.on_covariates else logit[:, None]
+        x = (
+            np.column_stack([logit, covariates.dense("Matching on the covariates")])
+            if self.on_covariates
+            else logit[:, None]
+        )
         x = over(x - x.mean(axis=0), np.maximum(x.std(axis=0), 1e-9 * np.abs(x).max(axis=0)))
         if not self.on_covariates or covariates.plain.sum() > MOST_CURVED:
             return x

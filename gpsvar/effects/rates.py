@@ -22,7 +22,8 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import Standardized, inverse, product
+from gpsvar.numerics.linalg import Standardized, product
+from gpsvar.numerics.mixed import side_by_side
 from gpsvar.stages import Weighting
 
 LEVEL = 0.05
@@ -57,9 +58,9 @@ def changes_person_time(sample: Sample, outcome: Outcome, model: OutcomeModel) -
     risk -= risk.mean()
     powers += [] if sample.levels else [powers[0] ** 2]
     tested = [*powers, *(power * risk for power in powers)]
-    x, k = Standardized(np.vstack([*tested, risk, np.ones(n), outcome.covariates.values.T]).T), len(tested)
+    x, k = Standardized(side_by_side(*tested, risk, np.ones(n), outcome.covariates.values)), len(tested)
     fit = fit_glm(x, logs, weights, GAUSSIAN)
-    scores, directions = weights * (logs - product(x, fit.coef)), inverse(fit.information)[:, :k]
+    scores, directions = weights * (logs - product(x, fit.coef)), fit.inverse[:, :k]
     if scores @ scores < 1e-12 * n * logs.var():  # person-time is one of the covariates
         return False
     sampling = sampling_of(sample)

@@ -20,6 +20,7 @@ from gpsvar.inference.tails import long_tails
 from gpsvar.numerics.arrays import FloatArray, blocks, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.linalg import Standardized, cross, gram, inverse, product
+from gpsvar.numerics.mixed import side_by_side
 from gpsvar.numerics.newton import maximize
 from gpsvar.stages import DoseWeighting
 
@@ -32,11 +33,11 @@ class Slope:
         sample, n = design.sample, len(design.sample)
         self.weights = self.design.weights * outcome.person_time * outcome.observed
         # The GPS's mean is refitted, which makes it that of the target population and of its person-time.
-        written = [outcome.covariates.values.T] if outcome.covariates and not outcome.searched else []
-        columns = np.vstack([sample.treatment, np.ones(n), design.fit.expected, sample.covariates.values.T, *written])
-        self.x = Standardized(columns.T)
+        written = [outcome.covariates.values] if outcome.covariates and not outcome.searched else []
+        columns = sample.treatment, np.ones(n), design.fit.expected, sample.covariates.values, *written
+        self.x = Standardized(side_by_side(*columns))
         information = gram(self.x, self.weights)
-        self.inverse, self._others = inverse(information), np.pad(inverse(information[1:, 1:]), (1, 0))
+        self.inverse, self._others = inverse(information), inverse(information[1:, 1:])
         self.deviation = self._less_fit(sample.treatment - sample.treatment.mean())
         if self.weights @ self.deviation**2 <= 1e-10 * information[0, 0] * self.x.scale[0] ** 2:
             raise InputError(
@@ -87,7 +88,7 @@ class Slope:
 
     def _less_fit(self, values: FloatArray) -> FloatArray:
         """The residuals of a regression on all the columns but the dose."""
-        return values - product(self.x, self._others @ cross(self.x, self.weights * values))
+        return values - product(self.x, np.r_[0, self._others @ cross(self.x, self.weights * values)[1:]])
 
     def _linearized(self, value: float, residuals: FloatArray, factors: FloatArray, scale: float) -> Linearized:
         """The residuals' own regression on the covariates carries the fit of the mean dose."""

@@ -16,7 +16,8 @@ import numpy as np
 
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, computed
-from gpsvar.numerics.linalg import combine, cross, inverse
+from gpsvar.numerics.linalg import Square, combine, cross
+from gpsvar.numerics.mixed import side_by_side
 
 
 class OnRows(NamedTuple):
@@ -51,7 +52,7 @@ class Regression:
     """
 
     x: RowBlocks
-    information: FloatArray
+    inverse: Square  # of the information
     score: FloatArray  # each row's weight times the derivative of its log-likelihood in η, or in each as columns
 
     @property
@@ -59,10 +60,16 @@ class Regression:
         """A row for each η."""
         return np.atleast_2d(self.score.T)
 
+    @property
+    def equations(self) -> RowBlocks:
+        """Each row's derivatives of its log-likelihood in the coefficients."""
+        (n, p), scores = self.x.shape, self.scores[..., None]
+        return Computed(n, p * len(scores), lambda rows: side_by_side(*(self.x[rows] * own[rows] for own in scores)))
+
     def backward(self, gradient: RowBlocks) -> tuple[RowBlocks, list[FloatArray]]:
         """From derivatives in each row's η: the influence, and for each η its part of H⁻¹X' times them."""
         count = len(self.scores)
-        directions = np.vsplit(inverse(self.information) @ np.vstack(np.hsplit(cross(self.x, gradient), count)), count)
+        directions = np.vsplit(self.inverse @ np.vstack(np.hsplit(cross(self.x, gradient), count)), count)
 
         def influence(rows: slice) -> FloatArray:
             x, pairs = self.x[rows], zip(directions, self.scores, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, computed
-from gpsvar.numerics.linalg import combine, cross, inverse
+from gpsvar.numerics.linalg import Square, combine, cross
 
 
 def most_weight(n: int, *, bounded: bool) -> float:
@@ -57,16 +57,18 @@ class ScoreFactor(WeightFactor):
 class Tilt(WeightFactor):
     """Entropy rebalancing of one arm's weights to the target's covariate means."""
 
-    x: RowBlocks  # the covariates, centred on the target's means
-    information: FloatArray
+    x: RowBlocks  # the covariates
+    means: FloatArray  # theirs in the target
+    inverse: Square  # of the tilt's information
     shares: FloatArray  # the tilted weights, summing to 1, and zero in the other arms
     target_shares: FloatArray
 
     def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
         n, m = slopes.by_weight.shape
         own = Computed(n, m, lambda rows: slopes.by_weight[rows] * (self.shares[rows, None] > 0))
-        direction = inverse(self.information) @ cross(self.x, own)
-        moved = computed(n, m, lambda rows: combine(self.x[rows], direction))
+        gradient = cross(self.x, own) - np.outer(self.means, cross(own, np.ones(n)))
+        direction = (self.inverse @ np.vstack([gradient, np.zeros(m)]))[:-1]
+        moved = computed(n, m, lambda rows: combine(self.x[rows], direction) - self.means @ direction)
         mean = cross(moved, self.shares)
 
         def by_target(rows: slice) -> FloatArray:

@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from gpsvar.numerics.arrays import BLOCK_ROWS, BoolArray, FloatArray, IntArray, blocks, over
-from gpsvar.numerics.linalg import block_gram
+from gpsvar.numerics.linalg import Square, block_gram, tiled
+from gpsvar.numerics.mixed import side_by_side
 
 # A direction is lost with a row or cluster when the rest hold less than this share of its information.
 SINGULAR = 1e-9
@@ -34,24 +35,26 @@ class Terms:
 
     def expand(self, values: FloatArray) -> FloatArray:
         """J·values for each row: P by m."""
-        return np.concatenate([design * row for design, row in zip(self.designs, values, strict=True)])
+        return side_by_side(*((design * row).T for design, row in zip(self.designs, values, strict=True))).T
 
     def total_score(self) -> FloatArray:
         return np.concatenate([design @ row for design, row in zip(self.designs, self.score, strict=True)])
 
-    def total_curvature(self) -> FloatArray:
-        size = self.spans[-1].stop
-        total = np.empty((size, size))
-        for a, (left, i) in enumerate(zip(self.designs, self.spans, strict=True)):
-            for b, (right, j) in enumerate(zip(self.designs, self.spans, strict=True)):
+    def total_curvature(self) -> Square:
+        tiles: list[list[Square]] = []
+        for a, left in enumerate(self.designs):
+            tiles.append([])
+            for b, right in enumerate(self.designs):
                 weights = self.curvature[a, b]
                 if b < a and np.array_equal(weights, self.curvature[b, a]):
-                    total[i, j] = total[j, i].T
-                elif b == a and weights.min() >= 0:
-                    total[i, j] = block_gram(left.T, weights)
+                    tiles[a].append(tiles[b][a].T)
+                elif b == a and (weights.min() >= 0 or not isinstance(left, np.ndarray)):
+                    tiles[a].append(block_gram(left.T, weights))
                 else:
-                    total[i, j] = left @ (right * weights).T
-        return total
+                    tiles[a].append(
+                        left @ (right * weights).T if len(left) > len(right) else (left * weights) @ right.T
+                    )
+        return tiled(tiles)
 
 
 Equations = Callable[[slice | IntArray], Terms]

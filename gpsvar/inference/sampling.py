@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from gpsvar.numerics.arrays import (
     over,
     stored,
 )
+from gpsvar.numerics.linalg import Square, gram, quadratic
+from gpsvar.numerics.mixed import Block, GroupTotals, is_mixed
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9
@@ -60,7 +63,7 @@ class Sampling(ABC):
 
     @abstractmethod
     def left_out(
-        self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
+        self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5
     ) -> FloatArray:
         """A regression's scores, enlarged by what its fit took from them, given the inverse of its information.
 
@@ -70,6 +73,10 @@ class Sampling(ABC):
     @abstractmethod
     def take(self, rows: IntArray) -> "Sampling":
         """That of some of the rows."""
+
+    @abstractmethod
+    def products(self, influence: RowBlocks) -> Square:
+        """The plain robust covariance of a mixed matrix, which is sparse."""
 
     def covariance(self, influence: RowBlocks) -> FloatArray:
         return self.sandwich(np.zeros(influence.shape[1]), influence).covariance
@@ -105,10 +112,13 @@ class Independent(Sampling):
         return Estimates(values, covariance, _less_one(correlation**2 * np.outer(root, root))), expected
 
     def left_out(
-        self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
+        self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5
     ) -> FloatArray:
-        leverage = np.concatenate([_quadratic(x[rows], inverse) for rows in blocks(self.units)])
+        leverage = np.concatenate([quadratic(x[rows], inverse) for rows in blocks(self.units)])
         return scores * inflation(leverage * precision) ** power
+
+    def products(self, influence: RowBlocks) -> Square:
+        return gram(influence, np.ones(self.units))
 
 
 class Clustered(Sampling):
@@ -140,21 +150,29 @@ class Clustered(Sampling):
         ), expected
 
     def left_out(
-        self, x: RowBlocks, inverse: FloatArray, precision: FloatArray, scores: FloatArray, power: float = 0.5
+        self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5
     ) -> FloatArray:
         """A cluster's mean residual takes the leverage of its mean row, and the rest each row's own.
 
         For columns that are constant within clusters, or that vary freely, that needs no solve for each cluster.
         """
-        own, sums = np.empty(len(scores)), np.zeros((self.size, x.shape[1]))
-        for rows, (present, codes) in zip(blocks(len(scores)), self._blocks, strict=True):
+        own = np.empty(len(scores))
+
+        def weighted(rows: slice) -> Block:
             block = x[rows]
-            own[rows] = _quadratic(block, inverse) * precision[rows]
-            sums[present] += group_totals(block * precision[rows, None], codes, len(present))
+            own[rows] = quadratic(block, inverse) * precision[rows]
+            return block * precision[rows, None]
+
+        (sums,) = self._totals(Computed(*x.shape, weighted))
         mass = np.maximum(np.bincount(self.codes, precision), 1e-300)
         shared = precision * (np.bincount(self.codes, scores) / mass)[self.codes]
-        joint = inflation(_quadratic(sums, inverse) / mass) ** power
+        joint = (
+            inflation(np.concatenate([quadratic(sums[some], inverse) for some in blocks(self.size)]) / mass) ** power
+        )
         return shared * joint[self.codes] + (scores - shared) * inflation(own) ** power
+
+    def products(self, influence: RowBlocks) -> Square:
+        return gram(*self._totals(influence), np.full(self.size, self.units / self.df))
 
     def _deviations(self, totals: FloatArray) -> FloatArray:
         """From the clusters' totals of influence to the matrix whose square is the covariance."""
@@ -165,15 +183,15 @@ class Clustered(Sampling):
         """For each block of rows, the clusters that it has and each row's place among them."""
         return [np.unique(self.codes[rows], return_inverse=True) for rows in blocks(len(self.codes))]
 
-    def _totals(self, *matrices: RowBlocks) -> list[FloatArray]:
+    def _totals(self, *matrices: RowBlocks) -> list[Any]:
         n = len(self.codes)
-        if matrices[0].shape[1] <= NARROW:
+        if matrices[0].shape[1] <= NARROW and not is_mixed(matrices[0]):
             return [group_totals(stored(x), self.codes, self.size) for x in matrices]
-        totals = [np.zeros((self.size, x.shape[1])) for x in matrices]
+        totals = [GroupTotals(self.size) for _ in matrices]
         for rows, (present, codes) in zip(blocks(n), self._blocks, strict=True):
             for total, x in zip(totals, matrices, strict=True):
-                total[present] += group_totals(x[rows], codes, len(present))
-        return totals
+                total.add(x[rows], present, codes)
+        return [total.matrix() for total in totals]
 
 
 class Stratified(Clustered):
@@ -202,14 +220,15 @@ class Stratified(Clustered):
         sums, peers = group_totals(totals, self.strata, len(counts))[self.strata], counts[self.strata, None]
         return (totals - sums / peers) * np.sqrt(over(peers, peers - 1))
 
+    def products(self, influence: RowBlocks) -> Square:
+        (totals,), strata, counts = self._totals(influence), self.strata[: self.size], np.bincount(self.strata)
+        sums, factors = GroupTotals(len(counts)), over(1.0 * counts, counts - 1)
+        sums.add(totals, np.arange(len(counts)), strata)
+        return gram(totals, factors[strata]) - gram(sums.matrix(), over(factors, counts))
+
 
 def _square(block: FloatArray) -> FloatArray:
     return block.T @ block
-
-
-def _quadratic(block: FloatArray, matrix: FloatArray) -> FloatArray:
-    """x'·matrix·x for each row x."""
-    return np.einsum("ji,ji->i", matrix @ block.T, block.T)
 
 
 def _less_one(products: FloatArray) -> FloatArray:

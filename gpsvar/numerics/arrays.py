@@ -17,7 +17,10 @@ WIDE = 500  # columns beyond which work on their cross-products takes most of th
 
 
 class RowBlocks(Protocol):
-    """A matrix that hands out a block of rows at a time: an array, or something that computes them."""
+    """A matrix that hands out a block of rows at a time: an array, or something that computes them.
+
+    A block may be a `Mixed` matrix, which has the same operators.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -28,7 +31,7 @@ class RowBlocks(Protocol):
 class Computed:
     """A matrix whose blocks come from a function of the rows. The last is kept, so do not change one in place."""
 
-    def __init__(self, rows: int, columns: int, block: Callable[[slice], FloatArray]) -> None:
+    def __init__(self, rows: int, columns: int, block: Callable[[slice], Any]) -> None:
         self.shape, self._block = (rows, columns), block
         self._last: tuple[slice | None, FloatArray] = None, np.empty(0)
 
@@ -51,22 +54,26 @@ def stored(x: RowBlocks) -> FloatArray:
     return whole
 
 
-def group_totals(values: FloatArray, groups: IntArray, size: int) -> FloatArray:
+def group_totals(values: Any, groups: IntArray, size: int) -> Any:
     """The sum of the rows in each of `size` groups."""
-    if values.flags.f_contiguous:  # a sparse product would first copy it to row-major order
+    if (
+        not sparse.issparse(values) and values.flags.f_contiguous
+    ):  # a sparse product would first copy it to row-major order
         columns = [np.bincount(groups, column, size) for column in np.atleast_2d(values.T)]
         return np.transpose(columns).reshape(size, *values.shape[1:])
     n = len(groups)
     return sparse.csc_array((np.ones(n), groups, np.arange(n + 1)), shape=(size, n)) @ values
 
 
-def blocks(n: int) -> Iterator[slice]:
+def blocks(n: int, size: int = BLOCK_ROWS) -> Iterator[slice]:
     """Slices that cover n rows, each small enough for its temporaries to stay in cache."""
-    return (slice(start, min(start + BLOCK_ROWS, n)) for start in range(0, n, BLOCK_ROWS))
+    return (slice(start, min(start + size, n)) for start in range(0, n, size))
 
 
-def take_rows(x: FloatArray, rows: IntArray | BoolArray) -> FloatArray:
+def take_rows(x: Any, rows: IntArray | BoolArray | slice) -> Any:
     """Rows of a matrix, kept in column-major order."""
+    if isinstance(rows, slice) or not isinstance(x, np.ndarray):
+        return x[rows]
     return np.take(x.T, np.flatnonzero(rows) if rows.dtype == bool else rows, axis=1).T
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, RowBlocks
 from gpsvar.numerics.families import Family
-from gpsvar.numerics.linalg import block_gram, inverse
+from gpsvar.numerics.linalg import block_gram, inverse, with_ridge
+from gpsvar.numerics.mixed import blocks_of
 from gpsvar.numerics.newton import Maximum, maximize
 
 # On a link scale, a prior variance of a standardized coefficient that only stops separation (Gelman and others 2008).
@@ -28,27 +29,27 @@ def fit_glm(
     The last step is the first to add less than `gain` to the objective, by default a rounding error.
     """
     n, p = x.shape
-    penalty = np.zeros(p) if ridge is None else ridge
+    penalty, parts = np.zeros(p) if ridge is None else ridge, blocks_of(x)
 
     def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        value, gradient, information = -0.5 * float(penalty @ coef**2), -penalty * coef, np.diag(penalty)
-        for rows in blocks(n):
+        value, gradient, information = -0.5 * float(penalty @ coef**2), -penalty * coef, 0
+        for rows in parts:
             block, w = x[rows], weights[rows]
             eta = block @ coef if offset is None else block @ coef + offset[rows]
             loglike, score, curvature = family.terms(eta, y[rows])
             value += float(w @ loglike)
             gradient += (w * score) @ block
             information += block_gram(block, w * curvature)
-        return value, gradient, information
+        return value, gradient, with_ridge(information, penalty)
 
     if start is None and family.name != "gaussian" and (stride := n // max(BLOCK_ROWS, 50 * p)) >= 8:
         # A fit to a few of the rows saves steps on them all. Its ridge keeps a rare level from running off.
         some = slice(None, None, stride)
-        few = np.asfortranarray(x[some]), y[some], weights[some]
+        few = x[some], y[some], weights[some]
         start = fit_glm(*few, family, ridge=penalty + 1, offset=None if offset is None else offset[some]).coef
     coef = np.zeros(p) if start is None else start
     if family.name == "gaussian":  # one step is exact
         value, gradient, information = objective(coef)
-        step = inverse(information) @ gradient
-        return Maximum(coef + step, value + float(step @ gradient) / 2, information, 1, converged=True)
+        step = (bread := inverse(information)) @ gradient
+        return Maximum(coef + step, value + float(step @ gradient) / 2, information, bread, 1, converged=True)
     return maximize(objective, coef, tolerance=gain or 1e-17 * (weights.sum() + weights @ y))

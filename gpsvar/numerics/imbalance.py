@@ -4,13 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
-from gpsvar.numerics.linalg import inverse_root
+from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, over
+from gpsvar.numerics.linalg import Centred, cross, gram, inverse_root, root_solve
+from gpsvar.numerics.mixed import Block, Mixed, origins, take_columns
 from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
 
 
-def two_valued(x: FloatArray) -> BoolArray:
+def two_valued(x: Block) -> BoolArray:
     """Which columns have at most two distinct values."""
+    if isinstance(x, Mixed):
+        low, high, columns = x.min(), x.max(), x.sparse.indices
+        values = x.base[columns] + x.sparse.data
+        between = np.bincount(columns, (values > low[columns]) & (values < high[columns]), len(low))
+        at_base = (low < x.base) & (x.base < high) & (np.diff(x.by_column.indptr) < len(x))
+        return x.merged(two_valued(x.dense), (between == 0) & ~at_base)
     return np.array([not more_than_two_values(column) for column in x.T], dtype=bool)
 
 
@@ -19,7 +26,7 @@ def more_than_two_values(x: FloatArray) -> bool:
     return len(set(x[:16].tolist())) > 2 or bool(np.any((x > x.min()) & (x < x.max())))
 
 
-def describe(x: FloatArray, weights: FloatArray, binary: BoolArray) -> tuple[FloatArray, FloatArray]:
+def describe(x: Block, weights: FloatArray, binary: BoolArray) -> tuple[FloatArray, FloatArray]:
     """Weighted means, and standard deviations with the small-sample factor; √(p(1−p)) for `binary` columns."""
     mean, sd = mean_and_sd(x, weights)
     size = effective_sample_size(weights)
@@ -27,13 +34,17 @@ def describe(x: FloatArray, weights: FloatArray, binary: BoolArray) -> tuple[Flo
     return mean, sd * np.where(binary, 1, np.sqrt(size / max(size - 1, 1e-12)))
 
 
-def ks_distances(x: FloatArray, arm: BoolArray, before: FloatArray, after: FloatArray) -> FloatArray:
+def ks_distances(x: Block, arm: BoolArray, before: FloatArray, after: FloatArray) -> FloatArray:
     """Each column's Kolmogorov-Smirnov distance between the arms, under two sets of weights, as two rows."""
     first, second = (w * np.where(arm, 1 / (w @ arm), -1 / (w @ ~arm)) for w in (before, after))
     both = first + 1j * second  # one gather and one running sum then serve both
-    distances = np.zeros((2, x.shape[1]))
-    for j, column in enumerate(x.T):
-        for gaps in _running_gaps(column, both):
+    distances, flags = np.zeros((2, x.shape[1])), two_valued(x)
+    if flags.any():  # the distance is then the difference in shares
+        own = take_columns(x, flags)
+        low = own.min(axis=0)
+        distances[:, flags] = over(np.abs(np.array([first, second]) @ (own - origins(own, low))), own.max(axis=0) - low)
+    for j in np.flatnonzero(~flags):
+        for gaps in _running_gaps(x[:, j], both):
             largest = np.abs(gaps.real).max(initial=0), np.abs(gaps.imag).max(initial=0)
             distances[:, j] = np.maximum(distances[:, j], largest)
     return distances
@@ -41,9 +52,6 @@ def ks_distances(x: FloatArray, arm: BoolArray, before: FloatArray, after: Float
 
 def _running_gaps(column: FloatArray, signed: FloatArray) -> Iterator[FloatArray]:
     """The sum of the signed weights up to each distinct value but the last, a block at a time."""
-    if not more_than_two_values(column):
-        yield signed[column == column[0]].sum(keepdims=True)
-        return
     order, total = np.argsort(column), 0
     for rows in blocks(len(order) - 1):
         gaps = np.cumsum(signed.take(order[rows])) + total
@@ -52,23 +60,33 @@ def _running_gaps(column: FloatArray, signed: FloatArray) -> Iterator[FloatArray
         yield gaps if steps.all() else gaps[steps]
 
 
-def dose_correlations(x: FloatArray, dose: FloatArray, weights: FloatArray) -> FloatArray:
-    """Each column's weighted correlation with the dose, with its squared deviation, and after whitening.
+def dose_correlations(x: Block, dose: FloatArray, weights: FloatArray) -> FloatArray:
+    """Each column's weighted correlation with the dose and with its squared deviation, as two rows.
 
-    These are the three rows of the result. A column that is constant under the weights has zeros.
+    A column that is constant under the weights has zeros.
     """
-    shares, k = weights / weights.sum(), x.shape[1]
-    deviation = dose - shares @ dose
-    mean, variance = shares @ x, shares @ deviation**2
-    products = np.zeros((k + 2, k + 2))
-    for rows in blocks(len(x)):
-        block = np.empty((k + 2, len(shares[rows])))
-        np.subtract(x[rows].T, mean[:, None], out=block[:k])
-        block[k], block[k + 1] = deviation[rows], deviation[rows] ** 2 - variance
-        block *= np.sqrt(shares[rows])
-        products += block @ block.T
-    sd = np.sqrt(np.diag(products))
-    sd = np.where(sd > 1e-12 * np.abs([*mean, shares @ dose, variance]), sd, np.inf)
-    correlation = products / sd / sd[:, None]
-    plain = correlation[:k, k]
-    return np.array([plain, correlation[:k, k + 1], inverse_root(correlation[:k, :k]) @ plain])
+    shares = weights / weights.sum()
+    deviation = standardized(dose, shares)
+    both = np.array([deviation, standardized(deviation**2, shares)]) * shares
+    return cross(_unit_spread(x, shares), both.T).T
+
+
+def whitened_correlations(x: Block, dose: FloatArray, weights: FloatArray) -> FloatArray:
+    """The correlations with the dose, after the columns are made uncorrelated by the symmetric root of theirs."""
+    shares = weights / weights.sum()
+    unit = _unit_spread(x, shares)
+    products = gram(unit, shares)
+    mean, plain = cross(unit, np.array([shares, shares * standardized(dose, shares)]).T).T
+    if isinstance(x, Mixed):
+        return root_solve(lambda v: products @ v - mean * (mean @ v), plain)
+    return inverse_root(products) @ plain
+
+
+def standardized(x: FloatArray, weights: FloatArray) -> FloatArray:
+    """A vector in its standard deviations from its mean, or zeros if it is constant."""
+    return _unit_spread(x, weights)[:]
+
+
+def _unit_spread(x: Block, weights: FloatArray) -> Centred:
+    mean, sd = mean_and_sd(x, weights)
+    return Centred(x, origins(x, mean), np.where(sd > 1e-12 * np.abs(mean), sd, np.inf))

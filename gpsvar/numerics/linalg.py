@@ -1,27 +1,60 @@
-"""Cross-products and symmetric solves that make no n-by-p temporaries."""
+"""Cross-products and symmetric solves that make no n-by-p temporaries. Those of a mixed matrix are sparse."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy import sparse
+from scipy.linalg import block_diag, lapack, solve_triangular
 
 from gpsvar.numerics.arrays import NARROW, WIDE, BoolArray, FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.elimination import SparseFactors, SparseInverse, eliminate
+from gpsvar.numerics.mixed import Block, Mixed, blocks_of, is_sparse, origins, squares, to_array
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11
 PRODUCT_ROUNDING = 1e-13  # of a cross-product, relative to its columns' sizes, with room to spare
+KRYLOV_STEPS = 100
+
+Square = Any  # an array, a sparse array, or the inverse of one
 
 
-def gram(x: RowBlocks, weights: FloatArray) -> FloatArray:
+def gram(x: RowBlocks, weights: FloatArray) -> Square:
     """X'WX, for weights that are not negative."""
-    total = np.zeros((x.shape[1], x.shape[1]))
-    for rows in blocks(x.shape[0]):
-        total += block_gram(x[rows], weights[rows])
-    return total
+    return sum(block_gram(x[rows], weights[rows]) for rows in blocks_of(x))
 
 
-def block_gram(block: FloatArray, weights: FloatArray) -> FloatArray:
+def block_gram(block: Block, weights: FloatArray) -> Square:
     """X'WX for one block, as a matrix times its own transpose, for which BLAS does half the work."""
+    if isinstance(block, Mixed):
+        return block.gram(weights)
     root = block.T * np.sqrt(weights)
     return root @ root.T
+
+
+def with_ridge(matrix: Square, ridge: FloatArray) -> Square:
+    return matrix + (sparse.diags_array(ridge) if sparse.issparse(matrix) else np.diag(ridge))
+
+
+def tiled(parts: Sequence[Sequence[Square]]) -> Square:
+    """One matrix from rows of others, which is sparse if the first is."""
+    return sparse.block_array(parts, format="csr") if sparse.issparse(parts[0][0]) else np.block(parts)
+
+
+def on_diagonal(*parts: Square) -> Square:
+    """A block-diagonal matrix, which is sparse if the first block is."""
+    return sparse.csr_array(sparse.block_diag(parts)) if sparse.issparse(parts[0]) else block_diag(*parts)
+
+
+def quadratic(block: Block, matrix: Square) -> FloatArray:
+    """x'·matrix·x for each row x."""
+    if isinstance(matrix, SparseInverse):
+        return matrix.quadratic(block)
+    if isinstance(block, Mixed):
+        return block.quadratic(matrix)
+    return np.einsum("ji,ji->i", matrix @ block.T, block.T)
 
 
 def product(x: RowBlocks, coef: FloatArray) -> FloatArray:
@@ -31,7 +64,7 @@ def product(x: RowBlocks, coef: FloatArray) -> FloatArray:
 
 def combine(block: FloatArray, coef: FloatArray) -> FloatArray:
     """block @ coef, laid out along its longer side, as numpy is slow to run along a few columns."""
-    return block @ coef if coef.shape[1] > NARROW else (coef.T @ block.T).T
+    return block @ coef if coef.shape[1] > NARROW or isinstance(block, Mixed) else (coef.T @ block.T).T
 
 
 def outer(column: FloatArray, row: FloatArray) -> FloatArray:
@@ -46,7 +79,7 @@ def rowwise_product(x: RowBlocks, coef: FloatArray) -> FloatArray:
 
 def cross(x: RowBlocks, y: RowBlocks) -> FloatArray:
     """X'y, for a vector or a matrix y."""
-    return np.sum([x[rows].T @ y[rows] for rows in blocks(x.shape[0])], axis=0)
+    return reduce(np.add, (x[rows].T @ y[rows] for rows in blocks(x.shape[0])))
 
 
 def inverse_root(matrix: FloatArray) -> FloatArray:
@@ -56,8 +89,24 @@ def inverse_root(matrix: FloatArray) -> FloatArray:
     return (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
 
 
-def inverse(matrix: FloatArray) -> FloatArray:
+def root_solve(times: Callable[[FloatArray], FloatArray], y: FloatArray) -> FloatArray:
+    """``inverse_root(A) @ y`` by Lanczos's method, for a matrix A that is known by what it gives `times` a vector."""
+    basis, images, new = np.empty((0, len(y))), np.empty((0, len(y))), y
+    for _ in range(KRYLOV_STEPS):
+        size = np.linalg.norm(new)
+        for _ in range(2):  # once leaves the rounding
+            new = new - basis @ new @ basis
+        if not np.linalg.norm(new) > 1e-9 * size:
+            break
+        basis = np.vstack([basis, new / np.linalg.norm(new)])
+        images = np.vstack([images, new := times(basis[-1])])
+    return inverse_root(images @ basis.T) @ (basis @ y) @ basis
+
+
+def inverse(matrix: Square) -> Square:
     """A generalized inverse of a positive semi-definite matrix, whatever the units of its columns."""
+    if sparse.issparse(matrix):
+        return SparseInverse(matrix, COLLINEAR)
     scale = np.sqrt(np.diag(matrix).clip(0))
     scale[scale == 0] = 1
     scales = np.outer(scale, scale)
@@ -66,6 +115,10 @@ def inverse(matrix: FloatArray) -> FloatArray:
         return regular / scales
     root = inverse_root(unit) / scale
     return root.T @ root
+
+
+def rank(matrix: Square, inverse: Square) -> int:
+    return inverse.rank if isinstance(inverse, SparseInverse) else round(float(np.sum(inverse * matrix)))
 
 
 def _regular_inverse(matrix: FloatArray) -> FloatArray | None:
@@ -77,23 +130,38 @@ def _regular_inverse(matrix: FloatArray) -> FloatArray | None:
     return upper + np.triu(upper, 1).T
 
 
-def independent_columns(products: FloatArray) -> BoolArray:
-    """Which columns are no combination of those before them, given their cross-products."""
-    p = len(products)
-    factor, kept = np.zeros((p, p)), np.zeros(p, dtype=bool)
-    for j in range(p):
-        rest = products[j:, j] - factor[j:, :j] @ factor[j, :j]
-        least = COLLINEAR * products[j, j]
-        if least < rest[0] < 0.01 * products[j, j]:
-            # Nearly collinear columns make up another with vast coefficients, which magnify the rounding.
-            coef = solve_triangular(factor[np.ix_(kept, kept)], factor[j, kept], lower=True, trans="T")
-            least = PRODUCT_ROUNDING * coef**2 @ np.diag(products)[kept]
-        if rest[0] > least:
-            factor[j:, j], kept[j] = rest / np.sqrt(rest[0]), True
+def independent_columns(products: Square) -> BoolArray:
+    """Which columns are no combination of those before them, given their cross-products.
+
+    If those are sparse, a large factor's levels count as coming first.
+    """
+    if not sparse.issparse(products):
+        return _independent(products, products.diagonal())
+    parts, kept = eliminate(products, COLLINEAR), np.zeros(products.shape[0], dtype=bool)
+    kept[parts.kept], kept[parts.rest] = True, _independent(parts.left, products.diagonal()[parts.rest])
     return kept
 
 
-def constant_columns(x: FloatArray) -> BoolArray:
+def _independent(products: FloatArray, sizes: FloatArray) -> BoolArray:
+    """By Cholesky's method, a panel of columns at a time. `sizes` are their whole sums of squares."""
+    p = len(products)
+    factor, kept = np.zeros((p, p)), np.zeros(p, dtype=bool)
+    for panel in blocks(p, 128):
+        first = panel.start
+        left = products[first:, panel] - factor[first:, :first] @ factor[panel, :first].T
+        for j in range(first, panel.stop):
+            rest = left[j - first :, j - first] - factor[j:, first:j] @ factor[j, first:j]
+            least = COLLINEAR * sizes[j]
+            if least < rest[0] < 0.01 * sizes[j]:
+                # Nearly collinear columns make up another with vast coefficients, which magnify the rounding.
+                coef = solve_triangular(factor[np.ix_(kept, kept)], factor[j, kept], lower=True, trans="T")
+                least = PRODUCT_ROUNDING * coef**2 @ sizes[kept]
+            if rest[0] > least:
+                factor[j:, j], kept[j] = rest / np.sqrt(rest[0]), True
+    return kept
+
+
+def constant_columns(x: Block) -> BoolArray:
     """Which columns hold one value, but for rounding."""
     low, high = x.min(axis=0), x.max(axis=0)
     return high - low <= 1e-14 * np.abs(high)
@@ -102,11 +170,15 @@ def constant_columns(x: FloatArray) -> BoolArray:
 class Centred:
     """(x − center) / scale, computed a block at a time."""
 
-    def __init__(self, x: FloatArray, center: FloatArray, scale: FloatArray) -> None:
+    def __init__(self, x: Block, center: FloatArray, scale: FloatArray) -> None:
         self.x, self.shape, self.center, self.scale = x, x.shape, center, scale
 
-    def __getitem__(self, rows: slice | IntArray) -> FloatArray:
-        block = self.x[rows] - self.center
+    def __getitem__(self, rows: slice | IntArray) -> Any:
+        return self.transform(self.x[rows])
+
+    def transform(self, x: Block) -> Any:
+        """Any rows of the original columns, in these coordinates."""
+        block = x - self.center
         block *= 1 / self.scale
         return block
 
@@ -118,50 +190,69 @@ class Standardized(Centred):
     there is a constant one to absorb the shift. ``to_raw @ coef`` gives the original columns' coefficients.
     """
 
-    def __init__(self, x: FloatArray) -> None:
-        self.x, self.shape = x, x.shape
-        self.constant = constant_columns(x)
-        intercept = np.flatnonzero(self.constant & (x[0] != 0))[:1]
-        self.center = x.mean(axis=0) * bool(intercept.size)
+    def __init__(self, x: Block) -> None:
+        (n, p), first, ones = x.shape, to_array(x[:1])[0], np.ones(len(x))
+        self.x, self.shape, self.constant = x, x.shape, constant_columns(x)
+        intercept = np.flatnonzero(self.constant & (first != 0))[:1]
+        self.center = origins(x, ones @ x / n) * bool(intercept.size)
         self.center[intercept] = 0
-        squares = np.zeros(x.shape[1])
-        for rows in blocks(len(x)):
-            block = x[rows] - self.center
-            squares += np.einsum("ij,ij->j", block, block)
-        self.scale = np.where(squares > 0, np.sqrt(squares / len(x)), 1)
-        self.to_raw = np.diag(1 / self.scale)
-        self.to_raw[intercept] -= self.center / self.scale / x[0, intercept, None]
+        sizes = sum(squares(x[rows] - self.center, ones[rows]) for rows in blocks(n))
+        self.scale = np.where(sizes > 0, np.sqrt(sizes / n), 1)
+        shift = np.zeros((p, 1))
+        shift[intercept, 0] = -1 / first[intercept]
+        layout = sparse.csr_array if isinstance(x, Mixed) else np.asarray
+        self.to_raw = with_ridge(layout(shift) @ layout((self.center / self.scale)[None]), 1 / self.scale)
 
 
-class Whitened:
-    """A standardized matrix of full rank, rotated to be orthogonal if its columns are strongly correlated.
+class Whitened(Centred):
+    """A standardized matrix of full rank, whose dense columns are rotated to be orthogonal if strongly correlated.
 
     Its cross-products stay invertible even under very unequal weights. ``products`` is its X'WX, and
     ``to_raw @ coef`` gives the original columns' coefficients.
     """
 
     def __init__(self, plain: Standardized, weights: FloatArray) -> None:
-        self.x, self.shape, self.weights = plain.x, plain.shape, weights
-        self.center, self.scale, self.to_raw = plain.center, plain.scale, plain.to_raw
+        super().__init__(plain.x, plain.center, plain.scale)
+        self.weights, self.to_raw = weights, plain.to_raw
         self.rotation: FloatArray | None = None
         self.products = gram(self, weights)
-        values, vectors = np.linalg.eigh(self.products / weights.sum())
+        at = np.flatnonzero(~is_sparse(plain.x))
+        values, vectors = np.linalg.eigh(to_array(self.products[at][:, at]) / weights.sum())
         if values.size and values[0] < 1e-4:
             self.rotation = vectors / np.sqrt(values.clip(1e-15))
-            self.to_raw, self.products = self.to_raw @ self.rotation, gram(self, weights)
+            rotation = sparse.lil_array(sparse.eye_array(self.shape[1]))
+            rotation[np.ix_(at, at)] = self.rotation
+            self.to_raw, self.products = self.to_raw @ rotation.tocsr(), gram(self, weights)
 
-    def __getitem__(self, rows: slice | IntArray) -> FloatArray:
-        return self.transform(self.x[rows])
-
-    def transform(self, x: FloatArray) -> FloatArray:
-        """Any rows of the original columns, in these coordinates."""
-        block = x - self.center
-        block *= 1 / self.scale
-        return block if self.rotation is None else (self.rotation.T @ block.T).T
+    def transform(self, x: Block) -> Any:
+        block = super().transform(x)
+        if self.rotation is None:
+            return block
+        if isinstance(block, Mixed):
+            return replace(block, dense=(self.rotation.T @ block.dense.T).T)
+        return (self.rotation.T @ block.T).T
 
     def regress(self, y: FloatArray) -> FloatArray:
         """Weighted least-squares coefficients, in these coordinates."""
-        return np.linalg.solve(self.products, cross(self, self.weights * y))
+        return solve(self.products, cross(self, self.weights * y))
+
+
+def solve(matrix: Square, y: FloatArray) -> FloatArray:
+    """Solve a regular system, which need not be symmetric."""
+    return SparseFactors(matrix) @ y if sparse.issparse(matrix) else np.linalg.solve(matrix, y)
+
+
+def exact_inverse(matrix: Square) -> Square:
+    """That of a regular matrix, which need not be symmetric."""
+    return SparseFactors(matrix) if sparse.issparse(matrix) else np.linalg.inv(matrix)
+
+
+def is_definite(matrix: Square, margin: float) -> bool:
+    """Whether a symmetric matrix is positive definite, and with a unit diagonal is so by some `margin`."""
+    if sparse.issparse(matrix):
+        return SparseInverse(matrix, margin).rank == matrix.shape[0]
+    scale = np.sqrt(matrix.diagonal().clip(1e-300))
+    return bool(matrix.diagonal().min() > 0 and np.linalg.eigvalsh(matrix / np.outer(scale, scale))[0] > margin)
 
 
 def solve_scaled(matrix: FloatArray, y: FloatArray) -> FloatArray:

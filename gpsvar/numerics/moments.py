@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.mixed import Block, Mixed, squares
 
 
 def effective_sample_size(weights: FloatArray) -> float:
@@ -11,12 +12,16 @@ def effective_sample_size(weights: FloatArray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def mean_and_sd(x: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+def mean_and_sd(x: Block, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Weighted mean and standard deviation of a vector or of each column, with no small-sample factor."""
     total = weights.sum()
+    if isinstance(x, Mixed):
+        shift, square = weights @ x.sparse / total, weights @ x.sparse.power(2) / total
+        sd = np.sqrt(np.where(square - shift**2 > 1e-12 * square, square - shift**2, 0))
+        mean, sd = x.merged(mean_and_sd(x.dense, weights), np.array([x.base + shift, sd]))
+        return mean, sd
     mean = weights @ x / total
-    squares = sum(weights[rows] @ (x[rows] - mean) ** 2 for rows in blocks(len(x)))
-    return mean, np.sqrt(squares / total)
+    return mean, np.sqrt(sum(squares(x[rows] - mean, weights[rows]) for rows in blocks(len(x))) / total)
 
 
 def quantile(x: FloatArray, probabilities: ArrayLike, weights: FloatArray) -> FloatArray:

@@ -4,8 +4,9 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, IntArray, RowBlocks, blocks
-from gpsvar.numerics.linalg import block_gram
+from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, IntArray, RowBlocks
+from gpsvar.numerics.linalg import Square, block_gram, combine, tiled, with_ridge
+from gpsvar.numerics.mixed import blocks_of
 from gpsvar.numerics.newton import Maximum, Objective, maximize
 
 
@@ -28,23 +29,20 @@ def fit_multinomial(x: RowBlocks, arms: IntArray, weights: FloatArray) -> Maximu
 
 
 def _objective(x: RowBlocks, arms: IntArray, weights: FloatArray, later: int, ridge: float = 0) -> Objective:
-    n, p = x.shape
+    p, parts = x.shape[1], blocks_of(x)
+    pairs = list(combinations_with_replacement(range(later), 2))
 
-    def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        value, gradient, information = 0.0, np.zeros((later, p)), np.zeros((later, p, later, p))
-        for rows in blocks(n):
+    def objective(coef: FloatArray) -> tuple[float, FloatArray, Square]:
+        value, gradient, sums = 0.0, np.zeros((later, p)), dict.fromkeys(pairs, 0)
+        for rows in parts:
             block, w, own = x[rows], weights[rows], arms[rows]
-            chances = softmax(coef.reshape(later, p) @ block.T)
+            chances = softmax(combine(block, coef.reshape(later, p).T).T)
             value += float(w @ np.log(chances[own, np.arange(len(own))].clip(1e-300)))
             gradient += (w * ((own == np.arange(1, later + 1)[:, None]) - chances[1:])) @ block
-            for j, k in combinations_with_replacement(range(later), 2):
-                if j == k:
-                    information[j, :, j] += block_gram(block, w * chances[j + 1] * (1 - chances[j + 1]))
-                else:
-                    shared = block_gram(block, w * chances[j + 1] * chances[k + 1])
-                    information[j, :, k] -= shared
-                    information[k, :, j] -= shared
-        curvature = information.reshape(later * p, -1) + ridge * np.eye(later * p)
+            for j, k in pairs:
+                sums[j, k] += block_gram(block, w * chances[j + 1] * np.abs((j == k) - chances[k + 1]))
+        tiles = [[sums[j, k] if j == k else -sums[min(j, k), max(j, k)] for k in range(later)] for j in range(later)]
+        curvature = with_ridge(tiled(tiles), np.full(later * p, ridge, float))
         return value - ridge * float(coef @ coef) / 2, gradient.ravel() - ridge * coef, curvature
 
     return objective

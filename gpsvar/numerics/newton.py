@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.linalg import Square, inverse
 
 # The value at some coefficients, its gradient, and minus its Hessian (or a positive stand-in for that).
-Objective = Callable[[FloatArray], tuple[float, FloatArray, FloatArray]]
+Objective = Callable[[FloatArray], tuple[float, FloatArray, Square]]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ class Maximum:
 
     coef: FloatArray
     value: float
-    information: FloatArray
+    information: Square
+    inverse: Square  # of the information
     iterations: int
     converged: bool
 
@@ -38,9 +39,9 @@ def maximize(
     coef = start
     value, gradient, information = objective(coef)
     for iteration in range(1, max_steps + 1):
-        step = inverse(information) @ gradient
+        step = (bread := inverse(information)) @ gradient
         if step @ gradient / 2 <= tolerance:
-            return Maximum(coef + step, value, information, iteration, converged=True)
+            return Maximum(coef + step, value, information, bread, iteration, converged=True)
         least = value - 1e-12 * abs(value)
         for _ in range(40):
             if value_at is None or value_at(coef + step) >= least:
@@ -51,4 +52,4 @@ def maximize(
         else:
             break
         coef, (value, gradient, information) = coef + step, trial
-    return Maximum(coef, value, information, iteration, converged=False)
+    return Maximum(coef, value, information, inverse(information), iteration, converged=False)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks, over, stored
-from gpsvar.numerics.linalg import block_gram
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, over, stored
+from gpsvar.numerics.linalg import Square, block_gram, gram, with_ridge
+from gpsvar.numerics.mixed import is_mixed
 from gpsvar.numerics.newton import maximize
 
 CERTAIN = 20.0  # a cumulative hazard beyond which nothing survives, and below which its inverse keeps some digits
@@ -65,23 +66,20 @@ def product_limit_steps(risks: FloatArray, weights: FloatArray, cells: IntArray,
 
 def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
     """Maximize the partial likelihood with Breslow's ties, less Σ ridge·coef²/2."""
-    columns, failed, some = stored(x), sets.weights * sets.fails, np.flatnonzero(sets.failures)
+    columns, failed, some = x[:] if is_mixed(x) else stored(x), sets.weights * sets.fails, np.flatnonzero(sets.failures)
     counts = sets.failures.take(some)
 
-    def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
+    def objective(coef: FloatArray) -> tuple[float, FloatArray, Square]:
         eta = (columns @ coef).clip(-50, 50)
         risks = sets.weights * np.exp(eta)
         total = sets.at_risk(risks)
         expected = risks * sets.last(over(sets.failures, total).cumsum(axis=1))
-        means = (
-            np.array([sets.at_risk(risks * column).take(some) for column in columns.T]).T / total.take(some)[:, None]
-        )
-        information = sum(block_gram(columns[rows], expected[rows]) for rows in blocks(len(eta)))
+        information = with_ridge(gram(columns, expected), ridge)
+        # Without the risk sets' means the steps are shorter, but a sparse information stays so. x needs the strata.
+        if isinstance(columns, np.ndarray):
+            sums = np.array([sets.at_risk(risks * column).take(some) for column in columns.T])
+            information -= block_gram((sums / total.take(some)).T, counts)
         value = failed @ eta - counts @ np.log(total.take(some)) - ridge @ coef**2 / 2
-        return (
-            value,
-            (failed - expected) @ columns - ridge * coef,
-            information - block_gram(means, counts) + np.diag(ridge),
-        )
+        return value, (failed - expected) @ columns - ridge * coef, information
 
     return maximize(objective, np.zeros(x.shape[1]), tolerance=1e-9 * counts.sum()).coef

@@ -117,7 +117,7 @@ class _Recipe:
     transform: str | None
 
     def fit(self, intake: Intake, again: Refit | None) -> Any:
-        sample, x, settings = intake.sample, intake.sample.covariates.values, self.settings
+        sample, x, settings = intake.sample, intake.sample.covariates.dense("A learner"), self.settings
         name, cross_fitted = (
             type(settings.estimator).__name__,
             partial(fit_out_of_fold, name=sample.name, columns=self.names),

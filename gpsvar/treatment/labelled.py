@@ -22,6 +22,7 @@ from gpsvar.data.records import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.mixed import Block
 from gpsvar.report.formats import p_value
 from gpsvar.report.summary import Reported
 
@@ -65,16 +66,30 @@ def default_cov_type(sample: Sample, cov_type: str | None) -> str:
     return cov_type
 
 
-def new_rows(matrix: Matrix, data: Any) -> Any:
-    """A model's matrix for a frame of new data. An array is taken to be such a matrix already."""
-    if isinstance(data, np.ndarray) and data.shape[1:] != (len(matrix.names),):
+def new_rows(matrix: Matrix, data: Any) -> tuple[Block, pd.Index | None]:
+    """A model's matrix for a frame of new data, and its index. An array is taken to be such a matrix already."""
+    if not isinstance(data, np.ndarray):
+        return matrix.transform(data), data.index if isinstance(data, pd.DataFrame) else None
+    if data.shape[1:] != (len(matrix.names),):
         raise InputError(
             f"An array of new rows needs a column for each of {listed(matrix.names)}, and this one has "
             f"the shape {data.shape}. Pass a DataFrame instead."
         )
-    if data is None or isinstance(data, np.ndarray):
-        return data
-    return pd.DataFrame(matrix.transform(data), index=data.index if isinstance(data, pd.DataFrame) else None)
+    return data, None
+
+
+class _Twin(LikelihoodModelResults):
+    """Unlabelled results, which ask for the whole covariance only where they need it."""
+
+    owner: "Labelled"
+
+    @property
+    def cov_params_default(self) -> FloatArray:
+        return self.owner.cov_params_default
+
+    @property
+    def bse(self) -> FloatArray:
+        return np.sqrt(self.owner._variances)
 
 
 class Labelled(Reported):
@@ -100,10 +115,13 @@ class Labelled(Reported):
         return self.params
 
     @property
+    def _variances(self) -> FloatArray:
+        return self.cov_params_default.diagonal()
+
+    @property
     def _unlabelled(self) -> LikelihoodModelResults:
-        twin = LikelihoodModelResults(self.model, self._flat.to_numpy(), use_t=self.use_t)
-        twin.cov_params_default = self.cov_params_default
-        twin.df_resid = getattr(self, "df_resid_inference", self.df_resid)
+        twin = _Twin(self.model, self._flat.to_numpy(), use_t=self.use_t)
+        twin.owner, twin.df_resid = self, getattr(self, "df_resid_inference", self.df_resid)
         return twin
 
     def _by_parameter(self, values: Any) -> pd.Series:

@@ -3,48 +3,66 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from gpsvar.effects.models.sparse_terms import SparseTerms
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.mixed import side_by_side
 from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables, covariate_part, treatment_part
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The terms' columns and then the spline's, computed a block of rows at a time."""
+    """The terms' columns, any sparse ones and then the spline's, computed a block of rows at a time."""
 
     variables: Variables
     terms: tuple[Product, ...]  # the first is the constant
     spline: Callable[[FloatArray], FloatArray] | None = None  # of the standardized dose
     bounds: tuple[float, float] = (-np.inf, np.inf)  # of that dose, beyond which the spline is level
+    sparse: SparseTerms | None = None
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        return len(self.variables.columns[TREATMENT]), len(self.terms) + len(self._spline_rows(np.zeros(1)))
+        return len(self.variables.columns[TREATMENT]), self.sparse_columns.stop + len(self._spline_rows(np.zeros(1)))
 
-    def __getitem__(self, rows: slice) -> FloatArray:
+    @property
+    def sparse_columns(self) -> slice:
+        return slice(len(self.terms), len(self.terms) + len(self._sparse_places))
+
+    def __getitem__(self, rows: slice) -> Any:
         return self.under(self.variables.columns[TREATMENT][rows], rows)
 
     def take(self, rows: IntArray) -> Self:
-        return replace(self, variables=self.variables.take(rows))
+        return replace(self, variables=self.variables.take(rows), sparse=self.sparse and self.sparse.take(rows))
 
-    def under(self, treatment: FloatArray, rows: slice) -> FloatArray:
+    def under(self, treatment: FloatArray, rows: slice) -> Any:
         """Some rows, had each had its entry of `treatment`."""
-        block, k = np.empty((self.shape[1], len(treatment))), len(self.terms)
+        block, k = np.empty((self.shape[1] - len(self._sparse_places), len(treatment))), len(self.terms)
         self.variables.evaluate(self.terms, rows, treatment, out=block[:k])
         block[k:] = self._spline_rows(treatment)
-        return block.T
+        if self.sparse is None:
+            return block.T
+        return side_by_side(block[:k].T, *self.sparse.parts(rows, self._main_effects(treatment)), block[k:].T)
 
-    def covariate_columns(self, rows: slice) -> FloatArray:
+    def covariate_columns(self, rows: slice) -> Any:
         """The distinct functions of the covariates."""
-        return self.variables.evaluate(list(self._parts), rows).T
+        dense = self.variables.evaluate(list(self._parts), rows).T
+        return dense if self.sparse is None else side_by_side(dense, self.sparse.x[rows])
 
     def treatment_columns(self, treatments: FloatArray) -> tuple[IntArray, FloatArray]:
         """For each column, which of `covariate_columns` it has, and its function of each of some treatments."""
         values = self.variables.evaluate(self._treatment_parts, treatment=treatments)
-        return self._places, np.vstack([values, self._spline_rows(treatments)])
+        sparse = [] if self.sparse is None else [self.sparse.treatment_parts(self._main_effects(treatments))]
+        return self._places, np.vstack([values, *sparse, self._spline_rows(treatments)])
+
+    def _main_effects(self, treatment: FloatArray) -> FloatArray:
+        return self.variables.evaluate([(piece,) for piece in self.variables.treatments], treatment=treatment)
+
+    @cached_property
+    def _sparse_places(self) -> IntArray:
+        return np.empty(0, np.intp) if self.sparse is None else self.sparse.places(len(self.variables.treatments))
 
     @cached_property
     def _treatment_parts(self) -> list[Product]:
@@ -52,7 +70,9 @@ class Basis:
 
     @cached_property
     def _places(self) -> IntArray:
-        places = [self._parts[covariate_part(term)] for term in self.terms]
+        places = np.r_[
+            [self._parts[covariate_part(term)] for term in self.terms], len(self._parts) + self._sparse_places
+        ]
         return np.pad(places, (0, self.shape[1] - len(places)))
 
     @cached_property

@@ -9,6 +9,7 @@ from gpsvar.effects.models.linear import LinearModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.mixed import sparse_product
 from gpsvar.numerics.smoothing import average_priors
 from gpsvar.numerics.splines import LinearSpline, choose_knots, hat_functions, log_origin, waves
 
@@ -32,7 +33,7 @@ def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> tuple[Li
 
 def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     """Refit with a spline that may change slope at every knot, smoothed as much as the data suggest."""
-    basis, k, spline = pilot.basis, len(pilot.basis.terms), pilot.basis.spline
+    basis, k, spline = pilot.basis, pilot.basis.sparse_columns.stop, pilot.basis.spline
     assert isinstance(spline, LinearSpline)
     knots, dose, precision = spline.knots, standardized_dose(basis.variables).clip(*basis.bounds), pilot.precision
     if len(knots) < 3:
@@ -45,7 +46,7 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
         hats = hat_functions(dose[rows], knots)
         weighted = hats.T * precision[rows]
         products += (weighted @ hats).toarray()
-        overlap += weighted @ terms[rows]
+        overlap += sparse_product(weighted, terms[rows])
         score += (pilot.weights[rows] * pilot.residuals[rows]) @ hats
     profile = inverse(pilot.information[:k, :k])
     information = products - overlap @ profile @ overlap.T
@@ -64,7 +65,7 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     model = LinearModel(pilot.training, replace(basis, spline=LinearSpline(knots, heights)), pilot.coef[:k], penalty)
     # The other terms make up for what they can of an error in the spline.
     response = np.vstack([-profile @ overlap.T @ heights, np.eye(heights.shape[1])])
-    model.bias = response @ smoothing.bias @ response.T
+    model.bias = response, smoothing.bias
     return model
 
 
@@ -73,7 +74,7 @@ def _dispersion(pilot: LinearModel) -> float:
     sample = pilot.training.sample
     if sample.clusters is None:
         return pilot.dispersion
-    along = [1, *range(len(pilot.basis.terms), len(pilot.coef))]  # the line, and the spline
+    along = [1, *range(pilot.basis.sparse_columns.stop, len(pilot.coef))]  # the line, and the spline
     directions, sampling = pilot.inverse[:, along], sampling_of(sample)
     scores = sampling.left_out(pilot.basis, pilot.inverse, pilot.precision, pilot.weights * pilot.residuals)
     influence = Computed(len(sample), len(along), lambda rows: pilot.basis[rows] @ directions * scores[rows, None])

@@ -17,7 +17,7 @@ def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> Outcome
     """The learner, fitted to one arm's rows."""
     learner, family, y = outcome.learner, outcome.family, outcome.values
     assert learner is not None and outcome.covariates is not None
-    x, weights = outcome.covariates.values, sample.weights * outcome.person_time * (outcome.observed & rows)
+    x, weights = outcome.covariates.dense("A learner"), sample.weights * outcome.person_time * (outcome.observed & rows)
     mean = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name, columns=outcome.covariates.names).predict(
         x
     )
@@ -42,7 +42,7 @@ def _lines(sample: Sample, outcome: Outcome, heap: float | None) -> FloatArray:
     """Each row's out-of-fold line in the dose, on the link scale: an intercept and a slope, each of mean zero."""
     learner, family, y, dose = outcome.learner, outcome.family, outcome.values, sample.treatment
     assert learner is not None and outcome.covariates is not None
-    x = np.column_stack([outcome.covariates.values, dose])
+    x = np.column_stack([outcome.covariates.dense("A learner"), dose])
     target = sample.weights * outcome.person_time
     weights = target * outcome.observed
     columns = [*outcome.covariates.names, sample.name]

@@ -1,10 +1,13 @@
 """A generalized linear model of the outcome, which the searched and the written model both are."""
 
+import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
@@ -13,9 +16,11 @@ from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, computed, group_totals
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import combine, inverse, product
+from gpsvar.numerics.linalg import combine, product, rank
+from gpsvar.numerics.mixed import to_array
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import Variables
+from gpsvar.numerics.search.variables import canonical
 
 
 class Training:
@@ -36,6 +41,17 @@ class Training:
             size = float(np.clip(events, 1, size))
         offset = np.broadcast_to(0.0, len(y)) if lines is None else lines[:, 0] + lines[:, 1] * sample.treatment
         self.data = Observations(y, sample.weights * time, family, offset, sample.clusters, size)
+
+    def on(self, covariates: Matrix) -> Self:
+        """The same, with other covariates."""
+        other = copy.copy(self)
+        other.covariates = covariates
+        return other
+
+    def variables(self) -> Variables:
+        """Those of a search."""
+        x = to_array(self.covariates.values)
+        return self.with_arms(canonical(self.sample.treatment, x, self.data.y, self.data.weights))
 
     def with_arms(self, variables: Variables) -> Variables:
         """Where these rows are in several arms, the treatment enters by their indicators."""
@@ -58,13 +74,16 @@ class LinearModel(OutcomeModel):
         self.family, self.weights = data.family, data.weights
         if start is None:
             start = self.family.link(self.family.inside(np.array([data.mean])))
-        self.penalty, self.bias = np.zeros(p) if penalty is None else penalty, np.zeros((p, p))
+        self.penalty = np.zeros(p) if penalty is None else penalty
+        # A coefficient's prior spread, times its ridge, pulls on the fit: a bias that no residual shows.
+        self.pull = np.zeros(p)
+        self.bias = np.zeros((p, 0)), np.zeros((0, 0))  # any other: its directions, and their covariance
         self._rows = slice(None) if data.weights.all() else np.flatnonzero(data.weights)
         self._own = basis if isinstance(self._rows, slice) else basis.take(self._rows)
         y, weights, offset = data.y[self._rows], data.weights[self._rows], data.offset[self._rows]
         start = np.pad(start, (0, p - len(start)))
         fit = fit_glm(self._own, y, weights, self.family, start=start, ridge=self.penalty, offset=offset)
-        self.coef, self.information, self.inverse = fit.coef, fit.information, inverse(fit.information)
+        self.coef, self.information, self.inverse = fit.coef, fit.information, fit.inverse
         self.fitted = self.family.mean(product(basis, fit.coef) + data.offset)
         self.residuals = (data.y - self.fitted) * (data.weights > 0)
 
@@ -76,11 +95,11 @@ class LinearModel(OutcomeModel):
     @property
     def rank(self) -> int:
         """The number of independent coefficients."""
-        return round(float(np.sum(self.inverse * self.information)))
+        return rank(self.information, self.inverse)
 
     @cached_property
     def dispersion(self) -> float:
-        parameters = self.rank - self.penalty @ np.diag(self.inverse)
+        parameters = self.rank - self.penalty @ self.inverse.diagonal()
         return self.training.data.dispersion(self.weights * self.residuals, self.precision, parameters)
 
     @cached_property
@@ -114,15 +133,16 @@ class LinearModel(OutcomeModel):
         gradient = np.zeros((len(self.coef), m))
         for rows in blocks(n):
             if by_fitted is not None:
-                block = self.basis[rows].T
+                block = self.basis[rows]
                 if self.family is not GAUSSIAN:
-                    block *= self.family.variance(self.fitted[rows])
-                gradient += block @ by_fitted[rows]
+                    block *= self.family.variance(self.fitted[rows])[:, None]
+                gradient += block.T @ by_fitted[rows]
             if by_prediction is not None:
                 gradient += self._gradient(treatments(rows), rows, by_prediction[rows])
         direction = self.inverse @ gradient
         loadings = computed(n, m, lambda rows: combine(self.basis[rows], direction) * self.weights[rows, None])
-        bias = gradient.T @ self.bias @ gradient
+        pulled, moved = self.pull[:, None] * direction, self.bias[0].T @ gradient
+        bias = pulled.T @ pulled + moved.T @ self.bias[1] @ moved
         return [Feedback(loadings, self.residuals + self.shortfall, bias, left_out=self.leverage_power == 1)]
 
     def _gradient(self, treatments: FloatArray, rows: slice, weights: FloatArray) -> FloatArray:
@@ -137,4 +157,4 @@ class LinearModel(OutcomeModel):
 
     def coefficients(self) -> pd.DataFrame:
         frame = coefficient_frame(self.basis, self.coef, self.training.sample, self.training.covariates.names)
-        return frame.assign(shrunk=(self.penalty * np.diag(self.inverse)).clip(0, 1))
+        return frame.assign(shrunk=(self.penalty * self.inverse.diagonal()).clip(0, 1))

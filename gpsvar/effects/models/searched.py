@@ -12,11 +12,12 @@ from gpsvar.effects.models.dose_spline import pilot_spline, smooth_spline
 from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.labels import term_label
 from gpsvar.effects.models.linear import LinearModel, Training
+from gpsvar.effects.models.random_effects import RandomEffects
 from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
 from gpsvar.effects.models.written import weak_ridge
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import LOGIT
-from gpsvar.numerics.search.variables import canonical
+from gpsvar.numerics.mixed import Mixed
 
 SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
 NAMED = 3  # of the terms found, in a summary
@@ -42,26 +43,27 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     """Search for the terms, and fit them. A dose also gets a smoothed spline, and a jump at its `heap`."""
     from gpsvar.numerics.search.search import search  # numba is slow to import
 
-    sample = training.sample
-    data = training.data
-    variables = canonical(sample.treatment, training.covariates.values, data.y, data.weights)
-    variables = training.with_arms(variables)
+    effects = RandomEffects(training) if isinstance(training.covariates.values, Mixed) else None
+    training = effects.training if effects else training
+    sample, data, variables = training.sample, training.data, training.variables()
     jump = jump_at(heap, variables, data)
     spline, logs = pilot_spline(standardized_dose(variables), jump.weights, jump.size) if dose else (None, None)
-    found = search(
-        variables, data, spline and (lambda z: np.column_stack([*jump.columns(z), spline(z.clip(*jump.bounds))]))
-    )
+    further = spline and (lambda z: np.column_stack([*jump.columns(z), spline(z.clip(*jump.bounds))]))
+    found = search(variables, effects.data if effects else data, further)
     basis = Basis(variables, (*found.terms, *jump.terms), spline, jump.bounds)
     penalty = np.maximum(found.penalty, weak_ridge(training, basis)) if data.beyond_range else found.penalty
-    model = LinearModel(training, basis, found.coef, penalty)
+    pull = (found.penalty * np.sqrt(np.where(np.isfinite(found.prior), found.prior, 0)))[: len(found.terms)]
+    pull = np.pad(pull, (0, len(jump.terms)))
+    if effects and effects.terms:
+        model = effects.fit_beside(basis, found.coef, penalty)
+        pull = np.r_[pull, effects.penalty * np.sqrt(effects.prior)]
+    else:
+        model = LinearModel(training, basis, found.coef, penalty)
     if dose:
         model = smooth_spline(model, logs)
     else:  # ridges and a search take more from a residual than its leverage says; a spline's own doubt covers that
         model.leverage_power, model.searching = 1, SEARCH_DF * len(found.chosen) / np.count_nonzero(data.weights)
-    # A coefficient's prior spread, times the share of it that its ridge takes, is a bias that no residual shows.
-    k, prior = len(found.terms), np.where(np.isfinite(found.prior), found.prior, 0)
-    pull = model.inverse[:, :k] * (found.penalty * np.sqrt(prior))[:k]
-    model.bias += pull @ pull.T
+    model.pull[: len(pull)] = pull
 
     labels = [term_label(term, variables, sample, training.covariates.names) for term in found.chosen]
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
@@ -71,6 +73,7 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
             "Outcome model",
             f"a penalized GLM with {shape if dose else ''}{sample.name}, the covariates and their products with it.",
         ),
+        *(effects.notes if effects else ()),
         fact("Outcome model", f"a search added {counted(len(labels), 'term')}" + (f": {examples}." if labels else ".")),
     )
     return model

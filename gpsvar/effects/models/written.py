@@ -11,10 +11,12 @@ from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.linear import LinearModel, Training
+from gpsvar.effects.models.sparse_terms import SparseTerms
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.mixed import is_sparse, to_array
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import natural_spline
@@ -64,18 +66,24 @@ def written_basis(training: Training, *, products: bool = False, heap: float | N
 
     With `products`, also each covariate times the treatment.
     """
-    data, x, treatment = training.data, training.covariates.values, training.sample.treatment
-    center, scale = np.column_stack([mean_and_sd(treatment, data.weights), mean_and_sd(x, data.weights)])
-    varies = scale > 1e-12 * np.abs(center)
+    data, covariates, treatment = training.data, training.covariates, training.sample.treatment
+    center, scale = np.column_stack(
+        [mean_and_sd(treatment, data.weights), mean_and_sd(covariates.values, data.weights)]
+    )
+    varies, dense = scale > 1e-12 * np.abs(center), np.r_[True, ~is_sparse(covariates.values)]
+    sparse = SparseTerms.of(covariates, varies[1:], scale[1:], np.full(len(scale) - 1, products and varies[0]))
+    center, scale, varies = center[dense], np.where(varies, scale, 1)[dense], varies[dense]
     limits = np.broadcast_to([-np.inf, np.inf], (len(scale), 2))
-    variables = Variables((treatment, *x.T), np.arange(-1, x.shape[1]), center, np.where(varies, scale, 1), limits)
+    columns = (treatment, *to_array(covariates.narrow().values).T)
+    variables = Variables(columns, np.flatnonzero(dense) - 1, center, scale, limits)
     variables = training.with_arms(variables)
     own, lines = variables.treatments if varies[0] else (), [Piece(1 + j) for j in np.flatnonzero(varies[1:]).tolist()]
     crossed = [(piece, line) for piece in own for line in lines] if products else []
     spline, jump = None, jump_at(heap, variables, data)
     if varies[0] and not training.sample.levels and more_than_two_values(treatment):
         spline = natural_spline(standardized_dose(variables), jump.weights, round(jump.size**0.2) + 1)
-    return Basis(variables, ((), *((line,) for line in (*own, *lines)), *crossed, *jump.terms), spline, jump.bounds)
+    terms = ((), *((line,) for line in (*own, *lines)), *crossed, *jump.terms)
+    return Basis(variables, terms, spline, jump.bounds, sparse)
 
 
 def weak_ridge(training: Training, basis: Basis) -> FloatArray:

@@ -26,7 +26,7 @@ def with_risk_score(design: Weighting, outcome: Outcome) -> Outcome:
     periods = Periods(RiskSets(follow_up.order, follow_up.event, design.arms, sample.weights), PERIODS)
     clusters = np.arange(len(sample)) if sample.clusters is None else sample.clusters
     rows = periods.repeated(replace(sample, clusters=clusters), outcome.covariates)
-    x, y = np.column_stack([rows.covariates.values, *rows.treatment_columns]), periods.failed.ravel() * 1.0
+    x, y = np.column_stack([rows.covariates.dense("A learner"), *rows.treatment_columns]), periods.failed.ravel() * 1.0
     arms = [f"{sample.name}[{level}]" for level in list(sample.levels.values())[1:]]
     columns = [*rows.covariates.names, *(arms if sample.several_arms else [sample.name])]
     weights = rows.weights * periods.entered.ravel()

@@ -11,7 +11,8 @@ from scipy.optimize import isotonic_regression
 from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake
-from gpsvar.data.matrix import Column, Matrix
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.model_columns import Column
 from gpsvar.inference.chain import Recalibration, Regression
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT

@@ -8,11 +8,12 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.intake import Intake
+from gpsvar.treatment.exog import LazyExog
 
 _LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
 
 
-class BinaryGLM(GLM):
+class BinaryGLM(LazyExog, GLM):
     """A logit or probit model. Its results read `sample`, `matrix` (the labelled columns) and `link_name`."""
 
     @classmethod
@@ -27,9 +28,8 @@ class BinaryGLM(GLM):
         self.sample, self.matrix, self.link_name = intake.sample, intake.mean, link
         family = families.Binomial(_LINKS[link]())
         # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
-        super().__init__(
-            intake.sample.treatment, intake.mean.values, family, var_weights=intake.sample.weights, hasconst=False
-        )
+        sample, columns = intake.sample, intake.mean.narrow().values
+        super().__init__(sample.treatment, columns, family, var_weights=sample.weights, hasconst=False)
         constant = np.flatnonzero(intake.mean.standardized.constant)
         self.k_constant = self.data.k_constant = constant.size
         self.data.const_idx = int(constant[0]) if constant.size else None
@@ -37,11 +37,11 @@ class BinaryGLM(GLM):
 
     def initialize(self) -> None:
         """Count the degrees of freedom. The columns are known to be independent, so no rank is computed."""
-        self.wnobs, columns = self.exog.shape
+        self.wnobs, columns = self.matrix.values.shape
         self.df_model, self.df_resid = columns - 1, self.wnobs - columns
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.endog_names}, {self.nobs:,} rows, {self.exog.shape[1]} parameters>"
+        return f"<{type(self).__name__}: {self.endog_names}, {self.nobs:,} rows, {len(self.matrix.columns)} parameters>"
 
     def fit_regularized(self, *args: Any, **options: Any) -> None:
         """Not available: use ``cross_fit`` with a penalized classifier."""

@@ -11,11 +11,13 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResu
 from gpsvar.data.errors import check_option, warn
 from gpsvar.data.intake import Intake
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
+from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import Computed, FloatArray
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import gram, inverse, rowwise_product
+from gpsvar.numerics.linalg import Square, gram, inverse, rowwise_product
+from gpsvar.numerics.mixed import to_array
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
 from gpsvar.stages import Origin, ScoreFit, two_arms
@@ -26,7 +28,9 @@ from gpsvar.treatment.refitting import Refit
 
 
 def _labelled_rows(name: str) -> property:
-    return property(lambda self: self._fit.sample.series(getattr(self._stock, name), name), doc=f"{name}, labelled.")
+    return property(
+        lambda self: self._fit.sample.series(getattr(super(BinaryResults, self), name), name), doc=f"{name}, labelled."
+    )
 
 
 def score_facts(fit: ScoreFit) -> dict[str, Any]:
@@ -73,19 +77,16 @@ class BinaryResults(Labelled, GLMResults):
             logit_slope = PROBIT.slope(bounded) / (PROBIT.mean(bounded) * PROBIT.mean(-bounded))
             information = gram(x, weights * logit_slope * PROBIT.slope(bounded))  # expected, as statsmodels has it
         self._regression = Regression(
-            x, maximum.information, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
+            x, maximum.inverse, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )
         chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
         again = Refit(Intake(sample, matrix, None), (functools.partial(_scores, link=model.link_name),))
         self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes, without=again)
         self._fit = self._fit.made_by(Origin(model.link_name))
 
-        if isolated.any():  # a separated coefficient has a vast error, where a pseudo-inverse would give it none
-            plain = np.linalg.inv(information + 1e-14 * np.diag(np.diag(information)))
-        else:
-            plain = inverse(information)
-        params = pd.Series(x.to_raw @ maximum.coef, index=matrix.names)
-        GLMResults.__init__(self, model, params, x.to_raw @ plain @ x.to_raw.T, 1.0)
+        self._information = information
+        GLMResults.__init__(self, model, pd.Series(x.to_raw @ maximum.coef, index=matrix.names), None, 1.0)
+        del self.normalized_cov_params  # it is computed on first use
         self.cov_type, self.method = cov_type, "Newton"
         self.cov_kwds = {"description": f"Standard errors are {cov_type}."}
         self.fit_history = {"iteration": maximum.iterations}
@@ -93,14 +94,30 @@ class BinaryResults(Labelled, GLMResults):
             self.use_t, self.df_resid_inference = True, df
 
     @functools.cached_property
+    def _inverse(self) -> Square:
+        return (whole_inverse if self._fit.isolated.any() else inverse)(self._information)
+
+    @functools.cached_property
+    def normalized_cov_params(self) -> FloatArray:
+        return in_raw_terms(self.model.matrix.standardized.to_raw, self._inverse.__matmul__)
+
+    @functools.cached_property
     @one_thread
     def cov_params_default(self) -> FloatArray:
         if self.cov_type == "nonrobust":
             return self.normalized_cov_params
         x, stage = self.model.matrix.standardized, self._regression
-        bread = inverse(stage.information) @ x.to_raw.T
-        influence = Computed(self.nobs, len(bread), lambda rows: x[rows] * stage.score[rows, None] @ bread)
-        return sampling_of(self._fit.sample).covariance(influence)
+        return sandwich(sampling_of(self._fit.sample), stage.equations, stage.inverse, x.to_raw)
+
+    @property
+    def _variances(self) -> FloatArray:
+        if self.cov_type == "nonrobust":
+            return variances(self.model.matrix.standardized.to_raw, self._inverse)
+        return super()._variances
+
+    @property
+    def mu(self) -> FloatArray:
+        return self._fit.scores.copy()
 
     @property
     def _terms(self) -> Mapping[str, Sequence[int]]:
@@ -147,7 +164,7 @@ class BinaryResults(Labelled, GLMResults):
         return self._fit.sample.series(self._fit.scores, "score")
 
     def _new_rows(self, data: Any) -> Any:
-        return new_rows(self.model.matrix, data)
+        return data
 
     def predict(self, data: Any = None, *, which: str = "mean", exog: Any = None) -> pd.Series:
         """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN.
@@ -155,15 +172,19 @@ class BinaryResults(Labelled, GLMResults):
         `exog` is statsmodels' name for `data`.
         """
         check_option("which", which, ("mean", "linear"))
-        rows = self._new_rows(exog if data is None else data)
-        index = self._fit.sample.index if rows is None else getattr(rows, "index", None)
-        return pd.Series(self.model.predict(self.params.to_numpy(), rows, which=which), index=index)
+        data, matrix = exog if data is None else data, self.model.matrix
+        x, index = (matrix.values, self._fit.sample.index) if data is None else new_rows(matrix, self._new_rows(data))
+        linear = x @ self.params.to_numpy()
+        return pd.Series(self.family.fitted(linear) if which == "mean" else linear, index=index)
 
     def get_prediction(self, data: Any = None, **options: Any) -> Any:
         """Scores for new data with their intervals, as statsmodels' method gives them."""
         stock = self._results
         stock.df_resid = stock.df_resid_inference  # it takes no notice of the latter
-        return stock.get_prediction(self._new_rows(data), **options)
+        if data is not None:
+            x, index = new_rows(self.model.matrix, self._new_rows(data))
+            data = pd.DataFrame(to_array(x), index)
+        return stock.get_prediction(data, **options)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, and the range of the scores."""

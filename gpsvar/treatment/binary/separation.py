@@ -11,7 +11,8 @@ from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
 from gpsvar.numerics.imbalance import two_valued
-from gpsvar.numerics.linalg import COLLINEAR, gram
+from gpsvar.numerics.linalg import gram, inverse, product
+from gpsvar.numerics.mixed import rows_beyond
 
 Isolation = tuple[BoolArray, tuple[str, ...]]  # the rows, and the columns to blame
 
@@ -20,14 +21,15 @@ def isolated_by_level(sample: Sample) -> Isolation:
     """Rows at a level of a factor, or at a value of a two-valued covariate, that one arm never has."""
     if sample.several_arms:
         return in_any_arm(isolated_by_level(sample.one_against_rest(arm)) for arm in sample.levels)
-    covariates, isolated, names = sample.covariates, np.zeros(len(sample), dtype=bool), []
-    for j in np.flatnonzero(two_valued(covariates.values)):
-        column, high = covariates.columns[j], covariates.values[:, j] == covariates.values[:, j].max()
-        for rows, name in ((high, column.name), (~high, column.complement or column.name)):
-            if sample.treatment @ rows in (0, np.count_nonzero(rows)):
-                isolated |= rows
-                names.append(name)
-    return isolated, tuple(dict.fromkeys(names))
+    flags, names = sample.covariates.select(two_valued(sample.covariates.values)), []
+    x, ends = flags.values, (flags.values.min(axis=0), flags.values.max(axis=0))
+    arms = [take_rows(x, sample.treatment == arm) for arm in (0, 1)]
+    low, high = np.max([own.min(axis=0) for own in arms], axis=0), np.min([own.max(axis=0) for own in arms], axis=0)
+    for column, no_low, no_high in zip(flags.columns, low > ends[0], high < ends[1], strict=True):
+        names += [
+            name for name, lacking in ((column.name, no_high), (column.complement or column.name, no_low)) if lacking
+        ]
+    return rows_beyond(x, low, high), tuple(dict.fromkeys(names))
 
 
 def in_any_arm(each: Iterable[Isolation]) -> Isolation:
@@ -43,13 +45,14 @@ def isolated_by_fit(matrix: Matrix, sample: Sample, scores: FloatArray, coef: Fl
     x, extreme = matrix.standardized, np.abs(sample.treatment - scores) < 1e-6
     if not extreme.any():
         return extreme, ()
-    values, vectors = np.linalg.eigh(gram(x, 1.0 - extreme))
-    free = vectors[:, values <= COLLINEAR * len(sample)]
-    isolated = extreme.copy()
-    isolated[extreme] = np.abs((take_rows(matrix.values, extreme) - x.center) / x.scale @ free).sum(axis=1) > 1e-6
+    products = gram(x, 1.0 - extreme)
+    # What the other rows cannot tell of some coefficients is a direction in which they do not vary.
+    probes = np.column_stack([coef, np.cos(np.arange(len(coef)) ** 2)])
+    free = probes - inverse(products) @ (products @ probes)
+    isolated = extreme & (np.abs(product(x, free)).sum(axis=1) > 1e-3)
     by_level, names = isolated_by_level(sample)
     if (isolated & ~by_level).any():
-        blame = np.abs(free @ (free.T @ coef)) * ~x.constant
+        blame = np.abs(free[:, 0]) * ~x.constant
         names += tuple(matrix.names[j] for j in np.argsort(-blame) if blame[j] >= 0.3 * blame.max())
     return isolated, tuple(dict.fromkeys(names))
 

@@ -7,15 +7,20 @@ import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import warn
+from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.linalg import Standardized, Whitened, gram, solve_scaled
+from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.screening import strongest
 from gpsvar.treatment.dose.candidates import Candidates
 from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.fit_checks import collapsed_rows, lone_rows
 from gpsvar.treatment.dose.iwls import climb
 from gpsvar.treatment.dose.variance_forms import ExponentialForm
 from gpsvar.treatment.dose.variance_score import SpreadScores, spread_scores
+
+MOST_SPARSE = 10  # candidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,7 @@ class SelectedTerms:
         return {name: [k] for k, name in enumerate(self.names)}
 
     def adding(self, candidate: int) -> "SelectedTerms":
-        term, x = self.candidates.terms[candidate - 1], self.candidates.covariates.values
+        term, x = self.candidates.terms[candidate - 1], self.candidates.x
         values = np.vstack([self.values.T, term.values([x[:, j] for j in term.sources])]).T
         return SelectedTerms(self.candidates, [*self.positions, candidate], np.asfortranarray(values))
 
@@ -43,7 +48,7 @@ class SelectedTerms:
         """The same columns for new data."""
         covariates, terms = self.candidates.covariates, [self.candidates.terms[k - 1] for k in self.positions]
         needed = sorted({j for term in terms for j in term.sources})
-        x = replace(covariates, columns=tuple(covariates.columns[j] for j in needed)).transform(data)
+        x = covariates.select(np.isin(np.arange(len(covariates.columns)), needed)).transform(data)
         columns = [term.values([x[:, needed.index(j)] for j in term.sources]) for term in terms]
         return np.column_stack([np.ones(len(x)), *columns])
 
@@ -51,7 +56,7 @@ class SelectedTerms:
 def select(constant: DoseEquations, sample: Sample) -> tuple[SelectedTerms, DoseEquations, FloatArray, list[str]]:
     """Add terms to a constant variance. Gives them, their equations, coefficients near the root, and notes."""
     n, p = constant.x.shape
-    candidates = Candidates(sample.covariates)
+    candidates = Candidates(_offered(sample, constant.residuals))
     chosen, equations, coef = SelectedTerms(candidates, [], constant.z), constant, np.zeros(p + 1)
     count, standardized = candidates.shape[1] - 1, constant.residuals
     notes: list[str] = []
@@ -75,6 +80,14 @@ def select(constant: DoseEquations, sample: Sample) -> tuple[SelectedTerms, Dose
         else:
             break
     return chosen, equations, coef, notes
+
+
+def _offered(sample: Sample, residuals: FloatArray) -> Matrix:
+    """The dense covariates, and the few sparse ones in whose rows the spread differs most."""
+    if not isinstance(x := sample.covariates.values, Mixed):
+        return sample.covariates
+    excess = residuals**2 - np.average(residuals**2, weights=sample.weights)
+    return sample.covariates.narrow(strongest(x.sparse, (sample.weights * excess)[None], MOST_SPARSE))
 
 
 def _statistics(scores: SpreadScores, products: FloatArray, free: BoolArray, sample: Sample) -> FloatArray:

@@ -11,8 +11,10 @@ from operator import mul
 
 import numpy as np
 
-from gpsvar.data.matrix import Column, Matrix
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.model_columns import Column
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.mixed import to_array
 
 FEWEST_ROWS = 20  # on either side of a dummy
 # A covariate that stops within this many standard deviations of its mean has a bound there, as a positive one
@@ -58,20 +60,22 @@ class Log(Candidate):
 
 
 class Candidates:
-    """A constant, the covariates, the squares of numeric ones and the logs of bounded ones.
+    """A constant, the dense covariates, the squares of numeric ones and the logs of bounded ones.
 
     They are computed a block of rows at a time. `terms[k]` is column k + 1.
     """
 
     def __init__(self, covariates: Matrix) -> None:
-        self.covariates, x, names, plain = covariates, covariates.values, covariates.names, covariates.plain
+        self.covariates = covariates = covariates.narrow()
+        self.x = x = to_array(covariates.values)
+        names, plain = covariates.names, covariates.plain
         low, self._center, self._high = x.min(axis=0), x.mean(axis=0), x.max(axis=0)
         # The rows at each dummy's higher value; zero for any other column.
         self.counts = np.array(
             [0 if plain[j] else _count_of_higher(x[:, j], low[j], self._high[j]) for j in range(len(names))], dtype=int
         )
         self._rare = (self.counts > 0) & (np.minimum(self.counts, len(x) - self.counts) < FEWEST_ROWS)
-        self._mains = {_keys(c)[0]: j for j, c in enumerate(covariates.columns) if len(c.parts) == 1}
+        self._mains = {c.parts[0]: j for j, c in enumerate(covariates.columns) if len(c.parts) == 1}
         self._factors = {factor for factor, _ in self._mains}
         numeric = np.flatnonzero(plain).tolist()
         self._bare = {name for j in numeric for name in covariates.columns[j].made_of}
@@ -87,7 +91,7 @@ class Candidates:
         self._levels = [term.values([self._center[[j]] for j in term.sources]) for term in self.terms]
 
     def __getitem__(self, rows: slice) -> FloatArray:
-        x = self.covariates.values[rows].T
+        x = self.x[rows].T
         block = np.empty((self.shape[1], x.shape[1]))
         block[0] = 1
         for out, term, level in zip(block[1:], self.terms, self._levels, strict=True):
@@ -106,12 +110,12 @@ class Candidates:
         return Candidate(column.name, (j,))
 
     def _interaction(self, column: Column) -> Candidate | None:
-        sources = [self._mains[key] for key in _keys(column) if key in self._mains]
+        sources = [self._mains[key] for key in column.parts if key in self._mains]
         # The first of two levels has no column. Centred, its product would repeat the second's.
         if len(sources) < len(column.parts) or self._rare[sources].any():
             return None
         if self.counts[sources].all():
-            higher = self.covariates.values[:, sources] == self._high[sources]
+            higher = self.x[:, sources] == self._high[sources]
             cells = np.bincount(higher @ 2 ** np.arange(len(sources)))
             if cells[cells > 0].min() < FEWEST_ROWS:
                 return None
@@ -129,11 +133,6 @@ class Candidates:
         dummies = [term.sources[0] for term in terms if self.is_dummy(term)]
         siblings = [j for j in dummies if columns[j].term == columns[dummies[-1]].term]
         return bool(self.shape[0] - self.counts[siblings].sum() < FEWEST_ROWS)
-
-
-def _keys(column: Column) -> list[tuple[object, int]]:
-    """Each part's factor, with the position of its level or numeric column."""
-    return [(factor, part if isinstance(part, int) else int(part.argmax())) for factor, part in column.parts]
 
 
 def _count_of_higher(x: FloatArray, low: float, high: float) -> int:

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpsvar.inference.jackknife import Terms
 from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
-from gpsvar.numerics.linalg import Whitened
+from gpsvar.numerics.linalg import Square, Whitened
+from gpsvar.numerics.mixed import blocks_of
 from gpsvar.treatment.dose.variance_forms import Form, LogSd
 
 Selection = slice | IntArray
@@ -91,20 +92,20 @@ class DoseEquations:
         return -float(w @ log_sd.value + square.sum() / 2), Terms(designs, score, curvature)
 
     @np.errstate(all="ignore")
-    def totals(self, coef: FloatArray, *, expected: bool = False) -> tuple[float, FloatArray, FloatArray]:
+    def totals(self, coef: FloatArray, *, expected: bool = False) -> tuple[float, FloatArray, Square]:
         """The objective, the equations and minus their derivative. The objective is NaN if out of bounds."""
-        value, score, curvature = 0.0, np.zeros(len(coef)), np.zeros((len(coef), len(coef)))
-        for rows in blocks(len(self)):
+        value, score, curvature = 0.0, np.zeros(len(coef)), 0
+        for rows in blocks_of(self.x):
             part, terms = self.terms(coef, rows, expected=expected)
             value += part
             score += terms.total_score()
             curvature += terms.total_curvature()
         return value if np.isfinite(value + score.sum() + curvature.sum()) else np.nan, score, curvature
 
-    def score_variance(self, coef: FloatArray) -> FloatArray:
+    def score_variance(self, coef: FloatArray) -> Square:
         """The covariance of the equations when the errors are normal."""
-        total = np.zeros((len(coef), len(coef)))
-        for rows in blocks(len(self)):
+        total = 0
+        for rows in blocks_of(self.x):
             designs, _, log_sd = self._evaluate(coef, rows)
             slope = (_without_mean(log_sd) if self.least_squares else log_sd).slope
             precision = np.exp(-2 * log_sd.value)

@@ -10,6 +10,7 @@ from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import Standardized, gram, inverse_root
+from gpsvar.numerics.mixed import Mixed, side_by_side
 from gpsvar.numerics.threads import one_thread
 
 # On orthonormal columns. It only keeps the fit finite where some covariates occur on one side alone.
@@ -23,11 +24,14 @@ class HeapModel:
     @one_thread
     def __init__(self, sample: Sample, dose: float) -> None:
         self._covariates, n = sample.covariates, len(sample)
-        x = Standardized(np.vstack([np.ones(n), sample.covariates.values.T]).T)
-        root = inverse_root(gram(x, sample.weights) / n)
-        white = Computed(n, len(root), lambda rows: x[rows] @ root)
+        x = Standardized(side_by_side(np.ones(n), sample.covariates.values))
         heaped = (sample.treatment == dose).astype(float)
-        coef = root @ fit_glm(white, heaped, sample.weights, LOGIT, ridge=np.full(len(root), RIDGE)).coef
+        if isinstance(x.x, Mixed):  # such columns are nearly orthogonal as they are
+            coef = fit_glm(x, heaped, sample.weights, LOGIT, ridge=np.full(x.shape[1], RIDGE)).coef
+        else:
+            root = inverse_root(gram(x, sample.weights) / n)
+            white = Computed(n, len(root), lambda rows: x[rows] @ root)
+            coef = root @ fit_glm(white, heaped, sample.weights, LOGIT, ridge=np.full(len(root), RIDGE)).coef
         self._intercept, self._center, self._slopes = coef[0], x.center[1:], coef[1:] / x.scale[1:]
 
     def chance(self, data: Any = None) -> FloatArray:

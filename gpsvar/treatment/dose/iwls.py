@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.linalg import Square, is_definite, solve
 from gpsvar.numerics.newton import maximize
 from gpsvar.treatment.dose.equations import DoseEquations
 
@@ -20,15 +22,14 @@ class Root:
     equations: DoseEquations
     coef: FloatArray
     value: float
-    information: FloatArray
+    information: Square
     iterations: int
     converged: bool
 
 
-def identified(information: FloatArray) -> bool:
+def identified(information: Square) -> bool:
     """Whether the data determine every coefficient. Newton's steps pass over those that they do not."""
-    scale = np.sqrt(np.diag(information).clip(1e-300))
-    return bool(np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > 1e-10)
+    return is_definite(information, 1e-10)
 
 
 def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None, steps: int = 100) -> Root:
@@ -42,12 +43,8 @@ def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | Non
     def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
         value, score, curvature = equations.totals(coef)
         if np.isnan(value):
-            return value, np.ones(len(coef)), np.eye(len(coef))
-        try:
-            np.linalg.cholesky(curvature)
-        except np.linalg.LinAlgError:
-            return equations.totals(coef, expected=True)
-        return value, score, curvature
+            return value, np.ones(len(coef)), sparse.eye_array(len(coef))
+        return (value, score, curvature) if is_definite(curvature, 0) else equations.totals(coef, expected=True)
 
     with np.errstate(all="ignore"):
         top = maximize(objective, start, tolerance=tolerance or TOLERANCE * len(equations), max_steps=steps)
@@ -96,7 +93,7 @@ def _finish(
     for iteration in range(1, 20):
         value, score, curvature = totals
         try:
-            step = np.linalg.solve(curvature, score)
+            step = solve(curvature, score)
         except np.linalg.LinAlgError:
             break
         size = float(step @ information @ step) / 2 if np.isfinite(value) else np.inf

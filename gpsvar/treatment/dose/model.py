@@ -10,19 +10,22 @@ from statsmodels.base.model import LikelihoodModel
 
 from gpsvar.data.errors import InputError, check_option, listed
 from gpsvar.data.intake import Intake, read_arrays, read_formula
+from gpsvar.data.limits import check_covariance, check_dense
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
+from gpsvar.numerics.mixed import to_array
 from gpsvar.stages import DoseFit
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem, read_variance
 from gpsvar.treatment.dose.results import GPSResults
 from gpsvar.treatment.dose.solution import DoseSolution
+from gpsvar.treatment.exog import LazyExog
 from gpsvar.treatment.refitting import Refit
 from gpsvar.variance import VarianceFunction
 
 
-class GPSModel(LikelihoodModel):
+class GPSModel(LazyExog, LikelihoodModel):
     """A model of a continuous treatment whose mean and spread both depend on covariates.
 
     The dose is T = μ + σ·g(μ, z, θ)·ε, with μ = x'β and ε of mean 0 and variance 1. The generalized propensity
@@ -137,7 +140,7 @@ class GPSModel(LikelihoodModel):
         with self._parts.named_in_errors():
             self.matrix, self._problem = intake.mean, DoseProblem(intake, variance)
         # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
-        super().__init__(intake.sample.treatment, intake.mean.values, hasconst=False)
+        super().__init__(intake.sample.treatment, intake.mean.narrow().values, hasconst=False)
         self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
         spread = self._problem.parameter_names
         self.data.ynames = intake.sample.name
@@ -182,9 +185,10 @@ class GPSModel(LikelihoodModel):
         values, names = np.asarray(params, dtype=float), self.data.param_names
         if values.shape != (len(names),):
             raise InputError(f"params must have {len(names)} values, for {listed(names)}, not {values.size}.")
+        check_covariance(len(names))
         x, form = self._problem.equations.x, self._problem.equations.form
         beta, spread = np.split(values, [x.shape[1]])
-        inverse = solve_scaled(x.to_raw, np.eye(len(beta)))
+        inverse = solve_scaled(to_array(x.to_raw), np.eye(len(beta)))
         with np.errstate(all="ignore"):
             coef, slope = form.coef(spread)
         mean_coef = (inverse @ beta - self._problem.beta) / form.unit
@@ -203,6 +207,7 @@ class GPSModel(LikelihoodModel):
 
     def score_obs(self, params: ArrayLike) -> FloatArray:
         """The derivative of each row's log-likelihood: rows by parameters."""
+        check_dense("score_obs", self.nobs, len(self.data.param_names))
         coef, slope = self._coef(params)
         parts = (self._problem.equations.terms(coef, rows)[1] for rows in blocks(self.nobs))
         return np.concatenate([terms.expand(terms.score).T @ slope for terms in parts])
@@ -214,7 +219,7 @@ class GPSModel(LikelihoodModel):
 
     def hessian(self, params: ArrayLike) -> FloatArray:
         """The second derivative of the log-likelihood."""
-        (coef, slope), p = self._coef(params), self.exog.shape[1]
+        (coef, slope), p = self._coef(params), len(self.matrix.columns)
         _, score, curvature = self._problem.equations.totals(coef)
         hessian = -slope.T @ curvature @ slope
         hessian[p:, p:] += self._problem.equations.form.bend(np.asarray(params, float)[p:], (score @ slope)[p:])
@@ -227,8 +232,8 @@ class GPSModel(LikelihoodModel):
 
     def predict(self, params: ArrayLike, exog: ArrayLike | None = None) -> FloatArray:
         """The mean dose at (β, θ, σ), for the model's rows or for these rows of its matrix."""
-        x = self.exog if exog is None else np.asarray(exog, dtype=float)
-        return x @ np.asarray(params, dtype=float)[: self.exog.shape[1]]
+        x = self.matrix.values if exog is None else np.asarray(exog, dtype=float)
+        return x @ np.asarray(params, dtype=float)[: len(self.matrix.columns)]
 
 
 def _dose_fit(intake: Intake, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:

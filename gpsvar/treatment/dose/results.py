@@ -12,6 +12,7 @@ from gpsvar.data.errors import InputError, check_number, check_option, counted, 
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.mixed import Block
 from gpsvar.report.summary import Summary
 from gpsvar.stages import Origin
 from gpsvar.treatment.dose.fitted import FittedDose, density
@@ -87,7 +88,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     @property
     def beta(self) -> pd.Series:
         """The coefficients of the mean, named by term."""
-        return self.params.iloc[: self.model.exog.shape[1]].rename("beta").copy()
+        return self.params.iloc[: len(self.model.matrix.columns)].rename("beta").copy()
 
     @property
     def llf(self) -> float:
@@ -117,11 +118,11 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
             raise InputError(f"New rows need a column for each of {listed(columns)}, not the shape {rows.shape}.")
         return pd.DataFrame(rows, columns=columns)
 
-    def _moments(self, data: Any) -> tuple[pd.Index, FloatArray, FloatArray, FloatArray]:
+    def _moments(self, data: Any) -> tuple[pd.Index, Block, FloatArray, FloatArray]:
         """The labels, the mean's matrix, the mean and the standard deviation of new data or of the sample."""
         solution = self._solution
         if data is None:
-            return self._sample.index, self.model.exog, self._mean, solution.sd.copy()
+            return self._sample.index, self.model.matrix.values, self._mean, solution.sd.copy()
         frame = self._frame(data)
         x, z = self.model.matrix.transform(frame), solution.problem.z.transform(frame)
         mean = solution.mean_at(x)

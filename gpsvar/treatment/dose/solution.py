@@ -4,14 +4,16 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy import special
-from scipy.linalg import block_diag
+from scipy import sparse, special
 
 from gpsvar.data.errors import counted, listed, warn
+from gpsvar.data.limits import check_covariance
+from gpsvar.inference.coefficients import around, in_raw_terms, sandwich
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
-from gpsvar.numerics.linalg import rowwise_product
+from gpsvar.numerics.linalg import Square, exact_inverse, gram, inverse, on_diagonal, quadratic, rowwise_product
+from gpsvar.numerics.mixed import Block, Mixed, lone_columns
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -32,7 +34,7 @@ class DoseSolution:
         spread, slope = self.form.params(self.form_coef)
         self.params = np.append(self.x.to_raw @ self.mean_coef, spread)
         self.sigma = float(spread[-1]) if self.form.has_sigma else 1.0
-        self._slope = block_diag(self.form.unit * self.x.to_raw, slope)
+        self._slope = on_diagonal(self.form.unit * self.x.to_raw, slope)
         self.notes = (*problem.notes, *self._fit_notes())
 
     def _fit_notes(self) -> list[str]:
@@ -77,27 +79,36 @@ class DoseSolution:
     def _covariance(self) -> tuple[FloatArray, FloatArray]:
         """That of the solver's coefficients, and the directions that it cannot see."""
         equations, coef = self.root.equations, self.root.coef
+        check_covariance(len(coef))
         nothing = np.zeros((len(coef), len(coef)))
         if not self.root.converged:
             return nothing + np.nan, nothing
+        same = sparse.eye_array(len(coef), format="csr") if self._is_sparse else np.eye(len(coef))
         if self.cov_type == "robust":
-            covariance, lost = jackknife(*self._jackknifed)
-            return covariance if self.problem.sample.survey_strata is None else self._sandwich(), lost
+            covariance, lost = (None, nothing) if self._is_sparse else jackknife(*self._jackknifed)
+            return self._sandwich(same) if covariance is None or self._is_survey else covariance, lost
         if self.maximizes_likelihood:
-            return np.linalg.inv(equations.totals(coef)[2]), nothing
-        bread = np.linalg.inv(equations.totals(coef, expected=True)[2])
-        return bread @ equations.score_variance(coef) @ bread.T, nothing
+            return in_raw_terms(same, exact_inverse(equations.totals(coef)[2]).__matmul__), nothing
+        bread = exact_inverse(equations.totals(coef, expected=True)[2])
+        return around(equations.score_variance(coef), bread, same), nothing
 
-    def _sandwich(self) -> FloatArray:
-        """The plain one, which a survey has in place of the jackknife."""
-        equations, n, curvature, _ = self._jackknifed
-        bread = np.linalg.inv(curvature)
+    @property
+    def _is_sparse(self) -> bool:
+        return isinstance(self.x.x, Mixed)
 
-        def influence(rows: slice) -> FloatArray:
-            terms = equations(rows)
-            return (bread @ terms.expand(terms.score)).T
+    @property
+    def _is_survey(self) -> bool:
+        return self.problem.sample.survey_strata is not None
 
-        return sampling_of(self.problem.sample).covariance(Computed(n, len(bread), influence))
+    def _sandwich(self, to_raw: Square) -> FloatArray:
+        """In place of the jackknife. A survey has the plain one. A sparse mean's scores allow for their leverage."""
+        (equations, n, curvature, _), sampling = self._jackknifed, sampling_of(self.problem.sample)
+        scores = np.hstack([equations(rows).score for rows in blocks(n)])
+        if not self._is_survey:
+            precision = self.problem.sample.weights * (self.form.unit / self.sd) ** 2
+            scores[0] = sampling.left_out(self.x, inverse(gram(self.x, precision)), precision, scores[0], power=1)
+        rows = Computed(n, to_raw.shape[0], lambda rows: equations(rows).expand(scores[:, rows]).T)
+        return sandwich(sampling, rows, exact_inverse(curvature), to_raw)
 
     @property
     def maximizes_likelihood(self) -> bool:
@@ -105,9 +116,15 @@ class DoseSolution:
 
     @cached_property
     def covariance(self) -> FloatArray:
-        covariance = self._slope @ self._covariance[0] @ self._slope.T
-        widening = self._widening()
-        return (covariance + covariance.T) / 2 * np.outer(widening, widening)
+        slope = self._slope * self._widening()[:, None] if self._widens else self._slope
+        covariance = slope @ (slope @ self._covariance[0]).T
+        covariance += covariance.T
+        covariance /= 2
+        return covariance
+
+    @property
+    def _widens(self) -> bool:
+        return bool(self.form.floor) and self.cov_type == "robust" and self.root.converged and not self._is_sparse
 
     @one_thread
     def _widening(self) -> FloatArray:
@@ -116,15 +133,17 @@ class DoseSolution:
         Its errors grow by the factor that gives their 95% intervals as many degrees of freedom as there are such rows.
         """
         factors, p = np.ones(len(self.params)), len(self.mean_coef)
-        if self.form.floor and self.cov_type == "robust" and self.root.converged:
-            usual = min(sampling_of(self.problem.sample).df, 1e12)
-            df = np.minimum(jackknife_df(*self._jackknifed, self._slope[p:]), usual)
-            factors[p:] = special.stdtrit(df, 0.975) / special.stdtrit(usual, 0.975)
+        usual = min(sampling_of(self.problem.sample).df, 1e12)
+        df = np.minimum(jackknife_df(*self._jackknifed, self._slope[p:]), usual)
+        factors[p:] = special.stdtrit(df, 0.975) / special.stdtrit(usual, 0.975)
         return factors
 
     @property
     def unsupported(self) -> BoolArray:
         """The parameters that cannot be estimated without some one row or cluster."""
+        if isinstance(self.x.x, Mixed):
+            lone = lone_columns(self.x.x, self.problem.sample.clusters)
+            return np.pad(lone, (0, len(self.params) - len(lone)))
         reach = np.einsum("ij,ij->i", self._slope @ self._covariance[1], self._slope)
         reach /= np.einsum("ij,ij->i", self._slope, self._slope)
         return reach > 1e-9 * np.trace(self._covariance[1])
@@ -134,7 +153,7 @@ class DoseSolution:
         sample, notes = self.problem.sample, []
         if self.problem.variance is None and self.problem.names:
             notes.append("The errors of θ take the chosen terms as given, so their p-values are too small.")
-        if self.form.floor and self.cov_type == "robust":
+        if self._widens:
             notes.append("The errors of θ are widened, as few rows supply most of their variance after a floored fit.")
         if self.cov_type == "nonrobust":
             notes.append("The standard errors assume normal errors and the right variance function.")
@@ -153,20 +172,17 @@ class DoseSolution:
             )
         return notes
 
-    def mean_at(self, x: FloatArray) -> FloatArray:
+    def mean_at(self, x: Block) -> FloatArray:
         return _by_block(lambda rows: self.x.transform(x[rows]) @ self.mean_coef, len(x))
 
     @one_thread
-    def mean_variance_at(self, x: FloatArray) -> FloatArray:
+    def mean_variance_at(self, x: Block) -> FloatArray:
         """The sampling variance of the fitted mean."""
         p = x.shape[1]
-        covariance = self.form.unit**2 * self._covariance[0][:p, :p]
-
-        def variance(rows: slice) -> FloatArray:
-            block = self.x.transform(x[rows])
-            return np.einsum("ij,ij->i", block @ covariance, block).clip(0)
-
-        return _by_block(variance, len(x))
+        covariance = self._covariance[0][:p, :p]
+        return self.form.unit**2 * _by_block(
+            lambda rows: quadratic(self.x.transform(x[rows]), covariance), len(x)
+        ).clip(0)
 
     @np.errstate(all="ignore")
     def sd_at(self, mean: FloatArray, z: FloatArray) -> FloatArray:

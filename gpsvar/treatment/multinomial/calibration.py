@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import check_converged
-from gpsvar.data.matrix import Column, Matrix
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.model_columns import Column
 from gpsvar.inference.chain import Recalibration
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.logits import inner_limits

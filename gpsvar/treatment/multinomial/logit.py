@@ -8,9 +8,10 @@ from gpsvar.data.errors import warn
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Regression
+from gpsvar.inference.coefficients import in_raw_terms, sandwich, whole_inverse
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import Computed, FloatArray
-from gpsvar.numerics.linalg import inverse, rowwise_product
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.linalg import Square, on_diagonal, rowwise_product
 from gpsvar.numerics.multinomial import fit_multinomial, softmax
 from gpsvar.numerics.threads import one_thread
 
@@ -26,26 +27,20 @@ class MultinomialLogit:
         self.params = self.coef @ self.x.to_raw.T
         self.chances = softmax(np.array([rowwise_product(self.x, coef) for coef in self.coef])).T
         residuals = (arms == np.arange(1, len(sample.levels))[:, None]) - self.chances.T[1:]
-        self.regression = Regression(self.x, self.maximum.information, (sample.weights * residuals).T)
+        self.regression = Regression(self.x, self.maximum.inverse, (sample.weights * residuals).T)
         failure = f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."
         self.notes = () if self.maximum.converged else (warn(failure),)
 
     @cached_property
     def covariance(self) -> FloatArray:
-        """Of `params`, arm by arm, as the inverse information. A separated one has a vast error, and not none."""
-        information = self.maximum.information
-        return self._to_raw @ np.linalg.inv(information + 1e-14 * np.diag(np.diag(information))) @ self._to_raw.T
+        """Of `params`, arm by arm, as the inverse information."""
+        return in_raw_terms(self._to_raw, whole_inverse(self.maximum.information).__matmul__)
 
     @cached_property
     @one_thread
     def sandwich(self) -> FloatArray:
-        bread, scores = inverse(self.maximum.information) @ self._to_raw.T, self.regression.scores
-
-        def influence(rows: slice) -> FloatArray:
-            return np.hstack([self.x[rows] * score[rows, None] for score in scores]) @ bread
-
-        return sampling_of(self.sample).covariance(Computed(len(self.sample), len(bread), influence))
+        return sandwich(sampling_of(self.sample), self.regression.equations, self.maximum.inverse, self._to_raw)
 
     @property
-    def _to_raw(self) -> FloatArray:
-        return np.kron(np.eye(len(self.coef)), self.x.to_raw)
+    def _to_raw(self) -> Square:
+        return on_diagonal(*[self.x.to_raw] * len(self.coef))

@@ -8,10 +8,11 @@ from statsmodels.discrete.discrete_model import MNLogit
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake, read_arrays, read_formula
+from gpsvar.treatment.exog import LazyExog
 from gpsvar.treatment.multinomial.results import MultinomialFit
 
 
-class MultinomialModel(MNLogit):
+class MultinomialModel(LazyExog, MNLogit):
     """A multinomial logit model of a treatment with three or more arms. Most users build it with `from_formula`.
 
     Parameters
@@ -77,9 +78,11 @@ class MultinomialModel(MNLogit):
         return model
 
     def _set_up(self, intake: Intake) -> None:
-        self.sample, self.matrix = intake.sample, intake.mean
+        self.sample, self.matrix = intake.sample, intake.mean.narrow()
         # The intake has checked the columns, which spares statsmodels its own passes over them.
-        super().__init__(intake.sample.treatment.astype(np.intp), intake.mean.values, check_rank=False, hasconst=False)
+        super().__init__(intake.sample.treatment.astype(np.intp), self.exog, check_rank=False, hasconst=False)
+        self.matrix, self.K = intake.mean, len(intake.mean.columns)
+        self.df_model, self.df_resid = (self.K - 1.0) * (self.J - 1), float(len(self.sample) - self.K * (self.J - 1))
         self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
         self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
 

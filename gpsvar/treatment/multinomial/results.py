@@ -49,16 +49,21 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         self._fit = self._fit.made_by(Origin("multinomial"))
         params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
         MultinomialResults.__init__(self, model, self._maximum(model, params))
+        del self.normalized_cov_params  # it is computed on first use
         self.cov_type = cov_type
         if self.cov_type == "robust" and np.isfinite(df := sampling_of(sample).df):
             self.use_t, self.df_resid_inference = True, df
 
     def _maximum(self, model: Any, params: Any) -> LikelihoodModelResults:
         """What statsmodels' own solver hands to its results."""
-        maximum = LikelihoodModelResults(model, params, self._logit.covariance, use_t=False)
+        maximum = LikelihoodModelResults(model, params, use_t=False)
         maximum.mle_retvals = {"converged": self._logit.maximum.converged, "iterations": self._logit.maximum.iterations}
         maximum.mle_settings = {"optimizer": "newton"}
         return maximum
+
+    @cached_property
+    def normalized_cov_params(self) -> FloatArray:
+        return self._logit.covariance
 
     @property
     def cov_params_default(self) -> FloatArray:
@@ -121,9 +126,10 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
 
     def predict(self, data: Any = None, *, exog: Any = None) -> pd.DataFrame:
         """Scores for new `data`, or `exog`, with a column for each level. An incomplete row gets NaN."""
-        if (rows := new_rows(self.model.matrix, exog if data is None else data)) is None:
+        if data is None and exog is None:
             return self.scores
-        return self._labelled(softmax(self._logit.params @ np.asarray(rows).T).T, getattr(rows, "index", None))
+        x, index = new_rows(self.model.matrix, exog if data is None else data)
+        return self._labelled(softmax((x @ self._logit.params.T).T).T, index)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Each arm's coefficients against the first, and the range of the scores."""

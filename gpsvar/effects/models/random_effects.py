@@ -1,0 +1,140 @@
+"""The searched model's sparse covariates, which are random effects: too many to search, and each in few rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpsvar.data.errors import counted
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.model_columns import FEWEST_SPARSE
+from gpsvar.data.notes import fact
+from gpsvar.effects.models.basis import Basis
+from gpsvar.effects.models.linear import LinearModel, Training
+from gpsvar.effects.models.sparse_terms import SparseTerms
+from gpsvar.effects.models.written import weak_ridge
+from gpsvar.numerics.arrays import FloatArray, IntArray, over
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import WEAK_PRIOR
+from gpsvar.numerics.linalg import Standardized, cross, gram, inverse, product, with_ridge
+from gpsvar.numerics.mixed import Mixed, side_by_side
+from gpsvar.numerics.products import Piece
+from gpsvar.numerics.screening import strongest
+
+MOST_SEARCHED = 20  # flags
+MOST_STEPS = 10
+
+
+class RandomEffects:
+    """A first fit of them, beside a line in each dense covariate. The search gets `training` and `data`.
+
+    A large factor's levels share one prior variance, their products with the treatment another, and the other sparse
+    columns, or flags, a third. The strongest flags are searched like dense columns instead.
+    """
+
+    def __init__(self, whole: Training) -> None:
+        covariates, data, x = whole.covariates, whole.data, whole.covariates.values
+        assert isinstance(x, Mixed)
+        groups, expected = _groups(covariates), _expected_treatment(whole, x)
+        flags = np.flatnonzero(x.is_sparse & (groups == 0))
+        searched = flags[_strongest(whole.on(covariates.narrow()), x, flags)] if flags.size else flags
+        narrow = covariates.narrow(searched)
+        for name, values in expected.items():
+            narrow = narrow.beside(name, values)
+        self.training, self.data = whole.on(narrow), data
+        used = x.is_sparse & ~np.isin(np.arange(len(groups)), searched)
+        self.terms = SparseTerms.of(covariates, used, np.maximum(x.max() - x.min(), 1e-300), groups > 0)
+        self.coef = self.penalty = self.prior = np.empty(0)
+        if self.terms is not None:
+            first = _lines(self.training, self.terms)
+            places = self.terms.places(len(first.basis.variables.treatments))
+            self._groups = 2 * groups[used][places] + (np.arange(len(places)) >= used.sum())
+            self._tune(first)
+            own = replace(first.basis, terms=((),))
+            self.data = replace(data, offset=data.offset + product(own, np.r_[0, self.coef]))
+
+    def fit_beside(self, basis: Basis, start: FloatArray, penalty: FloatArray) -> LinearModel:
+        """With the terms that were found, which leave less noise, so that the priors are set again."""
+        basis, k = replace(basis, sparse=self.terms), len(basis.terms)
+
+        def fit() -> LinearModel:
+            return LinearModel(
+                self.training, basis, np.insert(start, k, self.coef), np.insert(penalty, k, self.penalty)
+            )
+
+        self._tune(fit())
+        return fit()
+
+    @property
+    def notes(self) -> list[str]:
+        if self.terms is None:
+            return []
+        words = (
+            f"{counted(len(self.terms.names), 'level')} or rare flags are random effects, beside their mean treatment."
+        )
+        return [fact("Outcome model", words)]
+
+    def _tune(self, model: LinearModel) -> None:
+        """Set the priors by MacKay's (1992) fixed point, on the quadratic likelihood about a model's fit."""
+        own, groups, precision = model.basis.sparse_columns, self._groups, model.precision.sum()
+        penalty, bread, self.coef = model.penalty.copy(), model.inverse, model.coef[own]
+        for _ in range(MOST_STEPS):
+            freedom = 1 - (penalty * bread.diagonal())[own]
+            prior = over(np.bincount(groups, self.coef**2), np.bincount(groups, freedom))[groups]
+            self.prior = prior.clip(
+                model.dispersion / precision, 1e6 * model.dispersion * len(model.fitted) / precision
+            )
+            self.penalty = model.dispersion / self.prior
+            if np.allclose(self.penalty, penalty[own], rtol=0.2, atol=0):
+                break
+            penalty[own] = self.penalty
+            bread = inverse(with_ridge(model.information, penalty - model.penalty))
+            self.coef = (model.coef - bread @ ((penalty - model.penalty) * model.coef))[own]
+
+
+def _groups(covariates: Matrix) -> IntArray:
+    """For each column, a number for its term if that is a large one, and else zero."""
+    groups = np.zeros(len(covariates.columns), np.intp)
+    for number, columns in enumerate((own for own in covariates.terms.values() if len(own) >= FEWEST_SPARSE / 2), 1):
+        groups[columns] = number
+    return groups
+
+
+def _lines(training: Training, sparse: SparseTerms | None = None) -> LinearModel:
+    """A line in each variable, under a weak prior."""
+    variables = training.variables()
+    pieces = (*variables.treatments, *map(Piece, range(1, len(variables))))
+    basis = Basis(variables, ((), *((piece,) for piece in pieces)), sparse=sparse)
+    if training.data.family is GAUSSIAN:
+        return LinearModel(training, basis, penalty=np.r_[0, np.ones(basis.shape[1] - 1)])
+    return LinearModel(training, basis, penalty=WEAK_PRIOR * weak_ridge(training, basis))
+
+
+def _strongest(dense: Training, x: Mixed, flags: IntArray) -> IntArray:
+    """Those that best explain what the dense covariates leave, alone or times the treatment."""
+    model = _lines(dense)
+    scores, treatments = model.weights * model.residuals, np.array(dense.sample.treatment_columns)
+    deviations = treatments - np.average(treatments, axis=1, weights=model.weights)[:, None]
+    return strongest(x.sparse[:, flags], np.vstack([scores, scores * deviations]), MOST_SEARCHED)
+
+
+def _expected_treatment(training: Training, x: Mixed) -> dict[str, FloatArray]:
+    """The sparse columns' part in a regression of the treatment: for a factor, about each level's mean.
+
+    As one more covariate it keeps their shrinkage from bringing back their confounding (Mundlak 1978).
+    """
+    sample, weights = training.sample, training.data.weights
+    columns = Standardized(side_by_side(np.ones(len(x)), x))
+    products = gram(columns, weights)
+    # Levels add up to the constant, and the small ridge says how they share it.
+    bread = inverse(with_ridge(products, 1e-6 * products.diagonal() * np.r_[False, x.is_sparse]))
+    names = (
+        [f"{sample.name}[{level}]" for level in list(sample.levels.values())[1:]]
+        if sample.several_arms
+        else [sample.name]
+    )
+    expected = {}
+    for name, treatment in zip(names, sample.treatment_columns, strict=True):
+        if np.ptp(treatment[weights > 0]):
+            coef = bread @ cross(columns, weights * (treatment - np.average(treatment, weights=weights)))
+            expected[f"expected({name})"] = x.sparse @ (coef / columns.scale)[1:]
+    return expected

@@ -1,0 +1,115 @@
+"""Solving with sparse cross-products.
+
+No row has two levels of one factor, so their block is diagonal and is eliminated by division. So is the block of their
+products with a treatment, after it. Only what is left is factored as a dense matrix.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack, solve_triangular
+from scipy.sparse.linalg import splu
+
+from gpsvar.numerics.arrays import FloatArray, IntArray, over
+from gpsvar.numerics.mixed import FILLED, Mixed
+
+SHORTEST_RUN = 50  # columns that are worth a round of elimination
+
+
+@dataclass(frozen=True, eq=False)
+class Eliminated:
+    """A matrix A, for which root'·A·root is the identity, basis'·A·basis is `left`, and root'·A·basis is zero."""
+
+    kept: IntArray  # the eliminated columns that no others make up
+    root: Any
+    rest: IntArray  # the columns that were not eliminated
+    basis: Any
+    left: FloatArray
+
+
+def eliminate(matrix: Any, tolerance: float) -> Eliminated:
+    """A column of which the earlier ones leave no more than the share `tolerance` is passed over."""
+    p, least = matrix.shape[0], tolerance * np.abs(matrix.diagonal())
+    rest, basis = np.arange(p), sparse.eye_array(p, format="csc")
+    kept, roots = [rest[:0]], [basis[:, :0]]
+    while len(run := _diagonal_run(matrix)) >= max(SHORTEST_RUN, len(rest) / 10):
+        pivots, others = matrix.diagonal(), np.delete(np.arange(len(rest)), run)
+        run = run[pivots[run] > least[rest[run]]]
+        scale = sparse.diags_array(pivots[run] ** -0.5)
+        root, border = basis[:, run] @ scale, scale @ matrix[run][:, others]
+        kept.append(rest[run])
+        roots.append(root)
+        rest, basis = rest[others], basis[:, others] - root @ border
+        matrix = matrix[others][:, others] - Mixed.of(border, FILLED).gram(np.ones(len(run)))
+    return Eliminated(np.concatenate(kept), sparse.hstack(roots, format="csr"), rest, basis, matrix.toarray())
+
+
+def _diagonal_run(matrix: Any) -> IntArray:
+    """The longest run of columns with no products among them, less its last.
+
+    That one stays so that, where a factor's levels add up to the constant, it is the one to be passed over.
+    """
+    below, columns = sparse.tril(matrix, -1), np.arange(matrix.shape[0])
+    first = np.zeros(len(columns), dtype=below.col.dtype)
+    np.maximum.at(first, below.row, below.col + 1)
+    first = np.maximum.accumulate(first)
+    last = np.argmax(columns - first)
+    return columns[first[last] : last]
+
+
+class SparseInverse:
+    """A generalized inverse, held as a root times its own transpose. It has what an array's users need of it."""
+
+    __array_ufunc__ = None  # so that numpy leaves `array @ self` to this class
+
+    def __init__(self, matrix: Any, tolerance: float) -> None:
+        parts = eliminate(sparse.csr_array(matrix), tolerance)
+        scale = over(np.ones(len(parts.rest)), np.sqrt(matrix.diagonal()[parts.rest].clip(0)))
+        factor, order, rank, _ = lapack.dpstrf((parts.left * scale * scale[:, None]).T, tol=tolerance, overwrite_a=True)
+        rank *= factor[0, 0] ** 2 > tolerance  # LAPACK does not hold the first pivot to its tolerance
+        order = order[:rank] - 1
+        basis = parts.basis[:, order].toarray(order="C") * scale[order]
+        self._dense = solve_triangular(factor[:rank, :rank], basis.T, trans="T", overwrite_b=True, check_finite=False).T
+        self._sparse, self.shape, self.rank = parts.root, matrix.shape, rank + len(parts.kept)
+
+    def __matmul__(self, y: FloatArray) -> FloatArray:
+        return self._dense @ (self._dense.T @ y) + self._sparse @ (self._sparse.T @ y)
+
+    def __rmatmul__(self, y: FloatArray) -> FloatArray:
+        return (self @ y.T).T
+
+    def __getitem__(self, key: tuple[slice, Any]) -> FloatArray:
+        """Some of the columns."""
+        return self @ sparse.eye_array(self.shape[0], format="csc")[key].toarray()
+
+    def diagonal(self) -> FloatArray:
+        return np.einsum("ij,ij->i", self._dense, self._dense) + self._sparse.power(2).sum(axis=1)
+
+    def quadratic(self, x: Mixed) -> FloatArray:
+        """x'·self·x for each row x."""
+        x = x.without_base()
+        reached = np.flatnonzero(np.diff(self._sparse.indptr)[x.at])  # dense columns seldom are
+        rotated, own = x @ self._dense, x.sparse @ self._sparse
+        own += sparse.csr_array(x.dense[:, reached]) @ self._sparse[x.at[reached]]
+        return np.einsum("ij,ij->i", rotated, rotated) + own.power(2).sum(axis=1)
+
+
+class SparseFactors:
+    """The inverse of a regular matrix that need not be symmetric, for products with it."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, matrix: Any) -> None:
+        self._order = order = np.argsort(np.diff(matrix.tocsr().indptr), kind="stable")  # the factors then stay sparse
+        try:
+            self._factors = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0)
+        except RuntimeError as error:
+            raise np.linalg.LinAlgError(error) from None
+
+    def __matmul__(self, y: FloatArray) -> FloatArray:
+        return self._factors.solve(y[self._order])[np.argsort(self._order)]
+
+    def __rmatmul__(self, y: FloatArray) -> FloatArray:
+        return self._factors.solve(y.T[self._order], "T")[np.argsort(self._order)].T
