@@ -8,13 +8,12 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError, NoColumnError, check_number, counted
+from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.later_columns import read_groups, read_terms
-from gpsvar.data.learner import read_learner
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note
-from gpsvar.data.outcome import read_outcome
+from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.data.records import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.data.variables import as_matrix, read_variables
@@ -22,16 +21,15 @@ from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.design.flow import Flow
 from gpsvar.design.table_one import TableOne
 from gpsvar.effects.missing_outcomes import weigh_missing
-from gpsvar.effects.result import Part
+from gpsvar.effects.result import Kind, Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.stages import Request, TreatmentFit, Weighting
+from gpsvar.stages import Request, TreatmentFit
 
 Fit = TypeVar("Fit", bound=TreatmentFit)
-Kind = TypeVar("Kind", bound=Weighting)
 Range = tuple[float | None, float | None]
 
 
@@ -204,7 +202,7 @@ class Design(Reported, Generic[Fit, Kind]):
         )
 
     @one_thread
-    def _account(self, outcome: Outcome) -> tuple[str, list[str]]:
+    def _name_and_notes(self, outcome: Outcome) -> tuple[str, list[str]]:
         return self._name, [*self._outcome_cautions(outcome), *self._notes(np.abs(self._imbalance()))]
 
     def _notes(self, imbalance: FloatArray) -> list[str]:
@@ -238,29 +236,19 @@ class Design(Reported, Generic[Fit, Kind]):
         """The weights as the estimator of this outcome takes them."""
         return self._weighting
 
-    def _parts(
-        self, outcome: str, *, learner: Any, folds: int, seed: int, by: Hashable | None, **options: Any
-    ) -> Subgroups[Part[Kind]]:
-        """The design and the outcome, for each subgroup. The `options` are those of `read_outcome`."""
+    def _parts(self, outcome: str, options: OutcomeOptions, by: Hashable | None) -> Subgroups[Part[Kind]]:
+        """The design and the outcome, for each subgroup."""
         sample = self._weighting.sample
-        learner = None if learner is None else read_learner(sample, learner, folds=folds, seed=seed)
-        try:
-            values = read_outcome(sample, outcome, learner=learner, **options)
-        except NoColumnError as error:
-            raise InputError(
-                f"{error} The data were copied when the treatment model was built, so a column added since then is "
-                "not among them. Add it first, and build the model again."
-            ) from None
-        present = bool(values.person_time.all()) or ~np.isin(
-            self._fit.sample.rows, sample.rows[values.person_time == 0]
-        )
+        values = options.read(sample, outcome)
+        idle = sample.rows[values.person_time == 0]
 
         def part(design: Self) -> Part[Kind]:
             own = values.take(sample.among(design._weighting.sample))
             weighting, own = weigh_missing(design._weighting_for(own), own)
-            return Part(weighting, own, design._weighting, partial(design._account, own), Request(self, design, values))
+            request = Request(self, design, values)
+            return Part(weighting, own, design._weighting, partial(design._name_and_notes, own), request)
 
-        return self._subgroups(by, present).map(part)
+        return self._subgroups(by, ~np.isin(self._fit.sample.rows, idle) if idle.size else True).map(part)
 
 
 def exceeding(imbalance: FloatArray, covariates: Matrix) -> str:

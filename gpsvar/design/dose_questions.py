@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number, counted
+from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.design.base import Design
 from gpsvar.effects.dose_response import DoseResponse
 from gpsvar.effects.policies import read_policy
@@ -91,15 +92,10 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         """
         if bandwidth is not None:
             check_number("bandwidth", bandwidth, 0)
-        kind = {
-            "family": family,
-            "person_time": person_time,
-            "trials": trials,
-            "horizon": horizon,
-            "cause": cause,
-            "censoring": censoring,
-        }
-        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
+        options = OutcomeOptions(
+            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
+        )
+        parts = self._parts(outcome, options, by).map(_completed)
         return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
 
     def trend(
@@ -134,15 +130,10 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         """
         if not check_number("per", per, -np.inf):
             raise InputError("per is the change in the dose whose effect is wanted, and cannot be 0.")
-        kind = {"family": family, "person_time": person_time, "trials": trials, "horizon": horizon, "cause": cause}
-        fitting = {
-            "censoring": censoring,
-            "learner": learner,
-            "folds": folds,
-            "seed": seed,
-            "small_sample": small_sample,
-        }
-        return Trend._of(partial(self._populations, outcome, **kind, **fitting), by, float(per))
+        options = OutcomeOptions(
+            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
+        )
+        return Trend._of(partial(self._populations, outcome, options), by, float(per))
 
     def policy(
         self,
@@ -182,39 +173,28 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         ['observed', 'policy', 'difference', 'ratio', 'total']
         """
         rules = read_policy(shift=shift, multiply=multiply, at_most=at_most, at_least=at_least)
-        kind = {"family": family, "person_time": person_time, "trials": trials, "horizon": horizon, "cause": cause}
-        fitting = {
-            "censoring": censoring,
-            "learner": learner,
-            "folds": folds,
-            "seed": seed,
-            "small_sample": small_sample,
-        }
-        return Policy._of(partial(self._populations, outcome, **kind, **fitting), by, *rules)
-
-    def _populations(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
-        """The parts without the design's weights, or what it says of them."""
-        return (
-            super()
-            ._parts(outcome, **options)
-            .map(
-                lambda part: _completed(
-                    replace(part, design=part.design.population, account=partial(self._of_population, part.design))
-                )
-            )
+        options = OutcomeOptions(
+            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
         )
+        return Policy._of(partial(self._populations, outcome, options), by, *rules)
+
+    def _populations(
+        self, outcome: str, options: OutcomeOptions, by: Hashable | None
+    ) -> Subgroups[Part[DoseWeighting]]:
+        """The parts without the design's weights, or what it says of them."""
+
+        def unweighted(part: Part[DoseWeighting]) -> Part[DoseWeighting]:
+            return replace(
+                part, design=part.design.population, name_and_notes=partial(self._of_population, part.design)
+            )
+
+        return self._parts(outcome, options, by).map(unweighted).map(_completed)
 
     def _of_population(self, design: DoseWeighting) -> tuple[str, list[str]]:
-        left_out = len(self._fit.sample) - len(self._weighting.sample)
-        note = f"The target population is the design's, which leaves out {counted(left_out)}."
-        return "the GPS, in the design's target population", [
-            *[note][:left_out],
-            *design.fit.notes,
-            *design.sample.notes,
-        ]
-
-    def _parts(self, outcome: str, **options: Any) -> Subgroups[Part[DoseWeighting]]:
-        return super()._parts(outcome, **options).map(_completed)
+        notes = [*design.fit.notes, *design.sample.notes]
+        if left_out := len(self._fit.sample) - len(self._weighting.sample):
+            notes.insert(0, f"The target population is the design's, which leaves out {counted(left_out)}.")
+        return "the GPS, in the design's target population", notes
 
 
 @one_thread

@@ -14,6 +14,7 @@ from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.labels import GivenLabels, Labels, arm_names, treatment_name
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range
@@ -156,18 +157,10 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         >>> list(fit.weight().effect("death").summary_frame().index)
         ['treated', 'control', 'difference', 'ratio', 'odds_ratio']
         """
-        kind = {
-            "family": family,
-            "person_time": person_time,
-            "trials": trials,
-            "horizon": horizon,
-            "cause": cause,
-            "censoring": censoring,
-        }
-        parts = partial(
-            self._parts, outcome, learner=learner, folds=folds, seed=seed, small_sample=small_sample, **kind
+        options = OutcomeOptions(
+            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
         )
-        return Effect._of(parts, by, Comparisons(self._fit.sample, reference))
+        return Effect._of(partial(self._parts, outcome, options), by, Comparisons(self._fit.sample, reference))
 
     def survival(
         self,
@@ -205,9 +198,8 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         >>> list(design.survival("Surv(years, death)", times=[5, 10]).summary_frame().loc[5].index)
         ['treated', 'control', 'difference', 'ratio']
         """
-        kind = {"cause": cause, "censoring": censoring, "over_time": True}
-        parts = self._parts(outcome, learner=learner, folds=folds, seed=seed, by=by, small_sample=small_sample, **kind)
-        return Survival(parts, times, Comparisons(self._fit.sample, reference))
+        options = OutcomeOptions(cause, censoring, learner, folds, seed, small_sample, over_time=True)
+        return Survival(self._parts(outcome, options, by), times, Comparisons(self._fit.sample, reference))
 
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
         """The scores in each arm, before and after the design. For three or more arms, after it.

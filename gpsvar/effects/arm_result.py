@@ -1,6 +1,5 @@
 """What the effect and the survival curves of arms have in common."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -34,7 +33,7 @@ class ArmResult(Poolable[ArmWeighting]):
             "arms": compared.names,
             "treated arm": None if compared.several else _treated(sample),
             "reference": compared.names[compared.reference],
-            "estimand": ", ".join(re.findall(r"\bAT[ETCO]\b", part.account()[0])),
+            "estimand": part.request.whole.estimand,
             "focal arm": None if focal is None else sample.levels[focal],
         }
 

@@ -33,16 +33,16 @@ class OneNumber(Poolable[Kind]):
     _ungrouped: Callable[[], Self] | None = None
 
     @classmethod
-    def _of(cls, parts: Callable[..., Subgroups[Part[Kind]]], by: Hashable | None, *options: Any) -> Self:
-        """The result of ``parts(by=by)``, ready to give that of everyone too.
+    def _of(cls, parts: Callable[[Any], Subgroups[Part[Kind]]], by: Hashable | None, *options: Any) -> Self:
+        """The result of ``parts(by)``, ready to give that of everyone too.
 
         Everyone's outcome is read now, as a formula may use variables of the caller's that will change.
         """
         make: Callable[..., Self] = cls
-        result = make(parts(by=by), *options)
+        result = make(parts(by), *options)
         if by is not None:
             with suppress(InputError), quietly():  # given once
-                result._ungrouped = partial(make, parts(by=None), *options)
+                result._ungrouped = partial(make, parts(None), *options)
         return result
 
     @cached_property

@@ -32,7 +32,7 @@ class Part(Generic[Kind]):
     outcome: Outcome
     original: Kind  # with the weights that the user sees
     # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
-    account: Callable[[], tuple[str, Sequence[str]]]
+    name_and_notes: Callable[[], tuple[str, Sequence[str]]]
     request: Request
 
     def __post_init__(self) -> None:
@@ -119,10 +119,10 @@ class Result(Reported, Generic[Kind]):
 
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary."""
-        names, accounts = zip(*(part.account() for part in self._parts), strict=True)
+        names, of_designs = zip(*(part.name_and_notes() for part in self._parts), strict=True)
         notes = [
-            [*wild_notes(part.design.sample, part.outcome), *own, *account, *part.outcome.notes]
-            for part, own, account in zip(self._parts, own_notes, accounts, strict=True)
+            [*wild_notes(part.design.sample, part.outcome), *own, *of_design, *part.outcome.notes]
+            for part, own, of_design in zip(self._parts, own_notes, of_designs, strict=True)
         ]
         samples = [part.design.sample for part in self._parts]
         clusters = {code for s in samples if s.clusters is not None for code in pd.unique(s.clusters)}
