@@ -11,12 +11,12 @@ from scipy.special import expit, softmax
 
 import gpsvar as gv
 from gpsvar.data.errors import quietly, require
+from gpsvar.studies.intervals import ANSWER, Row, answer, beside_truth, summarize
 from gpsvar.studies.replicates import replicate
 
 ROWS = 1000
 LEVELS = ["A", "B", "C"]
 TERMS = "x1 + x2 + x3"
-Rows = Iterator[dict[str, Any]]
 
 
 def _covariates(rng: np.random.Generator, n: int) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def _true_means(outcome: str, estimand: str) -> pd.Series:
     return pd.Series(np.average(means[outcome], axis=0, weights=target), LEVELS)
 
 
-def _three_arms(rng: np.random.Generator) -> Rows:
+def _three_arms(rng: np.random.Generator) -> Iterator[Row]:
     data = _covariates(rng, ROWS)
     chances, means = _arms(data)
     arm = (rng.random((ROWS, 1)) > chances.cumsum(axis=1)[:, :2]).sum(axis=1)
@@ -63,24 +63,12 @@ def _three_arms(rng: np.random.Generator) -> Rows:
         design = scores[name].weight(estimand=estimand, focal="B" if estimand == "ATT" else None)
         effect, true = design.effect(outcome), _true_means(outcome.split()[0], estimand)
         pairs = [(level, reference) for reference, level in combinations(LEVELS, 2)]
-        table = pd.DataFrame([effect.contrast(*pair) for pair in pairs]).reset_index(drop=True)
-        truth = pd.Series([true[level] - true[reference] for level, reference in pairs])
-        band = truth.between(table["band_lower"], table["band_upper"]).all()
-        yield {"scores": name, "estimand": estimand, "outcome": outcome, **_measures(table, truth), "band": band}
+        table = pd.DataFrame([effect.contrast(*pair) for pair in pairs])
+        for row in beside_truth(table, [true[level] - true[reference] for level, reference in pairs]):
+            yield {"scores": name, "estimand": estimand, "outcome": outcome, **row}
     for name, each in scores.items():
         pvalue = each.weight().effect("null").test_equal().pvalue
         yield {"scores": name, "estimand": "ATE", "outcome": "y", "test_equal": pvalue < 0.05}
-
-
-def _measures(table: pd.DataFrame, truth: Any) -> dict[str, float]:
-    error = table["estimate"] - truth
-    covered = (table["ci_lower"] <= truth) & (truth <= table["ci_upper"])
-    return {
-        "bias": error.mean(),
-        "rmse": (error**2).mean(),
-        "std_err": table["std_err"].mean(),
-        "coverage": covered.mean(),
-    }
 
 
 def _with_dropout(rng: np.random.Generator, data: pd.DataFrame, t: np.ndarray) -> pd.DataFrame:
@@ -91,7 +79,7 @@ def _with_dropout(rng: np.random.Generator, data: pd.DataFrame, t: np.ndarray) -
     return data.assign(t=t, y=np.where(seen, y, np.nan))
 
 
-def _dropout(rng: np.random.Generator) -> Rows:
+def _dropout(rng: np.random.Generator) -> Iterator[Row]:
     x = _covariates(rng, ROWS)
     arms = _with_dropout(rng, x, rng.random(ROWS) < expit(0.5 * x["x1"] - 0.3 * x["x3"]))
     doses = _with_dropout(rng, x, rng.normal(0.5 + 0.2 * x["x1"], 0.5))
@@ -112,15 +100,15 @@ def _dropout(rng: np.random.Generator) -> Rows:
         }
         curve = gps.dose_response(wrong, doses=[0, 0.5, 1]).summary_frame()
     for (analysis, models), result in results.items():
-        row, truth = result.summary_frame().loc[["difference"]], 0.2 if "shift" in analysis else 1
-        yield {"analysis": analysis, "models": models, **_measures(row, truth)}
-    yield {"analysis": "curve", "models": "outcome model wrong", **_measures(curve, curve.index + 0.25)}
+        yield {"analysis": analysis, "models": models, "truth": 0.2 if "shift" in analysis else 1, **answer(result)}
+    for row in beside_truth(curve[ANSWER], curve.index + 0.25):
+        yield {"analysis": "curve", "models": "outcome model wrong", **row}
 
 
-def _study(rows: Callable[[np.random.Generator], Rows], by: list[str], *settings: Any) -> pd.DataFrame:
-    runs = replicate(lambda rng: pd.DataFrame(rows(rng)), by[0], *settings).drop(columns="rep")
-    table = runs.set_index(by).astype(float).groupby(by, sort=False).mean()
-    return table.assign(rmse=np.sqrt(table["rmse"]))
+def _study(rows: Callable[[np.random.Generator], Iterator[Row]], by: list[str], *settings: Any) -> pd.DataFrame:
+    runs = replicate(lambda rng: pd.DataFrame(rows(rng)), by[0], *settings)
+    shares = runs.set_index(by).filter(["band", "test_equal"]).astype(float).groupby(by).mean()
+    return summarize(runs, by)[["bias", "rmse", "std_err", "coverage"]].join(shares)
 
 
 def arms_coverage(*, reps: int = 1000, seed: int = 0, n_jobs: int | None = None) -> pd.DataFrame:

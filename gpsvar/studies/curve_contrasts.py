@@ -12,7 +12,7 @@ from scipy.special import expit
 import gpsvar as gv
 from gpsvar.data.errors import check_option
 from gpsvar.studies.effect_scenarios import POPULATION, covariate_frame, friedman, stream
-from gpsvar.studies.intervals import ANSWER, Row, attempt, collect, main_effects, summarize
+from gpsvar.studies.intervals import Row, attempt, beside_truth, collect, main_effects, summarize
 
 REFERENCE = 10
 DOSES = (7, 8, 9, 11, 12, 13)
@@ -88,7 +88,7 @@ def _replicate(seed: int, truths: dict[str, dict[int, float]], name: str, rep: i
     def analysis() -> list[Row]:
         design = gv.GPSModel.from_formula(f"w ~ {main_effects(data)}", data).fit().weight()
         frame = design.dose_response("y", doses=DOSES, reference=REFERENCE).summary_frame()
-        return frame[ANSWER].assign(truth=list(truths[name].values())).to_dict("records")
+        return beside_truth(frame, list(truths[name].values()))
 
     return [{"truth": np.nan} | row for row in attempt(analysis)]
 

@@ -10,6 +10,7 @@ from scipy import special
 from statsmodels.imputation.mice import MICEData
 
 import gpsvar as gv
+from gpsvar.studies.intervals import Row, beside_truth, summarize
 from gpsvar.studies.replicates import replicate
 
 ROWS, IMPUTATIONS = 400, 10
@@ -33,18 +34,9 @@ def analyse(question: str, data: pd.DataFrame) -> Any:
     return design.dose_response("y ~ x + z", doses=DOSES.clip(data["a"].min(), data["a"].max()))
 
 
-def _errors(question: str, result: Any) -> pd.DataFrame:
+def _rows(question: str, result: Any) -> list[Row]:
     frame = result.summary_frame()
-    frame, truth = (frame.loc[["difference"]], 1) if question == "effect" else (frame, result.doses)
-    found = {
-        "error": frame["estimate"] - truth,
-        "std_err": frame["std_err"],
-        "coverage": (frame["ci_lower"] <= truth) & (truth <= frame["ci_upper"]),
-        "band": np.nan,
-    }
-    if question == "curve":
-        found["band"] = float(((frame["band_lower"] <= truth) & (truth <= frame["band_upper"])).all())
-    return pd.DataFrame(found)
+    return beside_truth(frame.loc[["difference"]], 1) if question == "effect" else beside_truth(frame, result.doses)
 
 
 def _run(question: str, rng: np.random.Generator) -> pd.DataFrame:
@@ -58,7 +50,9 @@ def _run(question: str, rng: np.random.Generator) -> pd.DataFrame:
         "one imputation": members[0],
         "complete rows": analyse(question, data.dropna()),
     }
-    return pd.concat([_errors(question, result).assign(analysis=name) for name, result in results.items()])
+    return pd.DataFrame(
+        {"analysis": name, "band": np.nan} | row for name, result in results.items() for row in _rows(question, result)
+    )
 
 
 def imputation_study(
@@ -68,7 +62,6 @@ def imputation_study(
     tables = {}
     for question in questions:
         runs = replicate(partial(_run, question), question, reps, seed, n_jobs)
-        runs = runs.assign(rmse=runs["error"] ** 2).rename(columns={"error": "bias"})
-        means = runs.groupby("analysis", sort=False)[["bias", "rmse", "std_err", "coverage", "band"]].mean()
-        tables[question] = means.assign(rmse=np.sqrt(means["rmse"]))
+        table = summarize(runs, ["analysis"])[["bias", "rmse", "std_err", "coverage"]]
+        tables[question] = table.join(runs.groupby("analysis")["band"].mean())
     return pd.concat(tables, names=["question"])

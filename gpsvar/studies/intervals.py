@@ -25,6 +25,14 @@ def answer(effect: Any) -> Row:
     return dict(zip(ANSWER, (effect.estimate, effect.std_err, *effect.conf_int()), strict=True))
 
 
+def beside_truth(frame: pd.DataFrame, truth: Any) -> list[Row]:
+    """A frame's estimates, each with its `truth`. `band` is whether any band of the frame holds it throughout."""
+    rows = frame[ANSWER].assign(truth=np.broadcast_to(truth, len(frame)))
+    if "band_lower" in frame:
+        rows["band"] = float(rows["truth"].between(frame["band_lower"], frame["band_upper"]).all())
+    return rows.to_dict("records")
+
+
 def attempt(analysis: Callable[[], list[Row]]) -> list[Row]:
     """The rows of an analysis, or one row of gaps if gpsvar refuses it. Any other error is a fault, and is raised."""
     try:

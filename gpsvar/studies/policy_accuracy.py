@@ -9,7 +9,7 @@ import pandas as pd
 
 import gpsvar as gv
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.studies.intervals import ANSWER, Row, answer, attempt, collect, summarize
+from gpsvar.studies.intervals import Row, answer, attempt, beside_truth, collect, summarize
 from gpsvar.studies.policy_scenarios import SCENARIOS, Scenario
 
 N = 1000
@@ -87,8 +87,8 @@ def _with_and_without(seed: int, spread: float, rep: int) -> list[Row]:
             keys = {"spread": spread, "outcome": "searched" if outcome == "y" else "wrong", "variance": variance}
             shift = answer(design.policy(outcome, shift=-1))
             rows.append(keys | {"question": "shift", "truth": _truth(scenario, "shift")} | shift)
-            curve = design.dose_response(outcome, doses=DOSES).summary_frame()[ANSWER].assign(truth=_curve(scenario))
-            rows += [keys | {"question": "curve"} | row for row in curve.to_dict("records")]
+            curve = design.dose_response(outcome, doses=DOSES).summary_frame()
+            rows += [keys | {"question": "curve"} | row for row in beside_truth(curve, _curve(scenario))]
     return rows
 
 

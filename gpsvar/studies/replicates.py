@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-import gpsvar as gv
+from gpsvar.data.errors import check_count
 from gpsvar.numerics.parallel import parallel_map
 
 
@@ -16,8 +16,7 @@ def replicate(
 
     Each run has its own stream of random numbers, which depends on neither `reps` nor `n_jobs`.
     """
-    if reps < 1:
-        raise gv.InputError(f"reps must be at least 1, not {reps!r}.")
+    check_count("reps", reps, 1)
     frames = parallel_map(lambda rep: run(np.random.default_rng([seed, rep])), range(reps), n_jobs=n_jobs, label=label)
     return stacked(dict(enumerate(frames)), "rep")
 

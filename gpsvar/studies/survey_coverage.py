@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import gpsvar as gv
 from gpsvar.data.errors import quietly
+from gpsvar.studies.intervals import summarize
 from gpsvar.studies.replicates import replicate
 
 STRATA, CLUSTERS, ROWS = 15, 2, 50  # as in a cycle of NHANES; the rows are those of each cluster
@@ -61,16 +62,7 @@ def _run(rng: Generator) -> pd.DataFrame:
         "policy": (SLOPE / 2, doses.policy(written, shift=0.5).summary_frame().loc["difference"]),
         "effect, strata ignored": (1 + OLD, naive.weight().effect("y ~ x + old").contrast()),
     }
-    return pd.DataFrame(
-        {
-            "result": name,
-            "error": row["estimate"] - truth,
-            "std_err": row["std_err"],
-            "covered": row["ci_lower"] <= truth <= row["ci_upper"],
-            "length": row["ci_upper"] - row["ci_lower"],
-        }
-        for name, (truth, row) in results.items()
-    )
+    return pd.DataFrame({"result": name, "truth": truth, **row} for name, (truth, row) in results.items())
 
 
 def _coefficient(fit: Any) -> dict[str, float]:
@@ -80,11 +72,5 @@ def _coefficient(fit: Any) -> dict[str, float]:
 
 def survey_coverage(*, reps: int = 1000, seed: int = 0, n_jobs: int | None = None) -> pd.DataFrame:
     """A row for each result: its bias, true spread and mean standard error, and its coverage and length."""
-    runs = replicate(_run, "Surveys", reps, seed, n_jobs).groupby("result", sort=False)
-    return runs.agg(
-        bias=("error", "mean"),
-        sd=("error", "std"),
-        std_err=("std_err", "mean"),
-        coverage=("covered", "mean"),
-        length=("length", "mean"),
-    )
+    table = summarize(replicate(_run, "Surveys", reps, seed, n_jobs), ["result"])
+    return table[["bias", "sd", "std_err", "coverage", "length"]]

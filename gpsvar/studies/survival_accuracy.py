@@ -9,7 +9,7 @@ import pandas as pd
 
 import gpsvar as gv
 from gpsvar.data.errors import check_option
-from gpsvar.studies.intervals import ANSWER, Row, attempt, collect, main_effects, summarize
+from gpsvar.studies.intervals import Row, attempt, beside_truth, collect, main_effects, summarize
 from gpsvar.studies.survival_scenarios import HORIZON, SCENARIOS, simulate, true_curve, true_risks, true_time_lost
 
 
@@ -33,14 +33,7 @@ CASES = (
 
 
 def _rows(quantity: str, frame: pd.DataFrame, truth: Any) -> list[Row]:
-    """`band` is whether the frame's band holds the truth throughout."""
-    whole = {}
-    if "band_lower" in frame:
-        whole["band"] = float(np.all((frame["band_lower"] <= truth) & (truth <= frame["band_upper"])))
-    values = zip(frame[ANSWER].to_numpy(), np.broadcast_to(truth, len(frame)), strict=True)
-    return [
-        {"quantity": quantity, **dict(zip(ANSWER, row, strict=True)), "truth": true, **whole} for row, true in values
-    ]
+    return [{"quantity": quantity, **row} for row in beside_truth(frame, truth)]
 
 
 def _arms(name: str, curves: Any, by_cause: bool) -> list[Row]:
