@@ -3,9 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 import numpy as np
-import pandas as pd
 
-from gpsvar.data.columns import clean
 from gpsvar.data.records import Sample
 from gpsvar.paper.analysis import Analysis
 from gpsvar.paper.references import cite
@@ -40,17 +38,11 @@ def data(analysis: Analysis) -> Iterator[str]:
 
 
 def _exclusions(sample: Sample) -> list[str]:
-    out = np.ones(len(sample.frame), dtype=bool)
-    out[sample.rows] = False
-    needed = [name for name, role in sample.roles.items() if role != "covariate" or not sample.fills_gaps]
-    gaps = {name: out & pd.isna(clean(sample.frame[name])) for name in needed if name in sample.frame}
-    incomplete = np.any([np.zeros_like(out), *gaps.values()], axis=0)
-    names = " or ".join(str(name) for name, own in gaps.items() if own.any())
-    reasons = [f"{incomplete.sum():,} with a missing value of {names}"] if names else []
-    if (rest := out & ~incomplete).any():  # what was given as an array is not in the frame
-        weights = column_for(sample, "sampling_weights")
-        zero = weights is not None and (sample.frame[weights][rest] == 0).all()
-        reasons.append(f"{rest.sum():,} with a sampling weight of zero{'' if zero else ' or another input missing'}")
+    """A row may have gaps in several columns, and is counted once."""
+    reasons = [f"{len(loss.rows):,} with a {loss.reason}" for loss in sample.losses if loss.column is None]
+    if gaps := {str(loss.column): loss.rows for loss in sample.losses if loss.column is not None and loss.rows.size}:
+        count = len(np.unique(np.concatenate(list(gaps.values()))))
+        reasons.insert(0, f"{count:,} with a missing value of {' or '.join(gaps)}")
     return reasons
 
 
