@@ -1,12 +1,12 @@
 """Several results side by side: outcomes, designs or cohorts."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
+from gpsvar.data.labels import GivenLabels, read_labels
 from gpsvar.effects.dose_response import DoseResponse
 from gpsvar.effects.effect import Effect
 from gpsvar.effects.one_number import OneNumber
@@ -16,13 +16,12 @@ from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.effects.trend import Trend
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.forest_panels import Panel, forests
-from gpsvar.report.formats import capital, interval_format, p_value
+from gpsvar.report.formats import COLUMNS, LIMITS, capital, interval_column, p_value
 from gpsvar.report.summary import Reported, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-USUAL = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]
 COUNTS = [
     f"{name}{arm}" for arm in ("", "_treated", "_control") for name in ("events", "rows", "person_time", "trials")
 ]
@@ -73,6 +72,7 @@ class _Entry(NamedTuple):
     label: Hashable
     result: OneNumber[Any]
     table: pd.DataFrame  # the usual columns, indexed by words for the subgroup and the contrast
+    labels: GivenLabels  # those of the plot's that this result knows
 
 
 class Comparison(Reported):
@@ -85,22 +85,21 @@ class Comparison(Reported):
         self._results = dict(results)
 
     @one_thread
-    def _entries(self, alpha: float, scale: str) -> list[_Entry]:
+    def _entries(self, alpha: float, scale: str, labels: GivenLabels = None) -> list[_Entry]:
         check_number("alpha", alpha, 0, 1)
         check_option("scale", scale, ("difference", "ratio", "odds_ratio"))
-        entries, lacking = [], []
-        for label, result in self._results.items():
+        entries, lacking, shared = [], [], _shared_out(labels, list(self._results.values()))
+        for (label, result), own in zip(self._results.items(), shared, strict=True):
             try:
-                table = result._contrast_frame(scale, alpha)[USUAL]
+                table = result._contrast_frame(scale, alpha)[COLUMNS]
             except InputError:
                 if scale == "difference":
                     raise
-                table = pd.DataFrame(columns=USUAL)
+                table = pd.DataFrame(columns=COLUMNS)
             if table["estimate"].isna().all():
                 lacking.append(label)
             else:
-                prefix = "" if result._by is None else f"{result._by} = "
-                entries.append(_Entry(label, result, table.set_axis([prefix + n for n in result._line_names("")])))
+                entries.append(_Entry(label, result, table.set_axis(result._row_names(own)), own))
         if lacking:
             raise InputError(
                 f'scale="{scale}" needs one in every result, and there is none for {listed(lacking)}. Use '
@@ -118,20 +117,22 @@ class Comparison(Reported):
         entries = self._entries(alpha, scale)
         frames = [
             pd.concat([table.reset_index(drop=True).assign(measure=_unit(result, scale)), _counts(result)], axis=1)
-            for _, result, table in entries
+            for _, result, table, _ in entries
         ]
         frame = pd.concat(frames, ignore_index=True)
         counts = [name for name in COUNTS if name in frame]
         frame = frame.astype({name: int for name in counts if (frame[name] % 1 == 0).all()})
-        index = pd.Index([label for label, _, table in entries for _ in table.index], name="label", tupleize_cols=False)
+        index = pd.Index(
+            [entry.label for entry in entries for _ in entry.table.index], name="label", tupleize_cols=False
+        )
         if any(lines := [line for entry in entries for line in entry.table.index]):
             index = pd.MultiIndex.from_arrays([index, lines], names=["label", "row"])
-        return frame[[*USUAL, "measure", *counts]].set_axis(index)
+        return frame[[*COLUMNS, "measure", *counts]].set_axis(index)
 
-    def _panels(self, alpha: float, scale: str) -> list[Panel]:
+    def _panels(self, alpha: float, scale: str, labels: GivenLabels = None) -> list[Panel]:
         """The estimates that can share an axis. Ratios have no unit, but for the step of a trend."""
         groups: dict[str, list[_Entry]] = {}
-        for entry in self._entries(alpha, scale):
+        for entry in self._entries(alpha, scale, labels):
             key = _unit(entry.result, scale) if scale == "difference" else _step(entry.result)
             groups.setdefault(key, []).append(entry)
         return [_panel(entries, scale) for entries in groups.values()]
@@ -140,15 +141,8 @@ class Comparison(Reported):
         """The estimates with their events and rows, under a heading for each unit."""
         tables = {}
         for title, table, counts in self._panels(alpha, scale):
-            limits = table[["estimate", "ci_lower", "ci_upper"]].to_numpy(float)
-            show = interval_format(limits, float(scale != "difference"))
-            cells = {
-                f"Estimate ({100 * (1 - alpha):g}% CI)": [
-                    "no estimate" if np.isnan(row[1:]).all() else "{} ({} to {})".format(*map(show, row))
-                    for row in limits
-                ],
-                "p": list(map(p_value, table["pvalue"])),
-            }
+            cells = interval_column(table[LIMITS].to_numpy(float), float(scale != "difference"), alpha)
+            cells["p"] = list(map(p_value, table["pvalue"]))
             cells |= {heading.replace("\n", " "): list(column) for heading, column in counts.items()}
             tables[title] = pd.DataFrame(cells, index=table.index)
         notes = [
@@ -161,36 +155,58 @@ class Comparison(Reported):
         facts = {"Analysis": next(iter(designs.values()))} if len(set(designs.values())) == 1 else designs
         return Summary(f"Comparison of {counted(len(self._results), 'result')}", facts, tables, notes)
 
-    def plot(self, *, scale: str = "difference", alpha: float = 0.05, ax: Any = None) -> "Figure":
-        """A forest plot with its numbers. Each unit has a panel of its own, so `ax` needs one for each."""
-        return forests(self._panels(alpha, scale), ratio=scale != "difference", alpha=alpha, ax=ax)
+    def plot(
+        self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
+    ) -> "Figure":
+        """A forest plot with its numbers. Each unit has a panel of its own, so `ax` needs one for each.
+
+        `labels` renames columns, levels and arms, as for ``table_one``. Each must be known to one of the results.
+        """
+        return forests(self._panels(alpha, scale, labels), ratio=scale != "difference", alpha=alpha, ax=ax)
 
     def _headline(self) -> str:
         return listed(self._results)
 
 
-def _step(result: OneNumber[Any]) -> str:
-    return f" for {result._step}" if isinstance(result, Trend) else ""
+def _shared_out(labels: GivenLabels, results: Sequence[OneNumber[Any]]) -> list[dict[Hashable, str]]:
+    """For each result the labels that it knows, as cohorts may differ in their columns."""
+    shares: list[dict[Hashable, str]] = [{} for _ in results]
+    for key, label in read_labels(labels).items():
+        refusals = []
+        for result, own in zip(results, shares, strict=True):
+            try:
+                result._words({key: label})
+                own[key] = label
+            except InputError as error:
+                refusals.append(error)
+        if len(refusals) == len(results):
+            raise refusals[0]
+    return shares
 
 
-def _unit(result: OneNumber[Any], scale: str) -> str:
+def _step(result: OneNumber[Any], labels: GivenLabels = None) -> str:
+    return f" for {result._step(labels)}" if isinstance(result, Trend) else ""
+
+
+def _unit(result: OneNumber[Any], scale: str, labels: GivenLabels = None) -> str:
     """Such as "risk difference", or "mean difference in weight for 10 more dose"."""
-    outcome, measure = result._outcome, result._measure(scale)
+    outcome, measure, words = result._outcome, result._measure(scale), result._words(labels)
     if scale == "difference" and outcome.is_rate:
-        measure += f" per unit of {outcome.time_name}"
+        measure += f" per unit of {words.of(outcome.time_name)}"
     elif scale == "difference" and outcome.family.name != "binomial":
-        measure += f" in {outcome.name}"
-    return measure + _step(result)
+        measure += f" in {words.of(outcome.name)}"
+    return measure + _step(result, labels)
 
 
 def _panel(entries: list[_Entry], scale: str) -> Panel:
-    units = list(dict.fromkeys(_unit(entry.result, scale) for entry in entries))
-    names = [f"{label}, {line}" if line else str(label) for label, _, table in entries for line in table.index]
-    cells = pd.concat([entry.result._count_columns() for entry in entries], ignore_index=True).fillna("")
+    first, mixed = entries[0], len({_unit(entry.result, scale) for entry in entries}) > 1
+    lines = [(entry, line) for entry in entries for line in entry.table.index]
+    names = [f"{entry.label}, {line}" if line else str(entry.label) for entry, line in lines]
+    cells = pd.concat([entry.result._count_columns(entry.labels) for entry in entries], ignore_index=True).fillna("")
     counts = {str(heading): column.tolist() for heading, column in cells.items()}
-    if len(units) > 1:
-        counts = {"Measure": [own._measure(scale) for _, own, table in entries for _ in table.index], **counts}
-    title = units[0] if len(units) == 1 else f"ratio{_step(entries[0].result)}"
+    if mixed:
+        counts = {"Measure": [entry.result._measure(scale) for entry, _ in lines], **counts}
+    title = f"ratio{_step(first.result, first.labels)}" if mixed else _unit(first.result, scale, first.labels)
     return Panel(capital(title), pd.concat([entry.table for entry in entries]).set_axis(names), counts)
 
 

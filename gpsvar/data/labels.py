@@ -10,27 +10,35 @@ import pandas as pd
 from gpsvar.data.columns import categorize, clean, find
 from gpsvar.data.errors import InputError, listed, suggestion
 from gpsvar.data.formula import quote
-from gpsvar.data.records import Sample
+from gpsvar.data.records import Outcome, Sample
 from gpsvar.data.subjects import subject
+from gpsvar.numerics.families import LOGIT
 
 GivenLabels = Mapping[Hashable, str] | None
 Vocabulary = Mapping[Hashable, Sequence[Any]]  # terms, arms and factors, each with any levels
+
+
+def read_labels(given: GivenLabels) -> dict[Hashable, str]:
+    """The option as a dict of text, whatever its keys."""
+    if given is not None and not hasattr(given, "items"):
+        raise InputError(f'labels= takes a dict such as {{"age": "Age, years"}}, not a {type(given).__name__}.')
+    labels = {} if given is None else dict(given.items())
+    for key, label in labels.items():
+        if not isinstance(label, str):
+            raise InputError(
+                f"A label is text, but that of {key!r} is a {type(label).__name__}. "
+                'For a level, use a pair as the key: {("sex", 1): "Female"}.'
+            )
+    return labels
 
 
 class Labels:
     """The option `labels`, checked. A key is a name, or a pair of a name and one of its levels."""
 
     def __init__(self, given: GivenLabels, frame: pd.DataFrame, names: Vocabulary) -> None:
-        if given is not None and not hasattr(given, "items"):
-            raise InputError(f'labels= takes a dict such as {{"age": "Age, years"}}, not a {type(given).__name__}.')
-        self._given = {} if given is None else dict(given.items())
-        for key, label in self._given.items():
+        self._given = read_labels(given)
+        for key in self._given:
             _check_key(key, frame, names)
-            if not isinstance(label, str):
-                raise InputError(
-                    f"A label is text, but that of {key!r} is a {type(label).__name__}. "
-                    'For a level, use a pair as the key: {("sex", 1): "Female"}.'
-                )
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._given
@@ -51,6 +59,11 @@ class Labels:
         if name in self or not known:
             return self.of(name)
         return re.sub(rf"(?<![\w.])({'|'.join(map(re.escape, known))})(?![\w(])", lambda m: known[m[0]], str(name))
+
+
+def quantity(outcome: Outcome) -> str:
+    """What the mean of an outcome is called."""
+    return "rate" if outcome.is_rate else "risk" if outcome.family is LOGIT else "mean"
 
 
 def treatment_name(sample: Sample, labels: Labels) -> str:

@@ -19,6 +19,11 @@ from gpsvar.numerics.arrays import FloatArray, stored
 from gpsvar.stages import ArmWeighting
 
 SMALL_ARM = 100  # an effective size below which the plain sandwich runs short
+UNTRUSTED = Note(
+    "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has no outcome "
+    'model, calibrated or not. To add one, leave out "~ 1".',
+    Gravity.UNTRUSTED,
+)
 
 
 class ArmResult(Poolable[ArmWeighting]):
@@ -73,14 +78,7 @@ class ArmResult(Poolable[ArmWeighting]):
         facts["Effective sizes"] = self._compared.counted(np.sum(sizes, axis=0))
         facts["Largest weight"] = f"{max(map(_weight_spread, self._parts)):,.1f} times the mean of its arm"
         if self._outcome.covariates is None and self._parts[0].design.fit.learned:
-            merged.insert(
-                0,
-                Note(
-                    "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has "
-                    'no outcome model, calibrated or not. To add one, leave out "~ 1".',
-                    Gravity.UNTRUSTED,
-                ),
-            )
+            merged.insert(0, UNTRUSTED)
         return facts, merged
 
 

@@ -21,6 +21,7 @@ from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.heaps import above_heap
+from gpsvar.report.formats import p_equals
 
 TREND_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
 EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
@@ -75,7 +76,7 @@ class Shape:
             raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
         total = sum(share for share, _ in tests.values())
         share, best = min(tests.values(), key=lambda pair: pair[1].pvalue / pair[0])
-        notes = tuple(f"For the {name} alone, p = {test.pvalue:.3g}." for name, (_, test) in tests.items())
+        notes = tuple(f"For the {name} alone, {p_equals(test.pvalue)}." for name, (_, test) in tests.items())
         pvalue = min(best.pvalue * total / share, 1.0)
         return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
 

@@ -6,28 +6,25 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_flag
-from gpsvar.data.labels import GivenLabels
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.labels import GivenLabels, quantity
 from gpsvar.effects.curve_tables import CurveTables
-from gpsvar.effects.doses import (
-    few_values,
-    roundest,
-    testable,
-)
+from gpsvar.effects.doses import few_values, roundest, testable
 from gpsvar.effects.poolable import Description
 from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
-from gpsvar.report.formats import LIMITS
+from gpsvar.report.formats import LIMITS, confidence
 from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+FEW_DF = 10  # fewer than for a difference: the ends of most curves rest on a few dozen rows
 
 
 class DoseResponse(CurveTables):
@@ -103,8 +100,10 @@ class DoseResponse(CurveTables):
         """
         frame = self.summary_frame(alpha, reference=reference, scale=scale).dropna()
         reference, scale = self._relative_to(reference, scale)
-        facts, said = self._described(lambda source: source._description())
-        caption = f"{100 * (1 - alpha):g}% intervals, and a band for all {len(self.doses)} doses at once"
+        least = [each.df.min(where=each.std_err > 0, initial=np.inf) for each in self._each_reported(reference, scale)]
+        found = [self._df_notes(df, "the curve at some doses", FEW_DF) for df in least]
+        facts, said = self._described(lambda source: source._description(found))
+        caption = f"{confidence(alpha)} intervals, and a band for all {len(self.doses)} doses at once"
         if reference is not None:
             facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
         trends = self._groups.stacked([shape.trend_frame(alpha) for shape in self._shapes])
@@ -133,11 +132,11 @@ class DoseResponse(CurveTables):
         lines += self._test_lines([shape.flat if shape.trends or shape.linear else None for shape in shapes])
         return [*lines, *self._test_lines([shape.linear for shape in shapes]), self._counted()]
 
-    def _description(self) -> Description:
+    def _description(self, found: list[list[str]]) -> Description:
         facts, notes = self._overview(
             [
-                [*reach.cautions(modelled=curve.model is not None), *curve.notes, *_df_notes(estimates.df)]
-                for curve, reach, estimates in zip(self._curves, self._support, self._estimates, strict=True)
+                [*reach.cautions(modelled=curve.model is not None), *curve.notes, *own]
+                for curve, reach, own in zip(self._curves, self._support, found, strict=True)
             ]
         )
         return facts | {"Bandwidth": ", ".join(f"{curve.bandwidth:.4g}" for curve in self._curves)}, notes
@@ -173,18 +172,10 @@ class DoseResponse(CurveTables):
             name: frame.iloc[k * m : (k + 1) * m].set_axis(self.doses).sort_index()
             for k, name in enumerate(self._curve_names(labels))
         }
-        mean = "Rate of" if self._outcome.is_rate else "Risk of" if self._family.name == "binomial" else "Mean"
+        mean = {"rate": "Rate of", "risk": "Risk of", "mean": "Mean"}[quantity(self._outcome)]
         dose, outcome = self._names(labels)
         return effect_plots.curves(curves, observed, (dose, f"{mean} {outcome}"), reference, scale, alpha, band, ax)
 
     def _headline(self) -> str:
-        groups = "" if self._by is None else f", by {self._by}"
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
-        return f"{self._outcome.name} on {self._treatment} from {span}{groups}"
-
-
-def _df_notes(df: FloatArray) -> list[str]:
-    """Why some intervals are much longer than their standard errors suggest, if they are."""
-    least = df.min(where=df > 0, initial=np.inf)
-    words = f"Few rows or clusters carry the curve at some doses, so a t quantile has {least:.1f} degrees of freedom."
-    return [Note(words, Gravity.CAUTION, -least)] if least < 10 else []
+        return self._by_subgroup(f"{self._outcome.name} on {self._treatment} from {span}")

@@ -27,6 +27,7 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.threads import one_thread
+from gpsvar.report.formats import confidence
 from gpsvar.report.glance import LOG_ERROR, Glance
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ArmWeighting
@@ -162,7 +163,7 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         """
         found = [self._df_notes(arms.contrast(self._compared.pairs, "difference").df.min()) for arms in self._sets()]
         facts, said = self._described(lambda source: source._description(found))
-        answer, caption = self._answer(alpha, self._pair_names), f"{100 * (1 - alpha):g}% intervals"
+        answer, caption = self._answer(alpha, self._pair_names), f"{confidence(alpha)} intervals"
         if self._compared.several:
             answer += self._test_lines([self._equality(arms) for arms in self._sets()])
             caption += ", and a band for all pairs at once"
@@ -217,11 +218,11 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         return pairs if self._by is None else [f"{group}: {pair}" for group in groups for pair in pairs]
 
     def _count_columns(self, labels: GivenLabels = None) -> pd.DataFrame:
-        tally, pairs = Tally.of(self._outcome), self._compared.pairs
-        arms = arm_names(self._parts[0].design.sample, self._words(labels), capital=True)
+        tally, pairs, words = Tally.of(self._outcome), self._compared.pairs, self._words(labels)
+        arms = arm_names(self._parts[0].design.sample, words, capital=True)
         arms = ["Arm", "Reference"] if self._compared.several else arms
         check_distinct(arms)
-        heads = [f"{arm}\n{tally.heading}" for arm in arms]
+        heads = [f"{arm}\n{tally.heading(words)}" for arm in arms]
         cells = {
             level: [[tally.cell(own[arm]) for arm in pair] for pair in pairs]
             for level, own in zip(self._groups.values, self._counts(), strict=True)

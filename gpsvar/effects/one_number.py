@@ -10,7 +10,6 @@ import pandas as pd
 
 from gpsvar.data.errors import InputError, quietly
 from gpsvar.data.labels import GivenLabels
-from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.poolable import Poolable
 from gpsvar.effects.result import Kind, Part
 from gpsvar.effects.subgroups import Subgroups
@@ -23,8 +22,6 @@ from gpsvar.report.glance import abridged, answers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-FEW_DF = 30
 
 
 class OneNumber(Poolable[Kind]):
@@ -114,7 +111,9 @@ class OneNumber(Poolable[Kind]):
     def _count_columns(self, labels: GivenLabels = None) -> pd.DataFrame:
         """Events and rows as text, such as "91/403", with a row for each of `_contrast_frame`'s."""
         tally = Tally.of(self._outcome)
-        cells = pd.DataFrame({capital(tally.heading): [tally.cell(own[0]) for own in self._counts()]})
+        cells = pd.DataFrame(
+            {capital(tally.heading(self._words(labels))): [tally.cell(own[0]) for own in self._counts()]}
+        )
         return cells if self._by is None else self._groups.rows(cells).fillna("")
 
     def _interaction(self, scale: str) -> str | None:
@@ -127,12 +126,6 @@ class OneNumber(Poolable[Kind]):
         """The tests that a summary reports, by scale."""
         tests = {scale: self._interaction(scale) for scale in (*self._leading_scales, "difference")}
         return {scale: words for scale, words in tests.items() if words}
-
-    def _df_notes(self, df: float) -> list[str]:
-        """Why a difference's interval is longer than its standard error suggests, if it is."""
-        few = "rows, clusters or imputed data sets" if self.members else "rows or clusters"
-        words = f"Few {few} carry the difference, so its t quantile has {df:.1f} degrees of freedom."
-        return [Note(words, Gravity.CAUTION, -df)] if df < FEW_DF else []
 
     def _answer(self, alpha: float, names: Sequence[str] = ("",), end: str = "") -> list[str]:
         """The estimates in words, with the events and rows and any test of interaction."""
@@ -147,6 +140,11 @@ class OneNumber(Poolable[Kind]):
         """For each row of `_contrast_frame`. `alone` serves where there are no subgroups."""
         words = self._words(labels)
         return [alone] if self._by is None else [words.level(self._by, level) for level in self._groups.levels]
+
+    def _row_names(self, labels: GivenLabels = None) -> list[str]:
+        """The same where no axis names the subgroups' column: "sex = 1". With one row it is empty."""
+        prefix = "" if self._by is None else f"{self._words(labels).of(self._by)} = "
+        return [prefix + name for name in self._line_names("", labels)]
 
     def _forest(self, alone: str, label: str, scale: str, alpha: float, labels: GivenLabels, ax: Any) -> "Figure":
         frames, counts = [self._contrast_frame(scale, alpha)], [self._count_columns(labels)]
@@ -173,6 +171,6 @@ class OneNumber(Poolable[Kind]):
 
     def _in_a_line(self, what: str) -> str:
         if not self._is_one:
-            return what if self._by is None else f"{what}, by {self._by}"
+            return self._by_subgroup(what)
         lower, upper = self.conf_int()
         return f"{what}, {self.estimate:.4g} (95% interval {lower:.4g} to {upper:.4g})"

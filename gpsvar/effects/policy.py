@@ -1,7 +1,7 @@
 """What a change to each row's own dose would do, as the user reads it."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,7 @@ from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import policy_plots
+from gpsvar.report.formats import confidence
 from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
@@ -47,6 +48,18 @@ WORDS = {
 }
 
 
+class _Row(NamedTuple):
+    """An estimate for each policy, with the family and scale by which it is reported."""
+
+    estimates: Estimates
+    family: Family
+    scale: str | None
+
+    def frame(self, alpha: float, *, band: bool = False) -> pd.DataFrame:
+        frame = (banded if band else report)(*self, alpha)
+        return frame.mask(frame["estimate"].isna())
+
+
 @dataclass(frozen=True, eq=False)
 class _Changes:
     """The observed mean, then the means under some policies, then their differences from it."""
@@ -58,18 +71,16 @@ class _Changes:
     reach: list[Reach]
     model: OutcomeModel | None
 
-    def row(self, name: str) -> tuple[Estimates, Family, str | None]:
-        """An estimate for each policy, with the family and scale by which it is reported."""
+    def row(self, name: str) -> _Row:
         count, every = len(self.reach), self.counted if name == "total" else self.estimates
-        observed, policy, difference = np.eye(1 + 2 * count)[np.r_[np.zeros(count, int), 1 : 1 + 2 * count]].reshape(
-            3, count, -1
-        )
-        if name in ROWS[:2]:
+        picks = np.eye(1 + 2 * count)
+        observed, policy, difference = picks[[0] * count], picks[1 : 1 + count], picks[1 + count :]
+        if name in ("observed", "policy"):
             picked = observed if name == "observed" else policy
-            return linked(every.transformed(picked @ every.values, picked), self.family), self.family, None
+            return _Row(linked(every.transformed(picked @ every.values, picked), self.family), self.family, None)
         if name != "ratio":
             matrix = difference * (self.size if name == "total" else 1)
-            return every.transformed(matrix @ every.values, matrix), GAUSSIAN, "difference"
+            return _Row(every.transformed(matrix @ every.values, matrix), GAUSSIAN, "difference")
         before, after = every.values[0], policy @ every.values
         positive = (before > 0) & (after > 0)
         before, after = before if before > 0 else 1, np.where(positive, after, 1)
@@ -77,13 +88,7 @@ class _Changes:
             np.log1p(difference @ every.values * positive / before),
             (difference + (1 - after / before)[:, None] * observed) / after[:, None],
         )
-        return (
-            Estimates(
-                np.where(positive, ratios.values, np.nan), ratios.covariance, ratios.concentration, ratios.totals
-            ),
-            GAUSSIAN,
-            "ratio",
-        )
+        return _Row(replace(ratios, values=np.where(positive, ratios.values, np.nan)), GAUSSIAN, "ratio")
 
 
 class Policy(Confoundable[DoseWeighting]):
@@ -107,17 +112,17 @@ class Policy(Confoundable[DoseWeighting]):
     def _keep(self, places: IntArray) -> None:
         self._changes = [self._changes[k] for k in places]
 
-    def _rows(self, name: str) -> list[tuple[Estimates, Family, str | None]]:
+    def _rows(self, name: str) -> list[_Row]:
         """One of the table's rows, in each subgroup."""
 
-        def row(k: int) -> tuple[Estimates, Family, str | None]:
-            _, family, scale = self._changes[k].row(name)
-            return self._read(lambda source: source._changes[k].row(name)[0]), family, scale
+        def row(k: int) -> _Row:
+            pooled = self._read(lambda source: source._changes[k].row(name).estimates)
+            return self._changes[k].row(name)._replace(estimates=pooled)
 
         return [row(k) for k in range(len(self._parts))]
 
     def _chief(self) -> list[Estimates]:
-        return [row[0] for row in self._rows("difference")]
+        return [row.estimates for row in self._rows("difference")]
 
     def _moments(self, part: Part[DoseWeighting]) -> moments.Moments:
         outcome = moments.with_a_model(part.design.sample, part.outcome)
@@ -127,7 +132,7 @@ class Policy(Confoundable[DoseWeighting]):
         estimator, policies = _set_up(part.design, part.outcome, self._rules)
         return np.diff(stored(estimator.means(policies).influence))
 
-    def _single(self, scale: str) -> list[tuple[Estimates, Family, str | None]]:
+    def _single(self, scale: str) -> list[_Row]:
         check_option("scale", scale, ROWS[2:])
         if len(self._values) > 1:
             raise InputError(
@@ -136,25 +141,26 @@ class Policy(Confoundable[DoseWeighting]):
         return self._rows(scale)
 
     def _contrasts(self, scale: str) -> Estimates:
-        estimates = stack([row[0] for row in self._single(scale)])
+        estimates = stack([row.estimates for row in self._single(scale)])
         if np.isnan(estimates.values).any():
             raise InputError('A ratio needs positive means, and these are not. Use scale="difference".')
         return estimates
 
     def _contrast_rows(self, scale: str, alpha: float) -> pd.DataFrame:
-        return pd.concat([_frame(*row, alpha, band=False) for row in self._single(scale)])
+        return pd.concat([row.frame(alpha) for row in self._single(scale)])
 
     @one_thread
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The rows `observed`, `policy`, `difference`, `ratio` and `total`.
 
-        `total` is the difference times the rows, or for a rate the change in events: below zero, those avoided. A
-        ratio's `std_err` is that of its log, and it is empty unless the means are positive. A list of policies adds
-        a first level to the index, and `band_lower` and `band_upper`, which hold for them all at once.
+        `total` is the difference times the rows, or for a rate or trials the change in events: below zero, those
+        avoided. Each row counts by any sampling weight. A ratio's `std_err` is that of its log, and it is empty unless
+        the means are positive. A list of policies adds a first level to the index, and `band_lower` and `band_upper`,
+        which hold for them all at once.
         """
         frames, count = [], len(self._values)
         for own in zip(*map(self._rows, ROWS), strict=True):
-            rows = [_frame(estimates, family, scale, alpha, band=self._listed) for estimates, family, scale in own]
+            rows = [row.frame(alpha, band=self._listed) for row in own]
             frame = pd.concat(rows)[rows[-1].columns].iloc[np.arange(len(ROWS) * count).reshape(-1, count).T.ravel()]
             several = pd.MultiIndex.from_product([self._values, ROWS], names=[self._option, None])
             frames.append(frame.set_axis(several if self._listed else list(ROWS)))
@@ -172,20 +178,30 @@ class Policy(Confoundable[DoseWeighting]):
         facts["Estimator"] = (
             "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
         )
-        facts["Total"] = f"the difference times the {'observed person-time' if self._outcome.is_rate else 'rows'}"
-        if any(changes.counted is not changes.estimates for source in self._sources for changes in source._changes):
-            facts["Total"] = "the change in the number of events, as person-time changes too"
-        frame, caption = self.summary_frame(alpha).dropna(how="all"), f"{100 * (1 - alpha):g}% intervals"
+        facts["Total"] = self._total
+        frame, caption = self.summary_frame(alpha).dropna(how="all"), f"{confidence(alpha)} intervals"
         if len(self._values) > 1:
             frame = frame[frame.index.get_level_values(-1).isin(["difference", "total"])]
             caption += f", and a band for all {len(self._values)} policies at once"
-            rows = pd.concat([_frame(*row, alpha, band=False) for row in self._rows("difference")])
+            rows = pd.concat([row.frame(alpha) for row in self._rows("difference")])
             openings = self._openings([f"{self._option} = {value:g}" for value in self._values])
             answer = [*abridged(answers(rows, self._measure("difference"), alpha, openings)), self._counted()]
         else:
             answer, caption = self._answer(alpha), caption + LOG_ERROR
         title = f"{self._outcome.name} with {self._rule}, against the doses observed"
         return Glance(title, answer, facts, {caption: frame}, said, notes)
+
+    @property
+    def _total(self) -> str:
+        """What the row `total` is."""
+        outcome, sample = self._outcome, self._parts[0].design.sample
+        if any(changes.counted is not changes.estimates for source in self._sources for changes in source._changes):
+            words = "the change in the number of events, as person-time changes too"
+        else:
+            size = "observed person-time" if outcome.is_rate else "trials" if outcome.trials_name else "rows"
+            words = f"the difference times the {size}"
+        weighted = not np.allclose(sample.weights * sample.weight_scale, 1)
+        return f"{words}, each row counted by its sampling weight" if weighted else words
 
     def _cautions(self, changes: _Changes, found: list[str]) -> list[str]:
         moved, unlikely, stopped = np.max(changes.reach, axis=0)
@@ -221,7 +237,7 @@ class Policy(Confoundable[DoseWeighting]):
         if len(self._values) == 1:
             return self._forest(self._rule_for(dose), label, scale, alpha, labels, ax)
         curves = {
-            name: _frame(*row, alpha, band=True).set_axis(self._values).sort_index()
+            name: row.frame(alpha, band=True).set_axis(self._values).sort_index()
             for name, row in zip(self._curve_names(labels), self._rows(scale), strict=True)
         }
         return policy_plots.curves(curves, (WORDS[self._option].format(dose), label), scale, alpha, band, ax)
@@ -282,8 +298,3 @@ def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
         means.kurtosis,
         uneven=True,
     )
-
-
-def _frame(estimates: Estimates, family: Family, scale: str | None, alpha: float, *, band: bool) -> pd.DataFrame:
-    frame = (banded if band else report)(estimates, family, scale, alpha)
-    return frame.mask(frame["estimate"].isna())

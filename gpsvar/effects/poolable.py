@@ -16,10 +16,11 @@ from gpsvar.effects.tally import Tally, count
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import Answer, PooledEstimates, pooled
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.families import GAUSSIAN, LOGIT
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
 
 Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
+FEW_DF = 30
 SAME = Note(
     "Every data set gives the same estimates. Check that they are separate imputations, of columns that are in use.",
     Gravity.UNTRUSTED,
@@ -110,6 +111,12 @@ class Poolable(Result[Kind]):
         same = [] if any(each.between.max() > 1e-12 for each in chief) else [SAME]
         return added | merged_facts(facts), [*same, *merged_notes(notes, self._by)]
 
+    def _df_notes(self, df: float, what: str = "the difference", few: float = FEW_DF) -> list[str]:
+        """Why an interval is longer than its standard error suggests, if it is."""
+        units = "rows, clusters or imputed data sets" if self.members else "rows or clusters"
+        words = f"Few {units} carry {what}, so its t quantile has {df:.1f} degrees of freedom."
+        return [Note(words, Gravity.CAUTION, -df)] if df < few else []
+
     def _counts(self) -> FloatArray:
         """Subgroups by arms by the events, rows and person-time. For a pool, the means over its data sets."""
         return np.mean([[count(p.design, p.outcome) for p in source._parts] for source in self._sources], axis=0)
@@ -127,27 +134,6 @@ class Poolable(Result[Kind]):
             )
             + mean
         )
-
-    def _arm_name(self, name: Any) -> str:
-        return f"{self._treatment} = {name}" if self._parts[0].design.sample.several_arms else str(name)
-
-    def _openings(self, names: Sequence[str] = ("",), *, every: bool = False) -> list[str]:
-        """What begins each line of an answer, for each subgroup that has an estimate or for `every` one."""
-        levels = self._groups.levels if every else self._groups.values
-        groups = [""] if self._by is None else [f"{self._by} = {level}" for level in levels]
-        return [", ".join(filter(None, (group, name))) for group in groups for name in names]
-
-    @property
-    def _leading_scales(self) -> tuple[str, ...]:
-        """Those on which an answer is given. Subgroups get only the first."""
-        scales = ("difference",) if self._family is GAUSSIAN else ("ratio", "difference")
-        return scales if self._by is None else scales[:1]
-
-    def _measure(self, scale: str) -> str:
-        """The field's name for a contrast, such as "risk ratio"."""
-        kind = "rate" if self._outcome.is_rate else "risk" if self._family is LOGIT else "mean"
-        names = {"odds_ratio": "odds ratio", "total": "total change"}
-        return "ratio of means" if (kind, scale) == ("mean", "ratio") else names.get(scale, f"{kind} {scale}")
 
     def _as_a_ratio(self) -> tuple[str, float | None]:
         """The scale from which E-values are formed, and for a difference the outcome's standard deviation."""

@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.labels import GivenLabels, Labels, check_distinct, treatment_name
+from gpsvar.data.labels import GivenLabels, Labels, check_distinct, quantity, treatment_name
 from gpsvar.data.records import Outcome
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.paper.analysis import doubly_robust
 from gpsvar.paper.methods import Methods, methods
 from gpsvar.report.formats import p_equals
@@ -89,6 +90,29 @@ class Result(Reported, Generic[Kind]):
         names = ["Estimate" if self._by is None else words.group(self._by, level) for level in self._groups.values]
         check_distinct(names)
         return names
+
+    def _arm_name(self, name: Any) -> str:
+        return f"{self._treatment} = {name}" if self._parts[0].design.sample.several_arms else str(name)
+
+    def _openings(self, names: Sequence[str] = ("",), *, every: bool = False) -> list[str]:
+        """What begins each line of an answer, for each subgroup that has an estimate or for `every` one."""
+        levels = self._groups.levels if every else self._groups.values
+        groups = [""] if self._by is None else [f"{self._by} = {level}" for level in levels]
+        return [", ".join(filter(None, (group, name))) for group in groups for name in names]
+
+    @property
+    def _leading_scales(self) -> tuple[str, ...]:
+        """Those on which an answer is given. Subgroups get only the first."""
+        scales = ("difference",) if self._family is GAUSSIAN else ("ratio", "difference")
+        return scales if self._by is None else scales[:1]
+
+    def _measure(self, scale: str) -> str:
+        """The field's name for a contrast, such as "risk ratio"."""
+        kind, names = quantity(self._outcome), {"odds_ratio": "odds ratio", "total": "total change"}
+        return "ratio of means" if (kind, scale) == ("mean", "ratio") else names.get(scale, f"{kind} {scale}")
+
+    def _by_subgroup(self, headline: str) -> str:
+        return headline if self._by is None else f"{headline}, by {self._by}"
 
     def _check_subgroups(self) -> None:
         if len(self._parts) < 2:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.data.errors import counted
+from gpsvar.data.labels import Labels
 from gpsvar.data.records import Outcome
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
@@ -38,9 +39,8 @@ class Tally:
         whole = np.allclose(events, events.round()) and (unit is not None or outcome.family is LOGIT)
         return cls(True, unit) if whole or outcome.follow_up is not None else cls(False, None)
 
-    @property
-    def heading(self) -> str:
-        return f"events/{self.unit or 'rows'}" if self.has_events else "rows"
+    def heading(self, words: Labels) -> str:
+        return f"events/{words.of(self.unit) if self.unit else 'rows'}" if self.has_events else "rows"
 
     def cell(self, counts: FloatArray) -> str:
         events, rows, size = counts

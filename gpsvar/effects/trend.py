@@ -23,12 +23,16 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.threads import one_thread
+from gpsvar.report.formats import confidence
 from gpsvar.report.glance import LOG_ERROR, Glance
 from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+NO_RATIO = Note("There is no finite ratio: all the events lie on one side of the expected dose.", Gravity.NO_ESTIMATE)
 
 
 class Trend(Confoundable[DoseWeighting]):
@@ -106,8 +110,8 @@ class Trend(Confoundable[DoseWeighting]):
             "from the GPS alone" if self._outcome.covariates is None else "doubly robust"
         )
         facts["Estimand"] = "a weighted mean of the slopes. dose_response() shows whether a line would do"
-        caption = f"{100 * (1 - alpha):g}% intervals{LOG_ERROR if 'ratio' in self._slopes else ''}"
-        title = f"Effect on {self._outcome.name} of {self._step}"
+        caption = f"{confidence(alpha)} intervals{LOG_ERROR if 'ratio' in self._slopes else ''}"
+        title = f"Effect on {self._outcome.name} of {self._cause}"
         return Glance(title, self._answer(alpha), facts, {caption: self.summary_frame(alpha)}, said, notes)
 
     def _cautions(self, found: list[list[str]]) -> list[list[str]]:
@@ -115,13 +119,7 @@ class Trend(Confoundable[DoseWeighting]):
         own = [[*notes, *(model.notes if model else ())] for notes, model in zip(found, models, strict=True)]
         for notes, ratio in zip(own, self._slopes.get("ratio", self._slopes["difference"]).values, strict=True):
             if np.isnan(ratio):
-                notes.insert(
-                    0,
-                    Note(
-                        "There is no finite ratio: all the events lie on one side of the expected dose.",
-                        Gravity.NO_ESTIMATE,
-                    ),
-                )
+                notes.insert(0, NO_RATIO)
         return own
 
     def plot(
@@ -131,22 +129,18 @@ class Trend(Confoundable[DoseWeighting]):
         self._check_scale(scale)
         dose, outcome = self._names(labels)
         return self._forest(
-            dose, f"{outcome}: {self._measure(scale)} for {self._step_of(dose)}", scale, alpha, labels, ax
+            dose, f"{outcome}: {self._measure(scale)} for {self._step(labels)}", scale, alpha, labels, ax
         )
 
-    def _step_of(self, dose: str) -> str:
-        return f"{abs(self._per):g} {'more' if self._per > 0 else 'less'} {dose}"
-
-    @property
-    def _step(self) -> str:
-        return self._step_of(self._treatment)
+    def _step(self, labels: GivenLabels = None) -> str:
+        return f"{abs(self._per):g} {'more' if self._per > 0 else 'less'} {self._names(labels)[0]}"
 
     @property
     def _cause(self) -> str:
-        return self._step
+        return self._step()
 
     def _headline(self) -> str:
-        return self._in_a_line(f"{self._step} on {self._outcome.name}")
+        return self._in_a_line(f"{self._cause} on {self._outcome.name}")
 
 
 def _fit(part: Part[DoseWeighting]) -> Slope:

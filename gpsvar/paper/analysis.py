@@ -6,8 +6,6 @@ from typing import Any
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.stages import Origin
 
-NOUNS = {"gaussian": "mean", "binomial": "risk", "poisson": "mean"}
-
 
 def is_a(thing: object, name: str) -> bool:
     """`isinstance`, for the classes of the stages, which import this package."""
@@ -52,10 +50,6 @@ class Analysis:
     def learner_alone(self) -> bool:
         """Whether a learner is the whole outcome model, and not a part of the searched one."""
         return self.outcome.learner is not None and self.has_arms and self.outcome.follow_up is None
-
-    @property
-    def measure(self) -> str:
-        return "rate" if self.outcome.is_rate else NOUNS[self.outcome.family.name]
 
     def total(self, count: Callable[[Any], Any]) -> int:
         """Of something in each subgroup's design."""

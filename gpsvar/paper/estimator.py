@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.labels import quantity
 from gpsvar.inference.factors import most_weight
 from gpsvar.paper.analysis import Analysis, doubly_robust
 from gpsvar.paper.references import cite
@@ -25,10 +26,10 @@ def estimator(analysis: Analysis) -> Iterator[str]:
     return (_trend if analysis.asks("Trend") else _policy if analysis.asks("Policy") else _curve)(analysis)
 
 
-def _quantity(analysis: Analysis) -> str:
+def _estimated(analysis: Analysis) -> str:
     outcome, follow_up = analysis.outcome, analysis.outcome.follow_up
     if follow_up is None:
-        return f"{analysis.measure} of {outcome.name}"
+        return f"{quantity(outcome)} of {outcome.name}"
     name = follow_up.event_name
     when = "over time" if follow_up.horizon is None else f"by time {follow_up.horizon:g}"
     what = f"cumulative incidence of the event ({name})" if follow_up.by_cause else f"risk of {name}"
@@ -38,11 +39,11 @@ def _quantity(analysis: Analysis) -> str:
 def _arms(analysis: Analysis) -> Iterator[str]:
     outcome, compared = analysis.outcome, analysis.result._compared
     opening, matched = (
-        f"The {_quantity(analysis)} under each treatment was estimated by",
+        f"The {_estimated(analysis)} under each treatment was estimated by",
         analysis.uses("ScoreMatching"),
     )
     if not analysis.adjusted:
-        how = f"the weighted {analysis.measure} in each group"
+        how = f"the weighted {quantity(outcome)} in each group"
         if outcome.follow_up and not (outcome.censoring and outcome.censoring.columns):
             how = f"the weighted {'Aalen-Johansen' if outcome.follow_up.by_cause else 'Kaplan-Meier'} estimator"
         yield f"{opening} {how}{' of the matched sample' if matched else ''}, with no outcome model."
@@ -102,7 +103,7 @@ def _curve(analysis: Analysis) -> Iterator[str]:
     curves, doses = result._curves, result.doses
     grid = f"each of {len(doses)} values between {doses.min():g} and {doses.max():g}"
     grid = grid if len(doses) > FEW else series(f"{dose:g}" for dose in doses)
-    yield (f"We estimated the {_quantity(analysis)} in the target population with {name} set to {grid} for everyone.")
+    yield f"We estimated the {_estimated(analysis)} in the target population with {name} set to {grid} for everyone."
     smooth = f"(Gaussian kernel, bandwidth {span((curve.bandwidth for curve in curves), '.3g')})"
     if not analysis.adjusted:
         yield f"The curve was a weighted local linear regression of the outcome {smooth}, with no outcome model."
@@ -138,8 +139,8 @@ def _trend(analysis: Analysis) -> Iterator[str]:
     ratio = "ratio" in result._slopes
     yield (
         f"We estimated the effect of {'an increase' if result._per > 0 else 'a decrease'} of {abs(result._per):g} in "
-        f"{analysis.sample.name} on the {_quantity(analysis)}, as a difference{' and as a ratio' if ratio else ''}, by "
-        f"g-estimation {cite('g-estimation', *(['g-estimated ratio'] if ratio else []))}."
+        f"{analysis.sample.name} on the {_estimated(analysis)}, as a difference{' and as a ratio' if ratio else ''}, "
+        f"by g-estimation {cite('g-estimation', *(['g-estimated ratio'] if ratio else []))}."
     )
     models = (
         "It was doubly robust, using an outcome model and" if analysis.adjusted else "With no outcome model, it used"
@@ -156,7 +157,7 @@ def _policy(analysis: Analysis) -> Iterator[str]:
     amount = series(f"{value:g}" for value in values)
     amount = amount if len(values) == 1 else f"each of {amount}"
     yield (
-        f"We compared the observed {_quantity(analysis)} with that under a modified treatment policy "
+        f"We compared the observed {_estimated(analysis)} with that under a modified treatment policy "
         f"{cite('shift', 'policy')}, in which each observation's {analysis.sample.name} was "
         f"{RULES[result._option]} {amount}."
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report.canvas import BLUE, GREY, literal, log_axis, panels
-from gpsvar.report.formats import LIMITS, interval_format
+from gpsvar.report.formats import LIMITS, interval_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,11 +34,7 @@ def forest(
     `footnote` goes under the numbers.
     """
     count, table = len(frame), frame[LIMITS].to_numpy(float)
-    show = interval_format(table, float(ratio))
-    numbers = [
-        "no estimate" if np.isnan(row[1:]).all() else "{} ({} to {})".format(*map(show, row)).strip() for row in table
-    ]
-    columns = {f"Estimate ({100 * (1 - alpha):g}% CI)": numbers, **(counts or {})}
+    columns = {**interval_column(table, float(ratio), alpha), **(counts or {})}
     widths = [
         GAP + max(_width(line) for text in (head, *cells) for line in text.split("\n"))
         for head, cells in columns.items()

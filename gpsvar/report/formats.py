@@ -10,7 +10,9 @@ from gpsvar.numerics.arrays import FloatArray
 
 Format = Callable[[float], str]
 LIMITS = ["estimate", "ci_lower", "ci_upper"]
+COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]  # of every result
 MOST_DECIMALS, HUGE = 9, 1e12  # beyond these, a column is in scientific notation throughout
+NOISE = 1e-5  # of an interval's last decimal place, below which a value is taken for a zero with a rounding error
 
 
 def number(value: Any) -> str:
@@ -40,6 +42,11 @@ def p_equals(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
+def confidence(alpha: float) -> str:
+    """Such as "95%"."""
+    return f"{100 * (1 - alpha):g}%"
+
+
 def format_for(values: Iterable[float], errors: Iterable[float] = ()) -> Format:
     """One format for all the values.
 
@@ -63,7 +70,7 @@ def interval_format(rows: Iterable[Iterable[float]], null: float) -> Format:
     """One format for rows of an estimate and its two limits.
 
     It gives the narrowest interval's width two digits, and a ratio, whose `null` is 1, at least two decimals. No limit
-    is rounded to the null if one more decimal shows its side.
+    is rounded to the null if one more decimal shows its side. A difference that would round to 0 gets one digit.
     """
     table = np.array([[*row] for row in rows], dtype=float).reshape(-1, 3)
     with np.errstate(invalid="ignore"):
@@ -75,7 +82,23 @@ def interval_format(rows: Iterable[Iterable[float]], null: float) -> Format:
     limits = table[:, 1:]
     decimals += int(np.any((limits.round(decimals) == null) & (limits != null)))
     show, least = _fixed(decimals), 10.0**-decimals
-    return lambda value: f"<{show(least)}" if null == 1 and 0 < value < least / 2 else show(value)
+
+    def text(value: float) -> str:
+        if not 0 < abs(value) < least / 2:
+            return show(value)
+        if null == 1:
+            return f"<{show(least)}"
+        noise = abs(value) < NOISE * least
+        return show(value) if noise else np.format_float_positional(value, 1, fractional=False)
+
+    return text
+
+
+def interval_column(rows: FloatArray, null: float, alpha: float) -> dict[str, list[str]]:
+    """Under a heading, a cell such as "0.77 (0.64 to 0.91)" for each row of an estimate and its two limits."""
+    show = interval_format(rows, null)
+    cells = ["no estimate" if np.isnan(row[1:]).all() else "{} ({} to {})".format(*map(show, row)) for row in rows]
+    return {f"Estimate ({confidence(alpha)} CI)": [cell.strip() for cell in cells]}
 
 
 def _sizes(values: Iterable[float]) -> FloatArray:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpsvar.data.errors import check_option, counted
 from gpsvar.data.notes import Gravity, Note, as_note
-from gpsvar.report.formats import LIMITS, capital, interval_format, p_equals
+from gpsvar.report.formats import LIMITS, capital, confidence, interval_format, p_equals
 from gpsvar.report.merging import alike, over_subgroups
 from gpsvar.report.summary import Summary
 
@@ -44,7 +44,7 @@ def answers(
     """A sentence for each row, such as "Risk ratio 0.77 (95% CI 0.64 to 0.91), p = 0.003"."""
     show, lines = interval_format(rows[LIMITS].to_numpy(float), float("ratio" in measure)), []
     for opening, (estimate, lower, upper, p) in zip(openings, rows[[*LIMITS, "pvalue"]].to_numpy(float), strict=True):
-        words = f"{measure} {show(estimate)} ({100 * (1 - alpha):g}% CI {show(lower)} to {show(upper)}){end}"
+        words = f"{measure} {show(estimate)} ({confidence(alpha)} CI {show(lower)} to {show(upper)}){end}"
         words = f"no estimate of the {measure}" if np.isnan(estimate) else f"{words}, {p_equals(p)}"
         lines.append(f"{opening}: {words}" if opening else capital(words))
     return lines

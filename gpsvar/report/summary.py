@@ -9,8 +9,7 @@ import pandas as pd
 from statsmodels.iolib import summary
 from statsmodels.iolib.table import SimpleTable
 
-from gpsvar.report.formats import LIMITS, format_for, p_value
-from gpsvar.report.formats import number as number
+from gpsvar.report.formats import LIMITS, format_for, number, p_value
 
 Grid = list[list[str]]
 ESTIMATES = (*LIMITS, "band_lower", "band_upper")  # columns that share one format

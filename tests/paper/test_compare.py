@@ -114,3 +114,25 @@ def test_refusals_give_the_remedy(design, doses, results):
         gv.compare(results | signed).summary_frame(scale="ratio")
     with pytest.raises(gv.InputError, match="none for 'rate', 'trend', 'policy'"):
         gv.compare(results).plot(scale="odds_ratio")
+
+
+def test_a_label_reaches_the_results_that_know_it(cohort, design, doses):
+    other = gv.PropensityModel.from_formula("a ~ x", cohort[["a", "x"]].assign(kg=cohort["y"])).fit().weight()
+    table = gv.compare(
+        {
+            "here": design.effect("dead ~ 1", person_time="t", by="sex"),
+            "there": other.effect("kg ~ 1"),
+            "trend": doses.trend("sick ~ x"),
+        }
+    )
+    labels = {"t": "years", "sex": "Sex", ("sex", 1): "Female", "kg": "weight", "dose": "PM2.5", "treated": "Quit"}
+    axes = table.plot(labels=labels).axes
+    assert [ax.get_xlabel() for ax in axes] == [
+        "Rate difference per unit of years",
+        "Mean difference in weight",
+        "Risk difference for 1 more PM2.5",
+    ]
+    assert [label.get_text() for label in axes[0].get_yticklabels()] == ["here, Sex = 0", "here, Sex = Female"]
+    assert {"Quit\nevents/years", "Quit\nrows"} <= {text.get_text() for ax in axes for text in ax.texts}
+    with pytest.raises(gv.InputError, match="'dosage', which is no column"):
+        table.plot(labels={"dosage": "PM2.5"})

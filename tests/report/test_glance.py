@@ -250,3 +250,52 @@ def test_an_outcome_added_after_fitting_gets_a_hint():
 
 def test_a_models_smallest_p_values_are_not_zero():
     assert "<0.001" in str(gv.PropensityModel.from_formula("a ~ x", DATA).fit().summary())
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(-3e-5, "-0.00003"), (2.4e-7, "0.0000002"), (0.00026, "0.0003"), (0, "0.0000"), (-1e-19, "0.0000")],
+)
+def test_a_small_difference_is_not_shown_as_zero(value, text):
+    assert interval_format([[value, -0.0012, 0.0011]], 0)(value) == text
+
+
+def test_a_small_difference_keeps_its_digit_in_the_headline():
+    gap = weighted().effect("y ~ 1").estimate
+    effect = weighted(DATA.assign(y=DATA.y - DATA.a * (gap + 3e-5))).effect("y ~ 1")
+    assert "Mean difference -0.00003 (95% CI -0.1" in said(effect.summary())
+
+
+def test_the_table_of_risks_has_the_time_of_the_answer():
+    curves = weighted(DATA.assign(time=DATA.time.clip(upper=7).round())).survival("Surv(time, died) ~ 1")
+    assert "by time = 7" in said(curves.summary())
+    assert re.findall(r"(\d), difference", said(curves.summary())) == ["2", "4", "6", "7"]
+
+
+def test_a_policys_total_says_what_it_counts():
+    data = DATA.assign(offered=DATA.visits + 3, w=1 + DATA.index % 2)
+    for weights, size, end in [(None, data.offered.sum(), "="), ("w", data.offered @ data.w, ", each row counted by")]:
+        design = gv.GPSModel.from_formula("dose ~ x", data, variance="~ 1", sampling_weights=weights).fit().weight()
+        policy = design.policy("visits ~ x", trials="offered", shift=0.5)
+        assert policy.summary_frame().loc["total", "estimate"] == pytest.approx(policy.estimate * size)
+        assert re.search(f"Total: the difference times the trials ?{end}", said(policy.summary()))
+
+
+def test_a_pooled_curve_says_when_few_data_sets_widen_its_intervals():
+    designs = [
+        gv.GPSModel.from_formula("dose ~ site", DATA.assign(y=DATA.y + k), variance="~ 1").fit().weight()
+        for k in (0, 5)
+    ]
+    curves = [design.dose_response("y ~ x", doses=[-0.5, 0.5]) for design in designs]
+    assert "degrees of freedom" not in said(curves[0].summary())
+    assert "data sets carry the curve at some doses, so its t quantile has 0." in said(gv.pool(curves).summary())
+
+
+def test_a_sensitivity_plot_takes_labels():
+    design = weighted(DATA.assign(site=DATA.site.mask((DATA.a == 1) & (DATA.index < 20), "annex")))
+    found = design.effect("y ~ x", by="site").sensitivity(benchmark="x", multiple=0.1)
+    axes = found.plot(labels={"x": "Age", "site": "Site", ("site", "east"): "East"}).axes
+    assert [ax.get_title() for ax in axes] == ["Site = East", "Site = north", "Site = west"]  # the annex has none
+    assert axes[0].get_legend().get_texts()[-1].get_text() == "0.1 times as strong as Age"
+    with pytest.raises(gv.InputError, match="different names"):
+        found.plot(labels={("site", "east"): "west"})

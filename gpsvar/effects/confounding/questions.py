@@ -1,15 +1,17 @@
 """What a result with one difference can say of hidden confounding."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.labels import GivenLabels
 from gpsvar.effects.confounding.benchmarks import read_benchmark, shares_of, without
 from gpsvar.effects.confounding.e_values import e_values
 from gpsvar.effects.confounding.moments import Moment, Moments
-from gpsvar.effects.confounding.sensitivity import Sensitivity, read_shares, with_scale
+from gpsvar.effects.confounding.sensitivity import Sensitivity, Wording, read_shares, with_scale
 from gpsvar.effects.one_number import OneNumber
 from gpsvar.effects.result import Kind, Part
 from gpsvar.inference.estimates import Estimates
@@ -74,23 +76,25 @@ class Confoundable(OneNumber[Kind]):
             raise InputError(
                 "Give the confounder's strength one way: as the two shares, or as benchmark= and multiple=."
             )
-        given, words = read_shares(outcome_share, treatment_share), None
+        given = read_shares(outcome_share, treatment_share)
         names = None if benchmark is None else read_benchmark(benchmark, self._parts)
         estimates, found = zip(*(source._confounding(names) for source in self._sources), strict=True)
         shares = np.tile(given, (len(estimates[0]), 1)) if names is None else multiple * np.mean(found, axis=0)
-        if names is not None:
-            times = "" if multiple == 1 else f"{multiple:g} times "
-            words = f"{times}as strong as {' and '.join(sorted(map(str, names)))}"
-            if shares.max() >= 1:
-                raise InputError(
-                    f"A confounder {words} would have a share of {shares.max():.2f}, and none can reach 1. Pass a "
-                    f"multiple= below {round_down(multiple / shares.max(), 2):g}, or another benchmark."
-                )
+        strength = partial(self._strength, names, multiple)
+        if shares.max() >= 1:
+            raise InputError(
+                f"A confounder {strength(None)} would have a share of {shares.max():.2f}, and none can reach 1. Pass a "
+                f"multiple= below {round_down(multiple / shares.max(), 2):g}, or another benchmark."
+            )
         title = f"the effect of {self._cause} on {self._outcome.name}"
+        wording = Wording(title, self._TREATMENT_VARIANCE, strength, self._row_names)
         pools = [pooled(each) for each in zip(*estimates, strict=True)]
-        return Sensitivity(
-            title, pools, shares, None if self._is_one else self._labelled, words, self._TREATMENT_VARIANCE
-        )
+        return Sensitivity(pools, shares, None if self._is_one else self._labelled, wording)
+
+    def _strength(self, benchmark: frozenset[Hashable] | None, multiple: float, labels: GivenLabels) -> str | None:
+        """Such as "2 times as strong as age"."""
+        words, times = self._words(labels), "" if multiple == 1 else f"{multiple:g} times "
+        return f"{times}as strong as {' and '.join(sorted(map(words.of, benchmark)))}" if benchmark else None
 
     def _confounding(self, benchmark: frozenset[Hashable] | None) -> tuple[list[Estimates], FloatArray | None]:
         """For each difference, itself with its σν; and the shares of any benchmark."""

@@ -1,13 +1,15 @@
 """Bounds on an effect under a hidden confounder of some strength, as the user reads them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
 
 from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.labels import GivenLabels, check_distinct
 from gpsvar.effects.confounding.moments import Moment
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.contrasts import critical_t
@@ -15,6 +17,7 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, over, stored
 from gpsvar.report import sensitivity_plots
+from gpsvar.report.formats import confidence
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import Weighting
 
@@ -52,6 +55,15 @@ def _strength(outcome: Any, treatment: Any) -> Any:
     return np.sqrt(outcome * treatment / (1 - treatment))
 
 
+class Wording(NamedTuple):
+    """What a result calls things."""
+
+    title: str
+    treatment_variance: str  # what `treatment_share` is a share of
+    benchmark: Callable[[GivenLabels], str | None]
+    rows: Callable[[GivenLabels], list[str]]  # a name for each difference, even one that has no estimate
+
+
 class Sensitivity(Reported):
     """Bounds on a difference under a hidden confounder, from a result's ``sensitivity``.
 
@@ -70,16 +82,13 @@ class Sensitivity(Reported):
 
     def __init__(
         self,
-        title: str,
         estimates: Sequence[Estimates],
         shares: FloatArray,
         labelled: Callable[[pd.DataFrame], pd.DataFrame] | None,
-        benchmark: str | None,
-        treatment_variance: str,
+        wording: Wording,
     ) -> None:
         """Each of `estimates` is a difference and its σν, and has a row of `shares`. `labelled` indexes such rows."""
-        self._title, self._estimates, self._shares, self._benchmark = title, estimates, shares, benchmark
-        self._treatment_variance = treatment_variance
+        self._estimates, self._shares, self._wording = estimates, shares, wording
         table = pd.DataFrame(shares, columns=["outcome_share", "treatment_share"]).assign(
             estimate=[each.values[0] for each in estimates],
             robustness_value=[_robustness(each, 0) for each in estimates],
@@ -112,10 +121,10 @@ class Sensitivity(Reported):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The bounds, and how strong a confounder would have to be to explain the estimate away."""
-        table = self._table.dropna()
+        table, benchmark = self._table.dropna(), self._wording.benchmark(None)
         shares = table.drop(columns="estimate").map("{:.1%}".format)
-        tables = {f"Bounds, with one-sided {100 * (1 - alpha):g}% limits": self.summary_frame(alpha).dropna()}
-        facts: dict[str, Any] = {"Confounder": self._benchmark or "as strong as the shares given"}
+        tables = {f"Bounds, with one-sided {confidence(alpha)} limits": self.summary_frame(alpha).dropna()}
+        facts: dict[str, Any] = {"Confounder": benchmark or "as strong as the shares given"}
         if self._one:
             outcome, treatment, value, limit = shares.iloc[0]
             facts["Its shares"] = f"{outcome} of the outcome, {treatment} of the treatment"
@@ -125,33 +134,36 @@ class Sensitivity(Reported):
             tables["Strengths"] = shares.assign(estimate=table["estimate"])
         notes = [
             "A share is the part that the confounder explains of what the covariates leave: of the outcome's variance, "
-            f"and of {self._treatment_variance}. The bounds take its worst possible form.",
+            f"and of {self._wording.treatment_variance}. The bounds take its worst possible form.",
             "A confounder whose two shares are both below the robustness value cannot bring the difference to zero.",
         ]
-        if self._benchmark and not self._shares.all():
+        if benchmark and not self._shares.all():
             notes.insert(
                 0,
                 "The benchmark adds nothing to one of the two models, so its bounds can be the estimate itself. That "
                 "shows no robustness: choose a covariate that predicts both the treatment and the outcome.",
             )
-        return Summary(f"Sensitivity of {self._title}", facts, tables, notes)
+        return Summary(f"Sensitivity of {self._wording.title}", facts, tables, notes)
 
-    def plot(self, *, alpha: float = 0.05, ax: Any = None) -> "Figure":
-        """Contours of the bound that lies toward zero, over the confounder's two shares."""
+    def plot(self, *, alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+        """Contours of the bound that lies toward zero, over the confounder's two shares.
+
+        `labels` renames the benchmark, subgroups and arms, as for ``table_one``.
+        """
         check_number("alpha", alpha, 0, 0.5)
-        panels = {}
-        for label, place in self._places.dropna().astype(int).items():
+        panels, titles = {}, list(compress(self._wording.rows(labels), self._places.notna()))
+        check_distinct(titles)
+        for title, place in zip(titles, self._places.dropna().astype(int), strict=True):
             each, shares = self._estimates[place], self._shares[place]
             grid = np.linspace(0, min(1.6 * max(*shares, _robustness(each, 0), 0.02), 0.95), 120)
             side = np.copysign(1, each.values[0])
             bounds, errors = _bounds(each, -side * _strength(grid[:, None], grid))
             limits = bounds - side * critical_t(each.df[0], 2 * alpha) * errors
-            title = "" if self._one else ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
             panels[title] = sensitivity_plots.Surface(grid, bounds, limits, shares)
-        return sensitivity_plots.contours(panels, self._benchmark or "The shares given", alpha, ax)
+        return sensitivity_plots.contours(panels, self._wording.benchmark(labels) or "The shares given", alpha, ax)
 
     def _headline(self) -> str:
-        return f"{self._title}, robustness value {self.robustness_value:.1%}" if self._one else self._title
+        return self._wording.title + (f", robustness value {self.robustness_value:.1%}" if self._one else "")
 
 
 def _bounds(estimates: Estimates, factors: Any) -> tuple[FloatArray, FloatArray]:

@@ -1,5 +1,6 @@
 """Each arm's risk over time, as the user reads it."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
@@ -28,11 +29,11 @@ from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.contrasts import report
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import survival_plots
-from gpsvar.report.formats import p_equals
+from gpsvar.report.formats import COLUMNS, confidence, p_equals
 from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ArmWeighting
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SCALES = ("difference", "ratio")
-COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]
 REPORTED, DRAWN, SHOWN = 12, 100, 5  # the most times of a frame by default, of a plot and of a summary
 PLAINLY = 0.01  # the level at which hazards are said not to be proportional
 
@@ -226,20 +226,9 @@ class Survival(ArmResult):
 
         At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
         """
-        frame, own, shown, tables = self.summary_frame(alpha).dropna(how="all"), [], [], {}
-        for k, (times, _) in enumerate(self._curves):
-            own.append(self._hazard_notes(k))
-            step = -(-len(times) // SHOWN) if self._asked is None else 1
-            shown.append(
-                np.repeat(
-                    np.arange(1, len(times) + 1) % step == 0,
-                    len(self._compared.names) + len(SCALES) * len(self._compared.pairs),
-                )
-            )
-        ends = [times[-1] for times, _ in self._curves]
+        own, ends = list(map(self._hazard_notes, range(len(self._parts)))), [times[-1] for times, _ in self._curves]
         facts, said = self._described(lambda source: source._description(own, ends))
-        frame = frame.loc[np.concatenate(shown), [*COLUMNS, "at_risk"]]
-        tables[f"Risks, with {100 * (1 - alpha):g}% intervals{LOG_ERROR}"] = frame.astype({"at_risk": int})
+        tables = {f"Risks, with {confidence(alpha)} intervals{LOG_ERROR}": self._table(alpha)}
         answer = self._last_contrasts(alpha)
         with suppress(InputError):  # the notes say why
             ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if facts["Competing events"] else "Hazard"
@@ -251,6 +240,14 @@ class Survival(ArmResult):
         facts["Counts"] = "of the rows in use, without their weights"
         title = f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}"
         return Glance(title, answer, facts, tables, said, notes)
+
+    def _table(self, alpha: float) -> pd.DataFrame:
+        """At all the times asked for. Else at a few, with the last, of which the answer speaks."""
+        frame = self.summary_frame(alpha).dropna(how="all")[[*COLUMNS, "at_risk"]].astype({"at_risk": int})
+        if self._asked is not None:
+            return frame
+        shown = np.concatenate([_few_of(len(times)) for times, _ in self._curves])
+        return frame[shown.repeat(len(frame) // len(shown))]
 
     def _last_contrasts(self, alpha: float) -> list[str]:
         """In words, at each subgroup's last time."""
@@ -324,15 +321,21 @@ class Survival(ArmResult):
                 survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), exits.times[arm])
                 for arm, name in self._parts[k].design.sample.levels.items()
             ]
-        shading = f"{100 * (1 - alpha):g}% {'simultaneous band' if band else 'pointwise interval'}"
+        shading = f"{confidence(alpha)} {'simultaneous band' if band else 'pointwise interval'}"
         treatment = None if len(labelled_arms(sample, words)) == len(names) else treatment_name(sample, words)
         return survival_plots.curves(
             panels, words.of(follow_up.time_name), words.of(follow_up.event_name), treatment, shading, survival, ax
         )
 
     def _headline(self) -> str:
-        groups = "" if self._by is None else f", by {self._by}"
-        return f"{self._treatment} on the risk of {self._outcome.name} over {self._follow_up.time_name}{groups}"
+        return self._by_subgroup(
+            f"{self._treatment} on the risk of {self._outcome.name} over {self._follow_up.time_name}"
+        )
+
+
+def _few_of(count: int) -> BoolArray:
+    places = np.arange(1, count + 1)
+    return (places % math.ceil(count / SHOWN) == 0) | (places == count)
 
 
 def _drawn_times(risks: ArmRisks, end: float) -> FloatArray:
