@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.labels import GivenLabels, Labels, check_distinct, treatment_name
+from gpsvar.data.labels import GivenLabels, Labels, check_distinct, quantity, treatment_name
 from gpsvar.data.records import Outcome
 from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.odd_values import wild_notes
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.hypothesis import HypothesisTest
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.paper.analysis import doubly_robust
 from gpsvar.paper.methods import Methods, methods
 from gpsvar.report.formats import p_equals
@@ -32,7 +33,7 @@ class Part(Generic[Kind]):
     outcome: Outcome
     original: Kind  # with the weights that the user sees
     # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
-    account: Callable[[], tuple[str, Sequence[str]]]
+    name_and_notes: Callable[[], tuple[str, Sequence[str]]]
     request: Request
 
     def __post_init__(self) -> None:
@@ -90,6 +91,29 @@ class Result(Reported, Generic[Kind]):
         check_distinct(names)
         return names
 
+    def _arm_name(self, name: Any) -> str:
+        return f"{self._treatment} = {name}" if self._parts[0].design.sample.several_arms else str(name)
+
+    def _openings(self, names: Sequence[str] = ("",), *, every: bool = False) -> list[str]:
+        """What begins each line of an answer, for each subgroup that has an estimate or for `every` one."""
+        levels = self._groups.levels if every else self._groups.values
+        groups = [""] if self._by is None else [f"{self._by} = {level}" for level in levels]
+        return [", ".join(filter(None, (group, name))) for group in groups for name in names]
+
+    @property
+    def _leading_scales(self) -> tuple[str, ...]:
+        """Those on which an answer is given. Subgroups get only the first."""
+        scales = ("difference",) if self._family is GAUSSIAN else ("ratio", "difference")
+        return scales if self._by is None else scales[:1]
+
+    def _measure(self, scale: str) -> str:
+        """The field's name for a contrast, such as "risk ratio"."""
+        kind, names = quantity(self._outcome), {"odds_ratio": "odds ratio", "total": "total change"}
+        return "ratio of means" if (kind, scale) == ("mean", "ratio") else names.get(scale, f"{kind} {scale}")
+
+    def _by_subgroup(self, headline: str) -> str:
+        return headline if self._by is None else f"{headline}, by {self._by}"
+
     def _check_subgroups(self) -> None:
         if len(self._parts) < 2:
             raise InputError("test_interaction compares subgroups, and there is only one. Pass by= a column.")
@@ -119,10 +143,10 @@ class Result(Reported, Generic[Kind]):
 
     def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
         """The facts and notes of a summary."""
-        names, accounts = zip(*(part.account() for part in self._parts), strict=True)
+        names, of_designs = zip(*(part.name_and_notes() for part in self._parts), strict=True)
         notes = [
-            [*wild_notes(part.design.sample, part.outcome), *own, *account, *part.outcome.notes]
-            for part, own, account in zip(self._parts, own_notes, accounts, strict=True)
+            [*wild_notes(part.design.sample, part.outcome), *own, *of_design, *part.outcome.notes]
+            for part, own, of_design in zip(self._parts, own_notes, of_designs, strict=True)
         ]
         samples = [part.design.sample for part in self._parts]
         clusters = {code for s in samples if s.clusters is not None for code in pd.unique(s.clusters)}
