@@ -124,7 +124,8 @@ class DoseDesign(DoseQuestions):
         """A rate is that of the person-time, in which the design need not be balanced."""
         if np.ptp(outcome.person_time) == 0:
             return []
-        covariates, opening = self._weighting.sample.covariates, f"Weighted by {outcome.time_name or outcome.trials_name}, the design is"
+        covariates = self._weighting.sample.covariates
+        opening = f"Weighted by {outcome.time_name or outcome.trials_name}, the design is"
         balance = self._balance(covariates, outcome.person_time)
         notes, sizes = sentences(balance.findings(), THRESHOLD, opening), np.abs(balance.correlations[0])
         if sizes.max(initial=0) <= THRESHOLD:

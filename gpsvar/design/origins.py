@@ -6,8 +6,9 @@ import numpy as np
 
 from gpsvar.data.model_columns import Column
 from gpsvar.data.records import Sample
+from gpsvar.numerics.arrays import to_array
 from gpsvar.numerics.linalg import COLLINEAR, Standardized, cross, gram, inverse, product
-from gpsvar.numerics.mixed import Block, Mixed, to_array
+from gpsvar.numerics.mixed import Block, Mixed
 
 
 def origin_free(sample: Sample) -> Block:

@@ -10,10 +10,10 @@ from gpsvar.data.records import Outcome, Sample
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.factors import Tilt, WeightFactor
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.linalg import Centred
-from gpsvar.numerics.mixed import Block, origins, rows_beyond, to_array
+from gpsvar.numerics.mixed import Block, origins, rows_beyond
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.stages import ArmWeighting, ScoreFit
 

@@ -1,6 +1,7 @@
 """Notes that name a wild value, or a row on which an estimate hangs."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gpsvar.data.errors import counted, listed
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.mixed import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.outliers import tame_range
 from gpsvar.stages import Weighting
@@ -18,16 +20,17 @@ ENOUGH_ROWS = 50  # with fewer, some row always supplies much
 
 
 def _columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray]]:
-    """The covariates of both models."""
+    """The covariates of both models, but for sparse levels and flags."""
     matrices = [matrix for matrix in (outcome.covariates, sample.covariates) if matrix is not None]
-    yield from {name: x for m in matrices for name, x in zip(m.names, m.values.T, strict=True)}.items()
+    places = {m.columns[j].name: (m, j) for m in matrices for j in np.flatnonzero(m.plain | ~is_sparse(m.values))}
+    yield from ((name, matrix.values[:, j]) for name, (matrix, j) in places.items())
 
 
 def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
     """A note on the values that lie far from all the others in their column, the furthest first."""
     everyone, found = np.ones(len(sample), dtype=bool), []
-    columns = [(name, x, everyone) for name, x in ((sample.name, sample.treatment), *_columns(sample, outcome))]
-    for name, x, seen in [(name, x, outcome.observed) for name, x in outcome.amounts.items()] + columns:
+    columns = ((name, x, everyone) for name, x in chain([(sample.name, sample.treatment)], _columns(sample, outcome)))
+    for name, x, seen in chain(((name, x, outcome.observed) for name, x in outcome.amounts.items()), columns):
         values = x if seen.all() else x[seen]
         low, high = _tame_or_common(values)
         if (wild := seen & ((x < low) | (x > high))).any():
@@ -65,11 +68,10 @@ def heavy_row_notes(design: Weighting, outcome: Outcome, row: int, share: float)
     if share < MUCH or len(sample) < ENOUGH_ROWS or row not in sample.rows:
         return []
     i, suspects = np.searchsorted(sample.rows, row), []
-    for name, x in (
-        ("weight", design.weights * sample.weight_scale),
-        *outcome.amounts.items(),
-        *([] if outcome.trials_name is None else [(outcome.trials_name, outcome.person_time)]),
-        *_columns(sample, outcome),
+    for name, x in chain(
+        [("weight", design.weights * sample.weight_scale), *outcome.amounts.items()],
+        [] if outcome.trials_name is None else [(outcome.trials_name, outcome.person_time)],
+        _columns(sample, outcome),
     ):
         mean, sd = mean_and_sd(x, sample.weights)
         suspects.append((abs(x[i] - mean) / (sd or 1), name, x[i]))

@@ -7,10 +7,10 @@ from scipy import sparse
 
 from gpsvar.data.limits import check_covariance
 from gpsvar.inference.sampling import Sampling
-from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, to_array
 from gpsvar.numerics.elimination import SparseInverse
 from gpsvar.numerics.linalg import Square, quadratic, with_ridge
-from gpsvar.numerics.mixed import Mixed, to_array
+from gpsvar.numerics.mixed import Mixed
 
 
 def in_raw_terms(to_raw: Square, times: Callable[[FloatArray], FloatArray]) -> FloatArray:

@@ -22,7 +22,7 @@ from gpsvar.numerics.arrays import (
     stored,
 )
 from gpsvar.numerics.linalg import Square, gram, quadratic
-from gpsvar.numerics.mixed import Block, GroupTotals, is_mixed
+from gpsvar.numerics.mixed import Block, GroupTotals
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9
@@ -185,7 +185,7 @@ class Clustered(Sampling):
 
     def _totals(self, *matrices: RowBlocks) -> list[Any]:
         n = len(self.codes)
-        if matrices[0].shape[1] <= NARROW and not is_mixed(matrices[0]):
+        if matrices[0].shape[1] <= NARROW:
             return [group_totals(stored(x), self.codes, self.size) for x in matrices]
         totals = [GroupTotals(self.size) for _ in matrices]
         for rows, (present, codes) in zip(blocks(n), self._blocks, strict=True):

@@ -47,10 +47,15 @@ def computed(rows: int, columns: int, block: Callable[[slice], FloatArray]) -> R
     return matrix if columns > NARROW else stored(matrix)
 
 
+def to_array(x: Any) -> FloatArray:
+    """An array as it is, or a sparse or mixed matrix filled in."""
+    return x if isinstance(x, np.ndarray) else x.toarray()
+
+
 def stored(x: RowBlocks) -> FloatArray:
     whole = np.empty(x.shape, order="F")
     for rows in blocks(x.shape[0]):
-        whole[rows] = x[rows]
+        whole[rows] = to_array(x[rows])
     return whole
 
 

@@ -13,7 +13,7 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.sparse.linalg import splu
 
 from gpsvar.numerics.arrays import FloatArray, IntArray, over
-from gpsvar.numerics.mixed import FILLED, Mixed
+from gpsvar.numerics.mixed import FILLED, Block, Mixed, as_mixed
 
 SHORTEST_RUN = 50  # columns that are worth a round of elimination
 
@@ -87,9 +87,9 @@ class SparseInverse:
     def diagonal(self) -> FloatArray:
         return np.einsum("ij,ij->i", self._dense, self._dense) + self._sparse.power(2).sum(axis=1)
 
-    def quadratic(self, x: Mixed) -> FloatArray:
+    def quadratic(self, block: Block) -> FloatArray:
         """x'·self·x for each row x."""
-        x = x.without_base()
+        x = as_mixed(block).without_base()
         reached = np.flatnonzero(np.diff(self._sparse.indptr)[x.at])  # dense columns seldom are
         rotated, own = x @ self._dense, x.sparse @ self._sparse
         own += sparse.csr_array(x.dense[:, reached]) @ self._sparse[x.at[reached]]

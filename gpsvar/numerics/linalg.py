@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, lapack, solve_triangular
 
-from gpsvar.numerics.arrays import NARROW, WIDE, BoolArray, FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import NARROW, WIDE, BoolArray, FloatArray, IntArray, RowBlocks, blocks, to_array
 from gpsvar.numerics.elimination import SparseFactors, SparseInverse, eliminate
-from gpsvar.numerics.mixed import Block, Mixed, blocks_of, is_sparse, origins, squares, to_array
+from gpsvar.numerics.mixed import Block, Mixed, blocks_of, is_sparse, origins, squares
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11

@@ -19,6 +19,7 @@ from gpsvar.numerics.arrays import (
     blocks,
     group_totals,
     take_rows,
+    to_array,
 )
 
 FILLED = 0.1  # the largest share of its rows in which a sparse column departs from its base
@@ -180,10 +181,6 @@ def with_entries(matrix: Any, entries: FloatArray) -> Any:
     return type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def to_array(x: Any) -> FloatArray:
-    return x if isinstance(x, np.ndarray) else x.toarray()
-
-
 def is_sparse(x: Block) -> BoolArray:
     """Which columns are."""
     return x.is_sparse if isinstance(x, Mixed) else np.zeros(x.shape[1], dtype=bool)
@@ -203,7 +200,7 @@ def side_by_side(*parts: Block) -> Any:
     """One matrix from some others, and from single columns."""
     if not any(isinstance(part, Mixed) for part in parts):
         return np.vstack([part.T for part in parts]).T
-    mixed = [part if isinstance(part, Mixed) else _all_dense(part) for part in parts]
+    mixed = list(map(as_mixed, parts))
     starts = np.cumsum([0, *(part.shape[1] for part in mixed)])
     return Mixed(
         side_by_side(*(part.dense for part in mixed)),
@@ -213,7 +210,9 @@ def side_by_side(*parts: Block) -> Any:
     )
 
 
-def _all_dense(x: FloatArray) -> Mixed:
+def as_mixed(x: Block) -> Mixed:
+    if isinstance(x, Mixed):
+        return x
     x = x[:, None] if x.ndim == 1 else x
     return Mixed(x, np.arange(x.shape[1]), sparse.csr_array(x.shape), np.zeros(x.shape[1]))
 
@@ -266,7 +265,7 @@ def rows_beyond(x: Block, low: FloatArray, high: FloatArray) -> BoolArray:
 
 
 def is_mixed(x: RowBlocks) -> bool:
-    return isinstance(x[:1], Mixed)
+    return isinstance(x[0:1], Mixed)
 
 
 def blocks_of(x: RowBlocks) -> list[slice]:

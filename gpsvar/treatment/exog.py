@@ -7,9 +7,13 @@ from gpsvar.numerics.arrays import FloatArray
 
 
 class LazyExog:
-    """Mixin, placed before a statsmodels ``Model``, which is given the dense columns alone."""
+    """Mixin, placed before a statsmodels ``Model``."""
 
-    matrix: Matrix
+    def _start(self, endog: Any, matrix: Matrix, **options: Any) -> None:
+        """Run statsmodels' constructor, on the dense columns. The intake has checked them, so it need not."""
+        self.matrix = matrix.narrow()
+        super().__init__(endog, self.exog, hasconst=False, **options)  # type: ignore[call-arg]
+        self.matrix = matrix
 
     @property
     def exog(self) -> FloatArray:

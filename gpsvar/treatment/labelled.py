@@ -17,6 +17,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from gpsvar.data.errors import InputError, check_number, check_option, listed
 from gpsvar.data.formula import read_hypothesis
+from gpsvar.data.limits import check_dense
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.inference.contrasts import critical_t
@@ -52,6 +53,8 @@ class _Margins(DiscreteMargins):
 
 def marginal_effects(self: Any, *args: Any, **options: Any) -> DiscreteMargins:
     """Marginal effects, with the arguments of statsmodels' method and the degrees of freedom of any clusters."""
+    if options.get("at", args[0] if args else "overall") == "overall":  # statsmodels holds each row's Jacobian
+        check_dense('get_margeff, unless at="mean",', len(self._fit.sample), len(self._flat) ** 2)
     margins = self._stock.get_margeff(*args, **options)
     if self.use_t:
         margins.__class__, margins.df = _Margins, self.df_resid_inference

@@ -64,7 +64,7 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     penalty = np.concatenate([pilot.penalty[:k], dispersion * smoothing.ridge])
     model = LinearModel(pilot.training, replace(basis, spline=LinearSpline(knots, heights)), pilot.coef[:k], penalty)
     # The other terms make up for what they can of an error in the spline.
-    response = np.vstack([-profile @ overlap.T @ heights, np.eye(heights.shape[1])])
+    response = np.vstack([profile @ (-overlap.T @ heights), np.eye(heights.shape[1])])
     model.bias = response, smoothing.bias
     return model
 

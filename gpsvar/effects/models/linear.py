@@ -13,11 +13,10 @@ from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
 from gpsvar.effects.models.labels import coefficient_frame
 from gpsvar.inference.sampling import inflation, sampling_of
-from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, computed, group_totals
+from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, computed, group_totals, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import combine, product, rank
-from gpsvar.numerics.mixed import to_array
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import Variables
 from gpsvar.numerics.search.variables import canonical

@@ -12,11 +12,11 @@ from gpsvar.effects.models.basis import Basis, standardized_dose
 from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.sparse_terms import SparseTerms
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.imbalance import more_than_two_values
-from gpsvar.numerics.mixed import is_sparse, to_array
+from gpsvar.numerics.mixed import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import natural_spline

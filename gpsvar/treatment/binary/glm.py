@@ -16,6 +16,9 @@ _LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
 class BinaryGLM(LazyExog, GLM):
     """A logit or probit model. Its results read `sample`, `matrix` (the labelled columns) and `link_name`."""
 
+    # statsmodels' scratch array for its Hessian, which it would else hold from the start.
+    _tmp_like_exog = property(lambda self: np.empty_like(self.exog), lambda self, given: None)
+
     @classmethod
     def from_intake(cls, intake: Intake, link: str) -> Self:
         """The model of rows that have been read and checked already."""
@@ -25,11 +28,9 @@ class BinaryGLM(LazyExog, GLM):
 
     def _set_up(self, intake: Intake, link: str) -> None:
         check_option("link", link, _LINKS)
-        self.sample, self.matrix, self.link_name = intake.sample, intake.mean, link
-        family = families.Binomial(_LINKS[link]())
-        # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
-        sample, columns = intake.sample, intake.mean.narrow().values
-        super().__init__(sample.treatment, columns, family, var_weights=sample.weights, hasconst=False)
+        self.sample, self.link_name, family = intake.sample, link, families.Binomial(_LINKS[link]())
+        self._start(self.sample.treatment, intake.mean, family=family, var_weights=self.sample.weights)
+        self.initialize()
         constant = np.flatnonzero(intake.mean.standardized.constant)
         self.k_constant = self.data.k_constant = constant.size
         self.data.const_idx = int(constant[0]) if constant.size else None

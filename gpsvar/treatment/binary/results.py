@@ -13,11 +13,10 @@ from gpsvar.data.intake import Intake
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, to_array
 from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import Square, gram, inverse, rowwise_product
-from gpsvar.numerics.mixed import to_array
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
 from gpsvar.stages import Origin, ScoreFit, two_arms

@@ -13,8 +13,7 @@ import numpy as np
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.model_columns import Column
-from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.mixed import to_array
+from gpsvar.numerics.arrays import FloatArray, to_array
 
 FEWEST_ROWS = 20  # on either side of a dummy
 # A covariate that stops within this many standard deviations of its mean has a bound there, as a positive one

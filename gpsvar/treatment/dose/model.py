@@ -11,10 +11,9 @@ from statsmodels.base.model import LikelihoodModel
 from gpsvar.data.errors import InputError, check_option, listed
 from gpsvar.data.intake import Intake, read_arrays, read_formula
 from gpsvar.data.limits import check_covariance, check_dense
-from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.arrays import FloatArray, blocks, to_array
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
-from gpsvar.numerics.mixed import to_array
 from gpsvar.stages import DoseFit
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem, read_variance
@@ -138,9 +137,8 @@ class GPSModel(LazyExog, LikelihoodModel):
         self._options: dict[str, Any] = {"variance": variance, "transform": transform}
         intake = self._parts.modelled
         with self._parts.named_in_errors():
-            self.matrix, self._problem = intake.mean, DoseProblem(intake, variance)
-        # The intake has checked the columns: hasconst=False only spares statsmodels' own pass over them.
-        super().__init__(intake.sample.treatment, intake.mean.narrow().values, hasconst=False)
+            self._problem = DoseProblem(intake, variance)
+        self._start(intake.sample.treatment, intake.mean)
         self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
         spread = self._problem.parameter_names
         self.data.ynames = intake.sample.name

@@ -200,7 +200,7 @@ def _is_determined(root: Root) -> bool:
     The expected information needs no second differences, whose rounding errors would hide a ridge.
     """
     information = root.equations.totals(root.coef, expected=True)[2]
-    return identified(information) and bool(np.diag(information).min() > 1e-14 * len(root.equations))
+    return identified(information) and bool(information.diagonal().min() > 1e-14 * len(root.equations))
 
 
 def _least_squares(x: Whitened, y: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -78,10 +78,9 @@ class MultinomialModel(LazyExog, MNLogit):
         return model
 
     def _set_up(self, intake: Intake) -> None:
-        self.sample, self.matrix = intake.sample, intake.mean.narrow()
-        # The intake has checked the columns, which spares statsmodels its own passes over them.
-        super().__init__(intake.sample.treatment.astype(np.intp), self.exog, check_rank=False, hasconst=False)
-        self.matrix, self.K = intake.mean, len(intake.mean.columns)
+        self.sample = intake.sample
+        self._start(intake.sample.treatment.astype(np.intp), intake.mean, check_rank=False)
+        self.K = len(intake.mean.columns)
         self.df_model, self.df_resid = (self.K - 1.0) * (self.J - 1), float(len(self.sample) - self.K * (self.J - 1))
         self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
         self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
