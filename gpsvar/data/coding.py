@@ -17,8 +17,8 @@ from gpsvar.data.factor import Factor, Flag, read_factor
 from gpsvar.data.formula import Term
 from gpsvar.data.limits import check_columns, check_dense_columns
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import Assembler, Column, Part
-from gpsvar.numerics.arrays import IntArray
+from gpsvar.data.model_columns import FEWEST_SPARSE, Assembler, Column, Part
+from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
 
@@ -36,6 +36,8 @@ class Coder:
         for code, expression in expressions.items():
             factor, values, self._contrasts[code] = read_factor(expression, table, frame)
             self._factors[code], self._values[factor] = factor, values
+            if len(expressions) >= FEWEST_SPARSE and factor.levels is None:
+                self._values[factor] = _compact(values)
         self._flags: dict[Hashable, Flag] = {name: Flag.of(name, frame) for name in self._filled([tuple(expressions)])}
         for flag in self._flags.values():
             code = flag.expression.code
@@ -114,7 +116,7 @@ class Coder:
         for code in dict.fromkeys(itertools.chain(*terms)):
             factor, contrast = self._factors[code], self._contrasts[code]
             contrast = _Dummies(getattr(contrast, "reference", None)) if self._has_dummies(code) else contrast
-            stand_ins[code] = patsy.LookupFactor(code, factor.levels is not None, contrast, factor.levels)
+            stand_ins[code] = _StandIn(code, factor.levels is not None, contrast, factor.levels)
             shapes[code] = np.zeros((1, factor.width))
         termlist = [patsy.Term([stand_ins[code] for code in term]) for term in terms]
         try:
@@ -149,11 +151,22 @@ class Coder:
         ]
 
 
+def _compact(numbers: FloatArray) -> Any:
+    """Flags and small counts in one byte each."""
+    if np.abs(numbers).max() < 128 and np.array_equal(small := numbers.astype(np.int8), numbers):
+        return small
+    return numbers
+
+
 def _labelled_parts(factor: Factor) -> list[tuple[str, Part]]:
     code = factor.expression.code
     if factor.levels is not None:
         return [(f"{code}[{level}]", (factor, j)) for j, level in enumerate(factor.levels)]
     return [(f"{code}[{j}]" if factor.width > 1 else code, (factor, j)) for j in range(factor.width)]
+
+
+class _StandIn(patsy.LookupFactor):
+    __hash__ = object.__hash__  # patsy would hash all the levels again for each column
 
 
 @dataclass(frozen=True)

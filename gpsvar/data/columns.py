@@ -1,9 +1,10 @@
 """Columns of any dtype, reduced to numbers, booleans, categories or dates."""
 
+import copy
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -100,6 +101,30 @@ def clean(column: pd.Series) -> Any:
     if kind == "boolean":
         return pd.array(levels, dtype="boolean").take(codes, allow_fill=True)
     return pd.Categorical([str(level) for level in levels]).take(codes, allow_fill=True)
+
+
+class Cleaned(Mapping[Hashable, Any]):
+    """Some of a frame's columns, cleaned and on some rows. Integers become floats at each use, to save memory."""
+
+    def __init__(self, frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
+        self._rows = np.arange(len(frame))
+        columns = {name: find(frame, name) for name in names}
+        self._columns = {name: own if own.dtype.kind in "iu" else clean(own) for name, own in columns.items()}
+
+    def on(self, rows: IntArray) -> Self:
+        some = copy.copy(self)
+        some._rows = rows
+        return some
+
+    def __getitem__(self, name: Hashable) -> Any:
+        column = self._columns[name]
+        return take(clean(column) if isinstance(column, pd.Series) else column, self._rows)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 def _blank(name: Hashable, levels: Any) -> BoolArray:

@@ -66,7 +66,8 @@ class Factor:
     def _usable(self, table: Table) -> tuple[BoolArray, Table]:
         """The rows on which the expression is computed, and its columns there: for a number, all rows, filled."""
         if self.levels is None:
-            table = {**table, **{name: filled(table[name], fill) for name, fill in self.fills.items()}}
+            own = {name: table[name] for name in self.expression.columns}
+            table = own | {name: filled(own[name], fill) for name, fill in self.fills.items()}
         return _recorded(self.expression, table)
 
     def _check_rowwise(self, fitted: Table, new: Table, training: Table) -> None:

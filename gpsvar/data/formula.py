@@ -107,7 +107,7 @@ def _expand(formula: str) -> Formula:
         size = _count_terms(tree, mentioned)
         if size > 2 * MAX_BESIDE:  # the count is only a bound; the columns are counted exactly later
             check_columns(size, size)
-        description = ModelDesc.from_formula(tree)
+        description = ModelDesc.from_formula(_regrouped(tree))
     finally:
         sys.setrecursionlimit(limit)
     response, terms = (
@@ -117,6 +117,19 @@ def _expand(formula: str) -> Formula:
     if barred := [code for term in terms for code in term if _has_bar(code)]:
         raise InputError(f"Cannot use the term {barred[0]!r}. {r_spellings.BAR}")
     return Formula(response, terms, tuple(mentioned))
+
+
+def _regrouped(node: ParseNode) -> ParseNode:
+    """The same formula, with each long sum of plain terms as a balanced tree. patsy copies a sum at every "+"."""
+    plus, plain = node, list[ParseNode]()
+    while node.type == "+" and len(node.args) == 2 and node.args[1].type == "PYTHON_EXPR":
+        node, plain = node.args[0], [node.args[1], *plain]
+
+    def summed(parts: list[ParseNode]) -> ParseNode:
+        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        return ParseNode("+", plus.token, list(map(summed, halves)), plus.origin) if halves[0] else parts[0]
+
+    return summed([ParseNode(node.type, node.token, list(map(_regrouped, node.args)), node.origin), *plain])
 
 
 def _has_bar(code: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.coding import Coder
-from gpsvar.data.columns import aligned, as_binary, categorize, clean, find, snapshot, take
+from gpsvar.data.columns import Cleaned, aligned, as_binary, categorize, snapshot
 from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
@@ -71,10 +71,10 @@ def read_formula(
         raise InputError(f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side.")
     roles |= dict.fromkeys(response.columns, "treatment") | dict.fromkeys(covariate_columns, "covariate")
 
-    columns = {name: clean(find(frame, name)) for name in (*response.columns, *covariate_columns)}
+    columns = Cleaned(frame, (*response.columns, *covariate_columns))
     needed = {name: columns[name] for name in response.columns} if missing == "indicator" else columns
     used = used_rows(frame, needed, given, missing)
-    table = {name: take(values, used.positions) for name, values in columns.items()}
+    table = columns.on(used.positions)
     values = response_values(response, table)
     if "dose" in kinds and len(kinds) > 1 and treated is None and _is_dose(values):
         kinds = ("dose",)

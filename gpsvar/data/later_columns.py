@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpsvar.data.coding import Coder
 from gpsvar.data.columns import (
+    Cleaned,
     aligned,
     categorize,
     check_spelling,
@@ -16,7 +17,7 @@ from gpsvar.data.columns import (
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.formula import Formula, parse, quote
-from gpsvar.data.gaps import filling_notes
+from gpsvar.data.gaps import count_gaps, filling_notes
 from gpsvar.data.intake import columns_of, expressions_of
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
@@ -82,10 +83,9 @@ def not_covariates(sample: Sample) -> list[Hashable]:
 
 
 def coder_for(sample: Sample, expressions: dict[str, Expression], *, allow_gaps: bool = False) -> Coder:
-    names = columns_of(expressions.values())
-    if allow_gaps or sample.fills_gaps:
-        return Coder(expressions, cleaned_columns(sample, names), sample.frame, sample.rows)
-    table = dict(complete_column(sample, name, "covariate") for name in names)
+    table = cleaned_columns(sample, columns_of(expressions.values()))
+    for name in () if allow_gaps or sample.fills_gaps else count_gaps(table.items()):
+        complete_column(sample, name, "covariate")  # which refuses it
     return Coder(expressions, table, sample.frame, sample.rows)
 
 
@@ -97,4 +97,4 @@ def later_filling_notes(sample: Sample, matrices: Iterable[Matrix]) -> tuple[str
 
 
 def cleaned_columns(sample: Sample, names: Iterable[Hashable]) -> Table:
-    return {name: take(clean(sample.frame[name]), sample.rows) for name in names}
+    return Cleaned(sample.frame, names).on(sample.rows)

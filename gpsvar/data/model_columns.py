@@ -12,6 +12,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.mixed import FILLED, Block, Mixed
 
 FEWEST_SPARSE = 100  # columns. With fewer that could be sparse, none is
+SCATTERED = np.arange(255) * (5**0.5 - 1) / 2 % 1  # places among the rows that follow no period
 
 # A factor with the position of a numeric column or of a level's dummy; or with a contrast's number for each level.
 Part = tuple[Factor, int | FloatArray]
@@ -58,13 +59,13 @@ class Assembler:
         """The columns side by side. The dense ones are in column-major order."""
         at = np.flatnonzero(np.isnan(bases))
         dense = np.empty((self._n, len(at)), order="F")
-        for out, j in zip(dense.T, at, strict=True):
+        for out, j in zip(dense.T, at.tolist(), strict=True):
             out[:] = self._product(columns[j].parts)
         if len(at) == len(columns):
             return dense
         rows, entries = zip(*map(self._departures, columns, bases), strict=True)
         starts = np.cumsum([0, *map(len, rows)])
-        layout = np.concatenate(entries), np.concatenate(rows), starts
+        layout = np.concatenate(entries), np.concatenate(rows, dtype=np.int32), starts.astype(np.int32)
         return Mixed(dense, at, sparse.csc_array(layout, shape=(self._n, len(columns))).tocsr(), np.nan_to_num(bases))
 
     def _product(self, parts: Sequence[Part], rows: IntArray | slice = slice(None)) -> Any:
@@ -72,7 +73,7 @@ class Assembler:
         for k, (factor, part) in enumerate(parts):
             own = self._values[factor][rows]
             own = own[:, part] if factor.levels is None else own == part if isinstance(part, int) else part[own]
-            product = product * own if k else own
+            product = np.multiply(product, own, dtype=float) if k else own
         return product
 
     def _base(self, column: Column) -> float:
@@ -80,13 +81,12 @@ class Assembler:
             return 0.0
         if not column.parts:
             return np.nan
-        values = self._product(column.parts)
-        for find in (lambda _: 0, np.min, np.max):
-            base = float(find(values))
-            departures = np.count_nonzero(values != base)
-            if departures <= FILLED * self._n:
-                return base if departures or not base else np.nan  # the constant is dense
-        return np.nan
+        some = np.sort(self._product(column.parts, (SCATTERED * self._n).astype(np.intp)))
+        base = float(some[len(some) // 2])
+        if np.mean(some == base) < 0.6:  # which spares a pass over the rows
+            return np.nan
+        departures = np.count_nonzero(self._product(column.parts) != base)
+        return base if departures <= FILLED * self._n and (departures or not base) else np.nan  # the constant is dense
 
     def _level_rows(self, column: Column) -> IntArray | None:
         """If the column is zero outside one level of a large factor, that level's rows."""

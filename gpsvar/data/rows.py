@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from gpsvar.data.clusters import Clusters, read_clusters
 from gpsvar.data.columns import aligned, as_numbers, check_not_negative, clean, take
 from gpsvar.data.errors import InputError, counted, warn
-from gpsvar.data.gaps import complete_rows, count_gaps, where
+from gpsvar.data.gaps import where
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
 
@@ -39,9 +40,9 @@ def used_rows(frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mappi
     """The rows that are complete in the cleaned `columns` and in what was `given` by role, and have weight."""
     series = {role: aligned(frame, values, role) for role, values in given.items()}
     cleaned = {role: clean(values) for role, values in series.items()}
-    needed = [*columns.items(), *((series[r].name, cleaned[r]) for r in given)]
-    rows, notes = _complete(needed, missing)
-    losses = [Loss("missing", np.flatnonzero(pd.isna(values)), name) for name, values in needed if notes]
+    needed = chain(columns.items(), ((series[r].name, cleaned[r]) for r in given))
+    losses = [Loss("missing", gaps, name) for name, values in needed if (gaps := np.flatnonzero(pd.isna(values))).size]
+    rows, notes = _complete(losses, len(frame), missing)
     weights = np.ones(len(rows))
     if "sampling_weights" in given:
         name = series.pop("sampling_weights").name
@@ -59,11 +60,11 @@ def used_rows(frame: pd.DataFrame, columns: Mapping[Hashable, Any], given: Mappi
     return UsedRows(rows, weights, clusters, extras, (*notes, *clusters.notes), tuple(losses))
 
 
-def _complete(columns: list[tuple[Hashable, Any]], missing: str) -> tuple[IntArray, tuple[str, ...]]:
-    n, counts = len(columns[0][1]), count_gaps(columns)
-    if not counts:
+def _complete(gaps: list[Loss], n: int, missing: str) -> tuple[IntArray, tuple[str, ...]]:
+    if not gaps:
         return np.arange(n), ()
-    incomplete = ~complete_rows((values for _, values in columns), n)
+    counts, incomplete = {loss.column: len(loss.rows) for loss in gaps}, np.zeros(n, dtype=bool)
+    incomplete[np.concatenate([loss.rows for loss in gaps])] = True
     problem = f"Values are missing in {counted(incomplete.sum())}: {where(counts)}."
     if incomplete.all():
         raise InputError(f"{problem} That leaves 0 rows: fill them, or use other columns.")

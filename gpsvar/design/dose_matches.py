@@ -22,6 +22,7 @@ from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, dose_pairs, m
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import whitened_correlations
+from gpsvar.numerics.mixed import Block
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.stages import DoseWeighting
@@ -148,7 +149,7 @@ def _checked(name: str, value: Any, width: float) -> float:
 
 
 def _search(
-    x: FloatArray,
+    x: Block,
     dose: FloatArray,
     gps: Gps,
     weights: FloatArray,

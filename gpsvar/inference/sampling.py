@@ -163,7 +163,7 @@ class Clustered(Sampling):
             own[rows] = quadratic(block, inverse) * precision[rows]
             return block * precision[rows, None]
 
-        (sums,) = self._totals(Computed(*x.shape, weighted))
+        (sums,) = self._totals(Computed(len(scores), x.shape[1], weighted))
         mass = np.maximum(np.bincount(self.codes, precision), 1e-300)
         shared = precision * (np.bincount(self.codes, scores) / mass)[self.codes]
         joint = (
@@ -172,7 +172,7 @@ class Clustered(Sampling):
         return shared * joint[self.codes] + (scores - shared) * inflation(own) ** power
 
     def products(self, influence: RowBlocks) -> Square:
-        return gram(*self._totals(influence), np.full(self.size, self.units / self.df))
+        return gram(self._totals(influence)[0], np.full(self.size, self.units / self.df))
 
     def _deviations(self, totals: FloatArray) -> FloatArray:
         """From the clusters' totals of influence to the matrix whose square is the covariance."""

@@ -40,7 +40,9 @@ def with_ridge(matrix: Square, ridge: FloatArray) -> Square:
 
 def tiled(parts: Sequence[Sequence[Square]]) -> Square:
     """One matrix from rows of others, which is sparse if the first is."""
-    return sparse.block_array(parts, format="csr") if sparse.issparse(parts[0][0]) else np.block(parts)
+    if not sparse.issparse(parts[0][0]):
+        return np.block(parts)
+    return sparse.block_array([list(map(sparse.csr_array, row)) for row in parts], format="csr")
 
 
 def on_diagonal(*parts: Square) -> Square:

@@ -256,7 +256,7 @@ def lone_columns(x: Mixed, groups: IntArray | None) -> BoolArray:
 def rows_beyond(x: Block, low: FloatArray, high: FloatArray) -> BoolArray:
     """The rows in which some column lies outside its limits."""
     if not isinstance(x, Mixed):
-        return ((x < low) | (x > high)).any(axis=1)
+        return np.logical_or.reduce((x < low) | (x > high), axis=1)
     at_base, columns = (x.base < low) | (x.base > high), x.sparse.indices
     values = x.base[columns] + x.sparse.data
     change = 1.0 * ((values < low[columns]) | (values > high[columns])) - at_base[columns]

@@ -98,9 +98,10 @@ def test_treatment_stage(sample, kind, change, options, message):
 
 
 def test_too_many_cells_are_refused_before_they_are_built():
-    row = np.arange(1_000_000)
-    with pytest.raises(gv.InputError, match="500 million cells.*900 columns by 1,000,000 rows"):
-        gv.PropensityModel.from_formula("a ~ C(g)", pd.DataFrame({"a": row % 2, "g": row % 900}))
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400_000, 11))).add_prefix("x").assign(a=rng.integers(2, size=400_000))
+    with pytest.raises(gv.InputError, match="at most 500 million cells, but would take 1,486 columns by 400,000 rows"):
+        gv.PropensityModel.from_formula("a ~ .^6", data)
 
 
 def test_a_variable_is_not_taken_for_a_column(sample):

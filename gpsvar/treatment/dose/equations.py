@@ -94,7 +94,8 @@ class DoseEquations:
     @np.errstate(all="ignore")
     def totals(self, coef: FloatArray, *, expected: bool = False) -> tuple[float, FloatArray, Square]:
         """The objective, the equations and minus their derivative. The objective is NaN if out of bounds."""
-        value, score, curvature = 0.0, np.zeros(len(coef)), 0
+        value, score = 0.0, np.zeros(len(coef))
+        curvature: Square = 0
         for rows in blocks_of(self.x):
             part, terms = self.terms(coef, rows, expected=expected)
             value += part

@@ -16,7 +16,7 @@ class Columns(Protocol):
     """The matrix z: a variance formula's, or the terms that were chosen for one."""
 
     @property
-    def values(self) -> FloatArray: ...
+    def values(self) -> Any: ...  # an array
 
     @property
     def names(self) -> list[str]: ...

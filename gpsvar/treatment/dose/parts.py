@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpsvar.data.errors import InputError, check_option, counted
+from gpsvar.data.errors import InputError, check_option, counted, listed
 from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
@@ -41,7 +41,8 @@ class DoseParts:
             assert intake.variance is not None
             mean, variance = (_on_rows(matrix, self.above) for matrix in (intake.mean, intake.variance))
             self.modelled = replace(self.modelled, mean=mean, variance=variance)
-        self._lost_terms = [name for name in intake.mean.names if name not in self.modelled.mean.names]
+        kept = set(self.modelled.mean.names)
+        self._lost_terms = [name for name in intake.mean.names if name not in kept]
 
     @property
     def frame(self) -> Any:
@@ -66,7 +67,7 @@ class DoseParts:
                 f"{counted(self.above.sum())} above it."
             )
         if self._lost_terms:
-            notes.append(f"Left out of that mean, as those rows cannot estimate them: {', '.join(self._lost_terms)}.")
+            notes.append(f"Left out of that mean, as those rows cannot estimate them: {listed(self._lost_terms)}.")
         return notes
 
     @contextmanager

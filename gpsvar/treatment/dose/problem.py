@@ -9,7 +9,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.intake import Intake
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, to_array
 from gpsvar.numerics.linalg import Standardized, Whitened, product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose import fit_checks
@@ -72,7 +72,8 @@ class DoseProblem:
         fit_checks.check_varies(sample, unit)
         residuals /= unit
         z = Whitened(intake.variance.standardized, sample.weights)
-        self.equations = DoseEquations(sample.treatment, residuals, x, z.x, sample.weights, ExponentialForm(z, unit))
+        form = ExponentialForm(z, unit)
+        self.equations = DoseEquations(sample.treatment, residuals, x, to_array(z.x), sample.weights, form)
         self.names = [name for name in self.z.names if name != "Intercept"]
         self.starts = [Start(self.equations, np.zeros(x.shape[1] + z.shape[1]))]
 
