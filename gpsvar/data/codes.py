@@ -1,17 +1,30 @@
-"""A short scale with a survey's codes for no answer, such as 1, 2 and 9: its mean is no one's answer."""
+"""Outcomes whose numbers are codes, such as 1 and 2, or 1, 2 and 9 for no answer: their mean is no one's answer."""
 
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted, listed
+from gpsvar.data.formula import quote
 from gpsvar.data.records import Outcome
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.imbalance import more_than_two_values
 
 # 7, 8 and 9 stand for refused, not known and not asked. A wider field repeats the digit, or pads it with nines.
 CODES = sorted({int(lead * width + last) for last in "789" for lead in (last, "9") for width in range(5)})
 HIGHEST = 10  # of a short scale
 APART = 3  # the least distance from a scale's end to its furthest code
 ABRUPT = 25  # rows at a scale's end and beyond it, or a third of all. A count thins out before a gap, and has fewer
+
+
+def check_not_two_codes(name: str, values: FloatArray) -> None:
+    """Refuse two whole numbers such as 1 and 2: their mean is no risk, and nothing says which is the event."""
+    low, high = values.min(), values.max()
+    if low != high and low and high and not (low % 1 or high % 1) and not more_than_two_values(values):
+        raise InputError(
+            f"The outcome {name!r} has only the values {low:g} and {high:g}, which may be codes. Say which is the "
+            f'event, as in I({quote(name)} == {low:g}) or I({quote(name)} == {high:g}), or pass family="gaussian" '
+            "for their mean."
+        )
 
 
 def check_no_codes(outcome: Outcome) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,19 @@ from gpsvar.numerics.threads import one_thread
 FEWEST_FOR_A_SPREAD = 20  # gaps. A flag for fewer would give them a variance that is mostly noise, or zero
 
 
+class RowOptions(NamedTuple):
+    """What every treatment model takes besides its formula and its data."""
+
+    sampling_weights: Any = None
+    cluster: Any = None
+    survey_strata: Any = None
+    missing: str = "drop"
+    treated: Any = None
+
+
+PLAIN = RowOptions()
+
+
 @dataclass(frozen=True, eq=False)
 class Intake:
     """A sample, and the matrices of a model's formulas on its rows."""
@@ -38,14 +51,10 @@ class Intake:
 def read_formula(
     formula: str,
     data: Any,
+    options: RowOptions = PLAIN,
     *,
     kinds: tuple[str, ...] = ("dose",),
-    treated: Any = None,
     variance: str | None = None,
-    sampling_weights: Any = None,
-    cluster: Any = None,
-    survey_strata: Any = None,
-    missing: str = "drop",
     extras: Mapping[str, Any] | None = None,
 ) -> Intake:
     """Check the data and build the matrices, with one mask for the rows that anything is missing from.
@@ -53,6 +62,7 @@ def read_formula(
     The treatment is of one of the `kinds`: "binary", "arms" or "dose". Given a choice, one of two values is binary,
     and more numbers are a dose. `extras` are further numeric columns, such as scores, by their role.
     """
+    sampling_weights, cluster, survey_strata, missing, treated = options
     check_option("missing", missing, ("drop", "indicator", "raise"))
     frame = snapshot(data)
     if not len(frame):
@@ -129,7 +139,7 @@ def _has_several_levels(values: Any) -> bool:
     return as_binary(values) is None and len(categorize(values).categories) > 2
 
 
-def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
+def read_arrays(endog: Any, exog: Any, options: RowOptions, **reading: Any) -> Intake:
     """As `read_formula`, from a treatment and a matrix that has its own constant, as statsmodels takes them."""
     if np.ndim(exog) not in (1, 2):
         raise InputError("exog must be a matrix with a row for each unit. To use a formula, call from_formula.")
@@ -146,7 +156,7 @@ def read_arrays(endog: Any, exog: Any, **options: Any) -> Intake:
     if treatment.name in frame.columns:
         raise InputError(f"The treatment {treatment.name!r} cannot also be a column of exog. Drop or rename it.")
     frame = pd.concat([frame, treatment.set_axis(frame.index)], axis=1)
-    intake = read_formula(f"{quote(treatment.name)} ~ 0 + {terms}", frame, **options)
+    intake = read_formula(f"{quote(treatment.name)} ~ 0 + {terms}", frame, options, **reading)
     labels = {quote(name): str(name) for name in frame.columns}
     columns = (replace(column, name=labels.get(column.name, column.name)) for column in intake.mean.columns)
     return replace(intake, mean=replace(intake.mean, columns=tuple(columns)))

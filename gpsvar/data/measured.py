@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpsvar.data.codes import check_not_two_codes
 from gpsvar.data.columns import as_binary, as_numbers, categorize, check_not_negative, clean, find, take
 from gpsvar.data.errors import InputError, counted, listed, warn
 from gpsvar.data.expression import Expression
@@ -16,7 +17,6 @@ from gpsvar.data.records import Outcome, Sample
 from gpsvar.data.response import response_values
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
-from gpsvar.numerics.imbalance import more_than_two_values
 
 
 def read_measured(
@@ -44,7 +44,7 @@ def read_measured(
 
     family = _implied(family, person_time, trials)
     if family is None and response.bare:
-        _check_not_codes(name, values[observed])
+        check_not_two_codes(name, values[observed])
     family = family or usual
     if family is POISSON or trials is not None:
         check_not_negative(name, values, "Counts")
@@ -65,17 +65,6 @@ def _numbers(name: str, raw: Any) -> tuple[FloatArray, Family]:
             f"for example I({quote(name)} == {levels.tolist()[1]!r})."
         )
     return as_numbers(name, raw, "outcome"), GAUSSIAN
-
-
-def _check_not_codes(name: str, values: FloatArray) -> None:
-    """Refuse two whole numbers such as 1 and 2: their mean is no risk, and nothing says which is the event."""
-    low, high = values.min(), values.max()
-    if low != high and low and high and not (low % 1 or high % 1) and not more_than_two_values(values):
-        raise InputError(
-            f"The outcome {name!r} has only the values {low:g} and {high:g}, which may be codes. Say which is the "
-            f'event, as in I({quote(name)} == {low:g}) or I({quote(name)} == {high:g}), or pass family="gaussian" '
-            "for their mean."
-        )
 
 
 def _implied(family: Family | None, person_time: Hashable | None, trials: Hashable | None) -> Family | None:

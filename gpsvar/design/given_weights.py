@@ -7,7 +7,7 @@ import numpy as np
 from gpsvar.data.columns import check_not_negative
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.estimands import Everyone, read_estimand
-from gpsvar.data.intake import read_formula
+from gpsvar.data.intake import RowOptions, read_formula
 from gpsvar.design.balance import THRESHOLD, Balance, gap_notes
 from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.design.dose_balance import DoseBalance
@@ -59,15 +59,8 @@ def balance(
     {'age': 0.28, 'sex': -0.16}
     """
     check_number("threshold", threshold, 0)
-    intake = read_formula(
-        formula,
-        data,
-        kinds=("binary", "arms", "dose"),
-        treated=treated,
-        sampling_weights=sampling_weights,
-        missing=missing,
-        extras={"weights": weights},
-    )
+    options = RowOptions(sampling_weights, missing=missing, treated=treated)
+    intake = read_formula(formula, data, options, kinds=("binary", "arms", "dose"), extras={"weights": weights})
     sample = intake.sample
     population = read_estimand(estimand, sample, focal)
     after = intake.extras.get("weights", sample.weights)

@@ -11,19 +11,19 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
-from gpsvar.data.labels import GivenLabels, Labels, arm_names, treatment_name
+from gpsvar.data.labels import GivenLabels
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range
+from gpsvar.design.overlap import plot_overlap
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.effect import Effect
 from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.report import design_plots
 from gpsvar.stages import ArmWeighting, ScoreFit
 
 if TYPE_CHECKING:
@@ -206,19 +206,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
 
         `labels` renames columns, levels and arms, as for ``table_one``.
         """
-        design, sample = self._weighting, self._weighting.sample
-        words = Labels(labels, sample.frame, sample.names)
-        name, arms = treatment_name(sample, words), arm_names(sample, words, capital=True)
-        if sample.several_arms:
-            return design_plots.arms_overlap(
-                design.fit.chances,
-                sample.treatment,
-                design.weights,
-                name,
-                dict(zip(sample.levels, arms, strict=True)),
-                ax,
-            )
-        return design_plots.overlap(design.fit.scores, sample.treatment, sample.weights, design.weights, name, ax, arms)
+        return plot_overlap(self._weighting.fit, self._weighting.weights, labels, ax)
 
     def _added_columns(self) -> dict[str, Any]:
         fit = self._weighting.fit

@@ -44,7 +44,7 @@ def overlap(
     after: FloatArray | None,
     name: str,
     ax: Any,
-    arms: Sequence[str] = ("Treated", "Control"),
+    arms: Sequence[str],
 ) -> "Figure":
     """Mirrored histograms of the scores in each arm: as sampled, and if there is a design, after it."""
     figure, (ax,) = panels(ax)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.intake import Intake, read_formula
+from gpsvar.data.intake import Intake, RowOptions, read_formula
 from gpsvar.data.learner import (
     check_learner_fits,
     fit_out_of_fold,
@@ -92,15 +92,9 @@ def cross_fit(
     if not binary and treated is not None:
         raise InputError("treated= is for a binary treatment, and the learner is a regressor. Pass a classifier.")
     function, spread = read_variance(variance)
-    options = {
-        "treated": treated,
-        "sampling_weights": sampling_weights,
-        "cluster": cluster,
-        "survey_strata": survey_strata,
-        "missing": missing,
-    }
+    options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
     kinds = ("binary", "arms") if binary else ("dose",)
-    intake = read_formula(formula, data, kinds=kinds, variance=spread, **options)
+    intake = read_formula(formula, data, options, kinds=kinds, variance=spread)
     settings = read_learner(intake.sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, len(intake.sample.covariates.columns), intake.sample.weights)
     recipe = _Recipe(settings, intake.sample.covariates.names, function, transform)

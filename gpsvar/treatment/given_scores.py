@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpsvar.data.columns import check_scores
 from gpsvar.data.errors import InputError
-from gpsvar.data.intake import read_formula
+from gpsvar.data.intake import RowOptions, read_formula
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Chain
@@ -66,18 +66,12 @@ def from_scores(
     """
     if scores is None:
         raise InputError("from_scores needs scores: a column name, a Series or an array.")
-    options = {
-        "treated": treated,
-        "sampling_weights": sampling_weights,
-        "cluster": cluster,
-        "survey_strata": survey_strata,
-        "missing": missing,
-    }
+    options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
     if np.ndim(scores) == 2 and np.shape(scores)[1] > 1:
         frame = scores if isinstance(scores, pd.DataFrame) else pd.DataFrame(np.asarray(scores))
         roles = {f"scores[{name!r}]": name for name in frame.columns}
         columns = {role: frame[name] if frame is scores else frame[name].to_numpy() for role, name in roles.items()}
-        intake = read_formula(formula, data, kinds=("arms",), extras=columns, **options)
+        intake = read_formula(formula, data, options, kinds=("arms",), extras=columns)
         sample, chances = (
             intake.sample,
             as_chances(intake.sample, {name: intake.extras[role] for role, name in roles.items()}),
@@ -85,7 +79,7 @@ def from_scores(
         for arm in sample.levels:
             _check_direction(sample.one_against_rest(arm), chances[:, arm], "Check that each column is its level's.")
         return held_fixed(sample, chances, "made elsewhere")
-    intake = read_formula(formula, data, kinds=("binary",), extras={"scores": scores}, **options)
+    intake = read_formula(formula, data, options, kinds=("binary",), extras={"scores": scores})
     values = intake.extras["scores"]
     check_scores(scores if isinstance(scores, str) else "scores", values)
     _check_direction(

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from gpsvar.data.intake import read_arrays, read_formula
+from gpsvar.data.intake import RowOptions, read_arrays, read_formula
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.results import BinaryResults
 from gpsvar.treatment.binary.scores import Scores
@@ -43,14 +43,8 @@ class PropensityModel(BinaryGLM):
         survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = {
-            "treated": treated,
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "survey_strata": survey_strata,
-            "missing": missing,
-        }
-        self._set_up(read_arrays(endog, exog, kinds=("binary",), **options), link)
+        options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
+        self._set_up(read_arrays(endog, exog, options, kinds=("binary",)), link)
 
     @classmethod
     def from_formula(
@@ -88,14 +82,8 @@ class PropensityModel(BinaryGLM):
         >>> list(fit.params.index)
         ['Intercept', 'age', 'sex']
         """
-        options = {
-            "treated": treated,
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "survey_strata": survey_strata,
-            "missing": missing,
-        }
-        model = cls.from_intake(read_formula(formula, data, kinds=("binary",), **options), link)
+        options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
+        model = cls.from_intake(read_formula(formula, data, options, kinds=("binary",)), link)
         model.formula = formula
         return model
 

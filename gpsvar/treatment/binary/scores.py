@@ -13,13 +13,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_converged, check_option
+from gpsvar.data.labels import GivenLabels
 from gpsvar.design.base import Range
 from gpsvar.design.cells import Exact, exact_names
+from gpsvar.design.overlap import plot_overlap
 from gpsvar.design.score_matches import ScoreMatching
 from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.design.strata import Strata
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.calibration import IsotonicCalibration, LogitCalibration, transform
@@ -80,10 +81,9 @@ class Scores(Reported):
         """
         return CalibrationCheck(self._fit, robust_iterations)
 
-    def plot_overlap(self, *, ax: Any = None) -> "Figure":
-        """Mirrored histograms of the scores in the two arms."""
-        sample = self._fit.sample
-        return design_plots.overlap(self._fit.scores, sample.treatment, sample.weights, None, sample.name, ax)
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+        """Mirrored histograms of the scores in the two arms. `labels` is as for ``table_one``."""
+        return plot_overlap(self._fit, None, labels, ax)
 
     def weight(
         self,

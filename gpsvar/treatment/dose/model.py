@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from statsmodels.base.model import LikelihoodModel
 
 from gpsvar.data.errors import InputError, check_option, listed
-from gpsvar.data.intake import Intake, read_arrays, read_formula
+from gpsvar.data.intake import Intake, RowOptions, read_arrays, read_formula
 from gpsvar.data.limits import check_covariance, check_dense
 from gpsvar.numerics.arrays import FloatArray, blocks, to_array
 from gpsvar.numerics.families import normal_log_density
@@ -71,13 +71,8 @@ class GPSModel(LazyExog, LikelihoodModel):
         missing: str = "drop",
     ) -> None:
         function, spread = read_variance(variance)
-        options = {
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "survey_strata": survey_strata,
-            "missing": missing,
-        }
-        self._set_up(read_arrays(endog, exog, variance=spread, **options), function, transform)
+        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
+        self._set_up(read_arrays(endog, exog, options, variance=spread), function, transform)
 
     @classmethod
     def from_formula(
@@ -121,14 +116,9 @@ class GPSModel(LazyExog, LikelihoodModel):
         ['log(smokeintensity)']
         """
         function, spread = read_variance(variance)
-        options = {
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "survey_strata": survey_strata,
-            "missing": missing,
-        }
+        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
         model = cls.__new__(cls)
-        model._set_up(read_formula(formula, data, variance=spread, **options), function, transform)
+        model._set_up(read_formula(formula, data, options, variance=spread), function, transform)
         model.formula = formula
         return model
 

@@ -93,7 +93,8 @@ class DoseProblem:
     @property
     def parameter_names(self) -> list[str]:
         """The names of θ and σ among the parameters."""
-        return [f"theta[{name}]" for name in self.names] + ["sigma"] * self.equations.form.has_sigma
+        names = [f"theta[{name}]" for name in self.names]
+        return [*names, "sigma"] if self.equations.form.has_sigma else names
 
     @property
     def first_mean(self) -> FloatArray:

@@ -49,10 +49,11 @@ class MultinomialCalibration:
         slopes = np.eye(len(chances))[:, 1:, None] - chances[1:]  # of the log scores
         slopes = (slopes if on_logs else (slopes * chances[:, None])[1:]) / logit.x.scale[1:, None, None]
         stage = Recalibration(logit.regression, logit.coef[:, 1:], sample.weights, logit.chances[:, 1:], slopes)
-        zeros = np.count_nonzero(chances == 0) * on_logs
-        notes = [f"Scores of exactly 0 ({zeros:,}) were moved halfway to the nearest other score for their log."][
-            :zeros
-        ]
+        notes = []
+        if on_logs and (zeros := np.count_nonzero(chances == 0)):
+            notes.append(
+                f"Scores of exactly 0 ({zeros:,}) were moved halfway to the nearest other score for their log."
+            )
         chain = replace(before.chain, stages=(*before.chain.stages, stage))
         self.fit = replace(before, chances=logit.chances, chain=chain, notes=(*notes, *before.notes))
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from statsmodels.discrete.discrete_model import MNLogit
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.intake import Intake, read_arrays, read_formula
+from gpsvar.data.intake import Intake, RowOptions, read_arrays, read_formula
 from gpsvar.treatment.exog import LazyExog
 from gpsvar.treatment.multinomial.results import MultinomialFit
 
@@ -36,13 +36,8 @@ class MultinomialModel(LazyExog, MNLogit):
         survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = {
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "survey_strata": survey_strata,
-            "missing": missing,
-        }
-        self._set_up(read_arrays(endog, exog, kinds=("arms",), **options))
+        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
+        self._set_up(read_arrays(endog, exog, options, kinds=("arms",)))
 
     @classmethod
     def from_formula(
@@ -66,14 +61,9 @@ class MultinomialModel(LazyExog, MNLogit):
         >>> list(fit.weight().effect("wt82_71").summary_frame().index)
         [0, 1, 2, '1 - 0', '2 - 0']
         """
-        options = {
-            "sampling_weights": sampling_weights,
-            "cluster": cluster,
-            "survey_strata": survey_strata,
-            "missing": missing,
-        }
+        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
         model = cls.__new__(cls)
-        model._set_up(read_formula(formula, data, kinds=("arms",), **options))
+        model._set_up(read_formula(formula, data, options, kinds=("arms",)))
         model.formula = formula
         return model
 

@@ -9,11 +9,12 @@ import pandas as pd
 
 from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError, check_converged, check_option, counted, listed
+from gpsvar.data.labels import GivenLabels
 from gpsvar.data.records import Sample
 from gpsvar.design.base import Range
+from gpsvar.design.overlap import plot_overlap
 from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.results import score_facts, score_headline
@@ -58,12 +59,9 @@ class ArmScores(Reported):
         """Measure how far each arm's scores are from its share, as for a binary treatment."""
         return ArmsCalibrationCheck(self._fit, robust_iterations)
 
-    def plot_overlap(self, *, ax: Any = None) -> "Figure":
-        """For each arm a panel, with its score among the rows of every arm."""
-        sample = self._fit.sample
-        return design_plots.arms_overlap(
-            self._fit.chances, sample.treatment, sample.weights, sample.name, sample.levels, ax
-        )
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+        """For each arm a panel, with its score among the rows of every arm. `labels` is as for ``table_one``."""
+        return plot_overlap(self._fit, None, labels, ax)
 
     def weight(
         self,
