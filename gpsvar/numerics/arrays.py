@@ -15,6 +15,10 @@ BLOCK_ROWS = 8192
 NARROW = 4  # columns of a matrix that is worth storing
 WIDE = 500  # columns beyond which work on their cross-products takes most of the time
 
+# glibc keeps freed memory for reuse up to the size of the largest array yet freed, at most 32 MB (see mallopt(3)).
+# Without this one, which is never touched, each block's temporaries are paged in afresh: a fifth of the time.
+np.empty(31 * 2**20, np.uint8)
+
 
 class RowBlocks(Protocol):
     """A matrix that hands out a block of rows at a time: an array, or something that computes them.

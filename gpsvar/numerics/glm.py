@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, RowBlocks
+from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import Family
 from gpsvar.numerics.linalg import block_gram, inverse, with_ridge
-from gpsvar.numerics.mixed import blocks_of
-from gpsvar.numerics.newton import Maximum, maximize
+from gpsvar.numerics.mixed import at_hand, blocks_of
+from gpsvar.numerics.newton import Maximum, maximize, thinned
 
 # On a link scale, a prior variance of a standardized coefficient that only stops separation (Gelman and others 2008).
 WEAK_PRIOR = 4.0
@@ -28,7 +28,7 @@ def fit_glm(
     The columns of `x` should be of like scale, and may be collinear. A row of weight zero is ignored.
     The last step is the first to add less than `gain` to the objective, by default a rounding error.
     """
-    n, p = x.shape
+    (n, p), x = x.shape, x if family.name == "gaussian" else at_hand(x)
     penalty, parts = np.zeros(p) if ridge is None else ridge, blocks_of(x)
 
     def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
@@ -42,9 +42,7 @@ def fit_glm(
             information += block_gram(block, w * curvature)
         return value, gradient, with_ridge(information, penalty)
 
-    if start is None and family.name != "gaussian" and (stride := n // max(BLOCK_ROWS, 50 * p)) >= 8:
-        # A fit to a few of the rows saves steps on them all. Its ridge keeps a rare level from running off.
-        some = slice(None, None, stride)
+    if start is None and family.name != "gaussian" and (some := thinned(n, p)):  # the ridge holds in a rare level
         few = x[some], y[some], weights[some]
         start = fit_glm(*few, family, ridge=penalty + 1, offset=None if offset is None else offset[some]).coef
     coef = np.zeros(p) if start is None else start

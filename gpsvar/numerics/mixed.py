@@ -18,6 +18,7 @@ from gpsvar.numerics.arrays import (
     RowBlocks,
     blocks,
     group_totals,
+    stored,
     take_rows,
     to_array,
 )
@@ -272,6 +273,13 @@ def blocks_of(x: RowBlocks) -> list[slice]:
     """Its rows, for sums of cross-products. A sparse one costs as much to lay out for few rows as for many."""
     n = x.shape[0]
     return list(blocks(n, 8 * BLOCK_ROWS if n > BLOCK_ROWS and is_mixed(x) else BLOCK_ROWS))
+
+
+def at_hand(x: RowBlocks) -> RowBlocks:
+    """For several passes: the matrix stored, if it is small and dense, and else as it is."""
+    if isinstance(x, np.ndarray):
+        return np.asfortranarray(x)
+    return x if x.shape[0] * x.shape[1] > 2**22 or is_mixed(x) else stored(x)
 
 
 class GroupTotals:

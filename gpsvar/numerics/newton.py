@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray
 from gpsvar.numerics.linalg import Square, inverse
 
 # The value at some coefficients, its gradient, and minus its Hessian (or a positive stand-in for that).
@@ -22,6 +22,12 @@ class Maximum:
     inverse: Square  # of the information
     iterations: int
     converged: bool
+
+
+def thinned(rows: int, parameters: int) -> slice | None:
+    """If there are many rows, a few of them. A fit to those is a start that saves passes over them all."""
+    stride = rows // max(BLOCK_ROWS, 50 * parameters)
+    return slice(0, rows, stride) if stride >= 8 else None
 
 
 def maximize(

@@ -17,6 +17,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, com
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import combine, product, rank
+from gpsvar.numerics.mixed import at_hand
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import Variables
 from gpsvar.numerics.search.variables import canonical
@@ -78,12 +79,14 @@ class LinearModel(OutcomeModel):
         self.pull = np.zeros(p)
         self.bias = np.zeros((p, 0)), np.zeros((0, 0))  # any other: its directions, and their covariance
         self._rows = slice(None) if data.weights.all() else np.flatnonzero(data.weights)
-        self._own = basis if isinstance(self._rows, slice) else basis.take(self._rows)
+        self._own = at_hand(basis if isinstance(self._rows, slice) else basis.take(self._rows))
         y, weights, offset = data.y[self._rows], data.weights[self._rows], data.offset[self._rows]
         start = np.pad(start, (0, p - len(start)))
         fit = fit_glm(self._own, y, weights, self.family, start=start, ridge=self.penalty, offset=offset)
         self.coef, self.information, self.inverse = fit.coef, fit.information, fit.inverse
-        self.fitted = self.family.mean(product(basis, fit.coef) + data.offset)
+        self.fitted = self.family.mean(
+            product(self._own if isinstance(self._rows, slice) else basis, fit.coef) + data.offset
+        )
         self.residuals = (data.y - self.fitted) * (data.weights > 0)
 
     @property

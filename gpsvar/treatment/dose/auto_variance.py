@@ -16,7 +16,7 @@ from gpsvar.numerics.screening import strongest
 from gpsvar.treatment.dose.candidates import Candidates
 from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.fit_checks import collapsed_rows, lone_rows
-from gpsvar.treatment.dose.iwls import climb
+from gpsvar.treatment.dose.iwls import quick_climb
 from gpsvar.treatment.dose.variance_forms import ExponentialForm
 from gpsvar.treatment.dose.variance_score import SpreadScores, spread_scores
 
@@ -111,7 +111,7 @@ def _refit(
         return None
     form = ExponentialForm(whitened, narrow.unit)
     start = solve_scaled(form.to_raw, np.insert(narrow.to_raw @ coef[p:], -1, 0))
-    root = climb(replace(equations, z=z, form=form), np.append(coef[:p], start), tolerance=0.05)
+    root = quick_climb(replace(equations, z=z, form=form), np.append(coef[:p], start), tolerance=0.05)
     residuals, sd = root.equations.fitted(root.coef)
     if not root.converged or collapsed_rows(root, residuals, sd).any():
         return None

@@ -1,6 +1,8 @@
 """The normal likelihood of a dose, and the estimating equations that the fits solve."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -34,6 +36,13 @@ class DoseEquations:
 
     def __len__(self) -> int:
         return len(self.dose)
+
+    def take(self, rows: slice) -> Self:
+        x = copy.copy(self.x)
+        x.x = np.asfortranarray(x.x[rows]) if isinstance(x.x, np.ndarray) else x.x[rows]
+        x.shape = x.x.shape
+        some = {name: getattr(self, name)[rows] for name in ("dose", "residuals", "z", "weights")}
+        return replace(self, x=x, **some)
 
     def _evaluate(self, coef: FloatArray, rows: Selection) -> tuple[list[FloatArray], FloatArray, LogSd]:
         """The designs, the residuals and the log standard deviation of some rows."""

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import Square, is_definite, solve
-from gpsvar.numerics.newton import maximize
+from gpsvar.numerics.newton import maximize, thinned
 from gpsvar.treatment.dose.equations import DoseEquations
 
 # The gain in log-likelihood per row at which a climb takes its last step. Newton's method squares the error.
@@ -50,6 +50,15 @@ def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | Non
         top = maximize(objective, start, tolerance=tolerance or TOLERANCE * len(equations), max_steps=steps)
     converged = top.converged and bool(np.isfinite(top.value)) and identified(top.information)
     return Root(equations, top.coef, top.value, top.information, top.iterations, converged)
+
+
+def quick_climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None) -> Root:
+    """The same where the maximum is the only one, so that a fit to some of the rows may lead the way."""
+    if some := thinned(len(equations), len(start)):
+        first = climb(equations.take(some), start, tolerance=0.5, steps=10)
+        if first.converged and (root := climb(equations, first.coef, tolerance=tolerance, steps=10)).converged:
+            return root
+    return climb(equations, start, tolerance=tolerance)
 
 
 def fit_from(equations: DoseEquations, start: FloatArray, method: str) -> Root:

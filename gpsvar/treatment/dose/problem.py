@@ -17,7 +17,7 @@ from gpsvar.treatment.dose.auto_variance import select
 from gpsvar.treatment.dose.custom_form import CustomForm, Probe
 from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.floored_fit import fit_linear
-from gpsvar.treatment.dose.iwls import Root, fit_from, identified
+from gpsvar.treatment.dose.iwls import Root, climb, fit_from, identified, quick_climb
 from gpsvar.treatment.dose.variance_forms import ExponentialForm, LinearForm, PowerForm
 from gpsvar.variance import Exponential, SolverForm, VarianceFunction, declared_form, declared_start
 
@@ -107,8 +107,10 @@ class DoseProblem:
             root = fit_linear(self.equations, form)
         elif isinstance(form, CustomForm):
             root = max(self._custom_roots(method), key=lambda root: (root.converged, root.value))
-        else:
+        elif isinstance(form, PowerForm):
             root = fit_from(self.equations, self.starts[0].coef, method)
+        else:  # a chosen variance starts beside its root
+            root = (climb if self.variance is None else quick_climb)(self.equations, self.starts[0].coef)
         residuals, sd = root.equations.fitted(root.coef)
         if isinstance(form, PowerForm) and not root.converged:
             self._check_sign(self.sample.treatment - residuals, form.typical)
