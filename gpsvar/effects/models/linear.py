@@ -84,9 +84,8 @@ class LinearModel(OutcomeModel):
         start = np.pad(start, (0, p - len(start)))
         fit = fit_glm(self._own, y, weights, self.family, start=start, ridge=self.penalty, offset=offset)
         self.coef, self.information, self.inverse = fit.coef, fit.information, fit.inverse
-        self.fitted = self.family.mean(
-            product(self._own if isinstance(self._rows, slice) else basis, fit.coef) + data.offset
-        )
+        everyone = self._own if isinstance(self._rows, slice) else basis
+        self.fitted = self.family.mean(product(everyone, fit.coef) + data.offset)
         self.residuals = (data.y - self.fitted) * (data.weights > 0)
 
     @property
