@@ -3,7 +3,17 @@
 import numpy as np
 import pandas as pd
 
-SHAPES = ("plain", "100 covariates", "500-level factor", "20,000 clusters", "heavy ties", "skewed dose")
+SHAPES = (
+    "plain",
+    "100 covariates",
+    "500-level factor",
+    "20,000 clusters",
+    "clusters of two",
+    "heavy ties",
+    "skewed dose",
+    "50 subgroups",
+    "rare events",
+)
 
 
 def table(n, shape="plain"):
@@ -24,19 +34,24 @@ def table(n, shape="plain"):
         data["level"], terms = rng.integers(max(min(500, n // 200), 2), size=n), f"{terms} + C(level)"
     if shape == "20,000 clusters":
         data["site"] = rng.integers(min(20_000, n // 5), size=n)
+    if shape == "clusters of two":
+        data["site"] = rng.permutation(n) // 2
     return data, terms, {"cluster": "site"} if "site" in data else {}
 
 
-def with_other_columns(data):
-    """The frame with a binary outcome, a count, a subgroup and scores."""
+def with_other_columns(data, shape="plain"):
+    """The frame with a binary outcome, a count, a subgroup, scores and a survey's units."""
     rng, risk = np.random.default_rng(2), 1 / (1 + np.exp((data.y.mean() - data.y) / data.y.std() + 1))
-    time = rng.uniform(1, 3, len(data))
+    time, risk = rng.uniform(1, 3, len(data)), risk / 100 if shape == "rare events" else risk
     return data.assign(
         event=rng.random(len(data)) < risk,
         count=rng.poisson(time * risk),
         time=time,
-        group=rng.integers(2, size=len(data)),
+        group=rng.integers(50 if shape == "50 subgroups" else 2, size=len(data)),
         score=1 / (1 + np.exp(1 - 0.3 * (data.x1 + data.x2))),
+        trials=lambda frame: frame["count"] + 5,
+        unit=np.arange(len(data)) % 40,
+        stratum=np.arange(len(data)) % 10,
     )
 
 
@@ -47,9 +62,11 @@ def with_arms(data):
     return data.assign(arm=arm, gaps=data.y.where(0.5 * data.x1 + rng.logistic(size=len(data)) < 1.5))
 
 
-def with_follow_up(data):
-    """The frame with `years` to a death or to censoring, and whether the row `died`."""
+def with_follow_up(data, shape="plain"):
+    """The frame with `years` to a death or to censoring, whether the row `died`, and of which `cause`."""
     rng, s = np.random.default_rng(3), 0.3 * data.filter(regex=r"^x(\d|10)$").sum(axis=1)
-    death = rng.exponential(10 * np.exp(0.4 * data.a - 0.5 * s))
+    death = rng.exponential((2000 if shape == "rare events" else 10) * np.exp(0.4 * data.a - 0.5 * s))
     loss = np.minimum(rng.exponential(20 * np.exp(-0.3 * data.x1)), 10)
-    return data.assign(years=np.minimum(death, loss), died=(death <= loss).astype(int))
+    years, died = np.minimum(death, loss), (death <= loss).astype(int)
+    years = np.ceil(years) if shape == "heavy ties" else years
+    return data.assign(years=years, died=died, cause=died * rng.integers(1, 3, len(data)))
