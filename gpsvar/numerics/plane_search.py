@@ -1,28 +1,37 @@
 """Nearest candidates in a plane, where each has a cost of its own and must lie within reach along y.
 
-A target at (t, u) is |t − x| + slope·|u − y| + cost from a candidate at (x, y). Within one quadrant
-around the target this is a term of the target's plus a key of the candidate's, cost ± x ± slope·y, so the
-least key wins. The targets are swept in order of u, and a binary tree over x holds the least keys of the
-candidates in reach. scipy's k-d tree can neither keep to the reach nor list every tie.
+A target at (t, u) is |t − x| + slope·|u − y| + cost from a candidate at (x, y). The targets are halved again and
+again, and each half keeps only the candidates that could be nearest somewhere in its box: the filtering algorithm of
+Kanungo and others (2002). scipy's k-d tree can neither keep to the reach nor list every tie.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.line_search import Runs
 from gpsvar.numerics.ties import TIE, expand, merge_ties
 
-# A quadrant is numbered by the sum of two of these: the candidate's side of the target along y, and along x.
-BELOW, ABOVE = 0, 1
-LEFT, RIGHT = 0, 2
+FEW_POOLS, FEW_TARGETS = 32, 128  # either makes it quicker to compare every pair than to halve again
+STEP = 512  # targets that are compared with a pool at once
+
+Pool = tuple[float, float, float]  # x, y and cost
+
+
+class Extent(NamedTuple):
+    """Of some targets, along one axis."""
+
+    low: float
+    high: float
+    mean: float
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """A search for targets at (t, u), sorted by u, among candidates at (x, y). Nothing is negative."""
+    """A search for targets at (t, u) among candidates at (x, y). Nothing is negative."""
 
     t: FloatArray
     u: FloatArray
@@ -39,19 +48,21 @@ class Plane:
 
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among the n targets."""
-        order, starts, _, _, (target, pool, rivals) = self._search(np.ones(n), record=True)
+        order, starts, _, _, (target, pool, rivals) = self._search(np.arange(float(n)), record=True)
         match, member = expand(starts[pool], starts[pool + 1])
         return target[match], order[member], 1 / rivals[match]
 
     def _search(self, weights: FloatArray, *, record: bool) -> tuple[IntArray, IntArray, FloatArray, int, IntArray]:
-        """The candidates in order, where each pool of identical ones starts, and what the sweep finds."""
+        """The candidates in order, where each pool of identical ones starts, and what the search finds."""
         x = merge_ties(self.x, TIE * self.slope, TIE)
-        order = np.lexsort((self.y, self.cost, x))
+        order = np.argsort(x)
+        if not np.diff(x[order]).all():  # the slower sort is seldom needed
+            order = np.lexsort((self.y, self.cost, x))
         points = np.stack([x, self.y, self.cost])[:, order]
         starts = np.flatnonzero(np.concatenate([[True], np.diff(points).any(axis=0), [True]]))
-        x, y, cost = np.ascontiguousarray(points[:, starts[:-1]])
-        pools = x, y, cost, np.diff(starts), np.argsort(y)
-        received, unmatched, found = _sweep(self.t, self.u, weights, *pools, self.slope, self.reach, record)
+        pools = np.vstack([points.take(starts[:-1], axis=1), np.arange(len(starts) - 1)])
+        targets = np.stack([self.t, self.u, weights])
+        received, unmatched, found = _filter(targets, pools, np.diff(starts), self.slope, self.reach, record)
         return order, starts, received, unmatched, found.reshape(-1, 3).T
 
 
@@ -79,126 +90,146 @@ def _give_way(cost: FloatArray, start: IntArray, stop: IntArray) -> IntArray:
 
 
 @compiled(nogil=True)
-def _sweep(
-    t: FloatArray,
-    u: FloatArray,
-    weights: FloatArray,
-    x: FloatArray,
-    y: FloatArray,
-    cost: FloatArray,
-    sizes: IntArray,
-    by_y: IntArray,
-    slope: float,
-    reach: float,
-    record: bool,
+def _filter(
+    targets: FloatArray, pools: FloatArray, sizes: IntArray, slope: float, reach: float, record: bool
 ) -> tuple[FloatArray, int, IntArray]:
     """The weight that each member of a pool receives, and the number of targets unmatched.
 
-    The pools are sorted by x. With `record`, also lists (target, pool, tied candidates) for each match.
+    `targets` has rows for t, u and the weights, and is shuffled. `pools` has them for x, y, cost and their numbers.
+    With `record`, the weights are the targets' numbers, and it lists (target, pool, tied candidates) for each match.
     """
-    m = len(x)
-    leaves = 1
-    while leaves <= m:  # a spare leaf stands for the place beyond the last pool
-        leaves *= 2
-    tree = np.full((2 * leaves, 4), np.inf)
-    ranks = _ranks(np.concatenate((x, np.full(leaves - m, np.inf))), t)
-    received, unmatched = np.zeros(m), 0
+    received, unmatched = np.zeros(len(sizes)), 0
     found = [0][:0]  # empty, with a type that numba can see
-    tied, stack = np.empty(m, np.intp), np.empty(64, np.intp)
-    entered = passed = gone = 0
-    for i in range(len(t)):
-        # As the sweep rises, a pool comes into reach above it, passes below it, and drops out of reach.
-        # With no slope the two sides are alike, and it stays on the first.
-        while entered < m and y[by_y[entered]] <= u[i] + reach:
-            j = by_y[entered]
-            _set_keys(tree, leaves + j, ABOVE, x[j], cost[j] + slope * y[j])
-            entered += 1
-        while slope and passed < m and y[by_y[passed]] <= u[i]:
-            j = by_y[passed]
-            _set_keys(tree, leaves + j, ABOVE, x[j], np.inf)
-            _set_keys(tree, leaves + j, BELOW, x[j], cost[j] - slope * y[j])
-            passed += 1
-        while gone < m and y[by_y[gone]] < u[i] - reach:
-            _set_keys(tree, leaves + by_y[gone], BELOW if slope else ABOVE, 0.0, np.inf)
-            gone += 1
-        if gone == entered:
-            unmatched += 1
-            continue
-        place = leaves + ranks[i]
-        keys = _least_keys(tree, place)
-        rise = slope * u[i]
-        distances = keys[0] + t[i] + rise, keys[1] + t[i] - rise, keys[2] - t[i] + rise, keys[3] - t[i] - rise
-        nearest = min(distances)
-        count = 0
-        for quadrant in range(4):
-            if distances[quadrant] <= nearest + TIE * (nearest + t[i] + slope):
-                limit = keys[quadrant] + TIE * (abs(keys[quadrant]) + slope)
-                count = _collect(tree, place, quadrant, limit, stack, tied, count)
-        rivals = 0
-        for k in range(count):
-            rivals += sizes[tied[k]]
-        for k in range(count):
-            received[tied[k]] += weights[i] / rivals
-            if record:
-                found.extend((i, tied[k], rivals))
+
+    def give(place: int, pool: int, rivals: int) -> None:
+        received[pool] += targets[2, place] / rivals
+        if record:
+            found.extend((int(targets[2, place]), pool, rivals))
+
+    waiting = [(0, targets.shape[1], pools, False)]
+    while waiting:
+        start, stop, near, compared = waiting.pop()  # once `compared`, only close calls are left
+        t, u = _extent(targets[0, start:stop]), _extent(targets[1, start:stop])
+        near = _contenders(near, t, u, slope, reach)
+        if not near.size:
+            unmatched += stop - start
+        elif t.low == t.high and u.low == u.high:
+            tied = near[3].astype(np.intp)
+            rivals = sizes[tied].sum()
+            for place in range(start, stop):
+                for pool in tied:
+                    give(place, pool, rivals)
+        elif not compared and (near.shape[1] <= FEW_POOLS or stop - start <= FEW_TARGETS):
+            unsettled = start
+            for k, pool in enumerate(
+                _clear_winners(targets[0, start:stop], targets[1, start:stop], near, slope, reach)
+            ):
+                if pool >= 0:
+                    give(start + k, pool, sizes[pool])
+                else:
+                    _swap(targets, start + k, unsettled)
+                    unsettled += 1
+            if unsettled > start:
+                waiting.append((start, unsettled, near, True))
+        else:
+            along_u = u.high - u.low > reach or slope * (u.high - u.low) >= t.high - t.low
+            middle = _partition(targets, start, stop, int(along_u), u if along_u else t)
+            waiting.extend(((start, middle, near, compared), (middle, stop, near, compared)))
     return received, unmatched, np.array(found, np.intp)
 
 
-@compiled(inline="always")
-def _set_keys(tree: FloatArray, node: int, side: int, x: float, offset: float) -> None:
-    """Change a leaf's keys on one side along y, and the least keys of the nodes over it."""
-    left, right = offset - x, offset + x
-    while node:
-        tree[node, side + LEFT], tree[node, side + RIGHT] = left, right
-        left, right = min(left, tree[node ^ 1, side + LEFT]), min(right, tree[node ^ 1, side + RIGHT])
-        node >>= 1
+@compiled(fastmath=True)
+def _extent(values: FloatArray) -> Extent:
+    """Floats that are not negative have the order of their bits, whose extremes get vector instructions."""
+    bits = values.view(np.int64)
+    low, high, total = bits[0], bits[0], 0.0
+    for i in range(len(values)):
+        low, high, total = min(low, bits[i]), max(high, bits[i]), total + values[i]
+    first, last = np.int64(low).view(np.float64), np.int64(high).view(np.float64)
+    return Extent(first, last, _clip(total / len(values), first, last))
 
 
 @compiled()
-def _ranks(ordered: FloatArray, values: FloatArray) -> IntArray:
-    """`searchsorted` in a power of two of values. Many searches go in step, so none waits for memory."""
-    ranks = np.zeros(len(values), np.intp)
-    for first in range(0, len(values), 256):
-        rank, value = ranks[first : first + 256], values[first : first + 256]
-        step = len(ordered) >> 1
-        while step:
-            for i in range(len(rank)):
-                rank[i] += step * (ordered[rank[i] + step - 1] < value[i])
-            step >>= 1
-    return ranks
+def _partition(targets: FloatArray, start: int, stop: int, axis: int, extent: Extent) -> int:
+    """Put first the targets up to the mean along an axis, and say where the others start. Neither part is empty."""
+    low = targets[axis, start:stop] <= (extent.mean if extent.mean < extent.high else extent.low)
+    count = np.count_nonzero(low)
+    early, late = _places(~low[:count]), _places(low[count:])
+    for k in range(len(early)):
+        _swap(targets, start + early[k], start + count + late[k])
+    return start + count
+
+
+@compiled()
+def _places(mask: BoolArray) -> IntArray:
+    """As `flatnonzero`, with no branch to guess."""
+    places, count = np.empty(len(mask), np.intp), 0
+    for j in range(len(mask)):
+        places[np.uintp(count)] = j
+        count += mask[j]
+    return places[:count]
 
 
 @compiled(inline="always")
-def _least_keys(tree: FloatArray, node: int) -> tuple[float, float, float, float]:
-    """The least key in each quadrant around a leaf, which itself counts as on the right."""
-    k0, k1, k2, k3 = np.inf, np.inf, tree[node, 2], tree[node, 3]
-    while node > 1:
-        sibling = node ^ 1
-        hide_left, hide_right = (0.0, np.inf) if node & 1 else (np.inf, 0.0)
-        k0, k1 = min(k0, tree[sibling, 0] + hide_left), min(k1, tree[sibling, 1] + hide_left)
-        k2, k3 = min(k2, tree[sibling, 2] + hide_right), min(k3, tree[sibling, 3] + hide_right)
-        node >>= 1
-    return k0, k1, k2, k3
+def _swap(targets: FloatArray, first: int, second: int) -> None:
+    i, j = np.uintp(first), np.uintp(second)  # which spares numba the test for a negative index
+    for row in range(3):
+        targets[row, i], targets[row, j] = targets[row, j], targets[row, i]
+
+
+@compiled()
+def _contenders(pools: FloatArray, t: Extent, u: Extent, slope: float, reach: float) -> FloatArray:
+    """The pools in reach of a box, less those that lose all over it to the one nearest its mean.
+
+    If the box is a point, they are the nearest and all that tie with it.
+    """
+    x, y, cost = pools[0], pools[1], pools[2]
+    best = 0.0, 0.0, np.inf  # of those within reach of all the box
+    for j in range(len(x)):
+        if _lag(t.mean, u.mean, (x[j], y[j], cost[j]), best, slope) < 0 and u.high - reach <= y[j] <= u.low + reach:
+            best = x[j], y[j], cost[j]
+    kept = np.empty(len(x), np.bool_)
+    for j in range(len(x)):  # a pool lags least at the box's nearest point to it
+        lag = _lag(_clip(x[j], t.low, t.high), _clip(y[j], u.low, u.high), (x[j], y[j], cost[j]), best, slope)
+        kept[j] = (
+            (lag <= TIE * (max(x[j], best[0]) + best[2] + slope)) & (u.low - reach <= y[j]) & (y[j] <= u.high + reach)
+        )
+    places = _places(kept)
+    near = np.empty((4, len(places)))
+    for row in range(4):
+        for k in range(len(places)):
+            near[row, k] = pools[row, np.uintp(places[k])]
+    return near
 
 
 @compiled(inline="always")
-def _collect(
-    tree: FloatArray, node: int, quadrant: int, limit: float, stack: IntArray, tied: IntArray, count: int
-) -> int:
-    """Add to the `count` pools in `tied` those in a quadrant around a leaf with keys up to `limit`."""
-    leaves, on_right = len(tree) >> 1, quadrant >> 1
-    stack[0], top = node, on_right & (tree[node, quadrant] <= limit)
-    while node > 1:
-        stack[top] = node ^ 1
-        top += ((node ^ on_right) & 1) & (tree[node ^ 1, quadrant] <= limit)
-        node >>= 1
-    while top:
-        top -= 1
-        node = stack[top]
-        while node < leaves:
-            node = 2 * node + (tree[2 * node, quadrant] > limit)
-            stack[top] = node ^ 1
-            top += tree[node ^ 1, quadrant] <= limit
-        tied[count] = node - leaves
-        count += 1
-    return count
+def _lag(t: float, u: float, own: Pool, other: Pool, slope: float) -> float:
+    """How much further a target is from one pool than another. It is moved between them, lest it drown their gap."""
+    t = _clip(t, min(own[0], other[0]), max(own[0], other[0]))
+    u = _clip(u, min(own[1], other[1]), max(own[1], other[1]))
+    return abs(t - own[0]) - abs(t - other[0]) + slope * (abs(u - own[1]) - abs(u - other[1])) + (own[2] - other[2])
+
+
+@compiled(inline="always")
+def _clip(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
+
+
+@compiled()
+def _clear_winners(t: FloatArray, u: FloatArray, pools: FloatArray, slope: float, reach: float) -> IntArray:
+    """Each target's nearest pool, or −1 if it has none or another comes close. Many targets go in step."""
+    winners = np.empty(len(t), np.intp)
+    least, second = np.empty(STEP), np.empty(STEP)
+    for first in range(0, len(t), STEP):
+        ts, us, winner = t[first : first + STEP], u[first : first + STEP], winners[first : first + STEP]
+        least[:], second[:] = np.inf, np.inf
+        for j in range(pools.shape[1]):
+            x, y, cost, pool = pools[0, j], pools[1, j], pools[2, j], int(pools[3, j])
+            for i in range(len(ts)):
+                distance = abs(ts[i] - x) + slope * abs(us[i] - y) + cost
+                distance = distance if (us[i] - reach <= y) & (y <= us[i] + reach) else np.inf
+                winner[i] = pool if distance < least[i] else winner[i]
+                least[i], second[i] = min(least[i], distance), min(second[i], max(least[i], distance))
+        for i in range(len(ts)):
+            winner[i] = winner[i] if second[i] > least[i] + 4 * TIE * (least[i] + ts[i] + slope) else -1
+    return winners
