@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.notes import Gravity, Note, as_note
+from gpsvar.numerics.progress import working
 
 Value = TypeVar("Value")
 Other = TypeVar("Other")
@@ -26,13 +27,14 @@ class Subgroups(Generic[Value]):
     def map(self, function: Callable[[Value], Other]) -> "Subgroups[Other]":
         """The function of each value. It is an error only if it refuses them all."""
         values, failures = {}, dict(self.failures)
-        for level, value in self.values.items():
-            try:
-                values[level] = function(value)
-            except InputError as error:
-                if self.by is None:
-                    raise
-                failures[level] = str(error)
+        with working("" if self.by is None else "Subgroups", len(self.values)) as step:
+            for level, value in step.counting(self.values.items()):
+                try:
+                    values[level] = function(value)
+                except InputError as error:
+                    if self.by is None:
+                        raise
+                    failures[level] = str(error)
         if not values:
             level = next(iter(self.values))
             raise InputError(f"In the subgroup {self.by} = {level!r}: {failures[level]}")

@@ -10,6 +10,7 @@ from gpsvar.data.records import Outcome
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Sampling
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, over
+from gpsvar.numerics.progress import working
 
 PRIOR_EVENTS = 5
 
@@ -34,6 +35,7 @@ class Linearized:
         bias = (self.bias + other.bias * np.outer(ratios, ratios)) * np.outer(scale, scale)
         return Linearized(ratios, influence, self.loadings, self.dispersion * scale**2, bias, self.left_out)
 
+    @working("Standard errors")
     def estimates(self, sampling: Sampling, outcome: Outcome) -> Estimates:
         if not outcome.small_sample:
             return sampling.sandwich(self.values, self.influence).plus(self.bias)
@@ -56,9 +58,10 @@ class Linearized:
         Under normal errors, the squares of their shares add up to three times the concentration of the loadings.
         """
         units = self.influence if estimates.totals is None else estimates.totals
-        powers = sum(np.array([np.sum(units[rows] ** k, axis=0) for k in (2, 4)]) for rows in blocks(units.shape[0]))
+        squares = (np.square(units[rows]) for rows in blocks(units.shape[0]))
+        powers = np.sum([(block.sum(axis=0), np.einsum("ij,ij->j", block, block)) for block in squares], axis=0)
         expected = np.diag(estimates.concentration)
-        found = np.maximum(over(powers[1], powers[0] ** 2) - 2 * expected, expected)  # type: ignore[index]
+        found = np.maximum(over(powers[1], powers[0] ** 2) - 2 * expected, expected)
         factor = np.sqrt(over(found, expected))
         return replace(estimates, concentration=estimates.concentration * np.outer(factor, factor))
 

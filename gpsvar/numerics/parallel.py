@@ -1,12 +1,12 @@
 """The one parallel loop, on whichever joblib backend the caller has chosen."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import cloudpickle
 from joblib import Parallel, delayed
-from tqdm import tqdm
+
+from gpsvar.numerics.progress import in_worker, working
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,12 +33,14 @@ class _Job:
 
 
 def _run(job: _Job, item: Any) -> Any:
-    return job.function(item)
+    with in_worker():
+        return job.function(item)
 
 
 def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], *, n_jobs: int | None, label: str
 ) -> list[Result]:
-    """Apply `function` to each item, in order. A progress bar appears after two seconds."""
-    job, shown = _Job(function), tqdm(items, desc=label, delay=2, leave=False, file=sys.stderr)
-    return Parallel(n_jobs=n_jobs)(delayed(_run)(job, item) for item in shown)
+    """Apply `function` to each item, in order, and show the progress if that is slow."""
+    job = _Job(function)
+    with working(label, len(items)) as step:
+        return Parallel(n_jobs=n_jobs)(delayed(_run)(job, item) for item in step.counting(items))

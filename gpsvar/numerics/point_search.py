@@ -8,6 +8,7 @@ import numpy as np
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.box_tree import box_tree
 from gpsvar.numerics.linalg import COLLINEAR
+from gpsvar.numerics.progress import working
 from gpsvar.numerics.score_search import ScoreMatches, greedy_flows
 from gpsvar.numerics.ties import TIE, Pools, merge_ties
 
@@ -51,10 +52,14 @@ def match_points(
     stock = sinks.sizes[tree.order].astype(float)
     if rng is None:
         sources = Pools(source_of, 0)
-        points, sizes = np.ascontiguousarray(targets.T[sources.firsts[::-1]]), sources.sizes[::-1].astype(float)
+        # With replacement any order will do, and neighbours in turn find the same leaves in cache.
+        turns = box_tree(targets[:, sources.firsts], scale).order if replace else np.arange(len(sources.sizes))[::-1]
+        points, sizes = np.ascontiguousarray(targets.T[sources.firsts[turns]]), sources.sizes[turns].astype(float)
         wants, rounds = (np.full(len(sizes), float(k)), 1) if replace else (sizes, k)
-        turn, pool, round_, taken = take_shares(tree, stock, points, wants, rounds, replace, reach, tolerance)
-        source, sink = len(sizes) - 1 - turn, tree.order[pool]
+        with working("Matching", rounds * len(points)) as step:
+            takings = take_shares(tree, stock, points, wants, rounds, replace, reach, tolerance, step.done)
+        turn, pool, round_, taken = takings
+        source, sink = turns[turn], tree.order[pool]
         if not replace:
             return ScoreMatches.of(sources, sinks, *greedy_flows(sources, source, sink, round_, taken, k=k), weights)
     else:
@@ -62,7 +67,8 @@ def match_points(
         draws = rng.random((1, len(turns), k) if replace else (k, len(turns), 1))
         members, starts = np.argsort(sink_of, kind="stable"), sinks.starts[tree.order]
         points = np.ascontiguousarray(targets.T[turns])
-        chosen = take_whole(tree, stock, members, starts, points, draws, replace, reach, tolerance)
+        with working("Matching", len(draws) * len(points)) as step:
+            chosen = take_whole(tree, stock, members, starts, points, draws, replace, reach, tolerance, step.done)
         source, sink = turns[np.nonzero(chosen >= 0)[1]], chosen[chosen >= 0]
         sources, sinks = (Pools(np.arange(len(each), dtype=float), 0) for each in (source_of, sink_of))
         taken = np.ones(len(source))

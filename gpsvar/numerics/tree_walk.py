@@ -1,7 +1,7 @@
 """Compiled loops in which targets take their nearest candidates from a tree.
 
 A point's first coordinate is its score, which must be within `reach` of its match's. The distance is Euclidean in
-the others. A point of the tree is a pool, with a `stock` of identical units.
+the others. A point of the tree is a pool, with a `stock` of identical units. `done` counts the turns taken.
 """
 
 import numpy as np
@@ -22,6 +22,7 @@ def take_shares(
     replace: bool,
     reach: float,
     tolerance: float,
+    done: IntArray,
 ) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
     """In each round, every target in turn takes the units that it wants. Equally near pools give in proportion.
 
@@ -31,6 +32,7 @@ def take_shares(
     takings, amounts = [(0, 0, 0)], [0.0]
     for round_ in range(rounds):
         for i, target in enumerate(targets):
+            done[0] += 1
             wanted, first = wants[i], 0
             found = _nearest(tree, stock, live, target, wanted, reach, tolerance, pools, gaps)
             while first < found and wanted > NEGLIGIBLE:
@@ -58,6 +60,7 @@ def take_whole(
     replace: bool,
     reach: float,
     tolerance: float,
+    done: IntArray,
 ) -> IntArray:
     """Whole units, drawn among the equally near. Each pool's `members` begin at its entry in `starts`.
 
@@ -68,6 +71,7 @@ def take_whole(
     givers = np.empty(wanted, np.intp)
     for round_ in range(len(draws)):
         for i, target in enumerate(targets):
+            done[0] += 1
             found, first, count = _nearest(tree, stock, live, target, 1.0 * wanted, reach, tolerance, pools, gaps), 0, 0
             while first < found and count < wanted:
                 tied = pools[first : _tie_end(gaps, first, found, tolerance)]
