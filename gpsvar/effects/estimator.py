@@ -22,6 +22,7 @@ from gpsvar.inference.tails import Tails, long_tails
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, computed
 from gpsvar.numerics.families import GAUSSIAN, POISSON
 from gpsvar.numerics.linalg import cross, outer
+from gpsvar.numerics.progress import working
 from gpsvar.stages import Weighting
 
 ABSURD = 100  # times the largest outcome, which exp can make of one far row
@@ -35,16 +36,17 @@ class Estimator:
         self.weights = design.weights * outcome.person_time * outcome.observed
         self.values: Any = outcome.values  # whatever the interventions can average
 
+    @working("Estimates")
     def means(self, interventions: Interventions, share: float = 1) -> Linearized:
         """The means, with a `share` of each correction."""
         outcome, model, (n, m) = self.outcome, self.model, interventions.shape
-        observed = interventions.mean(self.values)
         if model is None:
-            return self._linearized(interventions, interventions.in_range(observed, outcome), np.ones(m))
+            observed = interventions.in_range(interventions.mean(self.values), outcome)
+            return self._linearized(interventions, observed, np.ones(m))
         target = self.design.target * outcome.person_time
         target /= target.sum()
         predictions = computed(n, m, lambda rows: model.predict(interventions.treatments(rows), rows))
-        predicted, expected = cross(predictions, target), interventions.mean(model.fitted)
+        predicted, observed, expected = self._averages(interventions, predictions, target)
 
         family = outcome.family
         if family is POISSON and predicted.max() > ABSURD * outcome.values.max():
@@ -64,7 +66,7 @@ class Estimator:
             values = np.clip(predicted + share * (observed - expected), *ends)
 
         by_prediction = Computed(n, m, lambda rows: outer(target[rows], on_population))
-        by_target = computed(n, m, lambda rows: by_prediction[rows] * (predictions[rows] - predicted))
+        by_target = computed(n, m, lambda rows: (predictions[rows] - predicted) * on_population * target[rows, None])
         # Taking a share s of a correction leaves s² of its variance as noise, and s(1 − s) as expected squared
         # bias. Together they are s.
         return self._linearized(interventions, values, np.sqrt(share) * on_correction, by_prediction, by_target)
@@ -81,6 +83,11 @@ class Estimator:
         expected = interventions.in_range(interventions.mean(self.model.fitted), self.outcome)
         observed = interventions.in_range(interventions.mean(self.values), self.outcome)
         return observed - expected, self._linearized(interventions, expected, np.ones(len(expected)))
+
+    def _averages(self, interventions: Interventions, predictions: RowBlocks, target: FloatArray) -> FloatArray:
+        """P, O and E."""
+        assert self.model is not None
+        return np.array([cross(predictions, target), *map(interventions.mean, (self.values, self.model.fitted))])
 
     def _linearized(
         self,

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpsvar.data.records import Outcome
 from gpsvar.effects.estimator import Estimator
-from gpsvar.effects.interventions import Arms
+from gpsvar.effects.interventions import Arms, Interventions
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
 from gpsvar.effects.time_to_event.hazards import Hazard
 from gpsvar.effects.time_to_event.questions import Replaced
@@ -97,6 +97,12 @@ class OverTime(Estimator):
     def __init__(self, design: Weighting, outcome: Outcome, replaced: Replaced, model: Risks | None) -> None:
         super().__init__(design, outcome, model)
         self.values, self.replaced, self.risks = replaced.values, replaced, model
+
+    def _averages(self, interventions: Interventions, predictions: RowBlocks, target: FloatArray) -> FloatArray:
+        """In one pass over the rows, as each pass works out the pseudo-outcomes afresh."""
+        assert self.risks is not None and isinstance(interventions, ArmsOverTime)
+        pairs = (predictions, target), (self.values, interventions.once), (self.risks.fitted, interventions.once)
+        return np.sum([[np.ravel(x[rows].T @ y[rows]) for x, y in pairs] for rows in blocks(len(target))], axis=0)
 
     def _residuals(self) -> RowBlocks:
         model, (n, count) = self.risks, self.values.shape

@@ -84,7 +84,7 @@ class FollowUpModel:
             survival, risk = (_own(own, [each[k] for each in curves]) for k in range(2))
             weights = self._weights(self.edges, rows)
             spread = np.sqrt(self._inverse_chances(np.nextafter(question.times, -1), rows))
-            falls = -np.diff(weights, axis=0, prepend=1) / survival[grid.bins]
+            falls = -np.diff(weights, axis=0, prepend=1) / survival
             gains = (
                 self.follow_up.event[rows] * exit_weights * question.payoff(time) * (time <= question.times[:, None])
             )
@@ -141,18 +141,21 @@ class _Grid:
             np.searchsorted(events, ends, side="right") for ends in (self.points[self.previous], self.points)
         )
         totals = np.r_[0, question.payoff(events).cumsum()]
-        payoffs = (totals[stop] - totals[start]) / np.maximum(stop - start, 1)
-        steps = np.arange(len(self.points))
-        self.sums = ((steps <= self.previous[:, None]) | (steps == steps[:, None])) * payoffs
+        self.payoffs = ((totals[stop] - totals[start]) / np.maximum(stop - start, 1))[:, None]
+        self.earlier = 1.0 * (np.arange(count) <= self.previous[:, None])
 
     def curves(self, event: FloatArray, competing: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-        """Survival and the risk at the points, from the cumulative hazards there."""
+        """Survival at the middles and the risk at all the points, from the cumulative hazards there."""
         total = event if competing is None else event + competing
-        survival = np.exp(-np.minimum(total, CERTAIN))
-        falls = survival[self.previous] - survival
+        survival = np.minimum(total, CERTAIN)
+        np.exp(np.negative(survival, out=survival), out=survival)
+        falls = survival[self.previous]
+        falls -= survival
+        falls *= self.payoffs
         if competing is not None:
             falls *= (event - event[self.previous]) / (total - total[self.previous] + 1e-300)
-        return survival, self.sums @ falls
+        falls += self.earlier @ falls[: self.bins.stop]
+        return survival[self.bins], falls
 
 
 def _own(arms: FloatArray, values: list[FloatArray]) -> FloatArray:

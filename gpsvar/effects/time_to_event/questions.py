@@ -10,6 +10,7 @@ import numpy as np
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, stored
 
 MOST_STORED = 4e6  # cells of a matrix for several times
+STRIP = 1024  # rows whose temporaries, with a value for each time, stay in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,16 @@ class Replaced:
     def of(cls, n: int, block: Callable[[slice], list[FloatArray]]) -> Self:
         """From a function that gives some rows of all the matrices at once, each transposed."""
         edges = np.cumsum([0, *map(len, block(slice(0, 1)))]).tolist()
-        whole: RowBlocks = Computed(n, edges[-1], lambda rows: np.vstack(block(rows)).T)
+
+        def by_strips(rows: slice) -> FloatArray:
+            first, last, _ = rows.indices(n)
+            columns = np.empty((edges[-1], last - first))
+            for start in range(first, last, STRIP):
+                stop = min(start + STRIP, last)
+                np.concatenate(block(slice(start, stop)), out=columns[:, start - first : stop - first])
+            return columns.T
+
+        whole: RowBlocks = Computed(n, edges[-1], by_strips)
         if edges[1] == 1 or n * edges[-1] <= MOST_STORED:
             whole = stored(whole)
 
