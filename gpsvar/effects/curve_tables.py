@@ -122,9 +122,12 @@ class CurveTables(Poolable[DoseWeighting]):
         if reference is None:
             return linked(self._estimates[k], self._family)
         doses = self._with(reference)
-        return self._against(
-            self._estimates[k] if reference == self._reference else self._curves[k].at(doses), doses, scale
-        )
+        return self._against(self._at(k, doses), doses, scale)
+
+    def _at(self, k: int, doses: FloatArray) -> Estimates:
+        """A subgroup's means. Those at the doses reported need no new pass over the rows."""
+        known = doses[:, None] == self._with(self._reference)
+        return self._estimates[k].take(known.argmax(axis=1)) if known.any(axis=1).all() else self._curves[k].at(doses)
 
     def _each_reported(self, reference: float | None, scale: str) -> list[Estimates]:
         return [self._read(methodcaller("_reported", k, reference, scale)) for k in range(len(self._parts))]
@@ -185,7 +188,7 @@ class CurveTables(Poolable[DoseWeighting]):
         scale = self._relative_to(check_number("reference", reference, -np.inf), scale)[1]
         doses = self._checked("dose", [dose, reference])
         pairs = self._read(
-            lambda source: stack([self._against(curve.at(doses), doses, scale) for curve in source._curves])
+            lambda source: stack([self._against(source._at(k, doses), doses, scale) for k in range(len(self._parts))])
         )
         frame = report(pairs, self._family, scale, alpha)
         return frame.iloc[0].rename(dose) if self._by is None else self._groups.rows(frame)
