@@ -15,15 +15,16 @@ from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.density_ratio import chance_within
 from gpsvar.design.dose_design import DoseDesign
 from gpsvar.design.origins import origin_free
-from gpsvar.design.pairs import pair_frame
+from gpsvar.design.pairs import check_pairs, pair_frame
 from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, dose_pairs, match_doses_grid
+from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, count_dose_pairs, dose_pairs, match_doses_grid
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import dose_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
+from gpsvar.numerics.progress import working
 from gpsvar.stages import DoseWeighting
 
 Choice = float | Sequence[float] | str
@@ -111,15 +112,16 @@ class DoseMatching(DoseDesign):
                 )
         return grid
 
+    @working("Listing the pairs")
     def matches(self) -> pd.DataFrame:
         """Every pair: at each `level`, each `unit` with its `match` and the `share` of it, below 1 in a tie.
 
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         """
         design = self._weighting
-        level, unit, match, share = dose_pairs(
-            design.sample.treatment, self._gps, design.span, self._setting, self._cells
-        )
+        problem = design.sample.treatment, self._gps, design.span, self._setting, self._cells
+        check_pairs(count_dose_pairs(*problem))
+        level, unit, match, share = dose_pairs(*problem)
         frame = pair_frame(design.sample, unit, match, share)
         frame.insert(0, "level", level)
         return frame

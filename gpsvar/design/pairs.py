@@ -2,8 +2,20 @@
 
 import pandas as pd
 
+from gpsvar.data.errors import InputError
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import FloatArray, IntArray
+
+MOST_PAIRS = 10**8  # which take some 12 GB
+
+
+def check_pairs(count: int) -> None:
+    """Tied rows are each matched to all the others, so the pairs can grow with the square of the rows."""
+    if count > MOST_PAIRS:
+        raise InputError(
+            f"matches() lists up to {MOST_PAIRS:,} pairs, and there are {count:,}. "
+            "For how much each row is used, read the design's weights or to_frame()."
+        )
 
 
 def pair_frame(sample: Sample, units: IntArray, matches: IntArray, shares: FloatArray) -> pd.DataFrame:

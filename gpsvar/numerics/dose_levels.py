@@ -69,6 +69,9 @@ class Search(Protocol):
     def uses(self, weights: FloatArray) -> tuple[IntArray, FloatArray, int]:
         """Candidates, the weight that each receives, and the number of targets left unmatched."""
 
+    def count(self) -> int:
+        """The number of `pairs`."""
+
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among the n targets."""
 

@@ -19,7 +19,7 @@ from scipy import sparse
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_levels import Gps, Levels, Setting
 
-__all__ = ["DoseMatches", "Gps", "Setting", "dose_pairs", "match_doses", "match_doses_grid"]
+__all__ = ["DoseMatches", "Gps", "Setting", "count_dose_pairs", "dose_pairs", "match_doses", "match_doses_grid"]
 
 _NO_ROWS = np.empty(0, dtype=np.intp)
 
@@ -76,20 +76,31 @@ def match_doses_grid(
     ]
 
 
+def count_dose_pairs(
+    dose: FloatArray, gps: Gps, span: tuple[float, float], setting: Setting, cells: IntArray | None = None
+) -> int:
+    """The number of `dose_pairs`, which with heavy ties may be too many to list."""
+    levels = Levels(dose, gps, span, setting.dose_caliper, anonymous=True)
+    return sum(level.search(setting)[0].count() for _, cell in levels.in_cells(cells) for level in cell)
+
+
 def dose_pairs(
     dose: FloatArray, gps: Gps, span: tuple[float, float], setting: Setting, cells: IntArray | None = None
 ) -> tuple[FloatArray, IntArray, IntArray, FloatArray]:
     """The level (a dose), target row, matched row and share of every match, sorted by the first three."""
-    parts = [(np.empty(0), _NO_ROWS, _NO_ROWS, np.empty(0))]
-    for rows, cell in Levels(dose, gps, span, setting.dose_caliper, anonymous=False).in_cells(cells):
+    levels = Levels(dose, gps, span, setting.dose_caliper, anonymous=False)
+    entries = [[(_NO_ROWS, np.empty(0))] for _ in levels.doses]
+    for rows, cell in levels.in_cells(cells):
         for level in cell:
             search, targets = level.search(setting)
             target, candidate, share = search.pairs(len(rows))
-            target, match = rows[targets][target], rows[level.candidates[candidate]]
-            parts.append((np.full(len(share), level.dose), target, match, share))
+            entries[level.index].append((rows[targets][target] * len(dose) + rows[level.candidates][candidate], share))
+    parts = [(np.empty(0), _NO_ROWS, _NO_ROWS, np.empty(0))]
+    for at, (pair, share) in zip(levels.doses, map(_joined, entries), strict=True):
+        order = np.argsort(pair)
+        parts.append((np.full(len(pair), at), *np.divmod(pair[order], len(dose)), share[order]))
     at, target, match, share = _joined(parts)
-    order = np.lexsort((target * len(dose) + match, at))
-    return at[order], target[order], match[order], share[order]
+    return at, target, match, share
 
 
 def _by_level(entries: Sequence[Sequence[tuple[FloatArray, IntArray]]], shape: tuple[int, int]) -> sparse.csr_array:

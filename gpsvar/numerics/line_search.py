@@ -29,6 +29,10 @@ class Runs:
         received = np.where(last - first == 1, each[first], total[last] - total[first])
         return self.candidates, received, int((cuts[1:] - cuts[:-1])[rivals == 0].sum())
 
+    def count(self) -> int:
+        """The number of `pairs`."""
+        return int(np.sum(self.stop - self.start))
+
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among n targets."""
         cuts, _, _, rivals = self._segments(n)

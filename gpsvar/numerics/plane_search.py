@@ -43,8 +43,12 @@ class Plane:
 
     def uses(self, weights: FloatArray) -> tuple[IntArray, FloatArray, int]:
         """The candidates, the weight that each receives, and the number of targets left unmatched."""
-        order, starts, received, unmatched, _ = self._search(weights, record=False)
-        return order, np.repeat(received, np.diff(starts)), unmatched
+        order, starts, received, (unmatched, _), _ = self._search(weights, record=False)
+        return order, np.repeat(received, np.diff(starts)), int(unmatched)
+
+    def count(self) -> int:
+        """The number of `pairs`."""
+        return int(self._search(np.ones(len(self.t)), record=False)[3][1])
 
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among the n targets."""
@@ -52,7 +56,9 @@ class Plane:
         match, member = expand(starts[pool], starts[pool + 1])
         return target[match], order[member], 1 / rivals[match]
 
-    def _search(self, weights: FloatArray, *, record: bool) -> tuple[IntArray, IntArray, FloatArray, int, IntArray]:
+    def _search(
+        self, weights: FloatArray, *, record: bool
+    ) -> tuple[IntArray, IntArray, FloatArray, IntArray, IntArray]:
         """The candidates in order, where each pool of identical ones starts, and what the search finds."""
         x = merge_ties(self.x, TIE * self.slope, TIE)
         order = np.argsort(x)
@@ -62,8 +68,8 @@ class Plane:
         starts = np.flatnonzero(np.concatenate([[True], np.diff(points).any(axis=0), [True]]))
         pools = np.vstack([points.take(starts[:-1], axis=1), np.arange(len(starts) - 1)])
         targets = np.stack([self.t, self.u, weights])
-        received, unmatched, found = _filter(targets, pools, np.diff(starts), self.slope, self.reach, record)
-        return order, starts, received, unmatched, found.reshape(-1, 3).T
+        received, counts, found = _filter(targets, pools, np.diff(starts), self.slope, self.reach, record)
+        return order, starts, received, counts, found.reshape(-1, 3).T
 
 
 def cheapest_in_reach(u: FloatArray, y: FloatArray, cost: FloatArray, reach: float) -> Runs:
@@ -92,17 +98,18 @@ def _give_way(cost: FloatArray, start: IntArray, stop: IntArray) -> IntArray:
 @compiled(nogil=True)
 def _filter(
     targets: FloatArray, pools: FloatArray, sizes: IntArray, slope: float, reach: float, record: bool
-) -> tuple[FloatArray, int, IntArray]:
-    """The weight that each member of a pool receives, and the number of targets unmatched.
+) -> tuple[FloatArray, IntArray, IntArray]:
+    """The weight that each member of a pool receives, and the numbers of targets unmatched and of pairs.
 
     `targets` has rows for t, u and the weights, and is shuffled. `pools` has them for x, y, cost and their numbers.
     With `record`, the weights are the targets' numbers, and it lists (target, pool, tied candidates) for each match.
     """
-    received, unmatched = np.zeros(len(sizes)), 0
+    received, counts = np.zeros(len(sizes)), np.zeros(2, np.intp)
     found = [0][:0]  # empty, with a type that numba can see
 
     def give(place: int, pool: int, rivals: int) -> None:
         received[pool] += targets[2, place] / rivals
+        counts[1] += sizes[pool]
         if record:
             found.extend((int(targets[2, place]), pool, rivals))
 
@@ -112,7 +119,7 @@ def _filter(
         t, u = _extent(targets[0, start:stop]), _extent(targets[1, start:stop])
         near = _contenders(near, t, u, slope, reach)
         if not near.size:
-            unmatched += stop - start
+            counts[0] += stop - start
         elif t.low == t.high and u.low == u.high:
             tied = near[3].astype(np.intp)
             rivals = sizes[tied].sum()
@@ -135,7 +142,7 @@ def _filter(
             along_u = u.high - u.low > reach or slope * (u.high - u.low) >= t.high - t.low
             middle = _partition(targets, start, stop, int(along_u), u if along_u else t)
             waiting.extend(((start, middle, near, compared), (middle, stop, near, compared)))
-    return received, unmatched, np.array(found, np.intp)
+    return received, counts, np.array(found, np.intp)
 
 
 @compiled(fastmath=True)

@@ -45,6 +45,11 @@ class ScoreMatches:
         links, link = np.unique(source * len(self._candidates.sizes) + sink, return_inverse=True)
         return links // len(self._candidates.sizes), links % len(self._candidates.sizes), np.bincount(link, share)
 
+    def count(self) -> int:
+        """The number of `pairs`."""
+        source, sink, _ = self._links()
+        return int(self._targets.sizes[source] @ self._candidates.sizes[sink])
+
     def pairs(self) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match, sorted. A target's shares add up to `matched`.
 
@@ -54,7 +59,7 @@ class ScoreMatches:
         share = share / self._candidates.sizes[sink]
         link, target = self._targets.members(source)
         half, candidate = self._candidates.members(sink[link])
-        order = np.lexsort((candidate, target[half]))
+        order = np.argsort(target[half] * len(self._candidates.order) + candidate)
         return target[half[order]], candidate[order], share[link[half[order]]]
 
 

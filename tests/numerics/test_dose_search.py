@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from gpsvar.numerics.dose_law import DoseLaw
-from gpsvar.numerics.dose_search import Gps, Setting, dose_pairs, match_doses, match_doses_grid
+from gpsvar.numerics.dose_search import Gps, Setting, count_dose_pairs, dose_pairs, match_doses, match_doses_grid
 
 SETTINGS = [
     Setting(0.5, 1),
@@ -84,7 +84,9 @@ def test_equals_brute_force(seed, n, n_cells, ties, setting):
         assert_allclose(found.levels, levels, atol=1e-14)
         assert_allclose(found.uses.toarray(), weights @ shares, rtol=1e-11)
         assert_array_equal(found.unmatched, (shares.sum(axis=2) == 0).sum(axis=1))
-    level, target, row, share = dose_pairs(dose, Gps.of(DoseLaw(mean, sd)), (dose.min(), dose.max()), setting, cells)
+    problem = dose, Gps.of(DoseLaw(mean, sd)), (dose.min(), dose.max()), setting, cells
+    level, target, row, share = dose_pairs(*problem)
+    assert count_dose_pairs(*problem) == len(share)
     assert_array_equal([found.levels.searchsorted(level), target, row], shares.nonzero())
     assert_allclose(share, shares[shares > 0], rtol=1e-14)
 

@@ -28,6 +28,7 @@ def test_the_matches_are_those_of_brute_force(steps, costly, slope, reach):
     target, candidate, share = plane.pairs(n)
     np.add.at(found, (target, candidate), share)
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+    assert plane.count() == np.count_nonzero(expected)
     candidates, uses, unmatched = plane.uses(weights)
     np.testing.assert_allclose(uses, (weights @ expected)[candidates], rtol=1e-12)
     assert unmatched == np.count_nonzero(~expected.any(axis=1))

@@ -63,6 +63,7 @@ def check(targets, candidates, shares, unit, *, caliper, **options):
     assert_array_equal(found.matched == 1, np.isclose(shares.sum(axis=1), 1, rtol=1e-9))
     target, candidate, share = found.pairs()
     assert_array_equal([target, candidate], shares.nonzero())
+    assert found.count() == len(share)
     assert_allclose(share, shares[shares > 0], rtol=1e-10)
 
 
