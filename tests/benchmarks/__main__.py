@@ -2,11 +2,13 @@
 
 import argparse
 import shutil
+import time
 from functools import partial
 
 import matplotlib
 import pandas as pd
 
+from gpsvar import InputError
 from tests.benchmarks import calls, peers
 from tests.benchmarks.largest import ROWS, run_alone
 from tests.benchmarks.measure import megabytes, seconds
@@ -14,15 +16,18 @@ from tests.benchmarks.tables import SHAPES
 
 
 def time_calls(n, shape, only):
-    """Seconds and peak megabytes of each call."""
+    """CPU seconds and peak megabytes of each call. One that is refused has none."""
     scope, rows = calls.scope(n, shape), {}
     for code in calls.CALLS:
         call = partial(exec, compile(code, code, "exec"), scope)
         if only in code:
-            rows[code] = {"MB": megabytes(call), "s": seconds(call)}
+            try:
+                rows[code] = {"MB": megabytes(call), "s": seconds(call, time.process_time)}
+            except InputError:
+                rows[code] = {"MB": None, "s": None}
         elif code.partition(" = ")[0].isidentifier():  # later calls need what it makes
             call()
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["s", "MB"])
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["s", "MB"], dtype=float)
 
 
 def show(title, frame):

@@ -4,13 +4,13 @@ import time
 import tracemalloc
 
 
-def seconds(call):
-    """The best wall-clock time of up to seven runs, stopping once they have taken two seconds."""
+def seconds(call, clock=time.perf_counter):
+    """The best time of up to seven runs, by default on the wall clock, stopping once they have taken two seconds."""
     times = []
     while len(times) < 7 and (sum(times) < 2 or (len(times) < 2 and sum(times) < 6)):
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
