@@ -160,7 +160,7 @@ def _extent(values: FloatArray) -> Extent:
 def _partition(targets: FloatArray, start: int, stop: int, axis: int, extent: Extent) -> int:
     """Put first the targets up to the mean along an axis, and say where the others start. Neither part is empty."""
     low = targets[axis, start:stop] <= (extent.mean if extent.mean < extent.high else extent.low)
-    count = np.count_nonzero(low)
+    count = int(np.count_nonzero(low))
     early, late = _places(~low[:count]), _places(low[count:])
     for k in range(len(early)):
         _swap(targets, start + early[k], start + count + late[k])
