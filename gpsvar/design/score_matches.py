@@ -12,7 +12,7 @@ from gpsvar.data.errors import InputError, check_count, check_flag, check_number
 from gpsvar.data.records import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
-from gpsvar.design.pairs import pair_frame
+from gpsvar.design.pairs import check_pairs, pair_frame
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.effects.matched_on import CloserMatching
 from gpsvar.inference.factors import WeightFactor
@@ -179,6 +179,7 @@ class ScoreMatching(ScoreDesign):
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         If ties have made fractions of the matches, a warning says so.
         """
+        check_pairs(sum(found.count() for _, _, found in self._searches))
         if not self._whole:
             warn(FRACTIONAL)
         return pair_frame(self._weighting.sample, *self._pairs())

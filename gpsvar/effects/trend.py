@@ -83,11 +83,16 @@ class Trend(Confoundable[DoseWeighting]):
         frame = report(self._slopes[scale], GAUSSIAN, scale, alpha)
         return frame.mask(frame["estimate"].isna())
 
+    def _slope(self, part: Part[DoseWeighting]) -> Slope:
+        """Only a benchmark's part needs a new outcome model."""
+        models = dict(zip(self._parts, self._groups.values.values(), strict=True))
+        return Slope(part.design, part.outcome, models[part]) if part in models else _fit(part)
+
     def _moments(self, part: Part[DoseWeighting]) -> moments.Moments:
-        return moments.of_slope(_fit(part), self._per)
+        return moments.of_slope(self._slope(part), self._per)
 
     def _influence(self, part: Part[DoseWeighting]) -> FloatArray:
-        return self._per * stored(_fit(part).difference().influence)
+        return self._per * stored(self._slope(part).difference().influence)
 
     def _check_scale(self, scale: str) -> None:
         if scale == "ratio" and scale not in self._slopes:

@@ -7,6 +7,8 @@ from typing import ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from gpsvar.numerics.progress import working
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -38,7 +40,7 @@ _limit = _SharedLimit()
 
 
 def one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run a function with BLAS on one thread.
+    """Run a function with BLAS on one thread, and show its progress if it is slow.
 
     Blocks of rows are too small to gain from more. On a busy machine the threads wait for each other at every
     block, which makes a fit tens of times slower.
@@ -46,7 +48,7 @@ def one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
     @functools.wraps(function)
     def limited(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with _limit:
+        with _limit, working():
             return function(*args, **options)
 
     return limited

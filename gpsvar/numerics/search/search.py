@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables
+from gpsvar.numerics.progress import working
 from gpsvar.numerics.search.bars import bars
 from gpsvar.numerics.search.knots import LEAST
 from gpsvar.numerics.search.proposals import Proposals
@@ -37,6 +38,7 @@ class Found:
     prior: FloatArray  # the variance of a coefficient that is shrunk; infinite for one that is free
 
 
+@working("Searching for terms")
 def search(variables: Variables, data: Observations, spline: Callable[[FloatArray], FloatArray] | None = None) -> Found:
     """Find the terms of a model. `spline` gives further columns that it must have, from the standardized treatment."""
     flags, chosen = wild_flags(variables, data.weights), list[Product]()
@@ -115,20 +117,21 @@ class _Stage:
         """Change the chosen terms. Gives the number added, and the runners-up with their penalties."""
         old, k = slice(self.fixed, None), len(self.chosen)
         candidates = self._candidates(fit)
-        columns = self.variables.evaluate(candidates)
-        supported = np.count_nonzero(columns, axis=1) >= LEAST
+        rest = self.variables.evaluate(candidates)
+        supported = np.array([np.count_nonzero(column) for column in rest], dtype=int) >= LEAST
         pool = [*self.chosen, *(term for term, kept in zip(candidates, supported, strict=True) if kept)]
         if not pool:
             return 0, {}
-        columns = columns if supported.all() else columns[supported]
-        rest = columns * fit.root
+        rest = rest if supported.all() else rest[supported]
+        rest *= fit.root
         overlap, products = fit.x @ rest.T, rest @ rest.T
         slopes = fit.inverse @ overlap
         table = np.block([[-fit.inverse[old, old], slopes[old]], [slopes[old].T, products - overlap.T @ slopes]])
         # A column that the others nearly make up would get a vast coefficient, and wild values on rows not fitted.
         floors = 1e-4 * np.r_[np.sum(fit.x[old] ** 2, axis=1), np.diag(products)] + 1e-100
         steps = Stepwise(table, np.r_[fit.coef[old], rest @ fit.residuals], np.arange(len(pool)) < k, floors)
-        rest -= slopes.T @ fit.x
+        for rows in blocks(rest.shape[1]):
+            rest[:, rows] -= slopes.T @ fit.x[:, rows]
         variances = np.r_[np.full(k, fit.dispersion), _variances(fit, rest, np.maximum(np.diag(table), floors)[k:])]
         heights = bars(pool, self.chosen, self.proposals.knots.counts)
         room = min(MOST_NEW, int(self.data.size / ROWS_PER_TERM) - k)
@@ -137,7 +140,8 @@ class _Stage:
         kept = steps.chosen
         if kept[k:].any() or not kept[:k].all():
             self.chosen = [term for term, chosen in zip(pool, kept, strict=True) if chosen]
-            self.x = np.vstack([self.x[: self.fixed], self.x[old][kept[:k]], columns[kept[k:]]])
+            new = self.variables.evaluate(self.chosen[np.count_nonzero(kept[:k]) :])
+            self.x = np.vstack([self.x[: self.fixed], self.x[old][kept[:k]], new])
             self.penalty = np.r_[self.penalty[: self.fixed], np.zeros(len(self.chosen))]
         return added, _runners_up(pool, steps, heights, variances)
 
