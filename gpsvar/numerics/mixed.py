@@ -151,11 +151,12 @@ class Mixed:
     def gram(self, weights: FloatArray) -> Any:
         """X'WX, as a sparse matrix."""
         x, p = self.without_base(), len(self.base)
-        weighted = x * weights[:, None]
-        border = x.sparse.T @ weighted.dense
+        weighted, columns, border = x * weights[:, None], x.sparse.T, np.empty((p, len(x.at)))
+        for j, column in enumerate(weighted.dense.T):  # all at once, scipy would first copy them to row-major order
+            border[:, j] = columns @ column
         border[x.at] = x.dense.T @ weighted.dense / 2
         half = sparse.csr_array((border.ravel(), np.tile(x.at, p), len(x.at) * np.arange(p + 1)), shape=(p, p))
-        return half + half.T + x.sparse.T.tocsr() @ weighted.sparse
+        return half + half.T + columns.tocsr() @ weighted.sparse
 
 
 @dataclass(frozen=True, eq=False)
