@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gpsvar.data.columns import as_binary, categorize
 from gpsvar.data.errors import InputError
@@ -15,11 +16,12 @@ from gpsvar.data.gaps import complete_rows
 from gpsvar.data.intake import columns_of, expressions_of
 from gpsvar.data.later_columns import cleaned_columns, parse_terms
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import Column
+from gpsvar.data.model_columns import FEWEST_SPARSE, Column
 from gpsvar.data.records import Sample
 from gpsvar.data.subjects import subject
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.mixed import FILLED, Mixed, side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +43,11 @@ class Variable:
         return [telling_level(self.levels)] if len(self.levels) == 2 else list(range(len(self.levels)))
 
     @property
-    def columns(self) -> list[FloatArray]:
-        """The number, or a dummy for each level shown."""
-        return [1.0 * (self.values == k) for k in self.shown] if self.levels else [self.values]
+    def dummies(self) -> Any:
+        """A sparse matrix with one for each level shown."""
+        rows = np.flatnonzero(self.values == self.shown[0] if len(self.levels) == 2 else self.values < len(self.levels))
+        places = np.zeros_like(rows) if len(self.levels) == 2 else self.values[rows]
+        return sparse.csc_array((np.ones(len(rows)), (rows, places)), shape=(len(self.values), len(self.shown)))
 
 
 def is_yes_or_no(levels: Sequence[Any]) -> bool:
@@ -71,16 +75,19 @@ def read_variables(sample: Sample, terms: str | Sequence[str] | None) -> list[Va
 
 def as_matrix(sample: Sample, variables: Sequence[Variable]) -> Matrix:
     """Each variable's columns, and after them a flag if it has gaps, for a balance table to measure."""
-    values, columns = list[Any](), list[Column]()
+    parts, columns = list[Any](), list[Column]()
     for variable in variables:
         # As a part of a numeric factor, a column is measured among the rows that have it.
         name, part = str(variable.name), (replace(variable.factor, levels=None), 0)
-        values += (own := variable.columns)
-        columns += [Column(name, name, (part,))] * len(own)
+        parts.append(variable.dummies if variable.levels else variable.values[:, None])
+        columns += [Column(name, name, (part,))] * parts[-1].shape[1]
         if not variable.present.all():
-            values.append(~variable.present)
+            parts.append(sparse.csc_array(~variable.present[:, None], dtype=float))
             columns.append(Column(name, name, ()))
-    matrix = np.array(values, dtype=float).reshape(len(values), len(sample)).T
+    if len(columns) >= FEWEST_SPARSE:
+        matrix = Mixed.of(sparse.hstack(list(map(sparse.csc_array, parts)), format="csc"), FILLED)
+    else:
+        matrix = side_by_side(np.empty((len(sample), 0)), *map(to_array, parts))
     return Matrix(matrix, tuple(columns), sample.frame, sample.rows)
 
 
@@ -112,8 +119,8 @@ def _read(sample: Sample, expression: Expression) -> Variable | None:
         return None
     values = values[:, 0]
     if as_binary(values[present]) is not None:
-        return Variable(factor, values, present, (0, 1))
+        return Variable(factor, values.astype(np.int8), present, (0, 1))
     if more_than_two_values(values[present]) or np.ptp(values[present]) == 0:
         return Variable(factor, values, present, ())
     levels = tuple(categorize(values[present]).categories.tolist())
-    return Variable(factor, 1.0 * (values == levels[1]), present, levels)
+    return Variable(factor, (values == levels[1]).astype(np.int8), present, levels)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 THRESHOLD = 0.1
+MOST_PRINTED, LEAST_BALANCED = 500, 50  # rows. Of a longer table, a summary has only the latter
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,10 @@ class Balance(Reported):
         return f"standardized mean difference{pairs}" if self.by_dose is None else "correlation with the dose"
 
     def summary(self) -> Summary:
-        """The main columns of the table, with one row for a covariate of two levels, and the counts."""
+        """The main columns of the table, with one row for a covariate of two levels, and the counts.
+
+        Of more than 500 rows, it has the 50 least balanced.
+        """
         binary = self.by_dose is None
         others = ["variance_ratio_after", "ks_after"] if binary else ["spread_correlation_after"]
         along = None if self.by_dose is None else self.by_dose.abs().max().max()
@@ -122,8 +126,9 @@ class Balance(Reported):
             "Largest along the dose": None if along is None else f"{along:.3f}",
             f"Balanced, to {self.threshold:g}": self.balanced,
         }
-        table = self._shown[["before", "after", *others]].map("{:z.3f}".format).replace("nan", "")
-        notes = list(self._notes)
+        table, notes = self._printed(["before", "after", *others]), list(self._notes)
+        if len(table) < len(self._shown):
+            notes.append(f"These are the {len(table)} least balanced of {len(self._shown):,} rows. `table` has all.")
         if self.balanced and along is not None and along > self.threshold:
             notes.append(
                 f"The largest difference along the dose passes {self.threshold:g} by less than three standard errors. "
@@ -136,11 +141,17 @@ class Balance(Reported):
             notes,
         )
 
+    def _printed(self, columns: Sequence[str]) -> pd.DataFrame:
+        table = self._shown
+        if len(table) > MOST_PRINTED:
+            table = table[balance_plots.least_balanced(table.get("worst_after", table["after"]), LEAST_BALANCED)]
+        return table.filter(columns).map("{:z.3f}".format).replace("nan", "")
+
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
         """The Love plot. For a dose, also balance along it.
 
         Past 120 covariates the best balanced are left out, and a line says how many. One that is beyond the
-        threshold after the design is always drawn.
+        threshold after the design is drawn, unless that would make over 200.
 
         Parameters
         ----------

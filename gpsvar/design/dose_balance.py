@@ -14,7 +14,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import standardized, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.mixed import Mixed, is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 
 CHANCE = 3  # standard errors
@@ -61,10 +61,17 @@ class DoseBalance:
         return [j for j, column in enumerate(columns) if column.plain and not binary[j]]
 
     @cached_property
+    def _gaps(self) -> list[tuple[list[int], BoolArray]]:
+        """Each set of covariates with the same gaps, with their squared deviations, and the rows that have them."""
+        squares = {j: k for k, j in enumerate(self._squared, len(self.covariates.columns))}
+        return [
+            ([*columns, *(squares[j] for j in columns if j in squares)], present)
+            for columns, present in self.covariates.recorded(self.sample.rows)
+        ]
+
+    @cached_property
     def _recorded(self) -> dict[int, BoolArray]:
-        """For each covariate with gaps, and its squared deviation, the rows that have it."""
-        rows = {j: present for columns, present in self.covariates.recorded(self.sample.rows) for j in columns}
-        return rows | {k: rows[j] for k, j in enumerate(self._squared, len(self.covariates.columns)) if j in rows}
+        return {j: present for columns, present in self._gaps for j in columns}
 
     def _column(self, j: int) -> FloatArray:
         """A covariate, or after them all a squared deviation, standardized in the population."""
@@ -76,24 +83,33 @@ class DoseBalance:
     def _coverage(self) -> FloatArray:
         """Doses by columns: the share of the weight near that dose which has the column."""
         coverage = np.ones((len(self.doses), len(self.covariates.columns) + len(self._squared)))
-        for j, present in self._recorded.items():
-            coverage[:, j] = self.smoother.totals(1.0 * present) @ self.kernel
+        for columns, present in self._gaps:
+            coverage[:, columns] = (self.smoother.totals(1.0 * present) @ self.kernel)[:, None]
         return coverage
 
     @cached_property
     def _along(self) -> FloatArray:
         count = len(self.covariates.columns) + len(self._squared)
-        x, smoother = self.covariates.values, self.smoother
-        totals, together = np.zeros((len(self.doses), count)), np.zeros(count, dtype=bool)
+        x, totals = self.covariates.values, np.zeros((len(self.doses), count))
+        together = np.pad(is_sparse(x), (0, len(self._squared)))
         if isinstance(x, Mixed):
-            (mean, sd), k = mean_and_sd(x, self.sample.weights), x.shape[1]
-            binned = group_totals(x.sparse * self.shares[:, None], smoother.codes, len(self.kernel))
-            totals[:, :k] = over(self.kernel.T @ binned - np.outer(smoother.mass @ self.kernel, mean - x.base), sd)
-            together[:k] = x.is_sparse
-            together[list(self._recorded)] = False
+            totals[:, : x.shape[1]] = self._sparse_totals(x, np.ones(len(x), dtype=bool))
+            for columns, present in self._gaps:
+                own = [j for j in columns if together[j]]
+                if len(own) > 1 and present.any():
+                    totals[:, own] = self._sparse_totals(x[:, own], present)
+                else:
+                    together[own] = False
         for j in np.flatnonzero(~together).tolist():
-            totals[:, j] = smoother.totals(self._column(j)) @ self.kernel
+            totals[:, j] = self.smoother.totals(self._column(j)) @ self.kernel
         return over(totals, self._coverage)
+
+    def _sparse_totals(self, x: Mixed, present: BoolArray) -> FloatArray:
+        """Doses by columns: the kernel's totals of each sparse one, standardized among the rows that are `present`."""
+        mean, sd = mean_and_sd(x, self.sample.weights * present)
+        binned = group_totals(x.sparse * (self.shares * present)[:, None], self.smoother.codes, len(self.kernel))
+        mass = self.smoother.totals(1.0 * present) @ self.kernel
+        return over(self.kernel.T @ binned - np.outer(mass, mean - x.base), sd)
 
     @property
     def _most_errors(self) -> int:

@@ -48,7 +48,7 @@ class PooledBalance(Balance):
             "Largest in any data set": float(self.table["worst_after"].max()),
             "Data sets that are balanced": sum(member.balanced for member in self.members),
         }
-        table = self._shown.filter(SHOWN).map("{:z.3f}".format).replace("nan", "")
+        table = self._printed(SHOWN)
         return Summary(single.title, facts, {"": table, "Rows": self.counts.round().astype(int)}, single.notes)
 
     def _headline(self) -> str:

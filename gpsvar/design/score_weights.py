@@ -20,6 +20,7 @@ from gpsvar.stages import ArmWeighting, ScoreFit
 # Under a right model of two arms, fewer than one sample in 500 has a weight of this many times its rows.
 WILD = 1000
 BOUND = 5
+SEPARATED = 1e-6
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,6 +41,7 @@ class ScoreWeights(ScoreDesign):
             weights, free = _tamed(weights, wild, sample.treatment), ~wild
             notes = (Note(_wild_note(sample, wild), Gravity.WILD), *notes)
         _check_finite(weights)
+        weights[fit.isolated & (weights < SEPARATED)] = 0  # its limit, of which a solver stops short
         if ceilings is not None:
             weights, free = np.minimum(weights, ceilings), free & (weights <= ceilings)
         if self.cap is not None:

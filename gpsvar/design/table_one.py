@@ -133,8 +133,9 @@ def _lines(variable: Variable, groups: Sequence[Group], weights: FloatArray, wor
     else:
         if len(variable.levels) != 2:
             yield Line(name, COUNT, f"{name}, {COUNT}")
-        for k, dummy in zip(variable.shown, variable.columns, strict=True):
-            level, texts = words.level(variable.name, variable.levels[k]), _count_cells(dummy, present, groups)
+        counts = _count_cells(variable.values, len(variable.levels), present, groups)
+        for k in variable.shown:
+            level, texts = words.level(variable.name, variable.levels[k]), counts[k]
             if len(variable.levels) != 2:
                 yield Line(name, level, INDENT + level, texts)
             elif is_yes_or_no(variable.levels) and (variable.name, variable.levels[k]) not in words:
@@ -144,15 +145,19 @@ def _lines(variable: Variable, groups: Sequence[Group], weights: FloatArray, wor
     if not present.all():
         taken = MISSING in [words.level(variable.name, level) for level in variable.levels]
         gaps = "No value" if taken else MISSING
-        yield Line(name, gaps, f"{INDENT}{gaps}, {COUNT}", _count_cells(~present, np.ones_like(present), groups))
+        yield Line(name, gaps, f"{INDENT}{gaps}, {COUNT}", _count_cells(~present, 2, np.ones_like(present), groups)[1])
 
 
-def _count_cells(dummy: Any, present: BoolArray, groups: Sequence[Group]) -> list[str]:
-    def cell(group: Group) -> str:
-        x, w = group.of(dummy, present)
-        return cells.count_cell(x.sum(), 100 * (w @ x) / w.sum() if len(x) else np.nan, counted=group.counted)
+def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[Group]) -> list[tuple[str, ...]]:
+    """For each level, a cell for each group."""
 
-    return [cell(group) for group in groups]
+    def column(group: Group) -> list[str]:
+        x, w = group.of(codes, present)
+        percents = 100 * np.bincount(x, w, levels) / w.sum() if len(x) else np.full(levels, np.nan)
+        counts = np.bincount(x, minlength=levels)
+        return [cells.count_cell(*pair, counted=group.counted) for pair in zip(counts, percents, strict=True)]
+
+    return list(zip(*map(column, groups), strict=True))
 
 
 def _number_cells(variable: Variable, groups: Sequence[Group], weights: FloatArray) -> tuple[str, list[str]]:

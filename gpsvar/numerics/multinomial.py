@@ -25,7 +25,8 @@ def fit_multinomial(x: RowBlocks, arms: IntArray, weights: FloatArray) -> Maximu
     if (stride := n // max(BLOCK_ROWS, 50 * len(start))) >= 8:  # a fit to a few of many rows saves passes over all
         some = slice(0, n, stride)  # the ridge keeps a rare level from running off
         start = maximize(_objective(x[some], arms[some], weights[some], later, ridge=1), start, tolerance=1e-2).coef
-    return maximize(_objective(x, arms, weights, later), start, tolerance=1e-17 * weights.sum())
+    # Where a level lacks an arm, smaller gains are lost in the rounding of the information, and the steps never end.
+    return maximize(_objective(x, arms, weights, later), start, tolerance=1e-14 * weights.sum())
 
 
 def _objective(x: RowBlocks, arms: IntArray, weights: FloatArray, later: int, ridge: float = 0) -> Objective:

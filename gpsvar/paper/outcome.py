@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpsvar.numerics.mixed import is_sparse
 from gpsvar.paper.analysis import Analysis
 from gpsvar.paper.estimator import at_most
 from gpsvar.paper.references import cite
@@ -26,6 +27,7 @@ def model(analysis: Analysis) -> Iterator[str]:
         yield _hazard(analysis, terms)
     if outcome.follow_up is None or not analysis.has_arms:
         yield from _regression(analysis, terms)
+    yield from _random_effects(analysis)
     if outcome.follow_up is not None and outcome.learner is not None:
         yield f"One more covariate was a risk score from {cross_fitted(Origin.of(outcome.learner))}."
     if wild := sum(layer.wild.sum() for layer in analysis.layers("WildOutcomes")):
@@ -52,10 +54,26 @@ def _regression(analysis: Analysis, terms: str) -> Iterator[str]:
         knots = [len(fit.basis.spline.x) for fit in fits if fit.basis.spline is not None]
         dose = f"a natural cubic spline in the exposure ({span(knots, 'd')} knots)" if knots else "the exposure"
         yield f"{subject} was a {regression} on {terms}{'' if analysis.has_arms else f', and on {dose}'}."
-        if any(np.any(fit.penalty) for fit in fits):
+        if analysis.layers("Ridged"):
             yield "A weak ridge penalty kept its coefficients finite."
     if any(np.isfinite(fit.basis.bounds).any() for fit in fits):
         yield f"It allowed a jump between an exposure of {analysis.design._fit.heap:g} and any higher one."
+
+
+def _random_effects(analysis: Analysis) -> Iterator[str]:
+    outcome = analysis.outcome
+    if not outcome.searched or analysis.learner_alone:
+        return
+    assert outcome.covariates is not None
+    covariates = outcome.covariates
+    terms = [term for term, at in covariates.terms.items() if is_sparse(covariates.values)[at].any()]
+    if terms:
+        treatment = "treatment" if analysis.has_arms else "exposure"
+        yield (
+            f"Factors with many levels and rare indicators ({series(terms)}) entered as normal random effects, whose "
+            f"variances were estimated from the data. So that shrinking them would not restore their confounding, "
+            f"their part in a linear regression of the {treatment} was one more covariate {cite('random effects')}."
+        )
 
 
 def _modelled_arms(analysis: Analysis) -> str:

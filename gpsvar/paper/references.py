@@ -60,6 +60,8 @@ REFERENCES = {
         "Data-adaptive selection of the propensity score truncation level for inverse-probability-weighted and "
         "targeted maximum likelihood estimators of marginal point treatment effects", f"{AJE} 191"),
     "MARS": Reference("Friedman JH", 1991, "Multivariate adaptive regression splines", "Annals of Statistics 19"),
+    "random effects": Reference("Mundlak Y", 1978,
+        "On the pooling of time series and cross section data", "Econometrica 46"),
     "curve": Reference("Kennedy EH, Ma Z, McHugh MD, Small DS", 2017,
         "Non-parametric methods for doubly robust estimation of continuous treatment effects",
         "Journal of the Royal Statistical Society B 79"),

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpsvar.data.errors import counted
+from gpsvar.report.lists import abridged
 from gpsvar.stages import Origin
 
 
 def series(items: Iterable[Any]) -> str:
     """a, b and c."""
-    *first, last = [*map(str, items)] or [""]
+    *first, last = abridged(items) or [""]
     return f"{', '.join(first)} and {last}" if first else last
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpsvar.numerics.arrays import BoolArray
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_ROWS = 120  # beyond this, covariates that the design balances may be left out
+MOST_UNBALANCED = 200  # beyond this, so are the least unbalanced
 POINTS, ROW, CHARACTER = 9, 0.18, 0.068  # the size of the names, and the inches that a row and a letter take
 
 
@@ -49,13 +51,21 @@ def balance(
     return figure
 
 
+def least_balanced(after: pd.Series, count: int) -> BoolArray:
+    return (after.abs().rank(method="first", ascending=False, na_option="bottom") <= count).to_numpy()
+
+
 def _chosen(table: pd.DataFrame, threshold: float) -> tuple[pd.DataFrame, list[str]]:
     """The absolute figures to draw, from the bottom up, and a line on any that are left out."""
     sizes = table.filter(["before", "after", "worst_after"]).abs()
     unbalanced = ~(sizes.iloc[:, -1] <= threshold).to_numpy()  # or not measured
     keep = unbalanced | (sizes.max(axis=1).rank(method="first", ascending=False) <= MOST_ROWS).to_numpy()
+    after = f"all within {threshold:g}"
+    if keep.sum() > MOST_UNBALANCED:
+        keep = least_balanced(sizes.iloc[:, -1], MOST_ROWS)
+        after = f"of which {np.sum(unbalanced & ~keep):,} are not within {threshold:g}"
     note = (
-        f"Not shown: {np.sum(~keep):,} of {len(keep):,} covariates, all within {threshold:g} after the design, "
+        f"Not shown: {np.sum(~keep):,} of {len(keep):,} covariates, {after} after the design, "
         f"and at most {sizes['before'][~keep].max():.3f} before it."
     )
     return sizes[keep].sort_values("before", kind="stable", na_position="first"), [] if keep.all() else [note]
@@ -81,7 +91,10 @@ def _love(ax: "Axes", sizes: pd.DataFrame, threshold: float) -> None:
 
 def _along_dose(ax: "Axes", by_dose: pd.DataFrame, threshold: float) -> None:
     ax.axhspan(-threshold, threshold, color="0.93", zorder=0)
-    ax.plot(by_dose.index, by_dose.to_numpy(), color="0.7", linewidth=0.6)
+    drawn = least_balanced(by_dose.abs().max(), MOST_UNBALANCED)
+    ax.plot(by_dose.index, by_dose.loc[:, drawn].to_numpy(), color="0.7", linewidth=0.6)
+    if not drawn.all():
+        ax.set_title(f"The {drawn.sum()} least balanced of {len(drawn):,}", fontsize="small")
     for j, colour in zip(by_dose.abs().max().reset_index(drop=True).nlargest(3).index, PALETTE, strict=False):
         ax.plot(by_dose.index, by_dose.iloc[:, j], color=colour, label=literal(by_dose.columns[j]))
     ax.set(xlabel=literal(by_dose.index.name), ylabel="Standardized difference near the dose, after")

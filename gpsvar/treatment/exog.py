@@ -1,6 +1,7 @@
 """statsmodels' `exog`, for a model whose matrix may be sparse."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import FloatArray
@@ -14,6 +15,13 @@ class LazyExog:
         self.matrix = matrix.narrow()
         super().__init__(endog, self.exog, hasconst=False, **options)  # type: ignore[call-arg]
         self.matrix = matrix
+
+    @property
+    def _narrow(self) -> Self:
+        """A stand-in with the dense columns alone, for statsmodels' code that only counts the rows."""
+        other = copy.copy(self)
+        other.matrix = self.matrix.narrow()
+        return other
 
     @property
     def exog(self) -> FloatArray:

@@ -20,6 +20,16 @@ from gpsvar.numerics.mixed import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import natural_spline
+from gpsvar.report.lists import abridged
+
+TIE_BREAK = 1e-10  # a ridge's share of the information
+
+
+class Ridged(LinearModel):
+    """Under the weak ridge."""
+
+    def __init__(self, training: Training, basis: Basis) -> None:
+        super().__init__(training, basis, penalty=weak_ridge(training, basis))
 
 
 def written_model(
@@ -35,21 +45,19 @@ def written_model(
     data, basis = training.data, written_basis(training, heap=None if straight else heap)
     if straight:
         basis = replace(basis, spline=None)
-    note = f"the terms written, {' + '.join(training.covariates.terms) or 1},"
+    note = f"the terms written, {' + '.join(abridged(training.covariates.terms)) or 1},"
     if isinstance(basis.spline, CubicSpline):
         note += f" a jump after {heap:g}," if np.isfinite(basis.bounds).any() else ""
         note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.x)} knots."
     else:
         note += f" and a line in {sample.name}." if straight else " in each arm."
 
-    model, notes = (
-        LinearModel(training, basis, penalty=weak_ridge(training, basis) if data.beyond_range else None),
-        [fact("Outcome model", note)],
-    )
+    model = Ridged(training, basis) if data.beyond_range else _unpenalized(training, basis)
+    notes = [fact("Outcome model", note)]
     if data.family is GAUSSIAN:
         _check_rows(model)
     elif not data.beyond_range and _separated(model):
-        model = LinearModel(training, basis, penalty=weak_ridge(training, basis))
+        model = Ridged(training, basis)
         notes.append(
             Note(
                 "The outcome model's terms separate the outcomes, so they have a weak ridge penalty. Write fewer, "
@@ -93,9 +101,21 @@ def weak_ridge(training: Training, basis: Basis) -> FloatArray:
     return unit / WEAK_PRIOR * (np.arange(basis.shape[1]) > 0)
 
 
+def _unpenalized(training: Training, basis: Basis) -> LinearModel:
+    """Of equally good fits, that with the least coefficients, so that a level which these rows lack is average.
+
+    A dense solve finds that one. A sparse one would pass over some level, and give its effect to the absent ones.
+    """
+    if basis.sparse is None:
+        return LinearModel(training, basis)
+    data = training.data
+    information = data.weights.sum() * data.family.variance(data.family.inside(np.array([data.mean])))
+    return LinearModel(training, basis, penalty=TIE_BREAK * information * (np.arange(basis.shape[1]) > 0))
+
+
 def _check_rows(model: LinearModel) -> None:
     """Refuse a fit that passes through every row: its residuals would claim that there is no noise."""
-    if (rows := np.count_nonzero(model.weights)) <= model.rank:
+    if (rows := np.count_nonzero(model.weights)) <= round(model.rank - model.penalty @ model.inverse.diagonal()):
         name = model.training.outcome.name
         raise InputError(
             f"The outcome model for {name!r} needs more rows than parameters, but has {counted(rows)} for "

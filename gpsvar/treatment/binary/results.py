@@ -10,6 +10,7 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResu
 
 from gpsvar.data.errors import check_option, warn
 from gpsvar.data.intake import Intake
+from gpsvar.data.limits import check_dense
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
 from gpsvar.inference.sampling import sampling_of
@@ -125,12 +126,16 @@ class BinaryResults(Labelled, GLMResults):
     @property
     def _stock(self) -> GLMResultsWrapper:
         sample = self._fit.sample
-        model = GLM(
-            sample.series(sample.treatment, sample.name),
-            pd.DataFrame(self.model.exog, index=sample.index, columns=self.params.index),
-            self.family,
-            var_weights=sample.weights if np.ptp(sample.weights) else None,
+        return self._stock_of(
+            GLM(
+                sample.series(sample.treatment, sample.name),
+                pd.DataFrame(self.model.exog, index=sample.index, columns=self.params.index),
+                self.family,
+                var_weights=sample.weights if np.ptp(sample.weights) else None,
+            )
         )
+
+    def _stock_of(self, model: GLM) -> GLMResultsWrapper:
         model.scale = 1.0
         results = GLMResults(model, self.params.to_numpy(), self.normalized_cov_params, 1.0, use_t=self.use_t)
         for name in ("cov_params_default", "cov_type", "cov_kwds", "method", "fit_history"):
@@ -178,11 +183,14 @@ class BinaryResults(Labelled, GLMResults):
 
     def get_prediction(self, data: Any = None, **options: Any) -> Any:
         """Scores for new data with their intervals, as statsmodels' method gives them."""
-        stock = self._results
-        stock.df_resid = stock.df_resid_inference  # it takes no notice of the latter
-        if data is not None:
+        if data is None:
+            stock = self._results
+        else:  # statsmodels then reads none of the fit's rows, so two stand in for them
             x, index = new_rows(self.model.matrix, self._new_rows(data))
+            check_dense("get_prediction", *x.shape)
             data = pd.DataFrame(to_array(x), index)
+            stock = self._stock_of(GLM(np.arange(2.0), np.eye(2, x.shape[1]), self.family, hasconst=False))._results
+        stock.df_resid = stock.df_resid_inference  # it takes no notice of the latter
         return stock.get_prediction(data, **options)
 
     def summary(self, alpha: float = 0.05) -> Summary:

@@ -8,7 +8,7 @@ from gpsvar.data.errors import warn
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.inference.chain import Regression
-from gpsvar.inference.coefficients import in_raw_terms, sandwich, whole_inverse
+from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import Square, on_diagonal, rowwise_product
@@ -34,7 +34,16 @@ class MultinomialLogit:
     @cached_property
     def covariance(self) -> FloatArray:
         """Of `params`, arm by arm, as the inverse information."""
-        return in_raw_terms(self._to_raw, whole_inverse(self.maximum.information).__matmul__)
+        return in_raw_terms(self._to_raw, self._inverse.__matmul__)
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """The diagonal of that."""
+        return variances(self._to_raw, self._inverse)
+
+    @cached_property
+    def _inverse(self) -> Square:
+        return whole_inverse(self.maximum.information)
 
     @cached_property
     @one_thread

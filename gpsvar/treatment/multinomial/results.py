@@ -48,7 +48,8 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes, without=again)
         self._fit = self._fit.made_by(Origin("multinomial"))
         params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
-        MultinomialResults.__init__(self, model, self._maximum(model, params))
+        MultinomialResults.__init__(self, model._narrow, self._maximum(model, params))
+        self.model = model
         del self.normalized_cov_params  # it is computed on first use
         self.cov_type = cov_type
         if self.cov_type == "robust" and np.isfinite(df := sampling_of(sample).df):
@@ -68,6 +69,10 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
     @property
     def cov_params_default(self) -> FloatArray:
         return self._logit.sandwich if self.cov_type == "robust" else self._logit.covariance
+
+    @property
+    def _variances(self) -> FloatArray:
+        return super()._variances if self.cov_type == "robust" else self._logit.variances
 
     @property
     def _flat(self) -> pd.Series:
