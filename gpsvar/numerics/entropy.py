@@ -6,9 +6,11 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gpsvar.numerics.arrays import WIDE, FloatArray, RowBlocks
-from gpsvar.numerics.linalg import Square, block_gram, product, tiled, with_ridge
-from gpsvar.numerics.mixed import blocks_of
+from gpsvar.numerics.linalg import Square, block_gram, inverse, product, tiled, with_ridge
+from gpsvar.numerics.mixed import blocks_of, is_mixed
 from gpsvar.numerics.newton import Maximum, maximize
+
+MOST_STEPS = 40
 
 
 def tilt(
@@ -37,14 +39,45 @@ def tilt(
             own, fade = np.exp(exponent - top), np.exp(former - top)
             total, first = fade * total + own.sum(), fade * first + own @ block
             second = fade * second + block_gram(block, own)
-        mean = first[None] / total
-        information = tiled([[with_ridge(second / total, np.full(p, ridge)), mean.T], [mean, np.ones((1, 1))]])
+        mean = first / total
+        information = _information(second / total, mean, 1.0, ridge)
         return -top - np.log(total) - penalty(coef), np.append(target - mean - ridge * coef, 0), information
 
     def value_at(padded: FloatArray) -> float:
         return float(-logsumexp(log_weights + product(columns, padded[:p])) - penalty(padded[:p]))
 
-    maximum = maximize(objective, np.zeros(p + 1), tolerance=1e-11, value_at=value_at if p > WIDE else None)
+    start = np.append(_start(columns, weights / weights.sum(), ridge, target) if is_mixed(columns) else np.zeros(p), 0)
+    maximum = maximize(objective, start, tolerance=1e-11, value_at=value_at if p > WIDE else None)
     exponent = log_weights + product(columns, maximum.coef[:p])
     tilted = np.exp(exponent - exponent.max())
     return tilted * (weights.sum() / tilted.sum()), replace(maximum, coef=maximum.coef[:p])
+
+
+def _information(products: Square, sums: FloatArray, total: float, ridge: float) -> Square:
+    """The columns' weighted cross-products under the ridge, bordered by those of a constant."""
+    ridged = with_ridge(products, np.full(len(sums), ridge))
+    return tiled([[ridged, sums[:, None]], [sums[None], np.full((1, 1), total)]])
+
+
+def _start(columns: RowBlocks, shares: FloatArray, ridge: float, target: FloatArray | float) -> FloatArray:
+    """Nearly λ, by Newton's method on the weights themselves, in which none grows further than its tangent does.
+
+    Newton's step in λ overshoots in some one of many small levels, and halving it would hold back all the others.
+    """
+    (n, p), parts = columns.shape, blocks_of(columns)
+    logs = np.zeros(n)  # of each row's factor
+    for _ in range(MOST_STEPS):
+        own = shares * np.exp(logs)
+        sums, second = np.zeros((2, p)), 0
+        for rows in parts:
+            block = columns[rows]
+            sums += np.array([own[rows], own[rows] * (1 - logs[rows])]) @ block
+            second = second + block_gram(block, own[rows])
+        information = _information(second, sums[0], own.sum(), ridge)
+        coef = inverse(information) @ np.append(target - sums[1], 1 - own @ (1 - logs))
+        wanted, anchor = product(columns, coef[:p]) + coef[p], logs.clip(0)
+        rise = (wanted - anchor).clip(0) * (shares > 0)
+        logs = np.minimum(wanted, anchor + np.log1p(rise))
+        if rise.max() < 0.5:
+            return coef[:p]
+    return np.zeros(p)

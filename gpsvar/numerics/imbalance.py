@@ -43,11 +43,20 @@ def ks_distances(x: Block, arm: BoolArray, before: FloatArray, after: FloatArray
         own = take_columns(x, flags)
         low = own.min(axis=0)
         distances[:, flags] = over(np.abs(np.array([first, second]) @ (own - origins(own, low))), own.max(axis=0) - low)
-    for j in np.flatnonzero(~flags):
-        for gaps in _running_gaps(x[:, j], both):
+    for j in np.flatnonzero(~flags).tolist():
+        for gaps in _running_gaps(*_values_and_weights(x, j, both)):
             largest = np.abs(gaps.real).max(initial=0), np.abs(gaps.imag).max(initial=0)
             distances[:, j] = np.maximum(distances[:, j], largest)
     return distances
+
+
+def _values_and_weights(x: Block, j: int, signed: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A column and its signed weights, which add up to zero. A sparse one has one entry for the rows at its base."""
+    if not (isinstance(x, Mixed) and x.is_sparse[j]):
+        return x[:, j], signed
+    own = slice(*x.by_column.indptr[j : j + 2])
+    weights = signed[x.by_column.indices[own]]
+    return np.append(x.by_column.data[own], 0), np.append(weights, -weights.sum())
 
 
 def _running_gaps(column: FloatArray, signed: FloatArray) -> Iterator[FloatArray]:

@@ -80,7 +80,8 @@ def _score_weights(analysis: Analysis) -> Iterator[str]:
 def _capped(design: Any) -> int:
     weighting, sample = design._weighting, design._weighting.sample
     plain = design._estimand.weights(weighting.fit.chances, sample.treatment) * sample.weights
-    return int(np.sum(weighting.factors[0].values < plain * (1 - 1e-9)))
+    used = weighting.factors[0].values  # zero, and not truncated, in a row with no counterpart
+    return int(np.sum((used > 0) & (used < plain * (1 - 1e-9))))
 
 
 def _score_matching(analysis: Analysis) -> Iterator[str]:

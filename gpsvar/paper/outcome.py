@@ -66,14 +66,17 @@ def _random_effects(analysis: Analysis) -> Iterator[str]:
         return
     assert outcome.covariates is not None
     covariates = outcome.covariates
-    terms = [term for term, at in covariates.terms.items() if is_sparse(covariates.values)[at].any()]
+    sparse = is_sparse(covariates.values)
+    terms = {term: len(at) for term, at in covariates.terms.items() if sparse[at].any()}
     if terms:
         treatment = "treatment" if analysis.has_arms else "exposure"
         yield (
             f"Factors with many levels and rare indicators ({series(terms)}) entered as normal random effects, whose "
-            f"variances were estimated from the data. So that shrinking them would not restore their confounding, "
+            "variances were estimated from the data. So that shrinking them would not restore their confounding, "
             f"their part in a linear regression of the {treatment} was one more covariate {cite('random effects')}."
         )
+    if 1 in terms.values():
+        yield "Any rare indicators that stood out in score tests of the outcome were treated as ordinary covariates."
 
 
 def _modelled_arms(analysis: Analysis) -> str:

@@ -17,7 +17,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from gpsvar.data.errors import InputError, check_number, check_option, listed
 from gpsvar.data.formula import read_hypothesis
-from gpsvar.data.limits import check_dense
+from gpsvar.data.limits import check_covariance, check_dense
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.inference.contrasts import critical_t
@@ -188,6 +188,7 @@ class Labelled(Reported):
         scalar: bool = True,
     ) -> WaldTestResults:
         """A joint test of each term's parameters, with the arguments of statsmodels' method."""
+        check_covariance(len(self._flat))
         twin, rows = self._unlabelled, np.eye(len(self._flat))
         twin.wald_test = self.wald_test
         tests = [(name, rows[list(at)]) for name, at in self._terms.items() if len(at) > skip_single]
