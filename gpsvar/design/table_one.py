@@ -148,7 +148,7 @@ def _lines(variable: Variable, groups: Sequence[Group], weights: FloatArray, wor
         yield Line(name, gaps, f"{INDENT}{gaps}, {COUNT}", _count_cells(~present, 2, np.ones_like(present), groups)[1])
 
 
-def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[Group]) -> list[tuple[str, ...]]:
+def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[Group]) -> list[list[str]]:
     """For each level, a cell for each group."""
 
     def column(group: Group) -> list[str]:
@@ -157,7 +157,7 @@ def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[G
         counts = np.bincount(x, minlength=levels)
         return [cells.count_cell(*pair, counted=group.counted) for pair in zip(counts, percents, strict=True)]
 
-    return list(zip(*map(column, groups), strict=True))
+    return list(map(list, zip(*map(column, groups), strict=True)))
 
 
 def _number_cells(variable: Variable, groups: Sequence[Group], weights: FloatArray) -> tuple[str, list[str]]:
