@@ -45,6 +45,11 @@ CASES = {
         "estimation of the propensity score model and the outcome model|leverage|gpsvar",
         "excluded|missing|recalibrated|entropy|cluster|Sampling weights|fixed|ratios|Simultaneous|censor|learner",
     ),
+    "a large factor": (
+        lambda d: scores(d.assign(ward=d.index % 100), "x + C(ward)").weight(estimand="ATO").effect("y"),
+        "(C(ward)) entered as normal random effects|regression of the treatment|Mundlak 1978",
+        "truncated|stood out",
+    ),
     "weights alone": (
         lambda d: scores(d, link="probit").weight(stabilize=True).effect("sick ~ 1"),
         "probit regression|stabilized|weighted risk|no outcome model|normal distribution|log scale",
