@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.special import expit
 
 import gpsvar as gv
@@ -257,6 +258,13 @@ def test_dummies_through_the_constructor(constant):
     agree([gv.GPSModel(data.dose, exog, variance="~ 1").fit().gps], [gps(SITES, data, variance="~ 1").gps])
 
 
+@pytest.mark.parametrize("form", [lambda exog: exog, lambda exog: sparse.csr_matrix(exog.to_numpy(float))])
+def test_booleans_and_scipys_matrices_bring_no_constant(form):
+    data = table(500, 6)
+    exog = pd.get_dummies(data[["x", "site"]], drop_first=True)
+    agree([gv.PropensityModel(data.a, form(exog)).fit().params], [sm.Logit(data.a, 1.0 * exog).fit(disp=0).params])
+
+
 # What the defaults must not depend on
 
 
@@ -318,6 +326,16 @@ def test_sites_in_one_arm_have_no_counterpart_even_as_the_reference(levels):
     assert_array_equal(design.weights == 0, alone)
     assert design.balance().table["before"].abs().max() < 2  # and not millions, from dividing by their spread
     assert "truncated" not in design.effect("y ~ 1").methods()
+
+
+def test_a_reference_level_of_one_row_spoils_every_levels_error(both):
+    def analysis():
+        data = table()[(table().site != "s00000") | (table().index == 0)]
+        yield (fit := gps(SITES, data, cov_type="robust"))
+        yield [note for note in fit.summary().notes if "too small for 105 coefficients" in note]
+
+    found, expected = both(analysis)
+    assert found == expected != [[]]
 
 
 def test_three_arms_converge_where_sites_lack_one():

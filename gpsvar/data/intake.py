@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from gpsvar.data.coding import Coder
 from gpsvar.data.columns import Cleaned, aligned, as_binary, categorize, snapshot
@@ -13,6 +14,7 @@ from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.expression import Expression
 from gpsvar.data.formula import Formula, parse, quote
 from gpsvar.data.gaps import filling_notes
+from gpsvar.data.limits import check_dense
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import TWO_ARMS, Sample
 from gpsvar.data.response import as_arms, as_dose, as_treatment, response_of, response_values
@@ -141,10 +143,16 @@ def _has_several_levels(values: Any) -> bool:
 
 def read_arrays(endog: Any, exog: Any, options: RowOptions, **reading: Any) -> Intake:
     """As `read_formula`, from a treatment and a matrix that has its own constant, as statsmodels takes them."""
+    if sparse.issparse(exog):
+        check_dense("A scipy sparse exog, which is filled in to be read,", *exog.shape)
+        exog = exog.toarray()
     if np.ndim(exog) not in (1, 2):
         raise InputError("exog must be a matrix with a row for each unit. To use a formula, call from_formula.")
     table = exog.to_frame() if hasattr(exog, "to_frame") else exog
     frame = snapshot(table) if hasattr(table, "to_pandas") else pd.DataFrame(table)
+    # As a factor, the first boolean column would get both its levels, and so bring a constant.
+    if flags := [name for name, kind in frame.dtypes.items() if kind == np.dtype(bool)]:
+        frame = frame.astype(dict.fromkeys(flags, np.int8))
     if isinstance(frame.columns, pd.RangeIndex):
         constant = (frame == 1).all().to_numpy()
         count = np.cumsum(~constant)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -12,7 +13,7 @@ from gpsvar.inference.coefficients import around, in_raw_terms, sandwich
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
-from gpsvar.numerics.linalg import Square, exact_inverse, gram, inverse, on_diagonal, quadratic, rowwise_product
+from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, on_diagonal, quadratic, rowwise_product
 from gpsvar.numerics.mixed import Block, Mixed, lone_columns
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
@@ -142,7 +143,7 @@ class DoseSolution:
     def unsupported(self) -> BoolArray:
         """The parameters that cannot be estimated without some one row or cluster."""
         if isinstance(self.x.x, Mixed):
-            lone = lone_columns(self.x.x, self.problem.sample.clusters)
+            lone = lone_columns(self.x.x, self.problem.sample.clusters) | _set_by_one_row(self.x)
             return np.pad(lone, (0, len(self.params) - len(lone)))
         reach = np.einsum("ij,ij->i", self._slope @ self._covariance[1], self._slope)
         reach /= np.einsum("ij,ij->i", self._slope, self._slope)
@@ -189,6 +190,14 @@ class DoseSolution:
         """The standard deviation. It is not finite where the form is out of bounds."""
         log_sd = _by_block(lambda rows: evaluate_form(self.form, self.form_coef, mean[rows], z[rows])[1].value, len(z))
         return self.form.unit * np.exp(log_sd)
+
+
+def _set_by_one_row(x: Any) -> BoolArray:
+    """The coefficients that a row of leverage 1 moves, as the only row of a reference level moves every level's."""
+    n = x.shape[0]
+    bread = inverse(gram(x, np.ones(n)))
+    alone = _by_block(lambda rows: quadratic(x[rows], bread), n) > 1 - 1e-8
+    return np.abs(x.to_raw @ (bread @ cross(x, alone * (2 + np.cos(np.arange(n)))))) * x.scale > 1e-8
 
 
 def _by_block(function: Callable[[slice], FloatArray], n: int) -> FloatArray:
