@@ -4,10 +4,10 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray, IntArray, RowBlocks
+from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks
 from gpsvar.numerics.linalg import Square, block_gram, combine, tiled, with_ridge
 from gpsvar.numerics.mixed import blocks_of
-from gpsvar.numerics.newton import Maximum, Objective, maximize
+from gpsvar.numerics.newton import Maximum, Objective, maximize, thinned
 
 
 def softmax(odds: FloatArray) -> FloatArray:
@@ -22,8 +22,7 @@ def fit_multinomial(x: RowBlocks, arms: IntArray, weights: FloatArray) -> Maximu
     """Maximize the weighted log-likelihood. The columns of `x` should be of like scale, and may be collinear."""
     (n, p), later = x.shape, int(arms.max())
     start = np.zeros(later * p)
-    if (stride := n // max(BLOCK_ROWS, 50 * len(start))) >= 8:  # a fit to a few of many rows saves passes over all
-        some = slice(0, n, stride)  # the ridge keeps a rare level from running off
+    if some := thinned(n, len(start)):  # the ridge keeps a rare level from running off
         start = maximize(_objective(x[some], arms[some], weights[some], later, ridge=1), start, tolerance=1e-2).coef
     # Where a level lacks an arm, smaller gains are lost in the rounding of the information, and the steps never end.
     return maximize(_objective(x, arms, weights, later), start, tolerance=1e-14 * weights.sum())
