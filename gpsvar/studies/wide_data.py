@@ -22,6 +22,7 @@ from gpsvar.data.errors import check_option, quietly
 from gpsvar.studies.intervals import ANSWER, Row, answer, attempt, beside_truth, collect, summarize
 
 DOSES = np.array([-1.0, 0.0, 1.0])
+BEND = -0.1  # the coefficient of the dose's square
 POPULATION = 100  # data sets, over which a truth is averaged
 
 
@@ -45,18 +46,28 @@ def _sites(
     tails: float = 1000,
     strength: float = 1,
     varying: float = 0,
+    by_rate: bool = True,
 ) -> Sparse:
-    """`skew` is the sd of a site's log size, and `tails` the degrees of freedom of its effects."""
+    """`skew` is the sd of a site's log size, and `tails` the degrees of freedom of its effects.
+
+    Where the treatment's effect is `varying`, the dose's spread goes with the site's rate, or else with that effect.
+    """
     rate, level, gain = world.standard_t(tails, (3, count)) * np.sqrt(1 - 2 / tails) * strength
     sizes = np.exp(skew * world.standard_normal(count))
     site = rng.choice(count, count * size, p=sizes / sizes.sum())
+    spread = np.exp(0.5 * varying * np.tanh(rate if by_rate else gain))
     level, gain = 0.6 * rate + 0.8 * level, varying * (0.6 * rate + 0.8 * gain)
-    spread = np.exp(0.5 * varying * np.tanh(rate))
     return Sparse({"site": pd.Categorical(site)}, 0.7 * rate[site], level[site], gain[site], spread[site])
 
 
 def _flags(
-    world: Generator, rng: Generator, count: int = 300, decay: float = 0, strength: float = 1, growth: float = 0
+    world: Generator,
+    rng: Generator,
+    count: int = 300,
+    decay: float = 0,
+    strength: float = 1,
+    growth: float = 0,
+    varying: float = 0,
 ) -> Sparse:
     """Flags are set in 0.5% to 5% of 4,000 rows, together in the frail. The j-th counts as j to the power −`decay`."""
     shares = np.exp(world.uniform(np.log(0.005), np.log(0.05), count))
@@ -66,7 +77,7 @@ def _flags(
     treatment, outcome = ((flags - shares) @ (coef * world.normal(1, 0.5, count)) for _ in range(2))
     burden = growth * (flags.sum(axis=1) / shares.sum() - 1)
     columns = {f"flag{j}": flag for j, flag in enumerate(flags.T.astype(np.int8))}
-    return Sparse(columns, 0.5 * treatment, outcome + 0.5 * burden**2, burden)
+    return Sparse(columns, 0.5 * treatment, outcome + 0.5 * burden**2, burden + varying * outcome)
 
 
 CASES: dict[str, Callable[[Generator, Generator], Sparse]] = {
@@ -75,10 +86,12 @@ CASES: dict[str, Callable[[Generator, Generator], Sparse]] = {
     "sites of 100": partial(_sites, count=110, size=100),
     "uneven sites": partial(_sites, skew=1.2, tails=3),
     "varying effects": partial(_sites, varying=0.7),
+    "varying spread": partial(_sites, varying=0.7, by_rate=False),
     "sites of 20, clustered": _sites,
     "varying effects, clustered": partial(_sites, varying=0.7),
     "idle sites": partial(_sites, strength=0),
     "a few strong flags": partial(_flags, decay=1),
+    "strong flags vary the effect": partial(_flags, decay=1, varying=0.7),
     "many weak flags": _flags,
     "effect grows with flags": partial(_flags, growth=1),
     "idle flags": partial(_flags, strength=0),
@@ -112,7 +125,7 @@ def simulate(case: str, rng: Generator) -> pd.DataFrame:
         "y": rng.normal(true["base"] + true["gain"] * treated),
         "event": rng.random(len(true)) < np.where(treated, true["risk1"], true["risk0"]),
         "dose": dose,
-        "response": rng.normal(true["base"] + true["gain"] * dose / 2),
+        "response": rng.normal(true["base"] + true["gain"] * dose / 2 + BEND * dose**2),
     }
     return pd.DataFrame(covariates | drawn)
 
@@ -126,8 +139,8 @@ def truths(case: str) -> dict[str, Any]:
     return {
         "y": np.average(true["gain"], weights=target),
         "event": np.average(true["risk1"] - true["risk0"], weights=target),
-        "trend": np.average(true["gain"], weights=true["spread"] ** 2) / 2,
-        "curve": true["base"].mean() + true["gain"].mean() * DOSES / 2,
+        "trend": np.average(true["gain"] / 2 + 2 * BEND * true["dose"], weights=true["spread"] ** 2),
+        "curve": true["base"].mean() + true["gain"].mean() * DOSES / 2 + BEND * DOSES**2,
     }
 
 
