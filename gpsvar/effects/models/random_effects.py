@@ -1,6 +1,7 @@
 """The searched model's sparse covariates, which are random effects: too many to search, and each in few rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.sparse_terms import SparseTerms
 from gpsvar.effects.models.written import weak_ridge
-from gpsvar.numerics.arrays import FloatArray, IntArray, over
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.linalg import Standardized, cross, gram, inverse, product, with_ridge
@@ -22,6 +23,7 @@ from gpsvar.numerics.screening import strongest
 
 MOST_SEARCHED = 20  # flags
 MOST_STEPS = 10
+PRIOR_DF = 5  # with which a level's variance is drawn toward the common one. From 2 to 15 do as well
 
 
 class RandomEffects:
@@ -31,38 +33,32 @@ class RandomEffects:
     columns, or flags, a third. The strongest flags are searched like dense columns instead.
     """
 
-    def __init__(self, whole: Training) -> None:
+    def __init__(self, whole: Training, *, dose: bool) -> None:
         covariates, data, x = whole.covariates, whole.data, whole.covariates.values
         assert isinstance(x, Mixed)
-        groups, expected = _groups(covariates), _expected_treatment(whole, x)
+        groups = _groups(covariates)
         flags = np.flatnonzero(x.is_sparse & (groups == 0))
         searched = flags[_strongest(whole.on(covariates.narrow()), x, flags)] if flags.size else flags
         narrow = covariates.narrow(searched)
-        for name, values in expected.items():
+        for name, values in _treatment_summaries(whole, x, (groups > 0) & dose).items():
             narrow = narrow.beside(name, values)
         self.training, self.data = whole.on(narrow), data
         used = x.is_sparse & ~np.isin(np.arange(len(groups)), searched)
         self.terms = SparseTerms.of(covariates, used, np.maximum(x.max() - x.min(), 1e-300), groups > 0)
-        self.coef = self.penalty = self.prior = np.empty(0)
         if self.terms is not None:
             first = _lines(self.training, self.terms)
             places = self.terms.places(len(first.basis.variables.treatments))
-            self._groups = 2 * groups[used][places] + (np.arange(len(places)) >= used.sum())
-            self._tune(first)
+            shared = 2 * groups[used][places] + (np.arange(len(places)) >= used.sum())
+            self.coef, prior = _shrunk(first, shared)
+            self.penalty, self.pull = first.dispersion / prior, first.dispersion / np.sqrt(prior)
             own = replace(first.basis, terms=((),))
             self.data = replace(data, offset=data.offset + product(own, np.r_[0, self.coef]))
 
     def fit_beside(self, basis: Basis, start: FloatArray, penalty: FloatArray) -> LinearModel:
-        """With the terms that were found, which leave less noise, so that the priors are set again."""
-        basis, k = replace(basis, sparse=self.terms), len(basis.terms)
-
-        def fit() -> LinearModel:
-            return LinearModel(
-                self.training, basis, np.insert(start, k, self.coef), np.insert(penalty, k, self.penalty)
-            )
-
-        self._tune(fit())
-        return fit()
+        """With the terms that were found."""
+        k = len(basis.terms)
+        start, penalty = np.insert(start, k, self.coef), np.insert(penalty, k, self.penalty)
+        return LinearModel(self.training, replace(basis, sparse=self.terms), start, penalty)
 
     @property
     def notes(self) -> list[str]:
@@ -73,22 +69,24 @@ class RandomEffects:
         )
         return [fact("Outcome model", words)]
 
-    def _tune(self, model: LinearModel) -> None:
-        """Set the priors by MacKay's (1992) fixed point, on the quadratic likelihood about a model's fit."""
-        own, groups, precision = model.basis.sparse_columns, self._groups, model.precision.sum()
-        penalty, bread, self.coef = model.penalty.copy(), model.inverse, model.coef[own]
-        for _ in range(MOST_STEPS):
-            freedom = 1 - (penalty * bread.diagonal())[own]
-            prior = over(np.bincount(groups, self.coef**2), np.bincount(groups, freedom))[groups]
-            self.prior = prior.clip(
-                model.dispersion / precision, 1e6 * model.dispersion * len(model.fitted) / precision
-            )
-            self.penalty = model.dispersion / self.prior
-            if np.allclose(self.penalty, penalty[own], rtol=0.2, atol=0):
-                break
-            penalty[own] = self.penalty
-            bread = inverse(with_ridge(model.information, penalty - model.penalty))
-            self.coef = (model.coef - bread @ ((penalty - model.penalty) * model.coef))[own]
+
+def _shrunk(model: LinearModel, groups: IntArray) -> tuple[FloatArray, FloatArray]:
+    """The sparse terms' coefficients and prior variances, of which each of the `groups` has one.
+
+    They come from MacKay's (1992) fixed point, on the quadratic likelihood about the model's fit.
+    """
+    own, least = model.basis.sparse_columns, model.dispersion / model.precision.sum()
+    penalty, bread, coef = model.penalty.copy(), model.inverse, model.coef[own]
+    for _ in range(MOST_STEPS):
+        freedom = 1 - (penalty * bread.diagonal())[own]
+        prior = over(np.bincount(groups, coef**2), np.bincount(groups, freedom))[groups]
+        prior = prior.clip(least, 1e6 * least * len(model.fitted))
+        if np.allclose(model.dispersion / prior, penalty[own], rtol=0.2, atol=0):
+            break
+        penalty[own] = model.dispersion / prior
+        bread = inverse(with_ridge(model.information, penalty - model.penalty))
+        coef = (model.coef - bread @ ((penalty - model.penalty) * model.coef))[own]
+    return coef, prior
 
 
 def _groups(covariates: Matrix) -> IntArray:
@@ -117,10 +115,11 @@ def _strongest(dense: Training, x: Mixed, flags: IntArray) -> IntArray:
     return strongest(x.sparse[:, flags], np.vstack([scores, scores * deviations]), MOST_SEARCHED)
 
 
-def _expected_treatment(training: Training, x: Mixed) -> dict[str, FloatArray]:
-    """The sparse columns' part in a regression of the treatment: for a factor, about each level's mean.
+def _treatment_summaries(training: Training, x: Mixed, levels: BoolArray) -> dict[str, FloatArray]:
+    """Covariates that keep shrinkage from bringing back confounding (Mundlak 1978; Arkhangelsky and Imbens 2024).
 
-    As one more covariate it keeps their shrinkage from bringing back their confounding (Mundlak 1978).
+    One is the sparse columns' part in a regression of the treatment: for a factor, about each level's mean. The other
+    is its spread in each of some `levels`, as shrinkage draws their slopes toward those of the levels with most spread.
     """
     sample, weights = training.sample, training.data.weights
     columns = Standardized(side_by_side(np.ones(len(x)), x))
@@ -132,9 +131,23 @@ def _expected_treatment(training: Training, x: Mixed) -> dict[str, FloatArray]:
         if sample.several_arms
         else [sample.name]
     )
-    expected = {}
+    summaries = {}
     for name, treatment in zip(names, sample.treatment_columns, strict=True):
         if np.ptp(treatment[weights > 0]):
-            coef = bread @ cross(columns, weights * (treatment - np.average(treatment, weights=weights)))
-            expected[f"expected({name})"] = x.sparse @ (coef / columns.scale)[1:]
-    return expected
+            deviations = treatment - np.average(treatment, weights=weights)
+            coef = bread @ cross(columns, weights * deviations)
+            summaries[f"expected({name})"] = x.sparse @ (coef / columns.scale)[1:]
+            if levels.any():
+                members = x.sparse[:, np.flatnonzero(levels)].astype(bool)
+                summaries[f"spread({name})"] = _log_spread(members, deviations - product(columns, coef), weights)
+    return summaries
+
+
+def _log_spread(members: Any, residuals: FloatArray, weights: FloatArray) -> FloatArray:
+    """For each row, the log of its level's moderated variance (Smyth 2004) over the common one; summed over factors.
+
+    A plain variance would mostly tell small levels from large, and let in the confounding between the small.
+    """
+    rows = (1.0 * (weights > 0)) @ members
+    squares, df = rows * over((weights * residuals**2) @ members, weights @ members), np.maximum(rows - 1, 0)
+    return members @ np.log((over(squares * df.sum(), squares.sum()) + PRIOR_DF) / (df + PRIOR_DF))

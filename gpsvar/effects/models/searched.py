@@ -43,7 +43,7 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     """Search for the terms, and fit them. A dose also gets a smoothed spline, and a jump at its `heap`."""
     from gpsvar.numerics.search.search import search  # numba is slow to import
 
-    effects = RandomEffects(training) if isinstance(training.covariates.values, Mixed) else None
+    effects = RandomEffects(training, dose=dose) if isinstance(training.covariates.values, Mixed) else None
     training = effects.training if effects else training
     sample, data, variables = training.sample, training.data, training.variables()
     jump = jump_at(heap, variables, data)
@@ -56,7 +56,7 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     pull = np.pad(pull, (0, len(jump.terms)))
     if effects and effects.terms:
         model = effects.fit_beside(basis, found.coef, penalty)
-        pull = np.r_[pull, effects.penalty * np.sqrt(effects.prior)]
+        pull = np.r_[pull, effects.pull]
     else:
         model = LinearModel(training, basis, found.coef, penalty)
     if dose:
