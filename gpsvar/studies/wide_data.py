@@ -1,9 +1,9 @@
 """The default analyses on wide data: a factor of many sites, or hundreds of rare flags.
 
-Sites confound as in Li, Zaslavsky and Landrum (2013). Flags have coefficients that fall off as in Belloni, Chernozhukov
-and Hansen (2014), or are all alike. Unless a case is `clustered`, its sites or flags and their effects are the same in
-every replicate, and the truth is the effect among the people whom those sites serve. If it is, sites are drawn anew,
-and the truth is the effect over all sites.
+Sites confound as in Li, Zaslavsky and Landrum (2013). Flags have coefficients that are all alike, or that fall off as a
+power of their rank, as in Belloni, Chernozhukov and Hansen (2014). Unless a case is clustered, its sites or flags and
+their effects are the same in every replicate, and the truth is the effect among the people whom those sites serve. If
+it is, the sites are drawn anew, and the truth is the effect over all sites.
 """
 
 from collections.abc import Callable, Sequence
