@@ -6,7 +6,7 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.linalg import Square, cross, product, solve
-from gpsvar.numerics.mixed import is_sparse
+from gpsvar.numerics.matrices import is_sparse
 
 ROUNDING = 1e-12  # of a sum of doubles, relative to its terms, with room to spare
 

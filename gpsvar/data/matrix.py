@@ -14,8 +14,9 @@ from gpsvar.data.gaps import complete_rows
 from gpsvar.data.limits import check_dense
 from gpsvar.data.model_columns import Assembler, Column
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows, to_array
-from gpsvar.numerics.linalg import Standardized, constant_columns
-from gpsvar.numerics.mixed import Block, Mixed, is_sparse, origins, side_by_side, take_columns, with_gaps
+from gpsvar.numerics.matrices import is_sparse, origins, side_by_side, take_columns, with_gaps
+from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.standardized import Standardized, constant_columns
 
 
 @dataclass(frozen=True, eq=False)

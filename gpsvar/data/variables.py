@@ -21,7 +21,8 @@ from gpsvar.data.records import Sample
 from gpsvar.data.subjects import subject
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.imbalance import more_than_two_values
-from gpsvar.numerics.mixed import FILLED, Mixed, side_by_side
+from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.mixed import FILLED, Mixed
 
 
 @dataclass(frozen=True, eq=False)

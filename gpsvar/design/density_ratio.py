@@ -14,7 +14,7 @@ from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.error_shapes import NORMAL, Residuals, Shape
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
-from gpsvar.numerics.mixed import origins, side_by_side, squares
+from gpsvar.numerics.matrices import origins, side_by_side, squares
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.stages import DoseFit
 

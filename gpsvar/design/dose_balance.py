@@ -14,7 +14,8 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import standardized, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
-from gpsvar.numerics.mixed import Mixed, is_sparse
+from gpsvar.numerics.matrices import is_sparse
+from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.moments import mean_and_sd
 
 CHANCE = 3  # standard errors

@@ -7,8 +7,9 @@ import numpy as np
 from gpsvar.data.model_columns import Column
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import to_array
-from gpsvar.numerics.linalg import COLLINEAR, Standardized, cross, gram, inverse, product
+from gpsvar.numerics.linalg import COLLINEAR, cross, gram, inverse, product
 from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.standardized import Standardized
 
 
 def origin_free(sample: Sample) -> Block:

@@ -12,9 +12,10 @@ from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.factors import Tilt, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.entropy import tilt
-from gpsvar.numerics.linalg import Centred
-from gpsvar.numerics.mixed import Block, origins, rows_beyond
+from gpsvar.numerics.matrices import origins, rows_beyond
+from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.numerics.standardized import Centred
 from gpsvar.stages import ArmWeighting, ScoreFit
 
 # Under a right model of two arms, fewer than one sample in 500 has a weight of this many times its rows.
@@ -44,6 +45,8 @@ class ScoreWeights(ScoreDesign):
         weights[fit.isolated & (weights < SEPARATED)] = 0  # its limit, of which a solver stops short
         if ceilings is not None:
             weights, free = np.minimum(weights, ceilings), free & (weights <= ceilings)
+            # Hold the scores fixed: so many coefficients would seem to explain residuals that are only noise.
+            free &= not isinstance(sample.covariates.values, Mixed)
         if self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
             other = ~self._estimand.is_focal(sample.treatment)
@@ -82,7 +85,8 @@ class ScoreWeights(ScoreDesign):
         rows = np.bincount(arms)
         most = np.maximum(np.sqrt(2 * rows) * np.log(2 * rows) / (2 * BOUND), 2)  # times the arm's mean weight
         ceilings = (most * design.target.sum() / np.bincount(arms, sample.weights))[arms]
-        if (estimand.weights(design.fit.chances, arms) <= ceilings).all():
+        wide = isinstance(sample.covariates.values, Mixed)
+        if not wide and (estimand.weights(design.fit.chances, arms) <= ceilings).all():
             return design
         return self._weigh(design.fit, (), ceilings)
 

@@ -9,7 +9,7 @@ from gpsvar.data.errors import counted, listed
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.mixed import is_sparse
+from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.outliers import tame_range
 from gpsvar.stages import Weighting

@@ -22,8 +22,9 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import Standardized, product
-from gpsvar.numerics.mixed import side_by_side
+from gpsvar.numerics.linalg import product
+from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.standardized import Standardized
 from gpsvar.stages import Weighting
 
 LEVEL = 0.05

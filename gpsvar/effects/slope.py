@@ -15,13 +15,14 @@ from gpsvar.effects.models.contract import OutcomeModel
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
-from gpsvar.inference.sampling import sampling_of
+from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.inference.tails import long_tails
 from gpsvar.numerics.arrays import FloatArray, blocks, stored
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.linalg import Standardized, cross, gram, inverse, product
-from gpsvar.numerics.mixed import side_by_side
+from gpsvar.numerics.linalg import cross, gram, inverse, product, quadratic
+from gpsvar.numerics.matrices import is_mixed, side_by_side
 from gpsvar.numerics.newton import maximize
+from gpsvar.numerics.standardized import Standardized
 from gpsvar.stages import DoseWeighting
 
 
@@ -48,12 +49,13 @@ class Slope:
         if outcome.searched:  # a spline says nothing beyond the doses seen
             self.centre = self.centre.clip(sample.treatment.min(), sample.treatment.max())
         self.distance = sample.treatment - self.centre
+        self.instrument = self._left_out() if outcome.searched and is_mixed(self.x) else self.deviation
         self.base = np.zeros(n)
         if model is not None:
             self.base = np.concatenate([model.predict(self._centres(rows), rows)[:, 0] for rows in blocks(n)])
 
     def difference(self) -> Linearized:
-        weights, gains = self.weights * self.deviation, self.outcome.values - self.base
+        weights, gains = self.weights * self.instrument, self.outcome.values - self.base
         slope = weights @ gains / (scale := weights @ self.distance)
         return self._linearized(slope, gains - slope * self.distance, np.ones(len(gains)), scale)
 
@@ -64,7 +66,7 @@ class Slope:
 
     def log_ratio(self) -> Linearized | None:
         """None if the events all lie on one side of the mean dose, where there is no finite ratio."""
-        weights, y, unit = self.weights * self.deviation, self.outcome.values, np.std(self.distance)
+        weights, y, unit = self.weights * self.instrument, self.outcome.values, np.std(self.distance)
         rows = np.flatnonzero(weights * y)
         events, distance, total = (weights * y)[rows], self.distance[rows] / unit, weights @ self.base
 
@@ -83,6 +85,12 @@ class Slope:
             return None
         return self._linearized(root.coef[0] / unit, y * factors - self.base, factors, scale)
 
+    def _left_out(self) -> FloatArray:
+        """Deviations from fits without their own row. Else a row of a small level would count for less."""
+        own = np.concatenate([quadratic(self.x[rows], self.inverse) for rows in blocks(len(self.weights))])
+        own -= self.deviation**2 / (self.weights @ self.deviation**2)  # the dose's part in the leverage
+        return self._less_fit(self.deviation * inflation(own * self.weights))
+
     def _centres(self, rows: slice) -> FloatArray:
         return self.centre[rows, None]
 
@@ -97,8 +105,8 @@ class Slope:
         scores = self.weights * unexplained
         if outcome.small_sample:
             scores = sampling_of(design.sample).left_out(self.x, self.inverse, self.weights, scores)
-        pull = (self.weights * self.deviation / scale)[:, None]
-        direct, through = design.backward(Slopes((scores * self.deviation / scale)[:, None], None))
+        pull = (self.weights * self.instrument / scale)[:, None]
+        direct, through = design.backward(Slopes((scores * self.instrument / scale)[:, None], None))
         feedback = [] if model is None else model.backward(self._centres, -pull, np.zeros_like(pull))
         fits = [OnRows(rows, stored(fit.loadings) * fit.residuals[:, None]) for fit in feedback]
 

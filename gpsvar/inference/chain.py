@@ -17,7 +17,7 @@ import numpy as np
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, computed
 from gpsvar.numerics.linalg import Square, combine, cross
-from gpsvar.numerics.mixed import side_by_side
+from gpsvar.numerics.matrices import side_by_side
 
 
 class OnRows(NamedTuple):

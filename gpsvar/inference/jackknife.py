@@ -13,7 +13,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import BLOCK_ROWS, BoolArray, FloatArray, IntArray, blocks, over
 from gpsvar.numerics.linalg import Square, block_gram, tiled
-from gpsvar.numerics.mixed import side_by_side
+from gpsvar.numerics.matrices import side_by_side
 
 # A direction is lost with a row or cluster when the rest hold less than this share of its information.
 SINGULAR = 1e-9

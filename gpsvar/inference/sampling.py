@@ -22,7 +22,8 @@ from gpsvar.numerics.arrays import (
     stored,
 )
 from gpsvar.numerics.linalg import Square, gram, quadratic
-from gpsvar.numerics.mixed import Block, GroupTotals
+from gpsvar.numerics.matrices import GroupTotals
+from gpsvar.numerics.mixed import Block
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9

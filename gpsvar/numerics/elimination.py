@@ -13,7 +13,8 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.sparse.linalg import splu
 
 from gpsvar.numerics.arrays import FloatArray, IntArray, over
-from gpsvar.numerics.mixed import FILLED, Block, Mixed, as_mixed
+from gpsvar.numerics.matrices import as_mixed
+from gpsvar.numerics.mixed import FILLED, Block, Mixed
 
 SHORTEST_RUN = 50  # columns that are worth a round of elimination
 

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from gpsvar.numerics.arrays import WIDE, FloatArray, RowBlocks
 from gpsvar.numerics.linalg import Square, block_gram, inverse, product, tiled, with_ridge
-from gpsvar.numerics.mixed import blocks_of, is_mixed
+from gpsvar.numerics.matrices import blocks_of, is_mixed
 from gpsvar.numerics.newton import Maximum, maximize
 
 MOST_STEPS = 40

@@ -5,7 +5,7 @@ import numpy as np
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import Family
 from gpsvar.numerics.linalg import block_gram, inverse, with_ridge
-from gpsvar.numerics.mixed import at_hand, blocks_of
+from gpsvar.numerics.matrices import at_hand, blocks_of
 from gpsvar.numerics.newton import Maximum, maximize, thinned
 
 # On a link scale, a prior variance of a standardized coefficient that only stops separation (Gelman and others 2008).

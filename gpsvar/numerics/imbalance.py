@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, over
-from gpsvar.numerics.linalg import Centred, cross, gram, inverse_root, root_solve
-from gpsvar.numerics.mixed import Block, Mixed, origins, take_columns
+from gpsvar.numerics.linalg import cross, gram, inverse_root, root_solve
+from gpsvar.numerics.matrices import origins, take_columns
+from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
+from gpsvar.numerics.standardized import Centred
 
 
 def two_valued(x: Block) -> BoolArray:

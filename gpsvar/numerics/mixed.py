@@ -1,6 +1,6 @@
 """A matrix with a few dense columns and many sparse ones, such as a large factor's dummies or thousands of flags.
 
-It has the operators of an array, so most code takes either. The functions below take either too.
+It has the operators of an array, so most code takes either. So does `matrices.py`.
 """
 
 from dataclasses import dataclass, replace
@@ -11,14 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from gpsvar.numerics.arrays import (
-    BLOCK_ROWS,
     BoolArray,
     FloatArray,
     IntArray,
-    RowBlocks,
-    blocks,
-    group_totals,
-    stored,
     take_rows,
     to_array,
 )
@@ -181,127 +176,3 @@ Block = FloatArray | Mixed
 def with_entries(matrix: Any, entries: FloatArray) -> Any:
     """A sparse matrix with other values in the same places."""
     return type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def is_sparse(x: Block) -> BoolArray:
-    """Which columns are."""
-    return x.is_sparse if isinstance(x, Mixed) else np.zeros(x.shape[1], dtype=bool)
-
-
-def origins(x: Block, center: FloatArray) -> FloatArray:
-    """A `center` for each column, but for a sparse one its base: any other would fill it."""
-    return np.where(x.is_sparse, x.base, center) if isinstance(x, Mixed) else center
-
-
-def take_columns(x: Block, columns: IntArray | BoolArray | list[int]) -> Block:
-    """Columns of a matrix, kept in column-major order."""
-    return x[:, columns] if isinstance(x, Mixed) else x.T[columns].T
-
-
-def side_by_side(*parts: Block) -> Any:
-    """One matrix from some others, and from single columns."""
-    if not any(isinstance(part, Mixed) for part in parts):
-        return np.vstack([part.T for part in parts]).T
-    mixed = list(map(as_mixed, parts))
-    starts = np.cumsum([0, *(part.shape[1] for part in mixed)])
-    return Mixed(
-        side_by_side(*(part.dense for part in mixed)),
-        np.concatenate([start + part.at for start, part in zip(starts, mixed, strict=False)]),
-        sparse.hstack([part.sparse for part in mixed], format="csr"),
-        np.concatenate([part.base for part in mixed]),
-    )
-
-
-def as_mixed(x: Block) -> Mixed:
-    if isinstance(x, Mixed):
-        return x
-    x = x[:, None] if x.ndim == 1 else x
-    return Mixed(x, np.arange(x.shape[1]), sparse.csr_array(x.shape), np.zeros(x.shape[1]))
-
-
-def with_gaps(x: Block, present: BoolArray) -> Block:
-    """The rows of x in the places that are `present`, and between them rows with NaN."""
-    if present.all():
-        return x
-    if not isinstance(x, Mixed):
-        whole = np.full((len(present), x.shape[1]), np.nan)
-        whole[present] = x
-        return whole
-    shape, gaps = (len(present), x.shape[1]), np.flatnonzero(~present)
-    starts = x.sparse.indptr[np.r_[0, present.cumsum()]]
-    marks = sparse.csr_array((np.full(len(gaps), np.nan), (gaps, np.full(len(gaps), x.is_sparse.argmax()))), shape)
-    rest = sparse.csr_array((x.sparse.data, x.sparse.indices, starts), shape) + marks
-    return replace(x, dense=to_array(with_gaps(x.dense, present)), sparse=rest)
-
-
-def squares(x: Block, weights: FloatArray) -> FloatArray:
-    """Each column's weighted sum of squares."""
-    if not isinstance(x, Mixed):
-        return weights @ x**2
-    entries = x.sparse.data * (x.sparse.data + 2 * x.base[x.sparse.indices])
-    return x.merged(weights @ x.dense**2, weights @ with_entries(x.sparse, entries) + weights.sum() * x.base**2)
-
-
-def sparse_product(left: Any, x: Block) -> FloatArray:
-    """left @ x, for a sparse matrix on the left."""
-    if not isinstance(x, Mixed):
-        return left @ x
-    return x.merged(left @ x.dense, (left @ x.sparse).toarray() + np.outer(left.sum(axis=1), x.base))
-
-
-def lone_columns(x: Mixed, groups: IntArray | None) -> BoolArray:
-    """The sparse columns that depart from their base in one group of rows alone, or with no groups in one row."""
-    pattern = abs(x.sparse) if groups is None else group_totals(abs(x.sparse), groups, groups.max() + 1)
-    return np.diff(pattern.tocsc().indptr) == 1
-
-
-def rows_beyond(x: Block, low: FloatArray, high: FloatArray) -> BoolArray:
-    """The rows in which some column lies outside its limits."""
-    if not isinstance(x, Mixed):
-        return np.logical_or.reduce((x < low) | (x > high), axis=1)
-    at_base, columns = (x.base < low) | (x.base > high), x.sparse.indices
-    values = x.base[columns] + x.sparse.data
-    change = 1.0 * ((values < low[columns]) | (values > high[columns])) - at_base[columns]
-    count = at_base[x.is_sparse].sum() + with_entries(x.sparse, change).sum(axis=1)
-    return (count > 0) | rows_beyond(x.dense, low[x.at], high[x.at])
-
-
-def is_mixed(x: RowBlocks) -> bool:
-    return isinstance(x[0:1], Mixed)
-
-
-def blocks_of(x: RowBlocks) -> list[slice]:
-    """Its rows, for sums of cross-products. A sparse one costs as much to lay out for few rows as for many."""
-    n = x.shape[0]
-    return list(blocks(n, 8 * BLOCK_ROWS if n > BLOCK_ROWS and is_mixed(x) else BLOCK_ROWS))
-
-
-def at_hand(x: RowBlocks) -> RowBlocks:
-    """For several passes: the matrix stored, if it is small and dense, and else as it is."""
-    if isinstance(x, np.ndarray):
-        return np.asfortranarray(x)
-    return x if x.shape[0] * x.shape[1] > 2**22 or is_mixed(x) else stored(x)
-
-
-class GroupTotals:
-    """The sums of the rows in each of `size` groups, over blocks that come one at a time."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._dense, self._sparse, self._groups = size, np.empty(0), list[Any](), list[IntArray]()
-
-    def add(self, block: Block, present: IntArray, codes: IntArray) -> None:
-        """`codes` are the rows' places among the groups that are `present`."""
-        if isinstance(block, Mixed):
-            self._last = block = block.without_base()
-            self._sparse.append(block.sparse)
-            self._groups.append(present[codes])
-            block = block.dense
-        if self._dense.ndim == 1:
-            self._dense = np.zeros((self._size, block.shape[1]))
-        self._dense[present] += group_totals(block, codes, len(present))
-
-    def matrix(self) -> Any:
-        if not self._sparse:
-            return self._dense
-        rest = group_totals(sparse.vstack(self._sparse, format="csr"), np.concatenate(self._groups), self._size)
-        return replace(self._last, dense=self._dense, sparse=rest.tocsr())

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.numerics.arrays import FloatArray, blocks
-from gpsvar.numerics.mixed import Block, Mixed, squares
+from gpsvar.numerics.matrices import squares
+from gpsvar.numerics.mixed import Block, Mixed
 
 
 def effective_sample_size(weights: FloatArray) -> float:

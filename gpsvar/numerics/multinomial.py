@@ -6,7 +6,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks
 from gpsvar.numerics.linalg import Square, block_gram, combine, tiled, with_ridge
-from gpsvar.numerics.mixed import blocks_of
+from gpsvar.numerics.matrices import blocks_of
 from gpsvar.numerics.newton import Maximum, Objective, maximize, thinned
 
 

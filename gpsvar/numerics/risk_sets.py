@@ -4,7 +4,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, over, stored
 from gpsvar.numerics.linalg import Square, block_gram, gram, with_ridge
-from gpsvar.numerics.mixed import is_mixed
+from gpsvar.numerics.matrices import is_mixed
 from gpsvar.numerics.newton import maximize
 
 CERTAIN = 20.0  # a cumulative hazard beyond which nothing survives, and below which its inverse keeps some digits

@@ -61,9 +61,10 @@ def _score_stages(analysis: Analysis) -> Iterator[tuple[str, bool]]:
     if not analysis.factors("ScoreFactor"):
         return
     stages = analysis.design._fit.chain.stages
-    first = any(isinstance(stage, ScoreModel) for stage in stages)
+    moves = any(factor.weight_slope.any() for factor in analysis.factors("ScoreFactor"))
+    first = moves and any(isinstance(stage, ScoreModel) for stage in stages)
     yield "the propensity score model" if first else "the propensity scores", first
-    if any(isinstance(stage, Recalibration) for stage in stages):
+    if moves and any(isinstance(stage, Recalibration) for stage in stages):
         yield "the logistic recalibration", True
     if analysis.uses("ScoreWeights") and analysis.design.rebalance:
         yield "the entropy balancing", bool(analysis.factors("Tilt"))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpsvar.numerics.mixed import is_sparse
+from gpsvar.numerics.matrices import is_sparse
 from gpsvar.paper.analysis import Analysis
 from gpsvar.paper.estimator import at_most
 from gpsvar.paper.references import cite

@@ -27,6 +27,7 @@ from gpsvar.studies.skewed_costs import skewed_costs
 from gpsvar.studies.survey_coverage import survey_coverage
 from gpsvar.studies.survival_accuracy import survival_accuracy
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
+from gpsvar.studies.wide_data import wide_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -133,6 +134,7 @@ STUDIES = {
     "curve-contrasts": Study("the error and coverage of contrasts between doses", curve_contrasts),
     "policy-accuracy": Study("the error and coverage of trends and policies", policy_accuracy, decimals=4),
     "variance-gain": Study("shifts and curves, with the nonconstant variance and without", variance_gain),
+    "wide-data": Study("the error and coverage of the defaults, with many sites or rare flags", wide_data, decimals=4),
     "skewed-costs": Study("the coverage of bands and intervals on log-normal costs", skewed_costs),
     "survival-accuracy": Study("the coverage of risks over time, for arms and doses", survival_accuracy, decimals=4),
     "curve-shape": Study("the size and power of the curve's tests, and the coverage of its slopes", shape_study),

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from gpsvar.numerics import mixed
+from gpsvar.numerics import matrices as either
 from gpsvar.numerics.arrays import to_array
 from gpsvar.numerics.imbalance import dose_correlations, ks_distances, two_valued, whitened_correlations
-from gpsvar.numerics.linalg import Standardized, gram
+from gpsvar.numerics.linalg import gram
 from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.standardized import Standardized
 
 few = settings(max_examples=25)
 
@@ -45,8 +46,8 @@ def test_products(case):
     weights, square, left = rng.random(n), rng.normal(size=(p, p)), rng.integers(2, size=(3, n))
     same(x.gram(weights), (array.T * weights) @ array)
     same(x.quadratic(square), np.einsum("ij,jk,ik->i", array, square, array))
-    same(mixed.squares(x, weights), weights @ array**2)
-    same(mixed.sparse_product(sparse.csr_array(left), x), left @ array)
+    same(either.squares(x, weights), weights @ array**2)
+    same(either.sparse_product(sparse.csr_array(left), x), left @ array)
 
 
 @few
@@ -74,7 +75,7 @@ def test_taking_and_joining(case, filled):
         same(x[rows], array[rows])
     for columns in (0, p - 1, slice(1, None), rng.permutation(p), rng.random(p) < 0.5):
         same(x[:, columns], array[:, columns])
-    same(mixed.side_by_side(array[:, 0], x, array, x), np.column_stack([array[:, 0], array, array, array]))
+    same(either.side_by_side(array[:, 0], x, array, x), np.column_stack([array[:, 0], array, array, array]))
     same(Mixed.of(sparse.csr_array(array), filled), array)
 
 
@@ -83,7 +84,7 @@ def test_taking_and_joining(case, filled):
 def test_a_gap_spoils_its_own_row_alone(case):
     x, array, rng = case
     present, coef = rng.permutation(len(array) + 3) >= 3, rng.normal(size=array.shape[1])
-    found = mixed.with_gaps(x, present) @ coef
+    found = either.with_gaps(x, present) @ coef
     same(found[present], array @ coef)
     assert np.isnan(found[~present]).all()
 
@@ -94,20 +95,20 @@ def test_rows_beyond_limits(case):
     x, array, rng = case
     some = array[rng.integers(len(array), size=4)]
     low, high = some.min(axis=0), some.max(axis=0)
-    assert_array_equal(mixed.rows_beyond(x, low, high), ((array < low) | (array > high)).any(axis=1))
+    assert_array_equal(either.rows_beyond(x, low, high), ((array < low) | (array > high)).any(axis=1))
 
 
 @few
 @given(matrices())
 def test_groups(case):
     x, array, rng = case
-    groups, totals = rng.integers(4, size=len(array)), mixed.GroupTotals(5)
+    groups, totals = rng.integers(4, size=len(array)), either.GroupTotals(5)
     for rows in (slice(2), slice(2, None)):
         totals.add(x[rows], *np.unique(groups[rows], return_inverse=True))
     same(totals.matrix(), (groups == np.arange(5)[:, None]) @ array)
     departs = (array != x.base) & x.is_sparse
-    assert_array_equal(mixed.lone_columns(x, None), departs.sum(axis=0) == 1)
-    assert_array_equal(mixed.lone_columns(x, groups), [len(set(groups[rows])) == 1 for rows in departs.T])
+    assert_array_equal(either.lone_columns(x, None), departs.sum(axis=0) == 1)
+    assert_array_equal(either.lone_columns(x, groups), [len(set(groups[rows])) == 1 for rows in departs.T])
 
 
 @few
@@ -128,7 +129,7 @@ def test_balance_statistics(case):
 def test_standardized_coefficients_go_back_to_the_columns_own(case, constant):
     x, array, rng = case
     if constant:
-        x, array = mixed.side_by_side(np.full(len(x), 2.0), x), np.column_stack([np.full(len(x), 2.0), array])
+        x, array = either.side_by_side(np.full(len(x), 2.0), x), np.column_stack([np.full(len(x), 2.0), array])
     scaled, coef = Standardized(x), rng.normal(size=array.shape[1])
     same(scaled[:] @ coef, array @ (scaled.to_raw @ coef))
     raw = array @ scaled.to_raw.toarray()

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpsvar.effects.models.sparse_terms import SparseTerms
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.mixed import side_by_side
+from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables, covariate_part, treatment_part
 
 

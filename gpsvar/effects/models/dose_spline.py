@@ -9,7 +9,7 @@ from gpsvar.effects.models.linear import LinearModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.linalg import inverse
-from gpsvar.numerics.mixed import sparse_product
+from gpsvar.numerics.matrices import sparse_product
 from gpsvar.numerics.smoothing import average_priors
 from gpsvar.numerics.splines import LinearSpline, choose_knots, hat_functions, log_origin, waves
 

@@ -17,7 +17,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, com
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import combine, product, rank
-from gpsvar.numerics.mixed import at_hand
+from gpsvar.numerics.matrices import at_hand
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import Variables
 from gpsvar.numerics.search.variables import canonical

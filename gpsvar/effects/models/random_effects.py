@@ -16,10 +16,12 @@ from gpsvar.effects.models.written import weak_ridge
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
-from gpsvar.numerics.linalg import Standardized, cross, gram, inverse, product, with_ridge
-from gpsvar.numerics.mixed import Mixed, side_by_side
+from gpsvar.numerics.linalg import cross, gram, inverse, product, with_ridge
+from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.products import Piece
 from gpsvar.numerics.screening import strongest
+from gpsvar.numerics.standardized import Standardized
 
 MOST_SEARCHED = 20  # flags
 MOST_STEPS = 10
@@ -116,7 +118,7 @@ def _strongest(dense: Training, x: Mixed, flags: IntArray) -> IntArray:
 
 
 def _treatment_summaries(training: Training, x: Mixed, levels: BoolArray) -> dict[str, FloatArray]:
-    """Covariates that keep shrinkage from bringing back confounding (Mundlak 1978; Arkhangelsky and Imbens 2024).
+    """Covariates that keep shrinkage from bringing back confounding (Mundlak 1978).
 
     One is the sparse columns' part in a regression of the treatment: for a factor, about each level's mean. The other
     is its spread in each of some `levels`, as shrinkage draws their slopes toward those of the levels with most spread.

@@ -16,7 +16,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.imbalance import more_than_two_values
-from gpsvar.numerics.mixed import is_sparse
+from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import natural_spline

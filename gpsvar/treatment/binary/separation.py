@@ -12,7 +12,7 @@ from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
 from gpsvar.numerics.imbalance import two_valued
 from gpsvar.numerics.linalg import gram, inverse, product
-from gpsvar.numerics.mixed import rows_beyond
+from gpsvar.numerics.matrices import rows_beyond
 
 Isolation = tuple[BoolArray, tuple[str, ...]]  # the rows, and the columns to blame
 

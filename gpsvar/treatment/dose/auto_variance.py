@@ -10,9 +10,10 @@ from gpsvar.data.errors import warn
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.linalg import Standardized, Whitened, gram, solve_scaled
+from gpsvar.numerics.linalg import gram, solve_scaled
 from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.screening import strongest
+from gpsvar.numerics.standardized import Standardized, Whitened
 from gpsvar.treatment.dose.candidates import Candidates
 from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.fit_checks import collapsed_rows, lone_rows

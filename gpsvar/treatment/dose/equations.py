@@ -8,8 +8,9 @@ import numpy as np
 
 from gpsvar.inference.jackknife import Terms
 from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
-from gpsvar.numerics.linalg import Square, Whitened
-from gpsvar.numerics.mixed import blocks_of
+from gpsvar.numerics.linalg import Square
+from gpsvar.numerics.matrices import blocks_of
+from gpsvar.numerics.standardized import Whitened
 from gpsvar.treatment.dose.variance_forms import Form, LogSd
 
 Selection = slice | IntArray

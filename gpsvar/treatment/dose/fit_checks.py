@@ -8,7 +8,8 @@ import numpy as np
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
-from gpsvar.numerics.linalg import Standardized, Whitened, cross, gram, inverse
+from gpsvar.numerics.linalg import cross, gram, inverse
+from gpsvar.numerics.standardized import Standardized, Whitened
 from gpsvar.treatment.dose.iwls import Root
 
 

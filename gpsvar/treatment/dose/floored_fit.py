@@ -10,7 +10,8 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import normal_log_density
-from gpsvar.numerics.linalg import Whitened, inverse_root, product
+from gpsvar.numerics.linalg import inverse_root, product
+from gpsvar.numerics.standardized import Whitened
 from gpsvar.treatment.dose.equations import DoseEquations
 from gpsvar.treatment.dose.iwls import Root, climb
 from gpsvar.treatment.dose.variance_forms import LinearForm

@@ -9,8 +9,10 @@ from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import Standardized, gram, inverse_root
-from gpsvar.numerics.mixed import Mixed, side_by_side
+from gpsvar.numerics.linalg import gram, inverse_root
+from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.standardized import Standardized
 from gpsvar.numerics.threads import one_thread
 
 # On orthonormal columns. It only keeps the fit finite where some covariates occur on one side alone.

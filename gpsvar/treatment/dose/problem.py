@@ -10,7 +10,8 @@ import numpy as np
 from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.intake import Intake
 from gpsvar.numerics.arrays import FloatArray, to_array
-from gpsvar.numerics.linalg import Standardized, Whitened, product
+from gpsvar.numerics.linalg import product
+from gpsvar.numerics.standardized import Standardized, Whitened
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose import fit_checks
 from gpsvar.treatment.dose.auto_variance import select

@@ -14,7 +14,8 @@ from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
 from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, on_diagonal, quadratic, rowwise_product
-from gpsvar.numerics.mixed import Block, Mixed, lone_columns
+from gpsvar.numerics.matrices import lone_columns
+from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem

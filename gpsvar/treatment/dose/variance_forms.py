@@ -12,7 +12,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.linalg import Whitened, solve_scaled
+from gpsvar.numerics.linalg import solve_scaled
+from gpsvar.numerics.standardized import Whitened
 
 # σ is the standard deviation at z = 0, which may lie far outside the data. Beyond this, its square overflows.
 LOG_SIGMA_LIMIT = 300.0

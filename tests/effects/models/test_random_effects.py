@@ -86,3 +86,22 @@ def test_a_level_keeps_its_own_variance_as_far_as_its_rows_allow():
     members, residuals = sparse.csr_array(level[:, None] == np.arange(4)), values - groups.transform("mean")
     found = _log_spread(members, residuals.to_numpy(), np.full(len(level), 3.0))
     np.testing.assert_allclose(found, np.log(moderated / common)[level], atol=1e-12)
+
+
+def test_a_trend_counts_the_rows_of_small_sites_in_full():
+    """Half the rows are in sites of two with a slope of 2, and the others have none. Least squares gives 0.68."""
+    rng, site = np.random.default_rng(0), np.r_[np.arange(3000) // 2, 1500 + np.arange(3000) // 50]
+    dose = rng.normal(size=len(site))
+    data = pd.DataFrame({"site": site, "dose": dose, "y": 2 * dose * (site < 1500) + rng.normal(0, 0.1, len(site))})
+    design = gv.GPSModel.from_formula("dose ~ C(site)", data, variance="~ 1").fit().weight(rebalance=False)
+    assert design.trend("y").estimate == pytest.approx(1, abs=0.1)
+    assert design.trend("y ~ C(site)").estimate == pytest.approx(2 * 0.5 / (0.5 + 0.98), abs=0.1)
+
+
+def test_scores_from_many_sites_are_held_fixed_beside_the_searched_model():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": rng.integers(100, size=3000), "a": rng.integers(2, size=3000), "y": rng.random(3000)})
+    fit = gv.PropensityModel.from_formula("a ~ C(site)", data).fit()
+    effect, given = fit.weight().effect("y"), gv.from_scores("a ~ C(site)", data, fit.scores).weight().effect("y")
+    assert effect.std_err == pytest.approx(given.std_err, rel=1e-9)
+    assert "propensity score model" not in effect.methods().split("Standard errors")[1].split(".")[0]
