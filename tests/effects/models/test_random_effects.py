@@ -104,4 +104,4 @@ def test_scores_from_many_sites_are_held_fixed_beside_the_searched_model():
     fit = gv.PropensityModel.from_formula("a ~ C(site)", data).fit()
     effect, given = fit.weight().effect("y"), gv.from_scores("a ~ C(site)", data, fit.scores).weight().effect("y")
     assert effect.std_err == pytest.approx(given.std_err, rel=1e-9)
-    assert "propensity score model" not in effect.methods().split("Standard errors")[1].split(".")[0]
+    assert "treated the propensity scores as fixed" in effect.methods()
