@@ -258,7 +258,9 @@ def test_dummies_through_the_constructor(constant):
     agree([gv.GPSModel(data.dose, exog, variance="~ 1").fit().gps], [gps(SITES, data, variance="~ 1").gps])
 
 
-@pytest.mark.parametrize("form", [lambda exog: exog, lambda exog: sparse.csr_matrix(exog.to_numpy(float))])
+@pytest.mark.parametrize(
+    "form", [lambda exog: exog, pd.DataFrame.convert_dtypes, lambda exog: sparse.csr_matrix(exog.to_numpy(float))]
+)
 def test_booleans_and_scipys_matrices_bring_no_constant(form):
     data = table(500, 6)
     exog = pd.get_dummies(data[["x", "site"]], drop_first=True)

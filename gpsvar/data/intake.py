@@ -151,8 +151,8 @@ def read_arrays(endog: Any, exog: Any, options: RowOptions, **reading: Any) -> I
     table = exog.to_frame() if hasattr(exog, "to_frame") else exog
     frame = snapshot(table) if hasattr(table, "to_pandas") else pd.DataFrame(table)
     # As a factor, the first boolean column would get both its levels, and so bring a constant.
-    if flags := [name for name, kind in frame.dtypes.items() if kind == np.dtype(bool)]:
-        frame = frame.astype(dict.fromkeys(flags, np.int8))
+    if flags := {name: own for name, own in frame.items() if pd.api.types.infer_dtype(own) == "boolean"}:
+        frame = frame.astype({name: "Int8" if own.hasnans else np.int8 for name, own in flags.items()})
     if isinstance(frame.columns, pd.RangeIndex):
         constant = (frame == 1).all().to_numpy()
         count = np.cumsum(~constant)

@@ -5,15 +5,16 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 DELAY, REFRESH = 2.0, 0.5  # seconds
+UNWRITABLE = OSError, ValueError  # from a stderr that is full, broken or closed. Nothing may fail for want of a line
 
 Item = TypeVar("Item")
 
@@ -43,21 +44,24 @@ class _Line:
 
     def __init__(self) -> None:
         self.steps, self._start, self._lock = list[Step](), time.monotonic(), threading.Lock()
-        self._bar: Any = None
+        self._text, self._stream = "", sys.stderr
+        self.context = copy_context()  # the caller's, from which a notebook knows the cell to write in
 
     def draw(self) -> None:
-        with self._lock:
+        with self._lock, suppress(*UNWRITABLE):
             steps, spent = self.steps.copy(), time.monotonic() - self._start
-            if steps and spent >= DELAY:
-                text = " | ".join(filter(None, [f"gpsvar {tqdm.format_interval(spent)}", *map(str, steps)]))
-                if self._bar is None:
-                    self._bar = tqdm(bar_format="{desc}", leave=False, file=sys.stderr)
-                self._bar.set_description_str(text)
+            if steps and spent >= DELAY and self._stream is not None and not os.environ.get("TQDM_DISABLE"):
+                self._write(" | ".join(filter(None, [f"gpsvar {tqdm.format_interval(spent)}", *map(str, steps)])))
 
     def wipe(self) -> None:
-        with self._lock:
-            if self._bar is not None:
-                self._bar.close()
+        with self._lock, suppress(*UNWRITABLE):
+            if self._text:
+                self._write("", end="\r")
+
+    def _write(self, text: str, end: str = "") -> None:
+        # Not by a tqdm bar, which keeps its lock for ever if a write fails.
+        print(f"\r{text.ljust(len(self._text))}", end=end, file=self._stream, flush=True)
+        self._text = text
 
 
 _line: ContextVar[_Line | None] = ContextVar("line", default=None)
@@ -104,7 +108,7 @@ def _watched(process: int) -> set[_Line]:
         while True:
             time.sleep(REFRESH)
             for line in lines.copy():
-                line.draw()
+                line.context.run(line.draw)
 
     threading.Thread(target=watch, name=f"gpsvar progress {process}", daemon=True).start()
     return lines

@@ -1,5 +1,8 @@
 """The line that a slow call shows."""
 
+import contextvars
+import io
+import sys
 import time
 
 import joblib
@@ -24,6 +27,13 @@ def shown(capsys):
     while "gpsvar" not in (text := capsys.readouterr().err) and time.monotonic() < deadline:
         time.sleep(0.02)
     return text
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def test_a_quick_call_prints_nothing(capsys, monkeypatch):
@@ -54,6 +64,41 @@ def test_a_worker_writes_no_line_of_its_own(capsys, impatient):
     with joblib.parallel_config("threading"):
         text = parallel_map(task, [0, 1], n_jobs=2, label="Outer")[1]
     assert "Outer" in text and "Inner" not in text
+
+
+def test_a_notebook_can_tell_which_cell_is_writing(impatient, monkeypatch):
+    cell, writers = contextvars.ContextVar("cell", default=None), []
+
+    class Notebook(io.StringIO):
+        def write(self, text):
+            writers.append(cell.get())
+            return super().write(text)
+
+    monkeypatch.setattr(sys, "stderr", Notebook())
+    cell.set("this one")
+    with working("Slow"):
+        until(lambda: writers)
+    assert set(writers) == {"this one"}
+
+
+@pytest.mark.parametrize("fault", ["missing", "closed", "broken", "broken later"])
+def test_a_stderr_that_fails_costs_no_result_and_no_later_line(capsys, impatient, monkeypatch, fault):
+    class Pipe(io.StringIO):
+        def write(self, text):
+            if fault == "broken" or (fault == "broken later" and "gpsvar" in self.getvalue()):
+                raise BrokenPipeError
+            return super().write(text)
+
+    stream, draw, tries = Pipe(), progress._Line.draw, []
+    if fault == "closed":
+        stream.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", None if fault == "missing" else stream)
+        patch.setattr(progress._Line, "draw", lambda line: tries.append(draw(line)))
+        with working("Slow"):
+            until(lambda: tries)
+    with working("Later"):
+        assert "Later" in shown(capsys)
 
 
 @pytest.fixture
