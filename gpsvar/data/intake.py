@@ -122,7 +122,12 @@ def read_formula(
         weight_scale=scale,
         clusters=used.clusters.codes,
         roles=roles,
-        notes=(*used.notes, *filling_notes(table), *coding, *dict.fromkeys(coder.notes)),
+        notes=(
+            *used.notes,
+            *(filling_notes(table) if missing == "indicator" else ()),
+            *coding,
+            *dict.fromkeys(coder.notes),
+        ),
         levels=levels,
         survey_strata=used.clusters.strata,
         fills_gaps=missing == "indicator",

@@ -12,11 +12,12 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 from scipy.sparse.linalg import splu
 
-from gpsvar.numerics.arrays import FloatArray, IntArray, over
+from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
 from gpsvar.numerics.matrices import as_mixed
 from gpsvar.numerics.mixed import FILLED, Block, Mixed
 
 SHORTEST_RUN = 50  # columns that are worth a round of elimination
+PANEL = 64  # columns of a root that stay in cache while the rows pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +93,12 @@ class SparseInverse:
         """x'·self·x for each row x."""
         x = as_mixed(block).without_base()
         reached = np.flatnonzero(np.diff(self._sparse.indptr)[x.at])  # dense columns seldom are
-        rotated, own = x @ self._dense, x.sparse @ self._sparse
-        own += sparse.csr_array(x.dense[:, reached]) @ self._sparse[x.at[reached]]
-        return np.einsum("ij,ij->i", rotated, rotated) + own.power(2).sum(axis=1)
+        own = x.sparse @ self._sparse + sparse.csr_array(x.dense[:, reached]) @ self._sparse[x.at[reached]]
+        total = own.power(2).sum(axis=1)
+        for some in blocks(self._dense.shape[1], PANEL):
+            rotated = x @ np.ascontiguousarray(self._dense[:, some])
+            total += np.einsum("ij,ij->i", rotated, rotated)
+        return total
 
 
 class SparseFactors:
