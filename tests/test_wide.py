@@ -259,7 +259,13 @@ def test_dummies_through_the_constructor(constant):
 
 
 @pytest.mark.parametrize(
-    "form", [lambda exog: exog, pd.DataFrame.convert_dtypes, lambda exog: sparse.csr_matrix(exog.to_numpy(float))]
+    "form",
+    [
+        lambda exog: exog,
+        pd.DataFrame.convert_dtypes,
+        lambda exog: exog.to_numpy(object),
+        lambda exog: sparse.csr_matrix(exog.to_numpy(float)),
+    ],
 )
 def test_booleans_and_scipys_matrices_bring_no_constant(form):
     data = table(500, 6)
