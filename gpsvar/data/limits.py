@@ -11,7 +11,7 @@ MAX_COVARIANCE = 10_000  # coefficients with a covariance matrix: 800 MB, and so
 _FEWER = "Use fewer terms or interactions, or merge the levels of its largest factors."
 
 
-def check_columns(total: int, beside: int = 0) -> None:
+def check_columns(total: int, beside: int) -> None:
     if total > MAX_COLUMNS:
         raise InputError(
             f"A formula may make at most {MAX_COLUMNS:,} columns, but this one makes about {total:,}. {_FEWER}"

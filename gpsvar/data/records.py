@@ -78,6 +78,12 @@ class Sample:
             [1.0 * (self.treatment == arm) for arm in list(self.levels)[1:]] if self.several_arms else [self.treatment]
         )
 
+    @property
+    def treatment_names(self) -> list[str]:
+        """A name for each of the `treatment_columns`."""
+        later = list(self.levels.values())[1:]
+        return [f"{self.name}[{level}]" for level in later] if self.several_arms else [self.name]
+
     def arm_named(self, option: str, level: Any) -> int:
         """The number of the arm that an option names."""
         for arm, name in self.levels.items():

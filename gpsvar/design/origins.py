@@ -8,6 +8,7 @@ from gpsvar.data.model_columns import Column
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import to_array
 from gpsvar.numerics.linalg import COLLINEAR, cross, gram, inverse, product
+from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.standardized import Standardized
 
@@ -26,7 +27,7 @@ def origin_free(sample: Sample) -> Block:
             continue
         if free is dense:
             free = dense.copy(order="F")
-        basis = Standardized(np.vstack([np.ones(len(x)), dense.T[simpler]]).T)
+        basis = Standardized(side_by_side(np.ones(len(x)), dense[:, simpler]))
         centred = dense[:, j] - dense[:, j].mean()
         coef = inverse(gram(basis, sample.weights)) @ cross(basis, sample.weights * centred)
         rest = centred - product(basis, coef)

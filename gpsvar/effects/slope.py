@@ -19,7 +19,7 @@ from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.inference.tails import long_tails
 from gpsvar.numerics.arrays import FloatArray, blocks, stored
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.linalg import cross, gram, inverse, product, quadratic
+from gpsvar.numerics.linalg import cross, gram, inverse, leverages, product
 from gpsvar.numerics.matrices import is_mixed, side_by_side
 from gpsvar.numerics.newton import maximize
 from gpsvar.numerics.standardized import Standardized
@@ -87,7 +87,7 @@ class Slope:
 
     def _left_out(self) -> FloatArray:
         """Deviations from fits without their own row. Else a row of a small level would count for less."""
-        own = np.concatenate([quadratic(self.x[rows], self.inverse) for rows in blocks(len(self.weights))])
+        own = leverages(self.x, self.inverse)
         own -= self.deviation**2 / (self.weights @ self.deviation**2)  # the dose's part in the leverage
         return self._less_fit(self.deviation * inflation(own * self.weights))
 

@@ -13,6 +13,7 @@ from gpsvar.data.errors import InputError, check_count, check_number, counted, q
 from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.numerics.ties import expand
+from gpsvar.report.formats import confidence
 from gpsvar.report.summary import Reported, Summary
 
 Analysis = Callable[[pd.DataFrame], float | pd.Series]
@@ -43,7 +44,7 @@ class Bootstrap(Reported):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The frame, with the count of failures."""
         facts = {"Replicates": len(self.replicates) + self.failed, "Failed": self.failed}
-        table = {f"{100 * (1 - alpha):g}% percentile intervals": self.summary_frame(alpha)}
+        table = {f"{confidence(alpha)} percentile intervals": self.summary_frame(alpha)}
         return Summary("Bootstrap", facts, table, self._notes)
 
     def _headline(self) -> str:

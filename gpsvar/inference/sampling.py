@@ -21,7 +21,7 @@ from gpsvar.numerics.arrays import (
     over,
     stored,
 )
-from gpsvar.numerics.linalg import Square, gram, quadratic
+from gpsvar.numerics.linalg import Square, gram, leverages, quadratic
 from gpsvar.numerics.matrices import GroupTotals
 from gpsvar.numerics.mixed import Block
 
@@ -115,8 +115,7 @@ class Independent(Sampling):
     def left_out(
         self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5
     ) -> FloatArray:
-        leverage = np.concatenate([quadratic(x[rows], inverse) for rows in blocks(self.units)])
-        return scores * inflation(leverage * precision) ** power
+        return scores * inflation(leverages(x, inverse) * precision) ** power
 
     def products(self, influence: RowBlocks) -> Square:
         return gram(influence, np.ones(self.units))
@@ -167,9 +166,7 @@ class Clustered(Sampling):
         (sums,) = self._totals(Computed(len(scores), x.shape[1], weighted))
         mass = np.maximum(np.bincount(self.codes, precision), 1e-300)
         shared = precision * (np.bincount(self.codes, scores) / mass)[self.codes]
-        joint = (
-            inflation(np.concatenate([quadratic(sums[some], inverse) for some in blocks(self.size)]) / mass) ** power
-        )
+        joint = inflation(leverages(sums, inverse) / mass) ** power
         return shared * joint[self.codes] + (scores - shared) * inflation(own) ** power
 
     def products(self, influence: RowBlocks) -> Square:

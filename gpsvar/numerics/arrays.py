@@ -65,9 +65,8 @@ def stored(x: RowBlocks) -> FloatArray:
 
 def group_totals(values: Any, groups: IntArray, size: int) -> Any:
     """The sum of the rows in each of `size` groups."""
-    if (
-        not sparse.issparse(values) and values.flags.f_contiguous
-    ):  # a sparse product would first copy it to row-major order
+    # A sparse product would first copy a column-major array to row-major order.
+    if not sparse.issparse(values) and values.flags.f_contiguous:
         columns = [np.bincount(groups, column, size) for column in np.atleast_2d(values.T)]
         return np.transpose(columns).reshape(size, *values.shape[1:])
     n = len(groups)

@@ -59,6 +59,11 @@ def quadratic(block: Block, matrix: Square) -> FloatArray:
     return np.einsum("ji,ji->i", matrix @ block.T, block.T)
 
 
+def leverages(x: RowBlocks, inverse: Square) -> FloatArray:
+    """Each row's leverage for a unit of weight, given the inverse of X'WX."""
+    return np.concatenate([quadratic(x[rows], inverse) for rows in blocks(x.shape[0])])
+
+
 def product(x: RowBlocks, coef: FloatArray) -> FloatArray:
     """X @ coef."""
     return np.concatenate([x[rows] @ coef for rows in blocks(x.shape[0])])

@@ -40,7 +40,7 @@ def data(analysis: Analysis) -> Iterator[str]:
 def _exclusions(sample: Sample) -> list[str]:
     """A row may have gaps in several columns, and is counted once."""
     reasons = [f"{len(loss.rows):,} with a {loss.reason}" for loss in sample.losses if loss.column is None]
-    if gaps := {str(loss.column): loss.rows for loss in sample.losses if loss.column is not None and loss.rows.size}:
+    if gaps := {str(loss.column): loss.rows for loss in sample.losses if loss.column is not None}:
         count = len(np.unique(np.concatenate(list(gaps.values()))))
         reasons.insert(0, f"{count:,} with a missing value of {' or '.join(gaps)}")
     return reasons

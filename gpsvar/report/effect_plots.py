@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
+from gpsvar.report.formats import confidence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +65,7 @@ def curves(
     if every["poor"].any():
         first.plot([], [], color=key, linestyle=DASHES, label="Poor overlap")
     for words, shade in (("interval", 0.3), ("simultaneous band", 0.12))[: len(limits)]:
-        first.fill_between([], [], color=key, alpha=shade, linewidth=0, label=f"{100 * (1 - alpha):g}% {words}")
+        first.fill_between([], [], color=key, alpha=shade, linewidth=0, label=f"{confidence(alpha)} {words}")
     style: dict[str, Any] = {"frameon": False, "fontsize": "small"}
     if apart and ax is None:
         figure.legend(*first.get_legend_handles_labels(), ncols=5, loc="outside upper center", **style)

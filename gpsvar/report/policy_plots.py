@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
+from gpsvar.report.formats import confidence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +26,7 @@ def curves(
             )
         ax.vlines(frame.index, frame["ci_lower"], frame["ci_upper"], color=colour, linewidth=1)
         ax.plot(frame["estimate"], "o-", color=colour, markersize=4, label=literal(name))
-    key, level = BLUE if len(frames) == 1 else GREY, f"{100 * (1 - alpha):g}%"
+    key, level = BLUE if len(frames) == 1 else GREY, confidence(alpha)
     ax.plot([], [], "|", color=key, markersize=10, label=f"{level} interval")
     if scale == "ratio":
         log_axis(ax, "y")

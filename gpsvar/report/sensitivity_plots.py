@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
+from gpsvar.report.formats import confidence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +31,7 @@ def contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax:
         )
         for values, style, label in (
             (bounds, "-", "Bound at zero"),
-            (limits, "--", f"One-sided {100 * (1 - alpha):g}% limit at zero"),
+            (limits, "--", f"One-sided {confidence(alpha)} limit at zero"),
         ):
             if values.min() < 0 < values.max():
                 own.contour(percent, percent, values, [0], colors=ORANGE, linewidths=1.8, linestyles=style)

@@ -128,13 +128,8 @@ def _treatment_summaries(training: Training, x: Mixed, levels: BoolArray) -> dic
     products = gram(columns, weights)
     # Levels add up to the constant, and the small ridge says how they share it.
     bread = inverse(with_ridge(products, 1e-6 * products.diagonal() * np.r_[False, x.is_sparse]))
-    names = (
-        [f"{sample.name}[{level}]" for level in list(sample.levels.values())[1:]]
-        if sample.several_arms
-        else [sample.name]
-    )
     summaries = {}
-    for name, treatment in zip(names, sample.treatment_columns, strict=True):
+    for name, treatment in zip(sample.treatment_names, sample.treatment_columns, strict=True):
         if np.ptp(treatment[weights > 0]):
             deviations = treatment - np.average(treatment, weights=weights)
             coef = bread @ cross(columns, weights * deviations)

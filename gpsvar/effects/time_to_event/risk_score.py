@@ -27,8 +27,7 @@ def with_risk_score(design: Weighting, outcome: Outcome) -> Outcome:
     clusters = np.arange(len(sample)) if sample.clusters is None else sample.clusters
     rows = periods.repeated(replace(sample, clusters=clusters), outcome.covariates)
     x, y = np.column_stack([rows.covariates.dense("A learner"), *rows.treatment_columns]), periods.failed.ravel() * 1.0
-    arms = [f"{sample.name}[{level}]" for level in list(sample.levels.values())[1:]]
-    columns = [*rows.covariates.names, *(arms if sample.several_arms else [sample.name])]
+    columns = [*rows.covariates.names, *sample.treatment_names]
     weights = rows.weights * periods.entered.ravel()
     models = fit_out_of_fold(learner, rows, x, y, weights, name=follow_up.event_name, columns=columns)
     medians = [quantile(column, 0.5, sample.weights) for column in sample.treatment_columns]

@@ -13,7 +13,17 @@ from gpsvar.inference.coefficients import around, in_raw_terms, sandwich
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks
-from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, on_diagonal, quadratic, rowwise_product
+from gpsvar.numerics.linalg import (
+    Square,
+    cross,
+    exact_inverse,
+    gram,
+    inverse,
+    leverages,
+    on_diagonal,
+    quadratic,
+    rowwise_product,
+)
 from gpsvar.numerics.matrices import lone_columns
 from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.threads import one_thread
@@ -197,7 +207,7 @@ def _set_by_one_row(x: Any) -> BoolArray:
     """The coefficients that a row of leverage 1 moves, as the only row of a reference level moves every level's."""
     n = x.shape[0]
     bread = inverse(gram(x, np.ones(n)))
-    alone = _by_block(lambda rows: quadratic(x[rows], bread), n) > 1 - 1e-8
+    alone = leverages(x, bread) > 1 - 1e-8
     return np.abs(x.to_raw @ (bread @ cross(x, alone * (2 + np.cos(np.arange(n)))))) * x.scale > 1e-8
 
 
