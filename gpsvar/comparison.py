@@ -1,9 +1,10 @@
 """Several results side by side: outcomes, designs or cohorts."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
 from gpsvar.data.labels import GivenLabels, read_labels
@@ -19,9 +20,6 @@ from gpsvar.report.forest_panels import Panel, forests
 from gpsvar.report.formats import COLUMNS, LIMITS, capital, interval_column, p_value
 from gpsvar.report.summary import Reported, Summary
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 COUNTS = [
     f"{name}{arm}" for arm in ("", "_treated", "_control") for name in ("events", "rows", "person_time", "trials")
 ]
@@ -31,7 +29,7 @@ REMEDIES = {
 }
 
 
-def compare(results: Mapping[Hashable, Any]) -> "Comparison":
+def compare(results: Mapping[Hashable, Any]) -> Comparison:
     """Put several outcomes, designs or cohorts in one table and one forest plot.
 
     Parameters
@@ -157,7 +155,7 @@ class Comparison(Reported):
 
     def plot(
         self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
-    ) -> "Figure":
+    ) -> Figure:
         """A forest plot with its numbers. Each unit has a panel of its own, so `ax` needs one for each.
 
         `labels` renames columns, levels and arms, as for ``table_one``. Each must be known to one of the results.

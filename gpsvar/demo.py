@@ -2,23 +2,19 @@
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
+lazy from matplotlib.figure import Figure
 
 import gpsvar as gv
 from gpsvar.data.errors import require
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from gpsvar.design.balance import Balance
+lazy from gpsvar.design.balance import Balance
 
 TERMS = "sex + race + age + C(education) + smokeintensity + smokeyrs + C(exercise) + C(active) + wt71"
 
 
-def save(figure: "Figure", name: str) -> None:
+def save(figure: Figure, name: str) -> None:
     """Save a plot under a name that is not yet taken."""
     paths = (Path(f"gpsvar-{name}{f'-{number}' if number > 1 else ''}.png") for number in itertools.count(1))
     path = next(path for path in paths if not path.exists())
@@ -27,7 +23,7 @@ def save(figure: "Figure", name: str) -> None:
     print(f"Saved {path}")
 
 
-def check(name: str, balance: "Balance") -> None:
+def check(name: str, balance: Balance) -> None:
     print(f"{name}: {'balanced' if balance.balanced else 'NOT balanced'}, largest imbalance {balance.max_abs:.3f}")
 
 

@@ -1,7 +1,7 @@
 """One result from those of several imputed data sets."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from gpsvar.data.errors import InputError
 from gpsvar.design.balance import Balance
@@ -9,11 +9,9 @@ from gpsvar.design.pooled_balance import PooledBalance, balance_settings
 from gpsvar.effects.poolable import Poolable
 from gpsvar.numerics.threads import one_thread
 
-Member = TypeVar("Member", bound=Poolable[Any] | Balance)
-
 
 @one_thread
-def pool(results: Iterable[Member]) -> Member:
+def pool[Member: Poolable[Any] | Balance](results: Iterable[Member]) -> Member:
     """Pool the results of one analysis, run in each of several imputed data sets, by Rubin's rules.
 
     Each row is pooled on the scale where its interval is formed, with Barnard and Rubin's degrees of freedom. Curves

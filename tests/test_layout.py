@@ -24,15 +24,13 @@ FORBIDDEN = {
 HOMES = {"patsy": "data", "matplotlib": "report", "joblib": "numerics", "numba": "numerics"}
 
 
-def imported(node):
-    """The modules imported when the code runs: those that only annotations need do not count."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imported(child)
+def imported(tree):
+    """The modules that a file imports. The class of figures, which only annotations name, does not count."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not (node.is_lazy and node.module == "matplotlib.figure"):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 @pytest.mark.parametrize("part", FORBIDDEN)
@@ -49,8 +47,8 @@ def test_the_files_of_the_binary_treatment_import_each_other_in_no_cycle():
     paths, prefix = (PACKAGE / "treatment" / "binary").glob("*.py"), "gpsvar.treatment.binary."
     graph = {}
     for path in paths:
-        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))  # imports for annotations count too
-        modules = {module for node in nodes for module in imported(node) if module.startswith(prefix)}
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        modules = {module for module in imported(tree) if module.startswith(prefix)}
         graph[path.stem] = {module.removeprefix(prefix).split(".")[0] for module in modules}
     assert graph["model"]
     TopologicalSorter(graph).prepare()

@@ -19,7 +19,7 @@ from gpsvar.data.columns import as_numbers, clean, find, take
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
 from gpsvar.data.functions import FUNCTIONS, Categories
 
-Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
+type Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
 
 _LOGIC = "Put each comparison in parentheses and join them with & or |, as in I((age > 30) & (smoker == 1))."
 

@@ -92,7 +92,7 @@ class Flag(Factor):
     """1 in the rows where one column of the data has a gap."""
 
     @classmethod
-    def of(cls, name: Hashable, frame: pd.DataFrame) -> "Flag":
+    def of(cls, name: Hashable, frame: pd.DataFrame) -> Flag:
         expression = Expression(quote(name), frame)
         expression.code = f"missing({expression.code})"
         return cls(expression, None, 1, {name: None})

@@ -20,7 +20,7 @@ from gpsvar.data import r_spellings
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.limits import MAX_BESIDE, check_columns
 
-Term = tuple[str, ...]  # the code of each factor; none for the intercept
+type Term = tuple[str, ...]  # the code of each factor; none for the intercept
 
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')

@@ -14,8 +14,8 @@ from gpsvar.data.records import Outcome, Sample
 from gpsvar.data.subjects import subject
 from gpsvar.numerics.families import LOGIT
 
-GivenLabels = Mapping[Hashable, str] | None
-Vocabulary = Mapping[Hashable, Sequence[Any]]  # terms, arms and factors, each with any levels
+type GivenLabels = Mapping[Hashable, str] | None
+type Vocabulary = Mapping[Hashable, Sequence[Any]]  # terms, arms and factors, each with any levels
 
 
 def read_labels(given: GivenLabels) -> dict[Hashable, str]:

@@ -15,7 +15,7 @@ FEWEST_SPARSE = 100  # columns. With fewer that could be sparse, none is
 SCATTERED = np.arange(255) * (5**0.5 - 1) / 2 % 1  # places among the rows that follow no period
 
 # A factor with the position of a numeric column or of a level's dummy; or with a contrast's number for each level.
-Part = tuple[Factor, int | FloatArray]
+type Part = tuple[Factor, int | FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Assembler:
             out[:] = self._product(columns[j].parts)
         if len(at) == len(columns):
             return dense
-        rows, entries = zip(*map(self._departures, columns, bases), strict=True)
+        rows, entries = zip(*map(self._departures, columns, bases, strict=True), strict=True)
         starts = np.cumsum([0, *map(len, rows)])
         layout = np.concatenate(entries), np.concatenate(rows, dtype=np.int32), starts.astype(np.int32)
         return Mixed(dense, at, sparse.csc_array(layout, shape=(self._n, len(columns))).tocsr(), np.nan_to_num(bases))

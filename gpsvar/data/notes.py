@@ -30,18 +30,18 @@ class Note(str):
     body: str  # the sentence without its subgroup
     where: tuple[Hashable, Any] | None  # the column and the level of that subgroup
 
-    def __new__(cls, text: str, gravity: Gravity = Gravity.PLAIN, size: float = 0) -> "Note":
+    def __new__(cls, text: str, gravity: Gravity = Gravity.PLAIN, size: float = 0) -> Note:
         note = super().__new__(cls, text)
         note.gravity, note.size, note.body, note.where = gravity, size, str(text), None
         return note
 
-    def within(self, by: Hashable, level: Any, text: str | None = None) -> "Note":
+    def within(self, by: Hashable, level: Any, text: str | None = None) -> Note:
         """As it is said of one subgroup."""
         note = Note(text or f"Where {by} is {level}: {self}", self.gravity, self.size)
         note.body, note.where = self.body, (by, level)
         return note
 
-    def followed_by(self, words: str) -> "Note":
+    def followed_by(self, words: str) -> Note:
         note = Note(f"{self} {words}", self.gravity, self.size)
         note.body, note.where = f"{self.body} {words}", self.where
         return note

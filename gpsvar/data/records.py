@@ -100,7 +100,7 @@ class Sample:
         """Had these columns of the data not been measured."""
         return replace(self, covariates=self.covariates.without(names))
 
-    def among(self, other: "Sample") -> BoolArray:
+    def among(self, other: Sample) -> BoolArray:
         """Which of these rows are in another sample of the same frame."""
         present = np.zeros(len(self.frame), dtype=bool)
         present[other.rows] = True

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.labels import GivenLabels, Labels
 from gpsvar.data.matrix import Matrix
@@ -14,9 +15,6 @@ from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.report import balance_plots
 from gpsvar.report.summary import Reported, Summary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 THRESHOLD = 0.1
 MOST_PRINTED, LEAST_BALANCED = 500, 50  # rows. Of a longer table, a summary has only the latter
@@ -147,7 +145,7 @@ class Balance(Reported):
             table = table[balance_plots.least_balanced(table.get("worst_after", table["after"]), LEAST_BALANCED)]
         return table.filter(columns).map("{:z.3f}".format).replace("nan", "")
 
-    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """The Love plot. For a dose, also balance along it.
 
         Past 120 covariates the best balanced are left out, and a line says how many. One that is beyond the

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,20 +21,19 @@ from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.design.flow import Flow
 from gpsvar.design.table_one import TableOne
 from gpsvar.effects.missing_outcomes import weigh_missing
-from gpsvar.effects.result import Kind, Part
+from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.stages import Request, TreatmentFit
+from gpsvar.stages import Request, TreatmentFit, Weighting
 
-Fit = TypeVar("Fit", bound=TreatmentFit)
-Range = tuple[float | None, float | None]
+type Range = tuple[float | None, float | None]
 
 
 @dataclass(eq=False, repr=False)
-class Design(Reported, Generic[Fit, Kind]):
+class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
     """Weights under which the treatment is unrelated to the covariates.
 
     A subclass's fields are its options, so that the same design can be redone on a subgroup.

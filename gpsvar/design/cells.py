@@ -11,7 +11,7 @@ from gpsvar.data.later_columns import complete_column
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import IntArray
 
-Exact = Hashable | Sequence[Hashable] | None
+type Exact = Hashable | Sequence[Hashable] | None
 
 
 def exact_names(exact: Exact) -> list[Hashable]:

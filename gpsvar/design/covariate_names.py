@@ -56,7 +56,7 @@ class CovariateNames:
         return cls(shown, sample.frame, vocabulary)
 
     @classmethod
-    def joined(cls, parts: Sequence["CovariateNames"]) -> Self:
+    def joined(cls, parts: Sequence[CovariateNames]) -> Self:
         """Those of several tables, whose rows may differ."""
         shown = {name: pieces for part in parts for name, pieces in part.shown.items()}
         return cls(shown, parts[0].frame, {name: own for part in parts for name, own in part.vocabulary.items()})

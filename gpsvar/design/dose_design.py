@@ -1,9 +1,11 @@
 """What weighting and matching for a dose have in common."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.labels import GivenLabels, Labels, treatment_name
@@ -23,10 +25,6 @@ from gpsvar.numerics.dose_law import TAIL
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.report import design_plots
 from gpsvar.stages import DoseFit
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -83,7 +81,7 @@ class DoseDesign(DoseQuestions):
             high = above
         return float(low), float(high)
 
-    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """The weights against the dose, which `labels` may rename."""
         sample = self._weighting.sample
         name = treatment_name(sample, Labels(labels, sample.frame, sample.names))
@@ -104,7 +102,7 @@ class DoseDesign(DoseQuestions):
         sample = self._weighting.sample
         return np.nan_to_num(recorded_correlations(sample.covariates, sample, self._weighting.weights)[0])
 
-    def _counts(self) -> "pd.DataFrame":
+    def _counts(self) -> pd.DataFrame:
         return dose_counts(self._weighting.sample, self._weighting.weights)
 
     def _cautions(self) -> list[str]:

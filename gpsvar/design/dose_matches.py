@@ -28,7 +28,7 @@ from gpsvar.numerics.parallel import parallel_map
 from gpsvar.numerics.progress import working
 from gpsvar.stages import DoseWeighting
 
-Choice = float | Sequence[float] | str
+type Choice = float | Sequence[float] | str
 
 MAX_LEVELS = 1000
 FEW_UNMATCHED = 0.1

@@ -1,10 +1,11 @@
 """The flow of rows from the data to a design."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.input_arms import input_arms
 from gpsvar.data.labels import GivenLabels, Labels, arm_names, check_distinct, treatment_name
@@ -14,9 +15,6 @@ from gpsvar.numerics.arrays import BoolArray
 from gpsvar.report import flow_plots
 from gpsvar.report.paper_table import INDENT, PaperTable
 from gpsvar.report.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ALL, NO_ARM, LEFT_OUT = "all", "no arm", "Left out: "
 
@@ -67,7 +65,7 @@ class Flow(PaperTable):
         """The counts, with their footnotes."""
         return Summary(self._title, {"Design": self._design}, {"": self._named(INDENT + LEFT_OUT)}, self._notes)
 
-    def plot(self, *, ax: Any = None) -> "Figure":
+    def plot(self, *, ax: Any = None) -> Figure:
         """A diagram with a box for each stage, and the losses beside the arrows."""
         return flow_plots.flow(self._steps, self._lost, ax)
 

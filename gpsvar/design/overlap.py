@@ -1,17 +1,16 @@
 """The plot of some scores in each arm."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.labels import GivenLabels, Labels, arm_names, treatment_name
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report import design_plots
 from gpsvar.stages import ScoreFit
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-def plot_overlap(fit: ScoreFit, after: FloatArray | None, labels: GivenLabels, ax: Any) -> "Figure":
+def plot_overlap(fit: ScoreFit, after: FloatArray | None, labels: GivenLabels, ax: Any) -> Figure:
     """Under the sampling weights, and under any weights `after` a design. Several arms get only the later."""
     sample = fit.sample
     words = Labels(labels, sample.frame, sample.names)

@@ -12,7 +12,7 @@ from gpsvar.numerics.imbalance import dose_correlations
 from gpsvar.numerics.mixed import Block
 
 # From some columns, their rows and the weights after a design, to statistics whose last axis runs over those columns.
-Measure = Callable[[Block, Sample, FloatArray], dict[str, FloatArray]]
+type Measure = Callable[[Block, Sample, FloatArray], dict[str, FloatArray]]
 
 
 def among_recorded(measure: Measure, covariates: Matrix, sample: Sample, weights: FloatArray) -> dict[str, FloatArray]:

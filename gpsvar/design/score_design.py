@@ -3,11 +3,12 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
@@ -25,9 +26,6 @@ from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.stages import ArmWeighting, ScoreFit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
 MOST_STRANDED = 0.02  # the share of a target population that may have no counterpart in the other arm
@@ -201,7 +199,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         options = OutcomeOptions(cause, censoring, learner, folds, seed, small_sample, over_time=True)
         return Survival(self._parts(outcome, options, by), times, Comparisons(self._fit.sample, reference))
 
-    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """The scores in each arm, before and after the design. For three or more arms, after it.
 
         `labels` renames columns, levels and arms, as for ``table_one``.

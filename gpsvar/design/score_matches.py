@@ -28,7 +28,7 @@ MAX_NEIGHBOURS = 100
 FRACTIONAL = 'Tied rows share their matches, so some are fractions. For whole matches, pass ties="random" to match().'
 
 # The rows that seek a match, the rows among which they seek, and what they found.
-Search = tuple[IntArray, IntArray, ScoreMatches]
+type Search = tuple[IntArray, IntArray, ScoreMatches]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

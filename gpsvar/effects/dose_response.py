@@ -1,9 +1,10 @@
 """The dose-response curve, as the user reads it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag
 from gpsvar.data.labels import GivenLabels, quantity
@@ -19,10 +20,6 @@ from gpsvar.report import effect_plots
 from gpsvar.report.formats import LIMITS, confidence
 from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 FEW_DF = 10  # fewer than for a difference: the ends of most curves rest on a few dozen rows
 
@@ -150,7 +147,7 @@ class DoseResponse(CurveTables):
         band: bool = True,
         labels: GivenLabels = None,
         ax: Any = None,
-    ) -> "Figure":
+    ) -> Figure:
         """The curve with its interval and band, over a histogram of the doses. It is dashed where overlap is poor.
 
         A heap at the lowest dose is a point apart, and a dose with few values has a point at each. A ratio has a log

@@ -1,10 +1,11 @@
 """The effect of a treatment with two or more arms."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.labels import GivenLabels, arm_names, check_distinct
@@ -31,9 +32,6 @@ from gpsvar.report.formats import confidence
 from gpsvar.report.glance import LOG_ERROR, Glance
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ArmWeighting
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Effect(ArmResult, Confoundable[ArmWeighting]):
@@ -196,7 +194,7 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
 
     def plot(
         self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
-    ) -> "Figure":
+    ) -> Figure:
         """A forest plot with its numbers, events and rows. A ratio has a log axis.
 
         With ``by=`` it has a line for each subgroup, the test of interaction on `scale`, and an overall line: the same

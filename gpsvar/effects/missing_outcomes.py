@@ -1,7 +1,6 @@
 """Weights for missing outcomes: 1 over the chance that a row's outcome is seen (Robins, Rotnitzky and Zhao 1994)."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.threads import one_thread
 from gpsvar.stages import Weighting
 
-Kind = TypeVar("Kind", bound=Weighting)
 RARE = 0.05  # a chance of being seen, below which a row's outcome is mostly extrapolated
 
 
@@ -38,7 +36,7 @@ class Seen(WeightFactor):
 
 
 @one_thread
-def weigh_missing(design: Kind, outcome: Outcome) -> tuple[Kind, Outcome]:
+def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind, Outcome]:
     """The design with one more factor, and the outcome with notes on it. The design alone gets none unasked."""
     if (
         outcome.observed.all()

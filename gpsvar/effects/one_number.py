@@ -3,15 +3,16 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, quietly
 from gpsvar.data.labels import GivenLabels
 from gpsvar.effects.poolable import Poolable
-from gpsvar.effects.result import Kind, Part
+from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.tally import Tally
 from gpsvar.inference.estimates import Estimates
@@ -19,12 +20,10 @@ from gpsvar.inference.hypothesis import HypothesisTest, wald_test
 from gpsvar.report.forest import forest
 from gpsvar.report.formats import capital, p_equals
 from gpsvar.report.glance import abridged, answers
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from gpsvar.stages import Weighting
 
 
-class OneNumber(Poolable[Kind]):
+class OneNumber[Kind: Weighting](Poolable[Kind]):
     """With ``by=``, `estimate`, `std_err` and `pvalue` are Series, with an entry for each subgroup."""
 
     _ungrouped: Callable[[], Self] | None = None
@@ -146,7 +145,7 @@ class OneNumber(Poolable[Kind]):
         prefix = "" if self._by is None else f"{self._words(labels).of(self._by)} = "
         return [prefix + name for name in self._line_names("", labels)]
 
-    def _forest(self, alone: str, label: str, scale: str, alpha: float, labels: GivenLabels, ax: Any) -> "Figure":
+    def _forest(self, alone: str, label: str, scale: str, alpha: float, labels: GivenLabels, ax: Any) -> Figure:
         frames, counts = [self._contrast_frame(scale, alpha)], [self._count_columns(labels)]
         names, by = self._line_names(alone, labels), None if self._by is None else self._words(labels).of(self._by)
         if overall := self._overall:

@@ -8,7 +8,7 @@ Where it moves a count, or the like, to values that many rows have, each new val
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,6 @@ MAX_POLICIES = 100
 ALL = slice(None)
 ENOUGH_ROWS, MOST_MOVED = 20, 0.9  # at a value, and the share of the moved rows that must land on such values
 NEGLIGIBLE = 1e-12  # of a kernel's height
-Dose = TypeVar("Dose", float, FloatArray)
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Rule:
     def unheld(self, dose: FloatArray) -> FloatArray:
         return self.multiply * dose + self.shift
 
-    def origin(self, dose: Dose) -> Dose:
+    def origin[Dose: (float, FloatArray)](self, dose: Dose) -> Dose:
         return (dose - self.shift) / self.multiply
 
 
@@ -73,8 +72,8 @@ class Reach(NamedTuple):
     stopped: int  # the rows that it would take beyond the doses seen
 
 
-RowValues = Callable[[slice], FloatArray]
-Chances = Callable[[DoseLaw], FloatArray]
+type RowValues = Callable[[slice], FloatArray]
+type Chances = Callable[[DoseLaw], FloatArray]
 
 
 class _Part(NamedTuple):

@@ -1,10 +1,11 @@
 """What a change to each row's own dose would do, as the user reads it."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag, check_option, counted
 from gpsvar.data.labels import GivenLabels
@@ -35,9 +36,6 @@ from gpsvar.report.formats import confidence
 from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ROWS = ("observed", "policy", "difference", "ratio", "total")
 WORDS = {
@@ -173,7 +171,7 @@ class Policy(Confoundable[DoseWeighting]):
         """
         found = [self._df_notes(differences.df.min()) for differences in self._chief()]
         facts, said = self._described(
-            lambda source: source._overview(list(map(self._cautions, source._changes, found)))
+            lambda source: source._overview(list(map(self._cautions, source._changes, found, strict=True)))
         )
         facts["Estimator"] = (
             "the GPS alone" if self._outcome.covariates is None else "doubly robust: the GPS and an outcome model"
@@ -225,7 +223,7 @@ class Policy(Confoundable[DoseWeighting]):
         band: bool = True,
         labels: GivenLabels = None,
         ax: Any = None,
-    ) -> "Figure":
+    ) -> Figure:
         """The "difference", "ratio" or "total": a forest plot, or for several policies a curve with its `band`.
 
         `labels` renames columns and levels, as for ``table_one``.

@@ -10,16 +10,17 @@ import numpy as np
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.confounding.e_values import outcome_sd
 from gpsvar.effects.models.report import FittedOutcome
-from gpsvar.effects.result import Kind, Result
+from gpsvar.effects.result import Result
 from gpsvar.effects.subgroups import Subgroups, shared
 from gpsvar.effects.tally import Tally, count
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.rubin import Answer, PooledEstimates, pooled
+from gpsvar.inference.rubin import PooledEstimates, pooled
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
+from gpsvar.stages import Weighting
 
-Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
+type Description = tuple[dict[str, Any], list[str]]  # the facts and notes of a summary
 FEW_DF = 30
 SAME = Note(
     "Every data set gives the same estimates. Check that they are separate imputations, of columns that are in use.",
@@ -27,7 +28,7 @@ SAME = Note(
 )
 
 
-class Poolable(Result[Kind]):
+class Poolable[Kind: Weighting](Result[Kind]):
     """A pool is a copy of its first member, so whatever differs between data sets must be got through `_read`."""
 
     members: tuple[Self, ...] = ()
@@ -39,7 +40,7 @@ class Poolable(Result[Kind]):
         """A result for each data set."""
         return self._aligned or (self,)
 
-    def _read(self, question: Callable[[Self], Answer]) -> Answer:
+    def _read[Answer](self, question: Callable[[Self], Answer]) -> Answer:
         """The answer, pooled if there are several data sets. Ask for it on the scale where limits are formed."""
         return pooled([question(source) for source in self._sources])
 

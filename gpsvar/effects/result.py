@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -22,11 +22,9 @@ from gpsvar.report.formats import p_equals
 from gpsvar.report.summary import Reported
 from gpsvar.stages import Request, Weighting
 
-Kind = TypeVar("Kind", bound=Weighting)
-
 
 @dataclass(frozen=True, eq=False)
-class Part(Generic[Kind]):
+class Part[Kind: Weighting]:
     """A design and the outcome on its rows: for everyone, or for one subgroup."""
 
     design: Kind  # as the estimator of this outcome takes it
@@ -44,7 +42,7 @@ class Part(Generic[Kind]):
             )
 
 
-class Result(Reported, Generic[Kind]):
+class Result[Kind: Weighting](Reported):
     """Estimates for everyone, or for each subgroup."""
 
     def __init__(self, parts: Subgroups[Part[Kind]], models: Subgroups[OutcomeModel | None]) -> None:

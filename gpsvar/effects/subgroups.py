@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,9 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.notes import Gravity, Note, as_note
 from gpsvar.numerics.progress import working
 
-Value = TypeVar("Value")
-Other = TypeVar("Other")
-
 
 @dataclass(frozen=True, eq=False)
-class Subgroups(Generic[Value]):
+class Subgroups[Value]:
     """With no `by`, there is one level, None, for everyone."""
 
     by: Hashable | None
@@ -24,7 +21,7 @@ class Subgroups(Generic[Value]):
     values: dict[Any, Value]  # by level
     failures: Mapping[Any, str] = field(default_factory=dict)  # why each of the other levels has no value
 
-    def map(self, function: Callable[[Value], Other]) -> "Subgroups[Other]":
+    def map[Other](self, function: Callable[[Value], Other]) -> Subgroups[Other]:
         """The function of each value. It is an error only if it refuses them all."""
         values, failures = {}, dict(self.failures)
         with working("" if self.by is None else "Subgroups", len(self.values)) as step:
@@ -40,7 +37,7 @@ class Subgroups(Generic[Value]):
             raise InputError(f"In the subgroup {self.by} = {level!r}: {failures[level]}")
         return Subgroups(self.by, self.levels, values, failures)
 
-    def holding(self, values: Sequence[Other]) -> "Subgroups[Other]":
+    def holding[Other](self, values: Sequence[Other]) -> Subgroups[Other]:
         """The same subgroups, with another value for each that has one."""
         return Subgroups(self.by, self.levels, dict(zip(self.values, values, strict=True)), self.failures)
 
@@ -81,7 +78,7 @@ class Subgroups(Generic[Value]):
         ]
 
 
-def shared(members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
+def shared[Value](members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
     """The first's values, for the subgroups that have one in every imputed data set."""
     by, levels = members[0].by, list(dict.fromkeys(level for own in members for level in own.levels))
     failures = {}

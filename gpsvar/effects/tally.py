@@ -33,7 +33,7 @@ class Tally:
     unit: str | None  # the name of any person-time or trials
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Tally":
+    def of(cls, outcome: Outcome) -> Tally:
         """An amount or a proportion has no events to count."""
         unit, events = outcome.time_name or outcome.trials_name, outcome.values * outcome.person_time
         whole = np.allclose(events, events.round()) and (unit is not None or outcome.family is LOGIT)

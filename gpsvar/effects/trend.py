@@ -1,10 +1,11 @@
 """One effect for a unit of dose, as the user reads it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.labels import GivenLabels
@@ -27,10 +28,6 @@ from gpsvar.report.formats import confidence
 from gpsvar.report.glance import LOG_ERROR, Glance
 from gpsvar.report.summary import Summary
 from gpsvar.stages import DoseWeighting
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 NO_RATIO = Note("There is no finite ratio: all the events lie on one side of the expected dose.", Gravity.NO_ESTIMATE)
 
@@ -129,7 +126,7 @@ class Trend(Confoundable[DoseWeighting]):
 
     def plot(
         self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
-    ) -> "Figure":
+    ) -> Figure:
         """A forest plot with its numbers and `labels`, as an effect has."""
         self._check_scale(scale)
         dose, outcome = self._names(labels)

@@ -13,7 +13,7 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, Family
 
-Pair = tuple[int, int]  # the places of an arm and of its reference
+type Pair = tuple[int, int]  # the places of an arm and of its reference
 
 
 @dataclass(frozen=True, eq=False)

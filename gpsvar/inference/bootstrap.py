@@ -16,8 +16,8 @@ from gpsvar.numerics.ties import expand
 from gpsvar.report.formats import confidence
 from gpsvar.report.summary import Reported, Summary
 
-Analysis = Callable[[pd.DataFrame], float | pd.Series]
-Draw = Callable[[np.random.Generator], pd.DataFrame]
+type Analysis = Callable[[pd.DataFrame], float | pd.Series]
+type Draw = Callable[[np.random.Generator], pd.DataFrame]
 
 
 class Bootstrap(Reported):

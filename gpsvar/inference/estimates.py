@@ -32,12 +32,12 @@ class Estimates:
         """Satterthwaite's degrees of freedom."""
         return 1 / np.diag(self.concentration)
 
-    def take(self, positions: IntArray) -> "Estimates":
+    def take(self, positions: IntArray) -> Estimates:
         block = np.ix_(positions, positions)
         totals = None if self.totals is None else self.totals[:, positions]
         return Estimates(self.values[positions], self.covariance[block], self.concentration[block], totals)
 
-    def transformed(self, values: FloatArray, jacobian: FloatArray) -> "Estimates":
+    def transformed(self, values: FloatArray, jacobian: FloatArray) -> Estimates:
         """Functions of these estimates, by the delta method."""
         shares = jacobian**2 * np.diag(self.covariance)
         total = shares.sum(axis=1, keepdims=True)
@@ -46,7 +46,7 @@ class Estimates:
         covariance, concentration = jacobian @ self.covariance @ jacobian.T, shares @ self.concentration @ shares.T
         return Estimates(values, covariance, concentration, None if self.totals is None else self.totals @ jacobian.T)
 
-    def plus(self, covariance: FloatArray) -> "Estimates":
+    def plus(self, covariance: FloatArray) -> Estimates:
         """With a further covariance that is known, and so adds degrees of freedom."""
         total = self.covariance + covariance
         part = np.divide(np.diag(self.covariance), np.diag(total), out=np.ones(len(total)), where=np.diag(total) > 0)

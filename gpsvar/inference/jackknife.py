@@ -57,8 +57,8 @@ class Terms:
         return tiled(tiles)
 
 
-Equations = Callable[[slice | IntArray], Terms]
-Steps = Iterator[tuple[FloatArray, FloatArray]]  # H·d, and H times lost directions, each in a column
+type Equations = Callable[[slice | IntArray], Terms]
+type Steps = Iterator[tuple[FloatArray, FloatArray]]  # H·d, and H times lost directions, each in a column
 
 
 def jackknife(

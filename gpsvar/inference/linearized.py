@@ -28,7 +28,7 @@ class Linearized:
     kurtosis: FloatArray | float = 0  # for each mean, the excess in the outcomes behind it, if their tails are long
     uneven: bool = False  # whether effects that vary between rows may give the influence itself long tails
 
-    def over(self, other: "Linearized") -> "Linearized":
+    def over(self, other: Linearized) -> Linearized:
         """Each mean divided by the other's, whose own noise is taken to be the lesser."""
         ratios, scale, (n, m) = self.values / other.values, 1 / other.values, self.influence.shape
         influence = Computed(n, m, lambda rows: (self.influence[rows] - ratios * other.influence[rows]) * scale)

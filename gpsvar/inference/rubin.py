@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
-Answer = TypeVar("Answer")
 
-
-def pooled(answers: Sequence[Answer]) -> Answer:
+def pooled[Answer](answers: Sequence[Answer]) -> Answer:
     """One answer from each data set's. Estimates go by Rubin's rules, and plain numbers by their mean."""
     if len(answers) == 1:
         return answers[0]

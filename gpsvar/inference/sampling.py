@@ -34,7 +34,7 @@ def inflation(leverage: FloatArray) -> FloatArray:
     return 1 / (1 - np.clip(leverage, 0, MAX_LEVERAGE))
 
 
-def sampling_of(sample: Sample) -> "Sampling":
+def sampling_of(sample: Sample) -> Sampling:
     if sample.clusters is None:
         return Independent(len(sample))
     strata = sample.survey_strata
@@ -72,7 +72,7 @@ class Sampling(ABC):
         """
 
     @abstractmethod
-    def take(self, rows: IntArray) -> "Sampling":
+    def take(self, rows: IntArray) -> Sampling:
         """That of some of the rows."""
 
     @abstractmethod

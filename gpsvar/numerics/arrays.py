@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-FloatArray = NDArray[Any]  # of float64. numpy's stubs lose the precision in most arithmetic
-IntArray = NDArray[np.intp]
-BoolArray = NDArray[np.bool_]
+type FloatArray = NDArray[Any]  # of float64. numpy's stubs lose the precision in most arithmetic
+type IntArray = NDArray[np.intp]
+type BoolArray = NDArray[np.bool_]
 
 BLOCK_ROWS = 8192
 NARROW = 4  # columns of a matrix that is worth storing

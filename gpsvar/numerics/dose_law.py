@@ -36,7 +36,7 @@ class DoseLaw:
     heap_chance: FloatArray | float = 0.0
     residuals: Residuals | None = None  # of the whole sample. Without them the errors are normal
 
-    def of_rows(self, rows: slice | IntArray) -> "DoseLaw":
+    def of_rows(self, rows: slice | IntArray) -> DoseLaw:
         chance = self.heap_chance[rows] if isinstance(self.heap_chance, np.ndarray) else self.heap_chance
         shape: dict[str, Any] = {"log": self.log, "heap": self.heap, "residuals": self.residuals}
         return DoseLaw(self.mean[rows], self.sd[rows], heap_chance=chance, **shape)

@@ -14,6 +14,7 @@ from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.line_search import nearest_on_line
 from gpsvar.numerics.ties import TIE, merge_ties, rounding, rows_by_code
+lazy from gpsvar.numerics import plane_search
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Levels:
             cell.variance = self.variance[rows]
             yield rows, cell
 
-    def __iter__(self) -> Iterator["Level"]:
+    def __iter__(self) -> Iterator[Level]:
         """The levels that have candidates. A dose on the edge between two is a candidate at both."""
         order = np.argsort(self.dose)
         ordered, reach = self.dose[order], self.caliper + self.slack
@@ -167,8 +168,6 @@ class Level:
             # In the density's own units, so that every λ can use the same sorted targets.
             x, cost = (gps, cost / gps_factor) if gps_factor else (0 * gps, cost)
             return nearest_on_line(targets, x, cost), order
-
-        from gpsvar.numerics import plane_search  # numba takes long to import
 
         order, u, law = levels.by_variance
         y, reach = levels.variance[self.candidates], setting.variance_caliper * (1 - TIE)

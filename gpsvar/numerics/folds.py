@@ -5,6 +5,8 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+lazy from sklearn import config_context, get_config
+lazy from sklearn.base import clone, is_classifier
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.parallel import parallel_map
@@ -27,8 +29,6 @@ def fit_folds(
     estimator: Any, x: FloatArray, y: FloatArray, weights: FloatArray, fold: IntArray, *, seed: int, n_jobs: int | None
 ) -> list[Any]:
     """For each fold, a copy of the estimator fitted to the other rows that have any weight."""
-    from sklearn import config_context, get_config
-
     # Weights go by their own name, whatever routing the caller has turned on for their other work.
     template, config = _seeded(estimator, seed), get_config() | {"enable_metadata_routing": False}
 
@@ -44,8 +44,6 @@ def fit_folds(
 
 def _seeded(estimator: Any, seed: int) -> Any:
     """An unfitted copy, in which every `random_state` that was None is the seed: also those of its splitters."""
-    from sklearn.base import clone
-
     template = clone(estimator)
     params = template.get_params()
     for part in params.values():
@@ -58,8 +56,6 @@ def _seeded(estimator: Any, seed: int) -> Any:
 
 def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray, classes: Any = 1) -> FloatArray:
     """Each row's prediction from the model that left its fold out: for a classifier, the chances of `classes`."""
-    from sklearn.base import is_classifier
-
     predictions = np.zeros((len(x), *np.shape(classes)), order="F")
     for k in np.unique(fold):
         model, rows = models[k], fold == k

@@ -88,7 +88,7 @@ class Mixed:
     def __sub__(self, center: FloatArray) -> Self:
         return replace(self, dense=self.dense - center[self.at], base=self.merged(0, self.base - center))
 
-    def __mul__(self, factors: FloatArray) -> "Mixed":
+    def __mul__(self, factors: FloatArray) -> Mixed:
         """By a row with a factor for each column, or by a column with one for each row."""
         if factors.ndim == 1:
             rest = with_entries(self.sparse, self.sparse.data * factors[self.sparse.indices])
@@ -134,7 +134,7 @@ class Mixed:
         whole += self.base
         return self.merged(self.dense, whole)
 
-    def without_base(self) -> "Mixed":
+    def without_base(self) -> Mixed:
         """The same values, with each column whose base is not zero made dense."""
         if not self.base.any():
             return self
@@ -170,7 +170,7 @@ class _Transposed:
         return (self.T * factors[:, None]).T
 
 
-Block = FloatArray | Mixed
+type Block = FloatArray | Mixed
 
 
 def with_entries(matrix: Any, entries: FloatArray) -> Any:

@@ -9,7 +9,7 @@ from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray
 from gpsvar.numerics.linalg import Square, inverse
 
 # The value at some coefficients, its gradient, and minus its Hessian (or a positive stand-in for that).
-Objective = Callable[[FloatArray], tuple[float, FloatArray, Square]]
+type Objective = Callable[[FloatArray], tuple[float, FloatArray, Square]]
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,12 @@
 """The one parallel loop, on whichever joblib backend the caller has chosen."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 from joblib import Parallel, delayed
 
 from gpsvar.numerics.progress import in_worker, working
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Job:
@@ -37,7 +34,7 @@ def _run(job: _Job, item: Any) -> Any:
         return job.function(item)
 
 
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], *, n_jobs: int | None, label: str
 ) -> list[Result]:
     """Apply `function` to each item, in order, and show the progress if that is slow."""

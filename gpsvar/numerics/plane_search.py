@@ -18,7 +18,7 @@ from gpsvar.numerics.ties import TIE, expand, merge_ties
 FEW_POOLS, FEW_TARGETS = 32, 128  # either makes it quicker to compare every pair than to halve again
 STEP = 512  # targets that are compared with a pool at once
 
-Pool = tuple[float, float, float]  # x, y and cost
+type Pool = tuple[float, float, float]  # x, y and cost
 
 
 class Extent(NamedTuple):

@@ -11,6 +11,7 @@ from gpsvar.numerics.linalg import COLLINEAR
 from gpsvar.numerics.progress import working
 from gpsvar.numerics.score_search import ScoreMatches, greedy_flows
 from gpsvar.numerics.ties import TIE, Pools, merge_ties
+lazy from gpsvar.numerics.tree_walk import take_shares, take_whole
 
 WHITENED_TIE = 1e-9  # whitening magnifies rounding
 
@@ -38,8 +39,6 @@ def match_points(
     rng: np.random.Generator | None = None,
 ) -> ScoreMatches:
     """As `match_scores`. Distances within `tolerance` tie, and share unless there is an `rng` to draw among them."""
-    from gpsvar.numerics.tree_walk import take_shares, take_whole  # numba takes long to import
-
     slack = TIE * max(np.abs(targets[0]).max(), np.abs(candidates[0]).max())
     # Where a score is neither a limit nor a place in the queue, it must not keep identical points apart.
     limited = caliper < np.inf

@@ -22,7 +22,7 @@ class Piece(NamedTuple):
     knot: float = 0.0
 
 
-Product = tuple[Piece, ...]  # in sorted order, and empty for the constant
+type Product = tuple[Piece, ...]  # in sorted order, and empty for the constant
 
 
 def times(product: Product, *pieces: Piece) -> Product:

@@ -8,15 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 DELAY, REFRESH = 2.0, 0.5  # seconds
 UNWRITABLE = OSError, ValueError  # from a stderr that is full, broken or closed. Nothing may fail for want of a line
-
-Item = TypeVar("Item")
 
 
 class Step:
@@ -26,7 +23,7 @@ class Step:
         self.label, self.total, self.start = label, total, time.monotonic()
         self.done = np.zeros(1, np.intp)  # an array, so that a compiled loop can add to it
 
-    def counting(self, items: Iterable[Item]) -> Iterator[Item]:
+    def counting[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
             yield item
             self.done += 1

@@ -11,9 +11,10 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.ties import NEGLIGIBLE, TIE, Pools, expand
+lazy from gpsvar.numerics.greedy import take_greedily
 
 # Pools of targets, pools of candidates, and the share of each target that goes to the candidates' pool.
-Flows = tuple[IntArray, IntArray, FloatArray]
+type Flows = tuple[IntArray, IntArray, FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +104,6 @@ def _without_replacement(
     targets: Pools, candidates: Pools, k: int, reach: float, tolerance: float
 ) -> tuple[Flows, FloatArray]:
     """The flows, and the share of each pool of targets that is matched."""
-    from gpsvar.numerics.greedy import take_greedily  # numba takes long to import
-
     takings = take_greedily(targets.values, targets.sizes, candidates.values, candidates.sizes, k, reach, tolerance)
     return greedy_flows(targets, *takings, k=k)
 

@@ -8,6 +8,7 @@ from scipy.interpolate import CubicSpline
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.moments import quantile
+lazy from gpsvar.numerics.bisection import count_below
 
 
 def choose_knots(x: FloatArray, weights: FloatArray, count: int) -> FloatArray:
@@ -64,8 +65,6 @@ def hat_functions(x: FloatArray, knots: FloatArray) -> sparse.csr_array:
 
 
 def _locate(x: FloatArray, knots: FloatArray) -> tuple[IntArray, FloatArray]:
-    from gpsvar.numerics.bisection import count_below  # numba is slow to import
-
     cell = count_below(knots[1:-1], x)
     return cell, (x - knots[cell]) / np.diff(knots)[cell]
 

@@ -3,14 +3,10 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from gpsvar.numerics.progress import working
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class _SharedLimit:
@@ -39,7 +35,7 @@ class _SharedLimit:
 _limit = _SharedLimit()
 
 
-def one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def one_thread[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run a function with BLAS on one thread, and show its progress if it is slow.
 
     Blocks of rows are too small to gain from more. On a busy machine the threads wait for each other at every

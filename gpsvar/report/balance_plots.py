@@ -2,17 +2,15 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_ROWS = 120  # beyond this, covariates that the design balances may be left out
 MOST_UNBALANCED = 200  # beyond this, so are the least unbalanced
@@ -25,7 +23,7 @@ def balance(
     measure: str,
     notes: Sequence[str],
     ax: Any,
-) -> "Figure":
+) -> Figure:
     """For each titled table, its Love plot, and beside it any balance along the dose."""
     by_dose = tables[0][2]
     each = 1 if by_dose is None or (ax is not None and np.size(ax) == len(tables)) else 2
@@ -71,7 +69,7 @@ def _chosen(table: pd.DataFrame, threshold: float) -> tuple[pd.DataFrame, list[s
     return sizes[keep].sort_values("before", kind="stable", na_position="first"), [] if keep.all() else [note]
 
 
-def _love(ax: "Axes", sizes: pd.DataFrame, threshold: float) -> None:
+def _love(ax: Axes, sizes: pd.DataFrame, threshold: float) -> None:
     lines = np.arange(len(sizes))
     ax.axvline(threshold, color=GREY, linestyle="--", linewidth=0.8)
     ax.hlines(lines, sizes["before"], sizes["after"], color="0.85", zorder=1)
@@ -89,7 +87,7 @@ def _love(ax: "Axes", sizes: pd.DataFrame, threshold: float) -> None:
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small", borderaxespad=0)
 
 
-def _along_dose(ax: "Axes", by_dose: pd.DataFrame, threshold: float) -> None:
+def _along_dose(ax: Axes, by_dose: pd.DataFrame, threshold: float) -> None:
     ax.axhspan(-threshold, threshold, color="0.93", zorder=0)
     drawn = least_balanced(by_dose.abs().max(), MOST_UNBALANCED)
     ax.plot(by_dose.index, by_dose.loc[:, drawn].to_numpy(), color="0.7", linewidth=0.6)

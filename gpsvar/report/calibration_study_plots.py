@@ -1,16 +1,16 @@
 """Figures of the calibration study, from the frames that its experiments return."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib import colormaps
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.lines import Line2D
 
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 LABELS = {
     "ici": "Calibration error (ICI)",
@@ -23,7 +23,7 @@ MARKERS = {"before": "s", "after": "o"}
 
 def error_plane(
     runs: pd.DataFrame, *, measure: str = "error", by: str | None = None, log: bool = False, ax: Any = None
-) -> "Figure":
+) -> Figure:
     """The effect's "error", or the "imbalance", against calibration error, with a line from before to after.
 
     There is a panel for each value of the column `by`. `log` is for the vertical scale.
@@ -39,7 +39,7 @@ def error_plane(
     return figure
 
 
-def slope_graph(runs: pd.DataFrame, *, by: str | None = None, ax: Any = None) -> "Figure":
+def slope_graph(runs: pd.DataFrame, *, by: str | None = None, ax: Any = None) -> Figure:
     """Each data set's error before and after calibration, with the sources of scores side by side."""
     figure, parts, colours = _start(runs, by, ax)
     for axes, part in parts:
@@ -52,7 +52,7 @@ def slope_graph(runs: pd.DataFrame, *, by: str | None = None, ax: Any = None) ->
     return figure
 
 
-def calibration_curves(curves: pd.DataFrame, *, ax: Any = None) -> "Figure":
+def calibration_curves(curves: pd.DataFrame, *, ax: Any = None) -> Figure:
     """For each source of scores, the share treated against the score, before and after calibration."""
     sources = curves.groupby("scores", sort=False)
     figure, axes = panels(ax, sources.ngroups, size=(2.9, 2.8))
@@ -74,7 +74,7 @@ def _title(name: Any) -> str:
 
 def _start(
     runs: pd.DataFrame, by: str | None, ax: Any
-) -> tuple["Figure", list[tuple["Axes", pd.DataFrame]], dict[str, Any]]:
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]], dict[str, Any]]:
     """The figure, each panel with its rows, and a colour for each source of scores."""
     runs = runs[runs["rep"] < MOST_LINES]
     parts = {"": runs} if by is None else dict(list(runs.groupby(by, sort=False)))
@@ -91,7 +91,6 @@ def _start(
 
 def _colours(names: Iterable[str]) -> dict[str, Any]:
     """Learners take the palette's. Deformations diverge from grey at γ = 1: blue below it, and orange above."""
-    from matplotlib import colormaps
 
     def shade(gamma: float) -> Any:
         if gamma == 1:
@@ -104,16 +103,14 @@ def _colours(names: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def _join(ax: "Axes", x: np.ndarray, y: np.ndarray, colour: Any) -> None:
+def _join(ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
     """Lines from the points in the first row, before, to those in the second, after."""
     ax.plot(x, y, color=colour, linewidth=0.7, alpha=0.6)
     for k, (marker, face) in enumerate(zip(MARKERS.values(), ("white", colour), strict=True)):
         ax.plot(x[k], y[k], marker, color=colour, markerfacecolor=face, markersize=4, clip_on=False, zorder=3)
 
 
-def _legend(figure: "Figure", colours: dict[str, Any]) -> None:
-    from matplotlib.lines import Line2D
-
+def _legend(figure: Figure, colours: dict[str, Any]) -> None:
     keys = [Line2D([], [], color=colour, linewidth=3, label=_title(name)) for name, colour in colours.items()]
     keys += [
         Line2D([], [], color="black", linestyle="", marker=marker, markerfacecolor=face, label=stage.capitalize())

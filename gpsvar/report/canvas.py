@@ -1,14 +1,14 @@
 """What every plot shares. matplotlib is imported on the first one."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+lazy from gpsvar.report.ratio_ticks import RatioTicks, plain
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#7F7F7F"
@@ -23,15 +23,13 @@ def literal(text: Any) -> str:
 
 def panels(
     ax: Any, count: int = 1, *, columns: int = 3, size: tuple[float, float] = (6.4, 4.2)
-) -> tuple["Figure", list["Axes"]]:
+) -> tuple[Figure, list[Axes]]:
     """A figure and `count` axes: the caller's, or new ones, each of the given size in inches."""
     if ax is not None:
         axes = list(np.ravel(ax))
         if len(axes) < count:
             raise InputError(f"This plot has {count} panels, but ax= has {len(axes)}. Pass {count} axes, or none.")
         return axes[0].figure, axes[:count]
-    import matplotlib.pyplot as plt
-
     columns = min(columns, count)
     rows = -(-count // columns)
     figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -41,10 +39,8 @@ def panels(
     return figure, axes
 
 
-def log_axis(ax: "Axes", which: str) -> None:
+def log_axis(ax: Axes, which: str) -> None:
     """Put "x" or "y" on a log scale, with plain numbers at its ticks."""
-    from gpsvar.report.ratio_ticks import RatioTicks, plain
-
     ax.set(**{f"{which}scale": "log"})
     axis = ax.xaxis if which == "x" else ax.yaxis
     axis.set_major_locator(RatioTicks())

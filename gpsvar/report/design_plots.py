@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import counted
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
 from gpsvar.report.survival_plots import COLOURS
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_POINTS = 4000
 PILED = 0.1  # scores are piled if half of them lie this near 0 or 1
@@ -24,7 +22,7 @@ LOW_TICKS = (0.00001, 0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.25)
 TICKS = (*LOW_TICKS, 0.5, *(round(1 - tick, 5) for tick in reversed(LOW_TICKS)))
 
 
-def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> "Figure":
+def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> Figure:
     """Weights against the dose. Of very many, the largest and an even selection of the rest are drawn."""
     figure, (ax,) = panels(ax)
     shown = np.flatnonzero(weights > 0)
@@ -45,7 +43,7 @@ def overlap(
     name: str,
     ax: Any,
     arms: Sequence[str],
-) -> "Figure":
+) -> Figure:
     """Mirrored histograms of the scores in each arm: as sampled, and if there is a design, after it."""
     figure, (ax,) = panels(ax)
     edges, scores, scale = _bins(ax, scores, treatment)
@@ -63,7 +61,7 @@ def overlap(
     return figure
 
 
-def _bins(ax: "Axes", scores: FloatArray, arms: FloatArray) -> tuple[FloatArray, FloatArray, str]:
+def _bins(ax: Axes, scores: FloatArray, arms: FloatArray) -> tuple[FloatArray, FloatArray, str]:
     """The edges of as many bins as the smallest arm can fill, the scores within them, and words for the scale.
 
     Scores that are piled at one end are spread on a logit axis, whose outer bins take any that lie far beyond the rest.
@@ -92,7 +90,7 @@ def _bins(ax: "Axes", scores: FloatArray, arms: FloatArray) -> tuple[FloatArray,
     return edges, expit(logits).clip(edges[0], edges[-1]), f"\n({words})"
 
 
-def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> "Figure":
+def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> Figure:
     """A calibration curve, and the mean score and share treated in each tenth of the scores."""
     figure, (ax,) = panels(ax, size=(4.8, 4.6))
     ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=0.8)
@@ -106,7 +104,7 @@ def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax:
 
 def arms_overlap(
     chances: FloatArray, arms: FloatArray, weights: FloatArray, name: str, levels: Mapping[int, Any], ax: Any
-) -> "Figure":
+) -> Figure:
     """A panel for each arm's score, with its histogram among the rows of each arm."""
     figure, axes = panels(ax, len(levels), size=(4.2, 3.4))
     for own, scores, level in zip(axes, chances.T, levels.values(), strict=True):

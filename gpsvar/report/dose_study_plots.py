@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.report.canvas import GREY, PALETTE, literal, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 SHAPES = "os^vDPX"  # so that methods differ in more than colour
 
 
-def metrics(table: pd.DataFrame, *, ax: Any = None) -> "Figure":
+def metrics(table: pd.DataFrame, *, ax: Any = None) -> Figure:
     """Each method's bias and RMSE in each setting, with bars of two Monte Carlo errors."""
     settings, methods = (table.index.unique(level) for level in ("setting", "method"))
     figure, axes = panels(ax, 2, size=(4.4, 1.8 + 0.075 * len(table)))
@@ -33,7 +31,7 @@ def metrics(table: pd.DataFrame, *, ax: Any = None) -> "Figure":
     return figure
 
 
-def balance(runs: pd.DataFrame, *, ax: Any = None) -> "Figure":
+def balance(runs: pd.DataFrame, *, ax: Any = None) -> Figure:
     """Each covariate's median absolute correlation under each method, with bars between the quartiles."""
     labels = {"correlation": "the dose", "spread_correlation": "its squared deviation"}
     covariates, methods = runs["covariate"].unique(), runs["method"].unique()
@@ -51,7 +49,7 @@ def balance(runs: pd.DataFrame, *, ax: Any = None) -> "Figure":
     return figure
 
 
-def applications(runs: pd.DataFrame, labels: Mapping[str, tuple[str, str]], *, ax: Any = None) -> "Figure":
+def applications(runs: pd.DataFrame, labels: Mapping[str, tuple[str, str]], *, ax: Any = None) -> Figure:
     """For each data set, the curve of each analysis in its 95% interval. `labels` are those of its two axes."""
     parts = runs.groupby("data", sort=False)
     figure, axes = panels(ax, parts.ngroups, size=(4.4, 4))
@@ -70,7 +68,7 @@ def _title(name: str) -> str:
     return (name[0].upper() + name[1:]).replace("_", " ")
 
 
-def _dodged(ax: "Axes", groups: Any, count: int) -> np.ndarray:
+def _dodged(ax: Axes, groups: Any, count: int) -> np.ndarray:
     """Lay out a band for each group, top down. Row k of the result has the height of member k in each."""
     bands = np.arange(len(groups))
     for band in bands[::2]:
@@ -81,5 +79,5 @@ def _dodged(ax: "Axes", groups: Any, count: int) -> np.ndarray:
     return bands + np.linspace(-0.5, 0.5, count + 2)[1:-1, None]
 
 
-def _legend(figure: "Figure", ax: "Axes") -> None:
+def _legend(figure: Figure, ax: Axes) -> None:
     figure.legend(*ax.get_legend_handles_labels(), frameon=False, ncols=4, loc="outside upper center", fontsize="small")

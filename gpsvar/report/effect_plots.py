@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
 from gpsvar.report.formats import confidence
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 DASHES = (0, (2, 2))
 FOOT = 0.12  # the share of the axes' height that the doses may take
@@ -28,7 +26,7 @@ def curves(
     alpha: float,
     band: bool,
     ax: Any,
-) -> "Figure":
+) -> Figure:
     """Each curve in its interval and any band, dashed where its column `poor` holds, over its observed doses.
 
     Its rows marked `heap` stand apart, and those marked `point` get a marker. Each curve has a panel, unless the
@@ -76,7 +74,7 @@ def curves(
     return figure
 
 
-def _curve(ax: "Axes", whole: pd.DataFrame, name: str, colour: str, limits: Sequence[str]) -> None:
+def _curve(ax: Axes, whole: pd.DataFrame, name: str, colour: str, limits: Sequence[str]) -> None:
     frame, heap = whole[~whole["heap"]], whole[whole["heap"]]
     dose = frame.index.to_numpy()
     for kind in reversed(limits):
@@ -90,7 +88,7 @@ def _curve(ax: "Axes", whole: pd.DataFrame, name: str, colour: str, limits: Sequ
         ax.plot(points.index, points["estimate"], "o", color=colour, markersize=4)
 
 
-def _doses(ax: "Axes", observed: FloatArray, frame: pd.DataFrame) -> None:
+def _doses(ax: Axes, observed: FloatArray, frame: pd.DataFrame) -> None:
     """A histogram along the foot of the axes."""
     first, last = frame.index.min(), frame.index.max()
     margin = (last - first) / 80  # so that a bar is centred on each end

@@ -2,27 +2,25 @@
 
 import textwrap
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.report.canvas import literal, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # Across, the unit is a character; down, a line. These are their sizes in inches, for type of 9 points.
 POINTS, CHARACTER, LINE = 9, 0.075, 0.19
 STAGE_WIDTH, LOSS_WIDTH, GAP = 34, 48, 1.2
 ARROW = {"arrowstyle": "-|>", "color": "0.2", "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
 
-Box = list[tuple[str, dict[str, Any]]]  # each line, with its style
+type Box = list[tuple[str, dict[str, Any]]]  # each line, with its style
 
 
-def flow(steps: pd.DataFrame, lost: BoolArray, ax: Any) -> "Figure":
+def flow(steps: pd.DataFrame, lost: BoolArray, ax: Any) -> Figure:
     """From a row for each stage or loss, and a column for each arm and then for all."""
     stages = np.flatnonzero(~lost)
     boxes = [_stage(steps.iloc[k]) for k in stages]
@@ -68,7 +66,7 @@ def _lines(text: str, width: int, indent: str = "", **style: Any) -> Box:
     return [(line, style) for line in textwrap.wrap(text, width - 2, initial_indent=indent, subsequent_indent=indent)]
 
 
-def _draw(ax: "Axes", box: Box, left: float, top: float, width: float, points: float) -> float:
+def _draw(ax: Axes, box: Box, left: float, top: float, width: float, points: float) -> float:
     """Draw a box, and return where it ends."""
     right, bottom = left + width, top + len(box) + 1
     ax.fill([left, right, right, left], [top, top, bottom, bottom], facecolor="white", edgecolor="0.2", linewidth=0.8)

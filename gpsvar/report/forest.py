@@ -1,18 +1,16 @@
 """The forest plot: an estimate and its interval on each line, with the numbers beside them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.report.canvas import BLUE, GREY, literal, log_axis, panels
 from gpsvar.report.formats import LIMITS, interval_column
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 FONT, GAP = 9, 14  # points
 
@@ -27,7 +25,7 @@ def forest(
     overall: int = 0,
     footnote: str = "",
     ax: Any = None,
-) -> "Figure":
+) -> Figure:
     """A line for each row of a frame that has the columns `LIMITS`, named by its index.
 
     `counts` are further columns of text, by their headings. The last `overall` lines stand apart, with diamonds. The
@@ -66,7 +64,7 @@ def forest(
     return figure
 
 
-def _draw(ax: "Axes", lines: FloatArray, table: FloatArray, summary: BoolArray, ratio: bool) -> None:
+def _draw(ax: Axes, lines: FloatArray, table: FloatArray, summary: BoolArray, ratio: bool) -> None:
     """An arrow marks a limit beyond the view, such as the infinite one of a ratio to an arm with no events."""
     low, high = _view(table, ratio)
     estimate, lower, upper = table.clip(low, high).T
@@ -106,7 +104,7 @@ def _width(text: Any) -> float:
     return sum(0.38 if sign in " .,()/:-il" else 0.68 for sign in str(text)) * FONT
 
 
-def _make_room(ax: "Axes", inches: float) -> None:
+def _make_room(ax: Axes, inches: float) -> None:
     """Narrow the caller's axes, as a colour bar does, where no layout engine will."""
     box = ax.get_position()
     taken = inches * ax.figure.dpi / ax.figure.bbox.width

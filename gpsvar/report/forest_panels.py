@@ -1,15 +1,13 @@
 """Forest plots one under another, for estimates that cannot share an axis."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.report.canvas import panels
 from gpsvar.report.forest import forest
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Panel(NamedTuple):
@@ -18,7 +16,7 @@ class Panel(NamedTuple):
     counts: Mapping[str, Sequence[str]]
 
 
-def forests(parts: Sequence[Panel], *, ratio: bool, alpha: float, ax: Any) -> "Figure":
+def forests(parts: Sequence[Panel], *, ratio: bool, alpha: float, ax: Any) -> Figure:
     if ax is None and len(parts) == 1:
         return forest(parts[0].table, parts[0].title, ratio=ratio, alpha=alpha, counts=parts[0].counts)
     figure, axes = panels(ax, len(parts), columns=1)

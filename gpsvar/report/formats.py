@@ -8,7 +8,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
 
-Format = Callable[[float], str]
+type Format = Callable[[float], str]
 LIMITS = ["estimate", "ci_lower", "ci_upper"]
 COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]  # of every result
 MOST_DECIMALS, HUGE = 9, 1e12  # beyond these, a column is in scientific notation throughout

@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
 from gpsvar.report.formats import confidence
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 def curves(
     frames: Mapping[str, pd.DataFrame], labels: tuple[str, str], scale: str, alpha: float, band: bool, ax: Any
-) -> "Figure":
+) -> Figure:
     """Each policy's effect and interval, within any band for them all."""
     figure, (ax,) = panels(ax)
     ax.axhline(float(scale == "ratio"), color=GREY, linewidth=0.8, zorder=0)

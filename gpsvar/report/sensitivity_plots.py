@@ -1,14 +1,13 @@
 """Contours of a bound over the strength of a hidden confounder."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
 from gpsvar.report.formats import confidence
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Surface(NamedTuple):
@@ -18,7 +17,7 @@ class Surface(NamedTuple):
     shares: FloatArray  # of the confounder in question
 
 
-def contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax: Any) -> "Figure":
+def contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax: Any) -> Figure:
     figure, axes = panels(ax, len(surfaces), size=(5.2, 5.0))
     for own, (title, (grid, bounds, limits, shares)) in zip(axes, surfaces.items(), strict=True):
         percent = 100 * grid

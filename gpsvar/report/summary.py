@@ -11,7 +11,7 @@ from statsmodels.iolib.table import SimpleTable
 
 from gpsvar.report.formats import LIMITS, format_for, number, p_value
 
-Grid = list[list[str]]
+type Grid = list[list[str]]
 ESTIMATES = (*LIMITS, "band_lower", "band_upper")  # columns that share one format
 ERRORS = ("std_err", "std err")
 

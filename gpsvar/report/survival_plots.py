@@ -3,18 +3,17 @@
 import textwrap
 from collections.abc import Mapping
 from itertools import cycle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.text import Text
+lazy from matplotlib.transforms import Bbox
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.round_numbers import round_grid
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from matplotlib.text import Text
 
 COLOURS = (ORANGE, BLUE, *PALETTE[2:])
 STYLES = ("-", (0, (4, 1.5)), (0, (1, 1)), "-.")  # for print in grey
@@ -38,7 +37,7 @@ def curves(
     shading: str,
     survival: bool,
     ax: Any,
-) -> "Figure":
+) -> Figure:
     """A panel for each group, all on one scale."""
     every = [arm for arms in groups.values() for arm in arms]
     figure, axes = panels(ax, len(groups), columns=2, size=(6.0, 4.3 + 0.18 * len(every) / len(groups)))
@@ -77,7 +76,7 @@ def _wrapped(text: str, width: int = LABEL) -> str:
     return literal(textwrap.fill(text, width))
 
 
-def _numbers_at_risk(axes: list["Axes"], groups: list[list[Arm]], end: float) -> None:
+def _numbers_at_risk(axes: list[Axes], groups: list[list[Arm]], end: float) -> None:
     """A table under each panel. Its names go in first, since the room that they leave decides the ticks."""
     widest = DIGIT * max(len(f"{len(arm.exits):,}") for arms in groups for arm in arms)
     margin, names = -widest / 2 - 0.8, [_wrapped(arm.name, NAME) for arm in groups[0]]
@@ -101,17 +100,15 @@ def _numbers_at_risk(axes: list["Axes"], groups: list[list[Arm]], end: float) ->
                 _write(ax, f"{count:,}", tick, line, ha="center")
 
 
-def _write(ax: "Axes", text: str, time: float, line: int, shift: float = 0, **style: Any) -> "Text":
+def _write(ax: Axes, text: str, time: float, line: int, shift: float = 0, **style: Any) -> Text:
     """Text at a time, some lines below the axis's label."""
     place: dict[str, Any] = {"xycoords": ("data", ax.xaxis.label), "textcoords": "offset fontsize"}
     offset = shift, -0.4 - LINE * line
     return ax.annotate(text, (time, 0), offset, fontsize="small", va="top", annotation_clip=False, **place, **style)
 
 
-def _make_room(ax: "Axes", texts: list["Text"]) -> None:
+def _make_room(ax: Axes, texts: list[Text]) -> None:
     """Where nothing lays the figure out, shrink the axes so that the table takes none of a neighbour's space."""
-    from matplotlib.transforms import Bbox
-
     usual = Bbox.union([box for axis in (ax.xaxis, ax.yaxis) if (box := axis.get_tightbbox())] + [ax.bbox])
     table, box = Bbox.union([text.get_window_extent() for text in texts]), ax.bbox
     # The table may reach as far as the ticks' labels would, but not past the edge of the figure.

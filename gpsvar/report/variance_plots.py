@@ -1,26 +1,24 @@
 """Residual plots, for choosing a variance function and checking it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
 from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 MAX_PANELS = 12
 MAX_POINTS = 3000  # drawn in a panel; the smooths use every row
 MAX_LABELS = 12
 
-Covariate: TypeAlias = FloatArray | pd.Categorical
+type Covariate = FloatArray | pd.Categorical
 
 
 def plot_variance(
@@ -30,7 +28,7 @@ def plot_variance(
     weights: FloatArray,
     *,
     ax: Any,
-) -> "Figure":
+) -> Figure:
     """Absolute residuals against each covariate. Of too many, the first and the most telling are shown."""
     size = np.abs(residuals)
     # The errors' own mean size, not the normal one, so that heavy tails do not look like a wrong g.
@@ -60,9 +58,7 @@ def plot_variance(
     return figure
 
 
-def plot_diagnostics(
-    mean: FloatArray, standardized: FloatArray, weights: FloatArray, name: str, *, ax: Any
-) -> "Figure":
+def plot_diagnostics(mean: FloatArray, standardized: FloatArray, weights: FloatArray, name: str, *, ax: Any) -> Figure:
     """A normal QQ plot of the standardized residuals, and these against the mean. One axes gets the first."""
     figure, axes = panels(ax, 2 if ax is None else min(np.size(ax), 2), size=(4.2, 3.8))
     order = np.argsort(standardized)
@@ -93,7 +89,7 @@ def _thinned(n: int) -> IntArray:
     return np.arange(n) if n <= MAX_POINTS else np.random.default_rng(0).choice(n, MAX_POINTS, replace=False)
 
 
-def _points(panel: "Axes", x: FloatArray, y: FloatArray) -> None:
+def _points(panel: Axes, x: FloatArray, y: FloatArray) -> None:
     alpha = float(np.clip(12 / np.sqrt(len(x)), 0.2, 0.7))
     panel.plot(x, y, ".", color=GREY, ms=3.5, mew=0, alpha=alpha, rasterized=True)
 
@@ -109,7 +105,7 @@ def _smooths(x: FloatArray, weights: FloatArray, *curves: FloatArray) -> tuple[F
     return grid, [smoother.totals(y) @ table for y in curves]
 
 
-def _along(panel: "Axes", x: Any, size: FloatArray, expected: FloatArray, weights: FloatArray, shown: IntArray) -> None:
+def _along(panel: Axes, x: Any, size: FloatArray, expected: FloatArray, weights: FloatArray, shown: IntArray) -> None:
     _points(panel, x[shown], size[shown])
     grid, (observed, fitted) = _smooths(x, weights, size, expected)
     panel.plot(grid, observed, color=BLUE, lw=2, label="Observed, smoothed")
@@ -117,7 +113,7 @@ def _along(panel: "Axes", x: Any, size: FloatArray, expected: FloatArray, weight
 
 
 def _by_level(
-    panel: "Axes", x: Any, size: FloatArray, expected: FloatArray, weights: FloatArray, shown: IntArray
+    panel: Axes, x: Any, size: FloatArray, expected: FloatArray, weights: FloatArray, shown: IntArray
 ) -> None:
     levels = np.arange(len(x.categories))
     _points(panel, x.codes[shown] + np.random.default_rng(0).uniform(-0.25, 0.25, len(shown)), size[shown])

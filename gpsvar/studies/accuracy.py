@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ import gpsvar as gv
 from gpsvar.data.errors import check_count
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.studies.scenarios import FOR_TESTS, TERMS, WORLDS, World, simulate, truth
-
-if TYPE_CHECKING:
-    from gpsvar.effects.dose_response import DoseResponse
 
 
 class Case(NamedTuple):
@@ -57,7 +54,7 @@ CASES = (
 )
 
 
-def analyse(case: Case, data: pd.DataFrame, true: pd.Series) -> tuple["DoseResponse", pd.Series]:
+def analyse(case: Case, data: pd.DataFrame, true: pd.Series) -> tuple[Any, pd.Series]:
     """The case's curve at those doses of `true` that lie within the data, and the truth there."""
     world = WORLDS.get(case.scenario, World())
     design, outcome = ANALYSES[case.analysis]

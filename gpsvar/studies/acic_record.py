@@ -36,7 +36,7 @@ def _instances(path: Path, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarr
     try:
         with np.load(path) as arrays:
             a, y = arrays["a"].astype(float), arrays["y"].astype(float)
-    except (ValueError, KeyError, TypeError, EOFError, BadZipFile):
+    except ValueError, KeyError, TypeError, EOFError, BadZipFile:
         raise gv.InputError(f"{path} must hold the numeric arrays 'a' and 'y', as numpy.savez writes them.") from None
     if not a.shape == y.shape == shape:
         raise gv.InputError(

@@ -25,7 +25,7 @@ PAPER_IPW = "unnormalised IPW"
 PAPER_ITERATIONS = 3
 
 # From scores to a design and its estimate.
-Estimator = Callable[[Case, Any], tuple[Any, float]]
+type Estimator = Callable[[Case, Any], tuple[Any, float]]
 
 
 def _horvitz_thompson(case: Case, scores: Any) -> tuple[Any, float]:

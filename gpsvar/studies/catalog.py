@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.report import calibration_study_plots, dose_study_plots
 from gpsvar.report.calibration_study_plots import error_plane, slope_graph
@@ -28,9 +28,6 @@ from gpsvar.studies.survey_coverage import survey_coverage
 from gpsvar.studies.survival_accuracy import survival_accuracy
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 from gpsvar.studies.wide_data import wide_data
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Figures = dict[str, "Figure"]
 

@@ -1,7 +1,7 @@
 """Estimates and their intervals, set against a known truth."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,6 @@ import gpsvar as gv
 from gpsvar.data.errors import check_count, quietly
 from gpsvar.numerics.parallel import parallel_map
 
-Case = TypeVar("Case")
 Row = dict[str, Any]
 ANSWER = ["estimate", "std_err", "ci_lower", "ci_upper"]
 
@@ -42,7 +41,7 @@ def attempt(analysis: Callable[[], list[Row]]) -> list[Row]:
         return [dict.fromkeys(ANSWER, np.nan)]
 
 
-def collect(
+def collect[Case](
     run: Callable[[Case, int], list[Row]], cases: Sequence[Case], reps: int, n_jobs: int | None
 ) -> pd.DataFrame:
     """The rows of ``run(case, rep)`` for every case and replicate, with the columns `case` and `rep`."""

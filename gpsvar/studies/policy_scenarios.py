@@ -11,7 +11,7 @@ from scipy.special import expit
 from gpsvar.numerics.arrays import FloatArray
 
 POPULATION = 400_000
-Surface = Callable[[FloatArray, FloatArray], FloatArray]  # of the dose less 10, and the covariates in rows
+type Surface = Callable[[FloatArray, FloatArray], FloatArray]  # of the dose less 10, and the covariates in rows
 
 
 def _varying(t: FloatArray, x: FloatArray) -> FloatArray:

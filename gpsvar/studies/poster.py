@@ -19,7 +19,7 @@ from gpsvar.studies.replicates import replicate, stacked
 MATCHING = ("standard", "variance_metric", "variance_caliper")
 
 # From a data set to each method's name, design and outcome.
-Methods = Callable[[Setting, pd.DataFrame], Iterator[tuple[str, Any, str]]]
+type Methods = Callable[[Setting, pd.DataFrame], Iterator[tuple[str, Any, str]]]
 
 
 def _fit(data: pd.DataFrame, variance: Any) -> gv.GPSResults:

@@ -10,7 +10,7 @@ DOSE_SLOPES = np.array([0.9, 1.8, -0.9, 0.9, 0.9, 0.9])
 OUTCOME_SLOPES = np.array([1.2, 1.2, 1.2, 1.2, 1.2, 1])
 VARIANCE = gv.variance.Linear("~ 0 + I(x4**2) + x4 + I(1.2 * x6)")
 
-Theta = tuple[float, float, float]
+type Theta = tuple[float, float, float]
 THETAS: tuple[Theta, ...] = (
     (0.3, 1.2, 1.2),
     (0.4, 1.3, 1.3),

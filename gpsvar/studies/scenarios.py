@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from gpsvar.studies.poster_data import DOSE_SLOPES, NAMES, OUTCOME_SLOPES, covariates, simulate_poster, true_curve
 
-Function = Callable[[np.ndarray], np.ndarray]
+type Function = Callable[[np.ndarray], np.ndarray]
 TERMS = " + ".join(NAMES)
 POPULATION = 200_000
 

@@ -23,7 +23,7 @@ HORIZON = 5  # of a dose's risks, and of the restricted mean
 DOSES = np.linspace(-1, 2, 13)  # between which a dose's true risks are interpolated
 
 # From the covariates, in rows, and the treatment: the log of the cumulative hazard at the horizon, and the shape.
-Weibull = Callable[[FloatArray, FloatArray], tuple[FloatArray, FloatArray | float]]
+type Weibull = Callable[[FloatArray, FloatArray], tuple[FloatArray, FloatArray | float]]
 
 
 def _frailty(x: FloatArray) -> FloatArray:

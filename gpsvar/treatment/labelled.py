@@ -84,7 +84,7 @@ def new_rows(matrix: Matrix, data: Any) -> tuple[Block, pd.Index | None]:
 class _Twin(LikelihoodModelResults):
     """Unlabelled results, which ask for the whole covariance only where they need it."""
 
-    owner: "Labelled"
+    owner: Labelled
 
     @property
     def cov_params_default(self) -> FloatArray:

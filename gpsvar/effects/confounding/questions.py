@@ -13,15 +13,16 @@ from gpsvar.effects.confounding.e_values import e_values
 from gpsvar.effects.confounding.moments import Moment, Moments
 from gpsvar.effects.confounding.sensitivity import Sensitivity, Wording, read_shares, with_scale
 from gpsvar.effects.one_number import OneNumber
-from gpsvar.effects.result import Kind, Part
+from gpsvar.effects.result import Part
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import pooled
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.round_numbers import round_down
 from gpsvar.numerics.threads import one_thread
+from gpsvar.stages import Weighting
 
 
-class Confoundable(OneNumber[Kind]):
+class Confoundable[Kind: Weighting](OneNumber[Kind]):
     """A subclass gives `_moments` and `_influence`."""
 
     _TREATMENT_VARIANCE = "the variance of the weights"  # what `treatment_share` is a share of
@@ -108,7 +109,9 @@ class Confoundable(OneNumber[Kind]):
                 estimates.append(with_scale(one, influence, Moment(scale[None], by_scale[:, None]), part.design))
         if benchmark is None:
             return estimates, None
-        return estimates, np.vstack(list(map(shares_of, moments, map(self._moments, without(self._parts, benchmark)))))
+        return estimates, np.vstack(
+            list(map(shares_of, moments, map(self._moments, without(self._parts, benchmark)), strict=True))
+        )
 
     def _moments(self, part: Part[Kind]) -> Moments:
         """The variances that bound the bias in one subgroup's differences."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.labels import GivenLabels, check_distinct
@@ -20,9 +21,6 @@ from gpsvar.report import sensitivity_plots
 from gpsvar.report.formats import confidence
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import Weighting
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 USUAL_SHARE = 0.03
 
@@ -145,7 +143,7 @@ class Sensitivity(Reported):
             )
         return Summary(f"Sensitivity of {self._wording.title}", facts, tables, notes)
 
-    def plot(self, *, alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+    def plot(self, *, alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """Contours of the bound that lies toward zero, over the confounder's two shares.
 
         `labels` renames the benchmark, subgroups and arms, as for ``table_one``.

@@ -9,7 +9,7 @@ import pandas as pd
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 
 # For some rows, their treatment under each intervention, in columns. One row of it may stand for them all.
-Treatments = Callable[[slice], FloatArray]
+type Treatments = Callable[[slice], FloatArray]
 
 
 class Feedback(NamedTuple):

@@ -18,6 +18,7 @@ from gpsvar.effects.models.written import weak_ridge
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.mixed import Mixed
+lazy from gpsvar.numerics.search.search import search
 
 SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
 NAMED = 3  # of the terms found, in a summary
@@ -41,8 +42,6 @@ def searched_model(
 
 def search_terms(training: Training, *, dose: bool, heap: float | None = None) -> LinearModel:
     """Search for the terms, and fit them. A dose also gets a smoothed spline, and a jump at its `heap`."""
-    from gpsvar.numerics.search.search import search  # numba is slow to import
-
     effects = RandomEffects(training, dose=dose) if isinstance(training.covariates.values, Mixed) else None
     training = effects.training if effects else training
     sample, data, variables = training.sample, training.data, training.variables()

@@ -80,7 +80,7 @@ class FollowUpModel:
             own, time, exit_weights = self.arms[rows], self.follow_up.time[rows], self.exit_weights[rows]
             events = [self.event.cumulative(grid.points, arm, rows) for arm in every]
             others = [self.competing.cumulative(grid.points, arm, rows) if self.competing else None for arm in every]
-            curves = list(map(grid.curves, events, others))
+            curves = list(map(grid.curves, events, others, strict=True))
             survival, risk = (_own(own, [each[k] for each in curves]) for k in range(2))
             weights = self._weights(self.edges, rows)
             spread = np.sqrt(self._inverse_chances(np.nextafter(question.times, -1), rows))

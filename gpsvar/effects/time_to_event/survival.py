@@ -6,12 +6,13 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
 from gpsvar.data.labels import GivenLabels, arm_names, labelled_arms, treatment_name
@@ -20,7 +21,7 @@ from gpsvar.effects.arm_result import ArmResult, as_in_r
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.poolable import Description
 from gpsvar.effects.result import Part
-from gpsvar.effects.subgroups import Subgroups, Value
+from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.arm_risks import ArmRisks
 from gpsvar.effects.time_to_event.hazard_ratio import HazardRatio
 from gpsvar.effects.time_to_event.questions import Question
@@ -37,9 +38,6 @@ from gpsvar.report.formats import COLUMNS, confidence, p_equals
 from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ArmWeighting
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SCALES = ("difference", "ratio")
 REPORTED, DRAWN, SHOWN = 12, 100, 5  # the most times of a frame by default, of a plot and of a summary
@@ -75,7 +73,7 @@ class Survival(ArmResult):
         """A subgroup's risks in each data set. Methods take a subgroup by its place, k."""
         return [source._risks[k] for source in self._sources]
 
-    def _each_subgroup(self, function: Callable[[int], Value]) -> Subgroups[Value]:
+    def _each_subgroup[Value](self, function: Callable[[int], Value]) -> Subgroups[Value]:
         return self._groups.holding(range(len(self._parts))).map(function)
 
     def _check(self, k: int, option: str, time: float) -> None:
@@ -296,7 +294,7 @@ class Survival(ArmResult):
         band: bool = True,
         labels: GivenLabels = None,
         ax: Any = None,
-    ) -> "Figure":
+    ) -> Figure:
         """Each arm's curve over the numbers at risk, with a panel for each subgroup.
 
         Parameters

@@ -1,9 +1,10 @@
 """How well scores agree with the share who are treated."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import check_count
 from gpsvar.numerics.families import LOGIT
@@ -15,9 +16,6 @@ from gpsvar.numerics.threads import one_thread
 from gpsvar.report import design_plots
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class CalibrationCheck(Reported):
@@ -59,7 +57,7 @@ class CalibrationCheck(Reported):
         facts = {"ICI": self.ici, "Brier score": self.brier, "Intercept": self.intercept, "Slope": self.slope}
         return Summary(f"Calibration of the scores for {self._fit.sample.name}", facts, notes=self._notes)
 
-    def plot(self, *, ax: Any = None) -> "Figure":
+    def plot(self, *, ax: Any = None) -> Figure:
         """The calibration curve against the diagonal, with the share treated in each tenth of the scores."""
         sample, scores = self._fit.sample, self._fit.scores
         tenth = np.searchsorted(quantile(scores, np.arange(1, 10) / 10, sample.weights), scores)

@@ -6,11 +6,12 @@ Any scores can be calibrated, and calibrated scores are scores, so their classes
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_converged, check_option
 from gpsvar.data.labels import GivenLabels
@@ -27,9 +28,6 @@ from gpsvar.treatment.binary.calibration import IsotonicCalibration, LogitCalibr
 from gpsvar.treatment.binary.calibration_check import CalibrationCheck
 from gpsvar.treatment.binary.results import BinaryResults, score_facts, score_headline
 from gpsvar.treatment.refitting import then
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Scores(Reported):
@@ -48,7 +46,7 @@ class Scores(Reported):
         check_converged(self.converged)
         return self._fit
 
-    def calibrate(self, method: str = "logit") -> "Scores":
+    def calibrate(self, method: str = "logit") -> Scores:
         """Refit the treatment on the scores, so that among those with a score of e, a share e is treated.
 
         Parameters
@@ -81,7 +79,7 @@ class Scores(Reported):
         """
         return CalibrationCheck(self._fit, robust_iterations)
 
-    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """Mirrored histograms of the scores in the two arms. `labels` is as for ``table_one``."""
         return plot_overlap(self._fit, None, labels, ax)
 

@@ -14,7 +14,7 @@ from gpsvar.numerics.imbalance import two_valued
 from gpsvar.numerics.linalg import gram, inverse, product
 from gpsvar.numerics.matrices import rows_beyond
 
-Isolation = tuple[BoolArray, tuple[str, ...]]  # the rows, and the columns to blame
+type Isolation = tuple[BoolArray, tuple[str, ...]]  # the rows, and the columns to blame
 
 
 def isolated_by_level(sample: Sample) -> Isolation:

@@ -40,7 +40,7 @@ class SelectedTerms:
     def terms(self) -> dict[str, list[int]]:
         return {name: [k] for k, name in enumerate(self.names)}
 
-    def adding(self, candidate: int) -> "SelectedTerms":
+    def adding(self, candidate: int) -> SelectedTerms:
         term, x = self.candidates.terms[candidate - 1], self.candidates.x
         values = np.vstack([self.values.T, term.values([x[:, j] for j in term.sources])]).T
         return SelectedTerms(self.candidates, [*self.positions, candidate], np.asfortranarray(values))

@@ -125,7 +125,7 @@ def _given_start(variance: VarianceFunction, declared: Mapping[str, float] | Non
         return None
     try:
         start = np.atleast_1d(np.asarray(given, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         start = np.array([np.nan])
     if start.ndim != 1 or not np.isfinite(start).all() or (declared is not None and len(start) != len(declared)):
         raise InputError(f"start must be a list of numbers, one for each parameter, not {given!r}.")
@@ -163,7 +163,7 @@ class CustomForm(Form):
         self.to_raw = np.diag(np.append(self.scales, 1))
         self.shift = np.append(self.origin, np.log(unit))
 
-    def near(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> "CustomForm":
+    def near(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> CustomForm:
         """The same function, with its origin and scales taken at θ."""
         return CustomForm(self.variance, self.uses_mean, self.columns, self.unit, (mean, z, theta))
 

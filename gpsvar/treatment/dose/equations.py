@@ -13,7 +13,7 @@ from gpsvar.numerics.matrices import blocks_of
 from gpsvar.numerics.standardized import Whitened
 from gpsvar.treatment.dose.variance_forms import Form, LogSd
 
-Selection = slice | IntArray
+type Selection = slice | IntArray
 
 
 @dataclass(frozen=True, eq=False)

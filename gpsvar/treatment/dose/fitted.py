@@ -3,10 +3,11 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.columns import aligned, as_numbers, categorize, clean, take
 from gpsvar.data.errors import InputError, suggestion
@@ -23,9 +24,6 @@ from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import constant_variance_test
 from gpsvar.treatment.refitting import Refit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class FittedDose(DoseDesigns):
@@ -145,7 +143,7 @@ class FittedDose(DoseDesigns):
             raise InputError("There are no terms to test the variance against. Add covariates to the formula.")
         return self._variance_test
 
-    def plot_variance(self, *, terms: str | list[str] | None = None, ax: Any = None) -> "Figure":
+    def plot_variance(self, *, terms: str | list[str] | None = None, ax: Any = None) -> Figure:
         """Plot the absolute residuals against the fitted mean and each covariate.
 
         Each panel has their smooth, and the same smooth of what the fitted variance function expects of them.
@@ -177,7 +175,7 @@ class FittedDose(DoseDesigns):
             shown[str(name)] = _covariate(sample, name)
         return variance_plots.plot_variance(shown, solution.residuals, solution.sd, sample.weights, ax=ax)
 
-    def plot_diagnostics(self, *, ax: Any = None) -> "Figure":
+    def plot_diagnostics(self, *, ax: Any = None) -> Figure:
         """Plot the standardized residuals against normal quantiles, and against the fitted mean.
 
         Parameters

@@ -1,6 +1,6 @@
 """A fitted GPS model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,7 @@ from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
 from gpsvar.treatment.dose.variance_tests import likelihood_ratio_test, log_likelihood
 from gpsvar.treatment.labelled import Labelled
-
-if TYPE_CHECKING:
-    from gpsvar.treatment.dose.model import GPSModel
+lazy from gpsvar.treatment.dose.model import GPSModel
 
 
 class Prediction(PredictionResults):
@@ -54,7 +52,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     ['theta[age]', 'sigma']
     """
 
-    def __init__(self, model: "GPSModel", solution: DoseSolution, parts: DoseParts, method: str) -> None:
+    def __init__(self, model: GPSModel, solution: DoseSolution, parts: DoseParts, method: str) -> None:
         df = sampling_of(solution.problem.sample).df if solution.cov_type == "robust" else np.inf
         params = pd.Series(solution.params, index=model.data.param_names, copy=True)
         super().__init__(model, params, scale=solution.sigma**2, use_t=df < np.inf)
@@ -201,7 +199,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         index, _, mean, sd = self._moments(data)
         return density(dose, index, self._law(mean, sd, self._frame(data)))
 
-    def compare_lr_test(self, restricted: "GPSResults") -> HypothesisTest:
+    def compare_lr_test(self, restricted: GPSResults) -> HypothesisTest:
         """The likelihood ratio test against a special case of this model, on the same rows.
 
         It assumes normal errors, and under heavy-tailed or skewed ones it rejects far too often.

@@ -1,10 +1,11 @@
 """Calibrated scores for several arms, and how well scores agree with each arm's share."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import check_converged
 from gpsvar.data.matrix import Matrix
@@ -19,9 +20,6 @@ from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.calibration import IsotonicCalibration, check_overlap
 from gpsvar.treatment.binary.calibration_check import CalibrationCheck
 from gpsvar.treatment.multinomial.logit import MultinomialLogit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def _against_rest(fit: ScoreFit) -> list[ScoreFit]:
@@ -101,7 +99,7 @@ class ArmsCalibrationCheck(Reported):
         title = f"Calibration of the scores for {self.table.index.name}"
         return Summary(title, {"Mean ICI": self.ici}, {"Each arm against the rest": self.table})
 
-    def plot(self, *, ax: Any = None) -> "Figure":
+    def plot(self, *, ax: Any = None) -> Figure:
         """Each arm's calibration curve, in a panel of its own."""
         figure, axes = panels(ax, len(self._checks), size=(4.2, 4.0))
         for check, own in zip(self._checks, axes, strict=True):

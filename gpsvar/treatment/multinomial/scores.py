@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError, check_converged, check_option, counted, listed
@@ -20,9 +21,6 @@ from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.results import score_facts, score_headline
 from gpsvar.treatment.multinomial.calibration import ArmsCalibrationCheck, IsotonicArms, MultinomialCalibration
 from gpsvar.treatment.refitting import then
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ROUNDING = 0.011  # by how much the scores of a row may miss a sum of 1, as they do when kept to two decimals
 
@@ -42,7 +40,7 @@ class ArmScores(Reported):
         sample = self._fit.sample
         return pd.DataFrame(chances, index, pd.Index(sample.levels.values(), name=sample.name), copy=True)
 
-    def calibrate(self, method: str = "logit") -> "CalibratedArms":
+    def calibrate(self, method: str = "logit") -> CalibratedArms:
         """Refit the arms on their scores, so that among those with a score of e for an arm, a share e is in it.
 
         Parameters
@@ -59,7 +57,7 @@ class ArmScores(Reported):
         """Measure how far each arm's scores are from its share, as for a binary treatment."""
         return ArmsCalibrationCheck(self._fit, robust_iterations)
 
-    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> "Figure":
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """For each arm a panel, with its score among the rows of every arm. `labels` is as for ``table_one``."""
         return plot_overlap(self._fit, None, labels, ax)
 
