@@ -36,8 +36,8 @@ class _Standardize(_Learned):
         if center not in (True, False) or rescale not in (True, False):
             raise ValueError("standardize takes only True or False. For numbers write scale(x, center=50, scale=10)")
         values = np.asarray(x, dtype=float)
-        self.shift = values.mean(axis=0) if center else 0
-        self.scale = values.std(axis=0, ddof=ddof) if rescale else 1
+        self.shift: FloatArray | float = values.mean(axis=0) if center else 0
+        self.scale: FloatArray | float = values.std(axis=0, ddof=ddof) if rescale else 1
 
     def transform(self, x: ArrayLike, *args: Any, **options: Any) -> FloatArray:
         return (np.asarray(x, dtype=float) - self.shift) / self.scale

@@ -154,7 +154,7 @@ def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[G
     def column(group: Group) -> list[str]:
         x, w = group.of(codes, present)
         percents = 100 * np.bincount(x, w, levels) / w.sum() if len(x) else np.full(levels, np.nan)
-        counts = np.bincount(x, minlength=levels)
+        counts = np.bincount(x, minlength=levels).tolist()
         return [cells.count_cell(*pair, counted=group.counted) for pair in zip(counts, percents, strict=True)]
 
     return list(map(list, zip(*map(column, groups), strict=True)))

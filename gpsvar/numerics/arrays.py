@@ -63,7 +63,7 @@ def stored(x: RowBlocks) -> FloatArray:
     return whole
 
 
-def group_totals(values: Any, groups: IntArray, size: int) -> Any:
+def group_totals(values: Any, groups: IntArray, size: int | np.integer) -> Any:
     """The sum of the rows in each of `size` groups."""
     # A sparse product would first copy a column-major array to row-major order.
     if not sparse.issparse(values) and values.flags.f_contiguous:

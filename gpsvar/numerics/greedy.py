@@ -27,7 +27,7 @@ def take_greedily(
     # A pool with units left points to itself, and an empty one towards the next that may have some.
     down, up = np.arange(len(values)), np.arange(len(values))
     # A step takes from at most two pools. It empties them, or ends a turn that took at least one unit.
-    most = len(candidates) + 2 * min(rounds * len(targets), candidate_sizes.sum())
+    most = len(candidates) + 2 * min(rounds * len(targets), int(candidate_sizes.sum()))
     source, sink, round_of = np.empty((3, most), np.intp)
     taken, count = np.empty(most), 0
     for round_ in range(rounds):

@@ -94,7 +94,7 @@ def _doses(ax: Axes, observed: FloatArray, frame: pd.DataFrame) -> None:
     margin = (last - first) / 80  # so that a bar is centred on each end
     counts, edges = np.histogram(observed, bins=41, range=(first - margin, last + margin))
     # A heap's bar is cut short, or it would flatten all the others.
-    tallest = max(counts[int(frame["heap"].any()) :].max(), 1)
+    tallest = counts[int(frame["heap"].any()) :].max(initial=1)
     heights = np.minimum(0.1 * counts / tallest, FOOT)
     ax.stairs(heights, edges, fill=True, color="0.8", transform=ax.get_xaxis_transform(), label="Observed doses")
 

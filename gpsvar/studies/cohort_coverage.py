@@ -46,7 +46,7 @@ def _three_arms(rng: np.random.Generator) -> Iterator[Row]:
     data = data.assign(arm=np.take(LEVELS, arm), y=rng.normal(y), event=rng.random(ROWS) < risk)
     data["null"] = data["y"] - _true_means("y", "ATE").to_numpy()[arm]
     logit = gv.MultinomialModel.from_formula(f"arm ~ {TERMS}", data).fit()
-    shrunk = require("sklearn.linear_model", extra="ml").LogisticRegression(C=0.01)
+    shrunk = require("sklearn.linear_model", extra="ml").LogisticRegression(alpha=100)
     scores = {
         "multinomial logit": logit,
         "learner, calibrated": gv.cross_fit(f"arm ~ {TERMS}", data, shrunk, folds=5).calibrate(),

@@ -190,7 +190,7 @@ class CustomForm(Form):
         k = len(indices) + 1
         # The mean's step shrinks near zero, where powers and logs bend, and is exact in floating point.
         mean_step = (mean + STEP * np.clip(np.abs(mean), 1e-3 * self.spread, self.spread)) - mean
-        steps = [mean_step / self.unit, *[STEP] * len(theta)]
+        steps: list[FloatArray | float] = [mean_step / self.unit, *[STEP] * len(theta)]
 
         def moved(direction: FloatArray) -> FloatArray:
             return self._log_g(mean + direction[0] * mean_step, z, theta + direction[1:] * STEP * self.scales)
