@@ -1,5 +1,6 @@
 site_name: gpsvar
-theme: readthedocs
+theme:
+  font: false
 nav:
   - index.md
   - Analyse:

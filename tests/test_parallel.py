@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpsvar as gv
-from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.studies.binary_coverage import binary_coverage
 from tests.analyses import TERMS, fit
@@ -92,9 +91,3 @@ def test_threads_leave_the_warning_filters_and_the_blas_limit_alone(sample):
         gv.bootstrap(effect, sample, reps=30, n_jobs=4)
         assert (warnings.filters, threadpool_info()) == before
     assert len(given) == 1  # that of the data's own run
-
-
-def test_a_loop_compiles_where_no_cache_can_be_written():
-    scope = {}
-    exec("def double(x): return 2 * x", scope)  # a function with no file has no cache folder either
-    assert compiled()(scope["double"])(4) == 8

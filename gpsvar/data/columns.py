@@ -12,7 +12,6 @@ import pandas as pd
 from pandas.io.stata import StataMissingValue
 
 from gpsvar.data.errors import InputError, NoColumnError, counted, listed, suggestion
-from gpsvar.data.frames import copies_on_write, from_polars
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
 _NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*(?: [a-z/µ]+)?", re.IGNORECASE)
@@ -28,14 +27,25 @@ FEW_LEVELS = 12
 def snapshot(data: Any) -> pd.DataFrame:
     """A pandas copy of the caller's table, which their later edits cannot reach."""
     if isinstance(data, pd.DataFrame):
-        return data.copy(deep=not copies_on_write())
+        return data.copy(deep=False)  # pandas copies a column when it is written to
     if isinstance(data, Mapping):
         return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data], copy=True)
     if hasattr(data, "get_columns"):  # polars, whose own to_pandas needs pyarrow
-        return pd.DataFrame({column.name: from_polars(column) for column in data.get_columns()})
+        return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
     raise InputError(f"The data must be a pandas or polars DataFrame, not a {type(data).__name__}.")
+
+
+def _from_polars(column: Any) -> Any:
+    """A polars column, in a form that pandas takes."""
+    dtype = column.dtype
+    if dtype.is_nested() or getattr(dtype, "time_zone", None):  # numpy has no place for either
+        return pd.Series(column.to_list())
+    kind = dtype.base_type().__name__
+    if kind == "Enum":
+        return pd.Categorical(column.to_numpy(), dtype.categories.to_list(), ordered=True)
+    return pd.Categorical(column.to_numpy()) if kind == "Categorical" else column.to_numpy()
 
 
 def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:

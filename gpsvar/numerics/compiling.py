@@ -1,10 +1,14 @@
 """Loops compiled by numba."""
 
-from collections.abc import Callable
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -12,8 +16,42 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher = njit(**options)(function)
-        with suppress(RuntimeError):
-            dispatcher.enable_caching()
+        if isinstance(dispatcher, CPUDispatcher):  # and not the function itself, under NUMBA_DISABLE_JIT
+            dispatcher.__class__ = _Interruptible
+            with suppress(RuntimeError):
+                dispatcher._cache = _Cache(function)
         return dispatcher
 
     return decorate
+
+
+class _Interruptible(CPUDispatcher):
+    """Python meets a Ctrl-C while numba hands back the loop's arrays, and blames that on numba, as a SystemError."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().__call__(*args, **options)
+        except SystemError as error:
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
+
+
+class _Cache(FunctionCache):
+    """numba's own watches only the loop's file, though it builds in whatever the loop takes from others."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        built_in = "\n".join(_built_in(self._py_func, set()))
+        return *super()._index_key(sig, codegen), hashlib.sha256(built_in.encode()).hexdigest()
+
+
+def _built_in(function: Callable[..., Any], seen: set[Callable[..., Any]]) -> Iterator[str]:
+    """The constants that a loop names, and the source and constants of the loops that it calls."""
+    seen.add(function)
+    for name, value in sorted(inspect.getclosurevars(function).globals.items()):
+        if not isinstance(value, CPUDispatcher):
+            yield f"{name} = {value!r}" if isinstance(value, int | float | str | tuple) else name
+        elif value.py_func not in seen:
+            yield inspect.getsource(value.py_func)
+            yield from _built_in(value.py_func, seen)

@@ -1,26 +1,23 @@
-"""One line on stderr that says what a slow call is doing. A quick call prints nothing."""
+"""What a slow call is doing, on a tqdm bar in a terminal or a notebook. A quick call, or a log file, gets none."""
 
-import os
 import sys
 import threading
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from functools import cache
 
 import numpy as np
 from tqdm import tqdm
 
 DELAY, REFRESH = 2.0, 0.5  # seconds
-UNWRITABLE = OSError, ValueError  # from a stderr that is full, broken or closed. Nothing may fail for want of a line
+UNWRITABLE = OSError, ValueError  # from a stderr that is broken or closed. Nothing may fail for want of a bar
 
 
 class Step:
     """A part of the work, which may count up to a `total`."""
 
     def __init__(self, label: str, total: int) -> None:
-        self.label, self.total, self.start = label, total, time.monotonic()
+        self.label, self.total = label, total
         self.done = np.zeros(1, np.intp)  # an array, so that a compiled loop can add to it
 
     def counting[Item](self, items: Iterable[Item]) -> Iterator[Item]:
@@ -28,84 +25,89 @@ class Step:
             yield item
             self.done += 1
 
-    def __str__(self) -> str:
-        if self.total < 2:
-            return self.label
-        done, spent = int(self.done[0]), time.monotonic() - self.start
-        left = f", {tqdm.format_interval(spent * (self.total - done) / done)} left" if done else ""
-        return f"{self.label} {done:,}/{self.total:,}{left}"
 
-
-class _Line:
-    """The steps of one call that are under way, the outermost first."""
-
-    def __init__(self) -> None:
-        self.steps, self._start, self._lock = list[Step](), time.monotonic(), threading.Lock()
-        self._text, self._stream = "", sys.stderr
-        self.context = copy_context()  # the caller's, from which a notebook knows the cell to write in
-
-    def draw(self) -> None:
-        with self._lock, suppress(*UNWRITABLE):
-            steps, spent = self.steps.copy(), time.monotonic() - self._start
-            if steps and spent >= DELAY and self._stream is not None and not os.environ.get("TQDM_DISABLE"):
-                self._write(" | ".join(filter(None, [f"gpsvar {tqdm.format_interval(spent)}", *map(str, steps)])))
-
-    def wipe(self) -> None:
-        with self._lock, suppress(*UNWRITABLE):
-            if self._text:
-                self._write("", end="\r")
-
-    def _write(self, text: str, end: str = "") -> None:
-        # Not by a tqdm bar, which keeps its lock for ever if a write fails.
-        print(f"\r{text.ljust(len(self._text))}", end=end, file=self._stream, flush=True)
-        self._text = text
-
-
-_line: ContextVar[_Line | None] = ContextVar("line", default=None)
+_steps: ContextVar[list[Step] | None] = ContextVar("steps", default=None)  # under way, the outermost first
 
 
 @contextmanager
 def working(label: str = "", total: int = 0) -> Iterator[Step]:
-    """Mark a step, as a block or a decorator. The outermost one starts the clock, and wipes the line at its end."""
-    with _own_line(shown=True) as line:
-        line.steps.append(step := Step(label, total))
-        try:
+    """Mark a step, as a block or a decorator. The outermost one starts the clock, and wipes the bar at its end."""
+    step, steps = Step(label, total), _steps.get()
+    if steps is None:
+        with _tracked([step]) as steps, _shown(steps):
             yield step
-        finally:
-            line.steps.pop()
-
-
-def in_worker() -> AbstractContextManager[_Line]:
-    """Keep a parallel worker from writing a line of its own over its caller's."""
-    return _own_line(shown=False)
+        return
+    steps.append(step)
+    try:
+        yield step
+    finally:
+        steps.remove(step)
 
 
 @contextmanager
-def _own_line(*, shown: bool) -> Iterator[_Line]:
-    if (line := _line.get()) is not None:
-        yield line
-        return
-    line, watched = _Line(), _watched(os.getpid()) if shown else set()
-    token = _line.set(line)
-    watched.add(line)
+def in_worker() -> Iterator[None]:
+    """Keep a parallel worker from drawing a bar of its own over its caller's."""
+    with _tracked(_steps.get() or []):
+        yield
+
+
+@contextmanager
+def _tracked(steps: list[Step]) -> Iterator[list[Step]]:
+    token = _steps.set(steps)
     try:
-        yield line
+        yield steps
     finally:
-        watched.remove(line)
-        _line.reset(token)
-        line.wipe()
+        _steps.reset(token)
 
 
-@cache
-def _watched(process: int) -> set[_Line]:
-    """The lines that a process's one thread redraws, even while a long solve or a compiled loop cannot stop to."""
-    lines = set[_Line]()
+@contextmanager
+def _shown(steps: list[Step]) -> Iterator[None]:
+    """A thread draws the bar, since a long solve or a compiled loop cannot stop to."""
+    if not _watched():
+        yield
+        return
+    finished = threading.Event()
+    # From the caller's context a notebook knows the cell to write in.
+    drawing = threading.Thread(target=_draw, args=(steps, finished), daemon=True, context=copy_context())
+    drawing.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        drawing.join(REFRESH)  # a terminal that takes no more text must not hold up the result
 
-    def watch() -> None:
-        while True:
-            time.sleep(REFRESH)
-            for line in lines.copy():
-                line.context.run(line.draw)
 
-    threading.Thread(target=watch, name=f"gpsvar progress {process}", daemon=True).start()
-    return lines
+def _watched() -> bool:
+    """Whether stderr is a notebook's or a terminal's."""
+    with suppress(AttributeError, *UNWRITABLE):
+        return type(sys.stderr).__module__.startswith("ipykernel") or sys.stderr.isatty()
+    return False
+
+
+class _Bar(tqdm):
+    monitor_interval = 0
+
+    def display(self, *args: object, **options: object) -> bool:
+        with suppress(*UNWRITABLE):  # tqdm would keep its lock for ever
+            return super().display(*args, **options)
+        return False
+
+
+def _draw(steps: list[Step], finished: threading.Event) -> None:
+    """One bar after another, each for the outermost step that counts."""
+
+    def leading() -> Step:
+        return next((step for step in steps.copy() if step.total > 1), steps[0])
+
+    def labels() -> str:
+        return " | ".join(["gpsvar", *(step.label for step in steps.copy() if step.label)])
+
+    finished.wait(DELAY)
+    with suppress(*UNWRITABLE):
+        while not finished.is_set():
+            step = leading()
+            form = None if step.total > 1 else "{desc} [{elapsed}]"
+            with _Bar(desc=labels(), total=step.total, initial=int(step.done[0]), leave=False, bar_format=form) as bar:
+                while not finished.wait(REFRESH) and leading() is step:
+                    bar.n = int(step.done[0])
+                    bar.set_description_str(labels())

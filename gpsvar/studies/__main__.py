@@ -24,7 +24,8 @@ def _parser() -> argparse.ArgumentParser:
         "--data",
         type=Path,
         metavar="FOLDER",
-        help="for acic-record: a folder with covariates.csv, instances.npz, truth.csv and perhaps entrants.csv",
+        help="for acic: a folder with causallib's x.csv and zymu_*.csv. For acic-record: one with covariates.csv, "
+        "instances.npz, truth.csv and perhaps entrants.csv",
     )
     parser.add_argument("--n-jobs", type=int, help="worker processes, which change no result (default: 1)")
     parser.add_argument(

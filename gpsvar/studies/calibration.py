@@ -7,6 +7,7 @@ difference (`imbalance`), as columns that end in ``_before`` and ``_after``.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -160,6 +161,7 @@ def design_study(
 
 
 def acic_study(
+    data: str | Path,
     *,
     learners: Sequence[str] = LEARNERS,
     folds: int = 10,
@@ -169,14 +171,14 @@ def acic_study(
 ) -> pd.DataFrame:
     """Weight by learners' scores on the first `reps` of causallib's ACIC 2016 instances (sections F and G).
 
-    The calibration error has no robustness iterations here. A minority is treated, and they would be taken
-    for outliers.
+    `data` is the folder of its CSV files. The calibration error has no robustness iterations here. A minority is
+    treated, and they would be taken for outliers.
     """
     if not 1 <= reps <= ACIC_INSTANCES:
         raise gv.InputError(f"reps must be from 1 to {ACIC_INSTANCES}, the number of instances, not {reps!r}.")
 
     def run(rep: int) -> pd.DataFrame:
-        case, rng = load_acic(rep + 1), np.random.default_rng([seed, rep])
+        case, rng = load_acic(data, rep + 1), np.random.default_rng([seed, rep])
         sources = learned_scores(case, learners, folds, rng, deep=True)
         return _compare(case, sources, WEIGHTING, ("platt", "logit"), robust_iterations=0)
 

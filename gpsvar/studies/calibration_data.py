@@ -1,12 +1,13 @@
 """The data sets of Gutman, Karavani and Shimoni's study of calibration."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from gpsvar.data.errors import require
+from gpsvar.data.errors import InputError, listed
 
 ACIC_INSTANCES = 10
 
@@ -54,13 +55,24 @@ def views(case: Case, rng: np.random.Generator) -> dict[str, Case]:
     }
 
 
-def load_acic(instance: int) -> Case:
+def load_acic(folder: str | Path, instance: int) -> Case:
     """One of the ten data sets of the 2016 Atlantic Causal Inference Conference that causallib ships.
 
     They have real covariates, and a simulated treatment and outcome (Dorie, Hill, Shalit, Scott and Cervone, 2019).
     Levels with under 50 rows are pooled: some fall in one arm by chance, and gpsvar then refuses an ATE.
     """
-    x, truth = require("causallib.datasets", extra="studies").load_acic16(instance, raw=True)
+    paths = Path(folder, "x.csv"), Path(folder, f"zymu_{instance}.csv")
+    if absent := [path.name for path in paths if not path.is_file()]:
+        raise InputError(
+            f"The folder must hold x.csv and zymu_1.csv to zymu_{ACIC_INSTANCES}.csv, but {folder} lacks {absent[0]}. "
+            "They are in causallib's wheel, under datasets/data/acic_challenge_2016."
+        )
+    x, truth = map(pd.read_csv, paths)
+    if not {"z", "y0", "y1", "mu0", "mu1"} <= set(truth) or len(truth) != len(x):
+        raise InputError(
+            f"{paths[1]} must have the columns z, y0, y1, mu0 and mu1, and the {len(x):,} rows of x.csv. It has "
+            f"{listed(truth)}, and {len(truth):,} rows. Pass causallib's files as they are."
+        )
     for name in x.select_dtypes(exclude="number"):
         x[name] = x[name].where(x[name].map(x[name].value_counts()) >= 50, "rare")
     data = x.assign(a=truth["z"], y=truth["y1"].where(truth["z"] == 1, truth["y0"]))

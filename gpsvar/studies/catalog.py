@@ -29,12 +29,12 @@ from gpsvar.studies.survival_accuracy import survival_accuracy
 from gpsvar.studies.variance_model import constant_variance_study, variance_study
 from gpsvar.studies.wide_data import wide_data
 
-Figures = dict[str, "Figure"]
+type Figures = dict[str, Figure]
 
 
 @dataclass(frozen=True)
 class Study:
-    """`run` takes `n_jobs`, and either `reps` and `seed` or else `data`. `table` and `figures` take its frame."""
+    """`run` takes `n_jobs`, and any of `reps`, `seed` and `data`. `table` and `figures` take its frame."""
 
     about: str
     run: Callable[..., pd.DataFrame]
@@ -98,7 +98,7 @@ STUDIES = {
         "calibration before matching and stratification", calibration.design_study, change_table, _design_figures
     ),
     "acic": Study(
-        "calibration on ACIC 2016",
+        "calibration on ACIC 2016; needs --data",
         calibration.acic_study,
         change_table,
         partial(_weighting_figures, by="scores", log=True),

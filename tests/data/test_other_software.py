@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from contextlib import nullcontext
 from datetime import date, datetime
 
 import numpy as np
@@ -207,12 +206,11 @@ def test_polars_is_read_without_pyarrow(monkeypatch):
 
 
 def test_copy_on_write_spares_the_copy_and_still_keeps_edits_out(sample, kind):
-    with pd.option_context("mode.copy_on_write", True) if pd.__version__ < "3" else nullcontext():
-        data = sample.copy()
-        assert np.shares_memory(snapshot(data).y.to_numpy(), data.y.to_numpy())
-        design = fit(kind, data, cluster="site", sampling_weights="sw").weight()
-        before = numbers(estimate(design))
-        data.loc[:, ["y", "x1", "sw", "dose"]] = 1.0
-        data.iloc[0, data.columns.get_loc("x2")] = 99.0
-        assert_same(numbers(estimate(design)), before)
-        assert_same(numbers(estimate(pickle.loads(pickle.dumps(design)))), before)
+    data = sample.copy()
+    assert np.shares_memory(snapshot(data).y.to_numpy(), data.y.to_numpy())
+    design = fit(kind, data, cluster="site", sampling_weights="sw").weight()
+    before = numbers(estimate(design))
+    data.loc[:, ["y", "x1", "sw", "dose"]] = 1.0
+    data.iloc[0, data.columns.get_loc("x2")] = 99.0
+    assert_same(numbers(estimate(design)), before)
+    assert_same(numbers(estimate(pickle.loads(pickle.dumps(design)))), before)

@@ -1,8 +1,9 @@
-"""The line that a slow call shows."""
+"""The bar that a slow call shows."""
 
 import contextvars
 import io
 import sys
+import threading
 import time
 
 import joblib
@@ -16,89 +17,95 @@ from gpsvar.numerics.point_search import match_points
 from gpsvar.numerics.progress import working
 
 
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
 @pytest.fixture
-def impatient(monkeypatch):
+def showing(monkeypatch):
+    """Makes a stream stderr, on which a bar is drawn at once."""
     monkeypatch.setattr(progress, "DELAY", 0)
-
-
-def shown(capsys):
-    """What is written next, which the call that waits here does nothing to bring about."""
-    deadline = time.monotonic() + 20
-    while "gpsvar" not in (text := capsys.readouterr().err) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return text
+    monkeypatch.setattr(progress, "REFRESH", 0.05)
+    return lambda stream: monkeypatch.setattr(sys, "stderr", stream) or stream
 
 
 def until(condition):
     deadline = time.monotonic() + 20
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.01)
 
 
-def test_a_quick_call_prints_nothing(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "DELAY", 60)
-    with working("Quick", 5):
-        time.sleep(1.5 * progress.REFRESH)
-    assert capsys.readouterr() == ("", "")
+@pytest.mark.parametrize(("kind", "delay"), [(Terminal, 60), (io.StringIO, 0)], ids=["a quick call", "a log file"])
+def test_nothing_is_written(showing, monkeypatch, kind, delay):
+    stream = showing(kind())
+    monkeypatch.setattr(progress, "DELAY", delay)
+    with working("Step", 5):
+        time.sleep(0.2)
+    assert not stream.getvalue()
 
 
-def test_nested_steps_share_a_line_that_an_error_wipes(capsys, impatient):
-    with pytest.raises(KeyError), working("Outer", 4) as outer, working(), working("Inner"):
+def test_nested_steps_share_a_bar_that_an_error_wipes(showing):
+    stream = showing(Terminal())
+    with pytest.raises(KeyError), working(), working("Outer", 4) as outer, working(), working("Inner", 9):
         outer.done += 1
-        text = shown(capsys)
+        until(lambda: all(part in stream.getvalue() for part in ("gpsvar | Outer | Inner", "1/4")))
         raise KeyError
-    assert "| Outer 1/4, 00:0" in text and " left | Inner" in text
-    *_, last, end = capsys.readouterr().err.split("\r")
-    assert last.isspace() and not end
-    time.sleep(1.5 * progress.REFRESH)
-    assert not capsys.readouterr().err
+    until(lambda: stream.getvalue().endswith(" \r"))
+    assert "/9" not in stream.getvalue()
 
 
-def test_a_worker_writes_no_line_of_its_own(capsys, impatient):
+def test_a_worker_draws_no_bar_of_its_own(showing):
+    stream = showing(Terminal())
+
     def task(item):
         with working("Inner"):
-            time.sleep(1.2 * progress.REFRESH)
-            return item and shown(capsys)
+            until(lambda: stream.getvalue().count("Outer") > 2)
 
     with joblib.parallel_config("threading"):
-        text = parallel_map(task, [0, 1], n_jobs=2, label="Outer")[1]
-    assert "Outer" in text and "Inner" not in text
+        parallel_map(task, [0, 1], n_jobs=2, label="Outer")
+    assert "gpsvar | Inner" not in stream.getvalue()
 
 
-def test_a_notebook_can_tell_which_cell_is_writing(impatient, monkeypatch):
+def test_a_notebook_can_tell_which_cell_is_writing(showing):
     cell, writers = contextvars.ContextVar("cell", default=None), []
 
-    class Notebook(io.StringIO):
+    class OutStream(io.StringIO):
+        __module__ = "ipykernel.iostream"
+
         def write(self, text):
             writers.append(cell.get())
             return super().write(text)
 
-    monkeypatch.setattr(sys, "stderr", Notebook())
+    showing(OutStream())
     cell.set("this one")
     with working("Slow"):
         until(lambda: writers)
     assert set(writers) == {"this one"}
 
 
-@pytest.mark.parametrize("fault", ["missing", "closed", "broken", "broken later"])
-def test_a_stderr_that_fails_costs_no_result_and_no_later_line(capsys, impatient, monkeypatch, fault):
-    class Pipe(io.StringIO):
+@pytest.mark.parametrize("fault", ["missing", "closed", "broken", "broken later", "stuck"])
+def test_a_stderr_that_fails_costs_no_result_and_no_later_bar(showing, fault):
+    freed = threading.Event()
+
+    class Failing(Terminal):
         def write(self, text):
+            if fault == "stuck":
+                freed.wait()
             if fault == "broken" or (fault == "broken later" and "gpsvar" in self.getvalue()):
                 raise BrokenPipeError
             return super().write(text)
 
-    stream, draw, tries = Pipe(), progress._Line.draw, []
+    stream = showing(None if fault == "missing" else Failing())
     if fault == "closed":
         stream.close()
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "stderr", None if fault == "missing" else stream)
-        patch.setattr(progress._Line, "draw", lambda line: tries.append(draw(line)))
-        with working("Slow"):
-            until(lambda: tries)
+    with working("Slow"):
+        time.sleep(0.15)
+    freed.set()
+    stream = showing(Terminal())
     with working("Later"):
-        assert "Later" in shown(capsys)
+        until(lambda: "Later" in stream.getvalue())
 
 
 @pytest.fixture

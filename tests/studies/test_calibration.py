@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 
 import gpsvar as gv
 from gpsvar import studies
+from gpsvar.studies.calibration_data import load_acic
 from gpsvar.studies.catalog import STUDIES
 
 
@@ -65,8 +66,17 @@ def test_calibration_leaves_quantile_strata_as_they_are():
     assert len(STUDIES["designs"].figures(runs)) == 2
 
 
-def test_acic_runs():
-    runs = studies.acic_study(learners=["ridge"], folds=2, reps=1)
+def test_acic_runs_on_a_folder_in_causallibs_form(tmp_path):
+    data = studies.simulate_binary(np.random.default_rng(0), 1000).data
+    data[["x1", "x2", "x3", "x4"]].assign(kind=[*"AB" * 498, *"CDEF"]).to_csv(tmp_path / "x.csv", index=False)
+    untreated = data.y - 5 * data.a
+    truth = {"z": data.a, "y0": untreated, "y1": untreated + 5, "mu0": 0, "mu1": 5}
+    pd.DataFrame(truth).to_csv(tmp_path / "zymu_1.csv", index=False)
+    case = load_acic(tmp_path, 1)
+    np.testing.assert_allclose(case.data[["a", "y"]], data[["a", "y"]])
+    assert case.effect == 5 and set(case.data.kind) == {"A", "B", "rare"}
+
+    runs = studies.acic_study(tmp_path, learners=["ridge"], folds=2, reps=1)
     errors = runs.groupby("estimator")["error_after"].max()
     assert errors["doubly robust"] < errors["normalised IPW"]
     assert STUDIES["acic"].figures(runs)["error"].axes[0].get_yscale() == "log"

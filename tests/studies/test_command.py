@@ -49,7 +49,8 @@ def test_command_prints_the_table_and_saves_the_figures(tmp_path, capsys):
     [
         (["postre"], "invalid choice"),
         (["poster", "--reps", "0"], "at least 1"),
-        (["acic", "--reps", "11"], "from 1 to 10"),
+        (["acic", "--data", "folder", "--reps", "11"], "from 1 to 10"),
+        (["acic", "--data", "folder"], "lacks x.csv"),
         (["poster", "--seed", "-1"], "negative"),
         (["poster", "--n-jobs", "0"], "not be 0"),
         (["poster", "--data", "folder"], "does not take --data"),

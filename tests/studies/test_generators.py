@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 from scipy.special import logit
 
 from gpsvar.studies import simulate_binary, simulate_poster
-from gpsvar.studies.calibration_data import load_acic, views
+from gpsvar.studies.calibration_data import views
 from gpsvar.studies.dose_settings import SETTINGS
 
 N = 50_000
@@ -71,12 +71,3 @@ def test_true_curve_is_the_mean_outcome_at_a_set_dose(name, terms, rng):
     for dose in data["w"].quantile([0.1, 0.5, 0.9]):
         outcomes = fit.predict(data.assign(w=dose))
         assert abs(outcomes.mean() - setting.curve(dose)) < 4 * np.hypot(outcomes.sem(), 0.03)
-
-
-def test_acic_agrees_with_causallib():
-    from causallib.datasets import load_acic16
-
-    case, theirs = load_acic(2), load_acic16(2)
-    np.testing.assert_array_equal(case.data[["a", "y"]], np.column_stack([theirs.a, theirs.y]))
-    assert case.effect == pytest.approx((theirs.po["1"] - theirs.po["0"]).mean())
-    assert len(case.covariates) == 58
