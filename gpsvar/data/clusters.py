@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import categorize, clean
+from gpsvar.data.columns import categorize, check_not_rounded, clean
 from gpsvar.data.errors import InputError, counted, listed, warn
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.numerics.arrays import IntArray
@@ -25,8 +25,9 @@ class Clusters:
 
 
 def identifiers(column: pd.Series) -> Any:
-    """A cleaned column in which whole numbers stay so: as floats, long ones would merge."""
-    return column.array if column.dtype.kind in "iu" else clean(column)
+    """A cleaned column whose values tell groups of rows apart."""
+    check_not_rounded(column.name, values := clean(column))
+    return values
 
 
 def read_clusters(cluster: pd.Series | None, strata: pd.Series | None, rows: IntArray) -> Clusters:

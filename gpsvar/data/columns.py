@@ -1,8 +1,10 @@
 """Columns of any dtype, reduced to numbers, booleans, categories or dates."""
 
 import copy
+import datetime
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Any, Self
 from unicodedata import normalize
@@ -18,10 +20,10 @@ _NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+
 _DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?([-/.]\d\d?[-/.]|[- ]?[a-z]{3}[- ]?)(\d\d){1,2}\b.*", re.IGNORECASE
 )
-_NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _YES_OR_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0}
 _MISSING_CODE = re.compile(r"\.[a-z_]?", re.IGNORECASE)  # as Stata and SAS write them
 FEW_LEVELS = 12
+LONG = 2**53  # from here on, whole numbers that differ can be the same float
 
 
 def snapshot(data: Any) -> pd.DataFrame:
@@ -42,6 +44,8 @@ def _from_polars(column: Any) -> Any:
     dtype = column.dtype
     if dtype.is_nested() or getattr(dtype, "time_zone", None):  # numpy has no place for either
         return pd.Series(column.to_list())
+    if dtype.is_integer() and column.null_count():  # numpy would make floats of them
+        return pd.array(column.to_list())
     kind = dtype.base_type().__name__
     if kind == "Enum":
         return pd.Categorical(column.to_numpy(), dtype.categories.to_list(), ordered=True)
@@ -84,13 +88,18 @@ def aligned(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
 
 
 def clean(column: pd.Series) -> Any:
-    """Floats, nullable booleans, a Categorical or dates. Blank text and Stata's missing values are missing."""
+    """Floats, nullable booleans, a Categorical or dates; or nullable integers, for those too long to be floats.
+
+    Blank text and Stata's missing values are missing.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = column.array.categories
         blank = _blank(column.name, levels)
         return column.array.set_categories(levels[~blank].infer_objects()) if blank.any() else column.array
     if column.dtype.kind in "iuf":  # floats, so that no square overflows
         values = column.to_numpy(dtype=float, na_value=np.nan)
+        if column.dtype.kind != "f" and _has_long(values):
+            return pd.array(column, dtype="UInt64" if column.dtype.kind == "u" else "Int64")
         return _as_typed(values) if column.dtype.kind == "f" and column.dtype.itemsize == 4 else values
     if column.dtype.kind in "mM":
         return column.array
@@ -105,12 +114,46 @@ def clean(column: pd.Series) -> Any:
     levels = np.asarray(uniques, dtype=object)
     if (blank := _blank(column.name, levels)).any():
         codes, levels = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes], levels[~blank]
-    kind = pd.api.types.infer_dtype(levels)
-    if kind in _NUMERIC_KINDS:
-        return np.append(levels.astype(float), np.nan)[codes]
-    if kind == "boolean":
-        return pd.array(levels, dtype="boolean").take(codes, allow_fill=True)
-    return pd.Categorical([str(level) for level in levels]).take(codes, allow_fill=True)
+    return pd.api.extensions.take(_typed(levels), codes, allow_fill=True)
+
+
+def _typed(objects: Any) -> Any:
+    """Some distinct Python objects, as a cleaned column."""
+
+    def are(*kinds: type) -> bool:
+        return all(isinstance(value, kinds) for value in objects)
+
+    if len(objects) and are(bool, np.bool):
+        return pd.array(objects, dtype="boolean")
+    if len(objects) and are(datetime.timedelta, np.timedelta64):
+        return pd.to_timedelta(objects).array
+    if are(Real, Decimal):
+        floats = objects.astype(float)
+        if not _has_long(floats) or not all(np.isfinite(floats)) or any(value != int(value) for value in objects):
+            return floats
+        if np.abs(floats).max() < 2**63:
+            return pd.array([int(value) for value in objects], dtype="Int64")
+        if any(isinstance(value, float) for value in objects):  # or else they are keys, which only text can hold
+            return floats
+    elif are(datetime.date, np.datetime64):
+        zones = {getattr(value, "tzinfo", None) for value in objects}
+        if len(zones) == 1 or None not in zones:
+            return pd.to_datetime(objects, utc=len(zones) > 1).array
+    return pd.Categorical([str(value) for value in objects])
+
+
+def _has_long(values: FloatArray) -> bool:
+    return bool(np.fmax.reduce(values, initial=0) >= LONG or np.fmin.reduce(values, initial=0) <= -LONG)
+
+
+def check_not_rounded(name: Hashable, values: Any) -> None:
+    """Refuse to group rows by floats so long that some keys may have merged before they came here."""
+    if values.dtype.kind == "f" and _has_long(values[np.isfinite(values)]):
+        raise InputError(
+            f"Keys of over 15 digits cannot be held as floats, but {name!r} has floats as long as "
+            f"{np.nanmax(np.abs(values)):.0f}, so some may have merged. pandas reads whole numbers so if they have a "
+            f'gap. Read the column again, with dtype={{{name!r}: "Int64"}} or as text.'
+        )
 
 
 class Cleaned(Mapping[Hashable, Any]):
@@ -159,11 +202,11 @@ def _as_typed(values: FloatArray) -> FloatArray:
 
 
 def take(values: Any, rows: IntArray | BoolArray) -> Any:
-    """Some rows of a cleaned column. Booleans with no gaps there become plain ones."""
+    """Some rows of a cleaned column. Booleans and integers with no gaps there become plain ones."""
     if rows.dtype == bool or len(rows) < len(values):
         values = values[rows]
-    plain = isinstance(values.dtype, pd.BooleanDtype) and not values.isna().any()
-    return values.to_numpy(dtype=bool) if plain else values
+    plain = isinstance(values, pd.arrays.BooleanArray | pd.arrays.IntegerArray) and not values.isna().any()
+    return values.to_numpy() if plain else values
 
 
 def joined(first: Any, second: Any) -> Any:
@@ -171,7 +214,8 @@ def joined(first: Any, second: Any) -> Any:
     if isinstance(first, pd.Categorical) and isinstance(second, pd.Categorical):
         first = first.add_categories(second.categories.difference(first.categories, sort=False))
         second = second.set_categories(first.categories, ordered=first.ordered)
-    both = pd.concat([pd.Series(first), pd.Series(second)], ignore_index=True)
+    kind = object if {first.dtype.kind, second.dtype.kind} & set("iu") else None  # which keeps long keys whole
+    both = pd.concat([pd.Series(first, dtype=kind), pd.Series(second, dtype=kind)], ignore_index=True)
     return take(clean(both), np.arange(len(both)))
 
 
@@ -182,7 +226,7 @@ def categorize(values: Any) -> pd.Categorical:
     if not used.all():
         values = values.set_categories(values.categories[used])
     levels = values.categories
-    if levels.dtype.kind == "f" and np.all(np.abs(levels) < 2**53) and np.all(levels == levels.astype(int)):
+    if levels.dtype.kind == "f" and np.all(np.abs(levels) < LONG) and np.all(levels == levels.astype(int)):
         return values.rename_categories(levels.astype(int))
     return values
 

@@ -3,10 +3,12 @@
 import ast
 import builtins
 import copy
+import datetime
 import difflib
 import inspect
 from collections import ChainMap
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from types import LazyImportType
 from typing import Any
 
 import cloudpickle
@@ -18,6 +20,7 @@ from gpsvar.data import r_spellings
 from gpsvar.data.columns import as_numbers, clean, find, take
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
 from gpsvar.data.functions import FUNCTIONS, Categories
+from gpsvar.numerics.parallel import pickled
 
 type Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
 
@@ -46,7 +49,7 @@ class Expression:
         self._names = binder.names
 
     def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(self.__dict__)  # the caller's functions may be lambdas
+        return pickled(self.__dict__)  # the caller's functions may be lambdas
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
@@ -76,14 +79,19 @@ class Expression:
 
     def _run(self, table: Table, training: Table) -> Any:
         factor, state = EvalFactor(self._source), dict[str, Any]()
-        new, old = (
-            {f"_{i}": pd.Series(rows[name], copy=True) for i, name in enumerate(self.columns)}
-            for rows in (table, training)
-        )
+        new, old = map(self._variables, (table, training))
         for step in range(factor.memorize_passes_needed(state, EvalEnvironment([self._names, FUNCTIONS]))):
             factor.memorize_chunk(state, step, old)
             factor.memorize_finish(state, step)
         return factor.eval(state, new)
+
+    def _variables(self, table: Table) -> dict[str, pd.Series]:
+        """Each column as a key, which keeps every digit, and for arithmetic, in which integers would overflow."""
+        variables = {}
+        for i, name in enumerate(self.columns):
+            variables[f"_{i}_key"] = column = pd.Series(table[name], copy=True)
+            variables[f"_{i}"] = column.astype(float) if column.dtype.kind in "iu" else column
+        return variables
 
     def _failure(self, table: Table, error: PatsyError) -> str:
         message = f"Cannot compute the term {self.code!r}: {error.__cause__ or error.message}."
@@ -116,6 +124,7 @@ class _Binder(ast.NodeTransformer):
     def _capture(self, node: ast.Name, *, called: bool) -> ast.Name:
         scope = self.scope
         value = scope.get(node.id)
+        value = value.resolve() if isinstance(value, LazyImportType) else value
         # The caller's own function outranks ours. Their `C = 1.0` or `from math import log` does not.
         own = inspect.isfunction(value) and not str(value.__module__).startswith("patsy")
         if node.id in FUNCTIONS and not own and (called or node.id not in scope or node.id in ("np", "pd")):
@@ -138,7 +147,11 @@ class _Binder(ast.NodeTransformer):
         return self._column(node.id) if node.id in self.frame.columns else self._capture(node, called=False)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        return node if getattr(node.value, "id", None) in ("np", "pd") else self.generic_visit(node)
+        if getattr(node.value, "id", None) not in ("np", "pd"):
+            self.generic_visit(node)
+        if node.attr in ("astype", "isin", "map", "replace"):
+            node.value = self._as_key(node.value)
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if not isinstance(node.func, ast.Name):
@@ -146,6 +159,8 @@ class _Binder(ast.NodeTransformer):
         if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
             return self._column(node.args[0].value)
         arguments, keywords = ([self.visit(part) for part in parts] for parts in (node.args, node.keywords))
+        if node.func.id in ("C", "factor"):
+            arguments = list(map(self._as_key, arguments))
         return ast.Call(self._capture(node.func, called=True), arguments, keywords)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -154,18 +169,35 @@ class _Binder(ast.NodeTransformer):
             enclosed = side.col_offset != node.col_offset and side.end_col_offset != node.end_col_offset
             if isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr) and (len(node.ops) > 1 or not enclosed):
                 raise InputError(f"R and Python would group {ast.unparse(node)!r} differently. {_LOGIC}")
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        sides = node.left, *node.comparators
+        node.left, *node.comparators = (self._through(_dated, self._as_key(side)) for side in sides)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):  # True + True is 2, as in R; numpy would make it True
-            node.left, node.right = (ast.Call(ast.Name("_summable"), [x], []) for x in (node.left, node.right))
-            self.names["_summable"] = _summable
+            node.left, node.right = (self._through(_summable, side) for side in (node.left, node.right))
+        elif isinstance(node.op, ast.FloorDiv | ast.Mod):  # which take some of a key's digits
+            node.left = self._as_key(node.left)
         return node
+
+    def _as_key(self, node: ast.expr) -> ast.expr:
+        is_column = isinstance(node, ast.Name) and node.id in (f"_{i}" for i in range(len(self.columns)))
+        return ast.Name(f"{ast.unparse(node)}_key") if is_column else node
+
+    def _through(self, function: Callable[[Any], Any], node: ast.expr) -> ast.expr:
+        self.names[function.__name__] = function
+        return ast.Call(ast.Name(function.__name__), [node], [])
+
+
+def _dated(value: Any) -> Any:
+    """Columns of dates are held as timestamps, which pandas will not set against a date."""
+    return pd.Timestamp(value) if isinstance(value, datetime.date) else value
 
 
 def _summable(values: Any) -> Any:
     """An operand that + and - work on as a reader expects: booleans as numbers, and categories as text."""
     if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
         return values.astype(object)
-    return 1 * values if np.asarray(values).dtype == bool else values
+    return 1 * values if np.asarray(values).dtype == bool else _dated(values)

@@ -12,6 +12,7 @@ from gpsvar.data.columns import (
     categorize,
     check_not_labelled,
     check_not_numbers,
+    check_not_rounded,
     check_spelling,
     joined,
     take,
@@ -138,6 +139,7 @@ def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) ->
     if not declared and values.dtype.kind not in "bO":
         numbers = _numeric(expression, values)
         return Factor(expression, None, numbers.shape[1]), numbers, None
+    check_not_rounded(expression.columns[0], values)
     values = categorize(values)
     if not declared and expression.bare:
         _check_text(expression, values, frame)

@@ -38,6 +38,8 @@ def filling_notes(table: Table) -> tuple[str, ...]:
 def typical(values: Any) -> Any:
     """The median; or the commonest value, for the likes of `smoker` in ``I(smoker * age)``."""
     column = pd.Series(values)
+    if column.dtype.kind in "iu":  # too long for a float
+        return column.dropna().sort_values().iloc[column.count() // 2]
     return column.median() if column.dtype.kind in "fmM" else column.mode().iloc[0]
 
 

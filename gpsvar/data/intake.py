@@ -139,7 +139,7 @@ def read_formula(
 
 
 def _is_dose(values: Any) -> bool:
-    return values.dtype.kind == "f" and more_than_two_values(values)
+    return values.dtype.kind in "fiu" and more_than_two_values(values)
 
 
 def _has_several_levels(values: Any) -> bool:

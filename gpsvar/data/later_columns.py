@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpsvar.data.clusters import identifiers
 from gpsvar.data.coding import Coder
 from gpsvar.data.columns import (
     Cleaned,
@@ -68,7 +69,7 @@ def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolA
 
 def complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, Any]:
     column = aligned(sample.frame, given, role)
-    values = clean(column)
+    values = clean(column) if role == "covariate" else identifiers(column)
     if gaps := int(pd.isna(values)[sample.rows].sum()):
         raise InputError(
             f"{column.name!r} is missing in {counted(gaps)} that the design uses. "

@@ -11,7 +11,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, check_count, counted, listed, require
 from gpsvar.data.records import Learner, Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.folds import assign_folds, fit_folds, innermost, predict_folds
+from gpsvar.numerics.folds import assign_folds, fit_folds, innermost, parts_of, predict_folds
 
 
 def is_classifier(estimator: Any) -> bool:
@@ -49,14 +49,18 @@ def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray)
     """Refuse a learner that would have nothing to learn from, or that cannot be given the weights."""
     if not n_covariates:
         raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
-    last = innermost(learner.estimator)[0]
-    arguments = inspect.signature(last.fit).parameters.values()  # an ensemble passes on whatever it is given
-    takes_weights = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in arguments)
-    if np.ptp(weights[weights > 0]) > 0 and not takes_weights:
+    unfit = [part for part in parts_of(learner.estimator) if hasattr(part, "predict") and not _takes_weights(part)]
+    resamples = getattr(innermost(learner.estimator)[0], "bootstrap", False)  # bagging draws rows by their weights
+    if np.ptp(weights[weights > 0]) > 0 and unfit and not resamples:
         raise InputError(
-            f"The rows have sampling weights or person-time, but {type(last).__name__} takes no sample_weight. "
+            f"The rows have sampling weights or person-time, but {type(unfit[0]).__name__} takes no sample_weight. "
             "Choose a learner that does."
         )
+
+
+def _takes_weights(estimator: Any) -> bool:
+    arguments = inspect.signature(estimator.fit).parameters.values()  # an ensemble passes on whatever it is given
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in arguments)
 
 
 def _with_names(estimator: Any, names: list[str]) -> Any:

@@ -15,8 +15,8 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """As ``njit(cache=True)``, which raises where no folder can be written. Each process then compiles afresh."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = njit(**options)(function)
-        if isinstance(dispatcher, CPUDispatcher):  # and not the function itself, under NUMBA_DISABLE_JIT
+        dispatcher: Any = njit(**options)(function)
+        if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
             dispatcher.__class__ = _Interruptible
             with suppress(RuntimeError):
                 dispatcher._cache = _Cache(function)

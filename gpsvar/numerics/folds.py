@@ -1,5 +1,6 @@
 """Cross-fitting: each row is predicted by a model that never saw it, nor its cluster."""
 
+import inspect
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 lazy from sklearn import config_context, get_config
 lazy from sklearn.base import clone, is_classifier
+lazy from sklearn.metrics import get_scorer
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.parallel import parallel_map
@@ -29,17 +31,40 @@ def fit_folds(
     estimator: Any, x: FloatArray, y: FloatArray, weights: FloatArray, fold: IntArray, *, seed: int, n_jobs: int | None
 ) -> list[Any]:
     """For each fold, a copy of the estimator fitted to the other rows that have any weight."""
-    # Weights go by their own name, whatever routing the caller has turned on for their other work.
-    template, config = _seeded(estimator, seed), get_config() | {"enable_metadata_routing": False}
+    # Weights go by their own name, whatever routing the caller has turned on for their other work. But a pipeline
+    # within an ensemble can be reached only by routing.
+    template = _seeded(estimator, seed)
+    routed = np.ptp(weights[weights > 0]) > 0 and any(hasattr(part, "steps") for part in parts_of(template))
+    config, argument = get_config() | {"enable_metadata_routing": bool(routed)}, innermost(template)[1]
+    if routed:
+        with config_context(**config):
+            _request_weights(template)
 
     def fit(held_out: int) -> Any:
         train = (fold != held_out) & (weights > 0)
         w = weights[train]
-        options = {innermost(template)[1]: w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
+        options = {"sample_weight" if routed else argument: w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
         with config_context(**config):
             return deepcopy(template).fit(x[train], y[train], **options)
 
     return parallel_map(fit, range(fold.max() + 1), n_jobs=n_jobs, label="Cross-fitting")
+
+
+def parts_of(estimator: Any) -> list[Any]:
+    """The innermost estimator, and those that it is made of."""
+    last = innermost(estimator)[0]
+    return [last, *(part for part in last.get_params().values() if hasattr(part, "fit"))]
+
+
+def _request_weights(estimator: Any) -> None:
+    """As without routing: whatever predicts or scores gets the weights, and what only transforms does not."""
+    for part in (estimator, *estimator.get_params().values()):
+        for method in ("fit", "score"):
+            request = getattr(part, f"set_{method}_request", None)
+            if request and "sample_weight" in inspect.signature(request).parameters:
+                request(sample_weight=hasattr(part, "predict"))
+        if isinstance(getattr(part, "scoring", None), str):
+            part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
 
 
 def _seeded(estimator: Any, seed: int) -> Any:

@@ -1,12 +1,29 @@
 """The one parallel loop, on whichever joblib backend the caller has chosen."""
 
+import io
 from collections.abc import Callable, Sequence
+from types import LazyImportType
 from typing import Any
 
 import cloudpickle
 from joblib import Parallel, delayed
 
 from gpsvar.numerics.progress import in_worker, working
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return (_itself, (obj.resolve(),)) if isinstance(obj, LazyImportType) else super().reducer_override(obj)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def pickled(value: Any) -> bytes:
+    """As ``cloudpickle.dumps``, which fails on a function that names a lazy import that it has not yet used."""
+    _Pickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
 
 
 class _Job:
@@ -23,7 +40,7 @@ class _Job:
         return 2**20
 
     def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(self.function)  # the "multiprocessing" backend cannot pickle a closure
+        return pickled(self.function)  # the "multiprocessing" backend cannot pickle a closure
 
     def __setstate__(self, state: bytes) -> None:
         self.function = cloudpickle.loads(state)

@@ -51,14 +51,67 @@ class _Margins(DiscreteMargins):
         return super().conf_int(2 * special.ndtr(-critical_t(self.df, alpha)))
 
 
-def marginal_effects(self: Any, *args: Any, **options: Any) -> DiscreteMargins:
-    """Marginal effects, with the arguments of statsmodels' method and the degrees of freedom of any clusters."""
-    if options.get("at", args[0] if args else "overall") == "overall":  # statsmodels holds each row's Jacobian
-        check_dense('get_margeff, unless at="mean",', len(self._fit.sample), len(self._flat) ** 2)
-    margins = self._stock.get_margeff(*args, **options)
+def marginal_effects(
+    self: Any, at: str = "overall", method: str = "dydx", atexog: Any = None, dummy: bool = False, count: bool = False
+) -> DiscreteMargins:
+    """Marginal effects, as statsmodels' method gives them, but under any sampling weights and clusters."""
+    stock, weights, at = self._stock._results, self._fit.sample.weights, at.lower()
+    weighted = np.ptp(weights) > 0 and not isinstance(atexog, np.ndarray)  # an array is a population of its own
+    if not weighted or at not in ("overall", "mean", "median"):
+        if at == "overall":  # statsmodels holds each row's Jacobian
+            check_dense('get_margeff, unless at="mean",', len(weights), len(self._flat) ** 2)
+        margins = DiscreteMargins(stock, (at, method, atexog, dummy, count))
+    else:
+        rows = stock.model.exog.copy()
+        for column, values in (atexog or {}).items():
+            rows[:, column] = values
+        typical = _medians(rows, weights) if at == "median" else np.average(rows, axis=0, weights=weights)
+        margins = DiscreteMargins(stock, (at, method, typical[None], dummy, count))
+        if at == "overall":
+            _average_over(margins, rows, weights)
     if self.use_t:
         margins.__class__, margins.df = _Margins, self.df_resid_inference
     return margins
+
+
+def _medians(rows: FloatArray, weights: FloatArray) -> FloatArray:
+    """Each column's: halfway between the two middle values, where the weights split evenly."""
+    sides = (
+        np.quantile(rows, share, axis=0, weights=weights, method="inverted_cdf") for share in (0.5 - 1e-12, 0.5 + 1e-12)
+    )
+    return np.mean(list(sides), axis=0)
+
+
+def _average_over(margins: DiscreteMargins, rows: FloatArray, weights: FloatArray) -> None:
+    """Replace the effects by their weighted means over some rows, with errors by the delta method."""
+    results, method = margins.results, margins.margeff_options["method"]
+    model, params = results.model, results.params.ravel("F")
+    varying = np.tile(np.ptp(model.exog, axis=0) > 0, getattr(model, "J", 1))
+
+    def effects(coef: FloatArray) -> FloatArray:
+        each = model._derivative_exog(coef, rows, method, margins.dummy_idx, margins.count_idx)
+        return np.average(each, axis=0, weights=weights)[varying]
+
+    steps = np.resize(1e-5 / np.sqrt(np.mean(model.exog**2, axis=0)), len(params))
+    jacobian = np.transpose([(effects(params + h) - effects(params - h)) / (2 * h.sum()) for h in np.diag(steps)])
+    margins.margeff_cov = jacobian @ np.asarray(results.cov_params()) @ jacobian.T
+    margins.margeff = effects(params).reshape(margins.margeff.shape, order="F")
+    margins.margeff_se = np.sqrt(margins.margeff_cov.diagonal()).reshape(margins.margeff.shape, order="F")
+
+
+def check_plain_likelihood(results: Any, test: str) -> None:
+    """Refuse a test whose χ² distribution holds only for independent rows of equal weight."""
+    if "robust" in (results.cov_type, default_cov_type(results._fit.sample, None)):
+        raise InputError(
+            f"{test} does not apply here: it needs independent rows of equal weight, and this fit has clusters, "
+            "sampling weights or robust errors. Put the terms in the model, and use wald_test."
+        )
+
+
+def score_test(self: Any, *args: Any, **options: Any) -> Any:
+    """A score test of further columns, with the arguments of statsmodels' method. It needs a nonrobust fit."""
+    check_plain_likelihood(self, "score_test")
+    return self._stock.score_test(*args, **options)
 
 
 def default_cov_type(sample: Sample, cov_type: str | None) -> str:

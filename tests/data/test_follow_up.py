@@ -53,7 +53,7 @@ def test_codings_agree(case):
         ({"time": END}, "holds dates. Give it in the unit that horizon= will have, such as (time - start).dt.days"),
         ({"time": END - START}, "holds durations"),
         ({"surv": "Surv(end - start, died)", "end": END, "start": START}, "(end - start).dt.days"),
-        ({"time": END.dt.date}, "pd.to_datetime and subtract the start"),
+        ({"time": END.dt.date}, "holds dates"),
         ({"time": DAYS.astype(str)}, "pd.to_numeric"),
         ({"time": 0 * DAYS}, "leaves no follow-up"),
         ({"died": DIED + 1}, "Surv(time, died == 2) for R's coding"),

@@ -23,7 +23,7 @@ from gpsvar.report.summary import Summary
 from gpsvar.stages import Origin, ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
-from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, stock_method
+from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, score_test, stock_method
 from gpsvar.treatment.refitting import Refit
 
 
@@ -154,7 +154,7 @@ class BinaryResults(Labelled, GLMResults):
     plot_added_variable = stock_method(GLMResults, "plot_added_variable")
     plot_ceres_residuals = stock_method(GLMResults, "plot_ceres_residuals")
     plot_partial_residuals = stock_method(GLMResults, "plot_partial_residuals")
-    score_test = stock_method(GLMResults, "score_test")
+    score_test = score_test
     summary2 = stock_method(GLMResults, "summary2")
     resid_anscombe = _labelled_rows("resid_anscombe")
     resid_deviance = _labelled_rows("resid_deviance")

@@ -8,6 +8,7 @@ from statsmodels.discrete.discrete_model import MNLogit
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake, RowOptions, read_arrays, read_formula
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.treatment.exog import LazyExog
 from gpsvar.treatment.multinomial.results import MultinomialFit
 
@@ -77,6 +78,34 @@ class MultinomialModel(LazyExog, MNLogit):
 
     def __repr__(self) -> str:
         return f"<MultinomialModel: {self.endog_names}, {len(self.sample):,} rows, {self.J} arms>"
+
+    # statsmodels' MNLogit has no weights, so these put them in.
+
+    def loglikeobs(self, params: ArrayLike) -> FloatArray:
+        """Each row's weighted log-likelihood, in the column of its arm."""
+        return super().loglikeobs(np.asarray(params)) * self.sample.weights[:, None]
+
+    def loglike(self, params: ArrayLike) -> float:
+        """The log-likelihood, under sampling weights scaled to a mean of 1."""
+        return float(self.loglikeobs(params).sum())
+
+    def score_obs(self, params: ArrayLike) -> FloatArray:
+        """The gradient of each row's weighted log-likelihood."""
+        return super().score_obs(np.asarray(params)) * self.sample.weights[:, None]
+
+    def score(self, params: ArrayLike) -> FloatArray:
+        """The gradient of the log-likelihood."""
+        return self.score_obs(params).sum(axis=0)
+
+    def loglike_and_score(self, params: ArrayLike) -> tuple[float, FloatArray]:
+        """The log-likelihood and its gradient."""
+        return self.loglike(params), self.score(params)
+
+    def hessian(self, params: ArrayLike) -> FloatArray:
+        """The second derivatives of the log-likelihood."""
+        x, weights = self.exog, self.sample.weights
+        chances = list(enumerate(self.cdf(x @ np.reshape(np.asarray(params), (self.K, -1), order="F")).T))[1:]
+        return np.block([[x.T * (weights * p * (q - (j == k))) @ x for k, q in chances] for j, p in chances])
 
     def fit(self, *, cov_type: str | None = None) -> MultinomialFit:
         """Estimate the coefficients by Newton's method. `cov_type` is as for :meth:`PropensityModel.fit`."""

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 
+from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake
 from gpsvar.inference.chain import Chain, ScoreModel
 from gpsvar.inference.sampling import sampling_of
@@ -18,7 +20,15 @@ from gpsvar.report.summary import Summary
 from gpsvar.stages import Origin, ScoreFit
 from gpsvar.treatment.binary.results import score_facts
 from gpsvar.treatment.binary.separation import in_any_arm, isolated_by_fit, report_isolation
-from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, stock_method
+from gpsvar.treatment.labelled import (
+    Labelled,
+    check_plain_likelihood,
+    default_cov_type,
+    marginal_effects,
+    new_rows,
+    score_test,
+    stock_method,
+)
 from gpsvar.treatment.multinomial.logit import MultinomialLogit
 from gpsvar.treatment.multinomial.scores import ArmScores
 from gpsvar.treatment.refitting import Refit
@@ -108,11 +118,44 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         )
         maximum = self._maximum(model, self.params.to_numpy())
         maximum.normalized_cov_params = self.cov_params_default
-        return MultinomialResultsWrapper(MultinomialResults(model, maximum))
+        results = MultinomialResults(model, maximum)
+        results.use_t, results.df_resid_inference = self.use_t, self._unlabelled.df_resid
+        results._cache.update(llf=self.llf, llnull=self.llnull)  # its model knows of no sampling weights
+        if "robust" in (self.cov_type, default_cov_type(sample, None)):
+            results._cache["llr_pvalue"] = np.nan
+        return MultinomialResultsWrapper(results)
 
     get_margeff = marginal_effects
-    pred_table = stock_method(MultinomialResults, "pred_table")
+    score_test = score_test
     summary2 = stock_method(MultinomialResults, "summary2")
+
+    @property
+    def llr_pvalue(self) -> float:
+        """That of the likelihood ratio test against the model with no covariates. It needs a nonrobust fit."""
+        check_plain_likelihood(self, "llr_pvalue")
+        return float(special.chdtrc(self.df_model, self.llr))
+
+    def pred_table(self) -> FloatArray:
+        """The rows in each arm (down) by their likeliest arm (across), under sampling weights with a mean of 1."""
+        cells = self.J * self.model.endog + self._fit.chances.argmax(axis=1)
+        return np.bincount(cells, self._fit.sample.weights, self.J**2).reshape(self.J, self.J)
+
+    def get_influence(self) -> None:
+        """Not available: statsmodels has no measures of influence for several arms."""
+        raise InputError("get_influence does not apply to several arms. Fit a PropensityModel to each pair of them.")
+
+    def get_prediction(self, *args: Any, **options: Any) -> None:
+        """Not available: use `predict`."""
+        raise InputError("get_prediction does not apply to several arms. Use predict, which has no intervals.")
+
+    def get_distribution(self, *args: Any, **options: Any) -> None:
+        """Not available: use `predict`."""
+        raise InputError("get_distribution does not apply to several arms. Use predict for each arm's chance.")
+
+    @property
+    def resid_pearson(self) -> pd.DataFrame:
+        """`resid_response` over its standard deviation."""
+        return self.resid_response / np.sqrt(self.scores * (1 - self.scores))
 
     @property
     def resid_response(self) -> pd.DataFrame:
