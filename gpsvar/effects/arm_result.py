@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.notes import Gravity, Note
-from gpsvar.data.records import Sample
+from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.arm_means import ArmMeans
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.poolable import Poolable
 from gpsvar.effects.result import Part
 from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.linearized import side_by_side
+from gpsvar.inference.linearized import Linearized, side_by_side
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, stored
+from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.stages import ArmWeighting
 
 SMALL_ARM = 100  # an effective size below which the plain sandwich runs short
@@ -44,9 +45,26 @@ class ArmResult(Poolable[ArmWeighting]):
 
     def _estimates(self, arms: Sequence[ArmMeans]) -> ArmEstimates:
         """Those of several subgroups share the treatment model, so every row can move every one of them."""
-        outcome, everyone = self._outcome, self._parts[0].design.fitted_sample
+        outcome, means = self._outcome, side_by_side([each.means for each in arms])
+        if outcome.covariates is not None or self._parts[0].design.sample.clusters is not None:
+            return self._with_errors(arms, means, outcome)
+        # The design alone, on independent rows, reports the plain errors that users can check against WeightIt's.
+        plain = self._with_errors(arms, means, replace(outcome, small_sample=False))
+        if not outcome.small_sample:
+            return plain
+        if self._family is LOGIT and np.isin(outcome.values[outcome.observed], (0, 1)).all():
+            # The variance of a yes or no follows from its risk, so the limits need no t.
+            scored = self._with_errors(arms, means, outcome)
+            normal = replace(scored.means, concentration=plain.means.concentration)
+            return replace(scored, means=normal, plain=plain)
+        # The rows that weigh most have the most extreme covariates, and so often the largest residuals too.
+        means = replace(means.enlarged(), uneven=self._family is GAUSSIAN)
+        return replace(self._with_errors(arms, means, outcome), plain=plain)
+
+    def _with_errors(self, arms: Sequence[ArmMeans], linearized: Linearized, outcome: Outcome) -> ArmEstimates:
+        everyone = self._parts[0].design.fitted_sample
         sampling = sampling_of(everyone)
-        means = side_by_side([each.means for each in arms]).estimates(sampling, outcome)
+        means = linearized.estimates(sampling, outcome)
         if everyone.survey_strata is not None:  # a domain has the degrees of freedom of its own clusters and strata
             own = [sampling.take(np.flatnonzero(stored(each.means.loadings).any(axis=1))).df for each in arms]
             scale = np.sqrt(sampling.df / np.repeat(own, len(arms[0].means.values)))

@@ -15,6 +15,7 @@ from gpsvar.effects.curve import Curve
 from gpsvar.effects.curve_shape import Shape
 from gpsvar.effects.dose_support import Support, support
 from gpsvar.effects.doses import (
+    borne,
     check_doses,
     check_subgroup,
     default_doses,
@@ -60,10 +61,22 @@ class CurveTables(Poolable[DoseWeighting]):
         self._reference, self._scale = self._relative_to(reference, scale)
         self._curves, self._asked = list(curves.values.values()), doses is not None
         self._report_at(default_doses(self._designs) if doses is None else doses)
+        if doses is None:
+            self._keep_borne_doses()
 
     def _report_at(self, doses: ArrayLike) -> None:
-        self.doses = self._checked("doses", doses)
+        self.doses, self._omitted = self._checked("doses", doses), np.empty(0)
         self._estimates = [curve.at(self._with(self._reference)) for curve in self._curves]
+
+    def _keep_borne_doses(self) -> None:
+        """Leave out the default doses that a row or two, or a cluster or two, carry in every subgroup."""
+        doses, count = self.doses, len(self._with(self._reference))
+        df = np.array([[each.df[: len(doses)] for each in source._estimates] for source in self._sources])
+        kept = borne(df.max(axis=1).min(axis=0))
+        places = np.r_[np.flatnonzero(kept), len(doses) : count]
+        for result in {self, *self._sources}:
+            result.doses, result._omitted = doses[kept], doses[~kept]
+            result._estimates = [each.take(places) for each in result._estimates]
 
     def _checked(self, name: str, doses: ArrayLike) -> FloatArray:
         """The doses, which must lie within every data set."""
@@ -85,9 +98,11 @@ class CurveTables(Poolable[DoseWeighting]):
             return
         asked = [source.doses for source in sources if source._asked]
         designs = [design for source in sources for design in source._designs]
-        self.doses = np.unique(np.concatenate(asked)) if asked else default_doses(designs)
-        for source in sources:
-            source._report_at(self.doses)
+        doses = np.unique(np.concatenate(asked)) if asked else default_doses(designs)
+        for result in (self, *sources):
+            result._report_at(doses)
+        if not asked:
+            self._keep_borne_doses()
 
     @cached_property
     def _shapes(self) -> list[Shape]:

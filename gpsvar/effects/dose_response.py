@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from gpsvar.data.errors import InputError, check_flag
+from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.labels import GivenLabels, quantity
+from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.curve_tables import CurveTables
 from gpsvar.effects.doses import few_values, roundest, testable
 from gpsvar.effects.poolable import Description
 from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import effect_plots
@@ -34,7 +36,7 @@ class DoseResponse(CurveTables):
     Attributes
     ----------
     doses : ndarray
-        Where the curve is reported.
+        Where the curve is reported. The default leaves out doses that one or two rows or clusters carry.
     """
 
     @one_thread
@@ -100,6 +102,8 @@ class DoseResponse(CurveTables):
         least = [each.df.min(where=each.std_err > 0, initial=np.inf) for each in self._each_reported(reference, scale)]
         found = [self._df_notes(df, "the curve at some doses", FEW_DF) for df in least]
         facts, said = self._described(lambda source: source._description(found))
+        if len(self._omitted):
+            said.append(_omitted_note(self._omitted))
         caption = f"{confidence(alpha)} intervals, and a band for all {len(self.doses)} doses at once"
         if reference is not None:
             facts["Estimates"] = f"the {scale.replace('_', ' ')} against {self._treatment} = {reference:g}"
@@ -171,8 +175,18 @@ class DoseResponse(CurveTables):
         }
         mean = {"rate": "Rate of", "risk": "Risk of", "mean": "Mean"}[quantity(self._outcome)]
         dose, outcome = self._names(labels)
-        return effect_plots.curves(curves, observed, (dose, f"{mean} {outcome}"), reference, scale, alpha, band, ax)
+        names = dose, f"{mean} {outcome}"
+        return effect_plots.curves(curves, self._omitted, observed, names, reference, scale, alpha, band, ax)
 
     def _headline(self) -> str:
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"
         return self._by_subgroup(f"{self._outcome.name} on {self._treatment} from {span}")
+
+
+def _omitted_note(doses: FloatArray) -> Note:
+    where = f"{doses[0]:.4g}" if len(doses) == 1 else f"between {doses[0]:.4g} and {doses[-1]:.4g}"
+    return Note(
+        f"The curve leaves out {counted(len(doses), 'dose')} ({where}) that too few rows or clusters carry for a "
+        "useful interval. To see any dose, pass doses=.",
+        Gravity.OVERLAP,
+    )

@@ -19,6 +19,7 @@ NEAR = 0.025  # the share of a range of doses by which the data may fall short o
 FEWEST_ROWS = 20  # of a subgroup
 SMALL = 0.1  # the share of the rows below which a subgroup does not decide the doses
 FEW_VALUES = 25  # of a dose that is reported at its own values
+FEWEST_DF = 3  # of a default dose. A band reaches about 7 standard errors on three, 14 on two and 130 on one
 GRID, SHOWN = 50, 11  # the most doses of an even grid, and of a summary
 
 
@@ -72,6 +73,12 @@ def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:
             if weights @ ((doses > start) & (doses < end)) > 0.05 * weights.sum():
                 grid = np.union1d(grid, round_grid(start, end, 10))
     return grid if heap is None else np.union1d(heap, grid)
+
+
+def borne(df: FloatArray) -> BoolArray:
+    """Which doses have the degrees of freedom for a band that can be read. If under two do, none is singled out."""
+    kept = df >= FEWEST_DF
+    return kept | (kept.sum() < 2)
 
 
 def roundest(doses: FloatArray, heap: float | None) -> BoolArray:

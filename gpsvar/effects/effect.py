@@ -1,5 +1,6 @@
 """The effect of a treatment with two or more arms."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.labels import GivenLabels, arm_names, check_distinct
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.effects.arm_means import ArmMeans, arm_means
-from gpsvar.effects.arm_result import ArmResult, as_in_r
+from gpsvar.effects.arm_result import ArmResult
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.confounding import moments
 from gpsvar.effects.confounding.questions import Confoundable
@@ -25,7 +26,7 @@ from gpsvar.effects.time_to_event.questions import Question
 from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.contrasts import SCALES, check_scale
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.hypothesis import HypothesisTest, wald_test
+from gpsvar.inference.hypothesis import HypothesisTest, joint_test
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.formats import confidence
@@ -45,7 +46,6 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
     @one_thread
     def __init__(self, parts: Subgroups[Part[ArmWeighting]], compared: Comparisons) -> None:
         self._compared = compared
-        parts = parts.map(as_in_r)
         fitted = parts.map(_means)
         super().__init__(parts, fitted.map(lambda arms: arms.model))
         arms = list(fitted.values.values())
@@ -146,13 +146,11 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
 
     def test_equal(self) -> HypothesisTest | pd.DataFrame:
         """A Wald test that all the arms have one mean. With ``by=``, a row each."""
-        return self._tests([self._equality(arms) for arms in self._sets()])
+        return self._tests([self._equality(k) for k in range(len(self._parts))])
 
-    def _equality(self, arms: ArmEstimates) -> HypothesisTest:
-        gaps, every = (
-            arms.contrast(pairs, "difference") for pairs in (self._compared.pairs, self._compared.every_pair)
-        )
-        return wald_test("Test that all the arms have one mean", gaps.values, gaps.covariance, every.df.min())
+    def _equality(self, k: int) -> HypothesisTest:
+        means = [source._arms.take(slice(k, k + 1)).means for source in self._sources]
+        return joint_test("Test that all the arms have one mean", means, np.diff(np.eye(len(means[0].values)), axis=0))
 
     def summary(self, alpha: float = 0.05, *, notes: str = "gravest") -> Summary:
         """The answer and the estimates, with anything about overlap, balance or sample size that bears on them.
@@ -163,7 +161,8 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         facts, said = self._described(lambda source: source._description(found))
         answer, caption = self._answer(alpha, self._pair_names), f"{confidence(alpha)} intervals"
         if self._compared.several:
-            answer += self._test_lines([self._equality(arms) for arms in self._sets()])
+            with suppress(InputError):  # too few clusters for so many arms
+                answer += self._test_lines([self._equality(k) for k in range(len(self._parts))])
             caption += ", and a band for all pairs at once"
         if len(SCALES[self._family.name]) > 1:
             caption += LOG_ERROR

@@ -16,7 +16,7 @@ from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.tally import Tally
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.hypothesis import HypothesisTest, wald_test
+from gpsvar.inference.hypothesis import HypothesisTest, joint_test
 from gpsvar.report.forest import forest
 from gpsvar.report.formats import capital, p_equals
 from gpsvar.report.glance import abridged, answers
@@ -94,15 +94,9 @@ class OneNumber[Kind: Weighting](Poolable[Kind]):
     def test_interaction(self, *, scale: str = "difference") -> HypothesisTest:
         """A Wald test that the effect, on `scale`, is the same in every subgroup."""
         self._check_subgroups()
-        gaps = self._read(lambda source: source._gaps(scale))
-        title = f"Test that the {scale.replace('_', ' ')} is the same for every {self._by}"
-        return wald_test(title, gaps.values, gaps.covariance, gaps.df.min())
-
-    def _gaps(self, scale: str) -> Estimates:
-        """Between each subgroup's contrasts and the next's."""
-        effects, count = self._contrasts(scale), len(self._parts)
-        steps = np.kron(np.diff(np.eye(count), axis=0), np.eye(len(effects.values) // count))
-        return effects.transformed(steps @ effects.values, steps)
+        effects, count = [source._contrasts(scale) for source in self._sources], len(self._parts)
+        steps = np.kron(np.diff(np.eye(count), axis=0), np.eye(len(effects[0].values) // count))
+        return joint_test(f"Test that the {scale.replace('_', ' ')} is the same for every {self._by}", effects, steps)
 
     def _chief(self) -> list[Estimates]:
         return [self._contrasts("difference")]

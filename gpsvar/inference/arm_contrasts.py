@@ -1,7 +1,7 @@
 """Arms' means and their contrasts, with limits that hold on few events or on none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -28,6 +28,8 @@ class ArmEstimates:
     at_end: BoolArray
     sizes: FloatArray
     small_sample: bool
+    # The same with the plain sandwich, if that is to be the `std_err` beside limits that allow for a small sample.
+    plain: ArmEstimates | None = field(default=None, kw_only=True)
 
     def allowing_for_ends(self, event_size: float) -> Self:
         """With a variance for each mean at an end, where `sizes` is still the effective person-time.
@@ -43,11 +45,12 @@ class ArmEstimates:
         sizes = self.sizes / np.maximum(effects.max(axis=1, keepdims=True), event_size)
         added = 2 / (sizes + 4 * (self.family is LOGIT)).ravel() ** 2 * ~kept
         covariance = means.covariance * np.outer(kept, kept) + np.diag(added)
-        return replace(self, means=replace(means, covariance=covariance), sizes=sizes)
+        expected = np.where(kept, means.expected_variance, added)
+        return replace(self, means=replace(means, covariance=covariance, expected=expected), sizes=sizes)
 
     def take(self, sets: slice | IntArray) -> Self:
-        means = self.means.take(self._places[sets].ravel())
-        return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets])
+        means, plain = self.means.take(self._places[sets].ravel()), self.plain and self.plain.take(sets)
+        return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets], plain=plain)
 
     def arm(self, k: int) -> Estimates:
         return self.means.take(self._places[:, k])
@@ -63,6 +66,8 @@ class ArmEstimates:
         if at_end.any():
             limits = _wilson(means.values, self.sizes[:, k], critical_t(means.df, alpha), self.family)
             frame.loc[at_end] = np.transpose([means.values, means.std_err, *limits])[at_end]
+        if self.plain:
+            frame["std_err"] = self.plain.arm_frame(k, alpha)["std_err"]
         return frame
 
     def contrast(self, pairs: Sequence[Pair], scale: str) -> Estimates:
@@ -82,6 +87,8 @@ class ArmEstimates:
             pvalue = 2 * special.stdtr(difference.df, -limits.statistic())
             columns = [limits.estimate, error, *limits.at(critical_t(difference.df, alpha)), pvalue]
             frame = pd.DataFrame(np.where(scored, columns, frame.to_numpy().T).T, columns=frame.columns)
+        if self.plain:
+            frame["std_err"] = self.plain.contrast_frame(pair, scale, alpha)["std_err"]
         return frame
 
     @property

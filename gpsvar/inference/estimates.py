@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import FloatArray, IntArray, over
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,8 @@ class Estimates:
     # Influence summed within each cluster code and scaled so that A'B is the covariance between two sets of
     # estimates, such as two subgroups'. None without clusters.
     totals: FloatArray | None = None
+    # The variances that the design leads one to expect, whatever the residuals. None if it has no say.
+    expected: FloatArray | None = None
 
     @property
     def std_err(self) -> FloatArray:
@@ -32,19 +34,47 @@ class Estimates:
         """Satterthwaite's degrees of freedom."""
         return 1 / np.diag(self.concentration)
 
+    @property
+    def expected_variance(self) -> FloatArray:
+        return np.diag(self.covariance) if self.expected is None else self.expected
+
     def take(self, positions: IntArray) -> Estimates:
-        block = np.ix_(positions, positions)
+        block, expected = np.ix_(positions, positions), self.expected_variance[positions]
         totals = None if self.totals is None else self.totals[:, positions]
-        return Estimates(self.values[positions], self.covariance[block], self.concentration[block], totals)
+        return Estimates(self.values[positions], self.covariance[block], self.concentration[block], totals, expected)
 
     def transformed(self, values: FloatArray, jacobian: FloatArray) -> Estimates:
-        """Functions of these estimates, by the delta method."""
-        shares = jacobian**2 * np.diag(self.covariance)
-        total = shares.sum(axis=1, keepdims=True)
+        """Functions of these estimates, by the delta method.
+
+        Their degrees of freedom follow the expected variances (Bell and McCaffrey 2002). Welch's follow the estimated
+        ones, and are most when the error is too small by luck. They serve only where they are fewer, as when a small
+        arm is also the noisier.
+        """
+        expected = jacobian**2 * self.expected_variance
+        design, welch = map(self._concentration_of, (expected, jacobian**2 * np.diag(self.covariance)))
+        factor = np.sqrt(over(np.diag(welch), np.diag(design))).clip(1)
+        covariance, concentration = jacobian @ self.covariance @ jacobian.T, design * np.outer(factor, factor)
+        totals = None if self.totals is None else self.totals @ jacobian.T
+        return Estimates(values, covariance, concentration, totals, expected.sum(axis=1))
+
+    def _concentration_of(self, variances: FloatArray) -> FloatArray:
+        """Of functions that have a row each, with the variance that each of these estimates gives them."""
+        total = variances.sum(axis=1, keepdims=True)
         # A function of no variance, such as a dose against itself, must not be taken for the best known.
-        shares = np.divide(shares, total, out=np.full(shares.shape, 1 / shares.shape[1]), where=total > 0)
-        covariance, concentration = jacobian @ self.covariance @ jacobian.T, shares @ self.concentration @ shares.T
-        return Estimates(values, covariance, concentration, None if self.totals is None else self.totals @ jacobian.T)
+        shares = np.divide(variances, total, out=np.full(variances.shape, 1 / variances.shape[1]), where=total > 0)
+        return shares @ self.concentration @ shares.T
+
+    def joint_df(self, matrix: FloatArray) -> float:
+        """The degrees of freedom of the Wishart matrix that varies as much as some combinations' covariance.
+
+        This is Pustejovsky and Tipton's (2018) rule. For one combination it is that of `transformed`.
+        """
+        count, spreads = len(matrix), []
+        for variance in (self.expected_variance, np.diag(self.covariance)):
+            scaled = matrix * np.sqrt(variance.clip(0))
+            shares = np.linalg.pinv(scaled) @ scaled
+            spreads.append(np.sum(self.concentration * (np.outer(np.diag(shares), np.diag(shares)) + shares**2)))
+        return count * (count + 1) / max(spreads) if max(spreads) > 0 else np.inf
 
     def plus(self, covariance: FloatArray) -> Estimates:
         """With a further covariance that is known, and so adds degrees of freedom."""
@@ -64,4 +94,5 @@ def stack(parts: Sequence[Estimates]) -> Estimates:
         covariance += padded.T @ padded * between
         root = np.sqrt(np.diag(concentration))  # as if the same clusters weighed most in each
         concentration += np.outer(root, root) * between
-    return Estimates(np.concatenate([part.values for part in parts]), covariance, concentration)
+    values, expected = np.hstack([(part.values, part.expected_variance) for part in parts])
+    return Estimates(values, covariance, concentration, expected=expected)

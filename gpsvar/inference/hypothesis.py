@@ -1,13 +1,15 @@
-"""The result of a statistical test, and two tests of several estimates at once."""
+"""The result of a statistical test, and tests of several estimates at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
+from gpsvar.data.errors import InputError
 from gpsvar.inference.bands import max_t_pvalue
 from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.rubin import pooled, pooled_jointly
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
 from gpsvar.report.formats import p_equals, p_value
@@ -52,6 +54,26 @@ def wald_test(title: str, values: FloatArray, covariance: FloatArray, df: float)
     if np.isinf(df):
         return HypothesisTest(title, "χ²", statistic, float(special.chdtrc(count, statistic)), count)
     return HypothesisTest(title, "F", statistic / count, float(special.fdtrc(count, df, statistic / count)), count)
+
+
+def joint_test(title: str, members: Sequence[Estimates], matrix: FloatArray) -> HypothesisTest:
+    """Test that some combinations of the estimates are all zero, given those of one data set or of each imputed one.
+
+    A noisy covariance inflates Wald's statistic the more, the more combinations there are. So the statistic is
+    referred to Hotelling's T², as in Pustejovsky and Tipton (2018).
+    """
+    count, gaps = len(matrix), [each.transformed(matrix @ each.values, matrix) for each in members]
+    if count == 1:
+        gap = pooled(gaps)
+        return wald_test(title, gap.values, gap.covariance, gap.df[0])
+    wishart = min(each.joint_df(matrix) for each in members)
+    if (df := wishart - count + 1) < 1 - 1e-9:
+        raise InputError(
+            f"A test of {count} differences at once needs as many degrees of freedom, and the rows or clusters give "
+            f"{wishart:.1f}. Merge some subgroups or arms."
+        )
+    values, covariance, df = pooled_jointly(gaps, df)
+    return wald_test(title, values, covariance / (1 - (count - 1) / wishart), df)
 
 
 def max_t_test(title: str, estimates: Estimates) -> HypothesisTest:

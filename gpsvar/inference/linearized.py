@@ -8,8 +8,8 @@ from scipy import linalg
 
 from gpsvar.data.records import Outcome
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.sampling import Sampling
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, over
+from gpsvar.inference.sampling import Sampling, inflation
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, computed, over
 from gpsvar.numerics.progress import working
 
 PRIOR_EVENTS = 5
@@ -43,6 +43,7 @@ class Linearized:
         # A sandwich often falls short when none of the rows that weigh most had an event, or one of the rare large
         # outcomes. It is then drawn up toward the variance that all the rows suggest, as in Smyth's (2004) moderated t.
         expected, variance = self.dispersion * squares, np.diag(estimates.covariance)
+        estimates = replace(estimates, expected=self._expected(squares, variance))
         empty = variance <= 1e-12 * expected  # with no events at all there is no shape to scale
         if (short := (expected > variance) & ~empty).any():
             events, factor = self._events(estimates, expected, outcome, short), np.ones(len(short))
@@ -51,6 +52,23 @@ class Linearized:
         if self.uneven:
             estimates = self._carried_by_few(estimates)
         return estimates.plus(self.bias + np.diag(expected * empty))
+
+    def enlarged(self) -> Linearized:
+        """For weighted means of independent rows, where each draws its mean toward itself by its share (HC2)."""
+        n, m = self.influence.shape
+        total = np.sum([np.abs(self.loadings[rows]).sum(axis=0) for rows in blocks(n)], axis=0)
+
+        def block(rows: slice) -> FloatArray:
+            return self.influence[rows] * np.sqrt(inflation(over(self.loadings[rows], total)))
+
+        return replace(self, influence=computed(n, m, block))
+
+    def _expected(self, squares: FloatArray, variance: FloatArray) -> FloatArray | None:
+        """The variances under the loadings alone. Means that have no dispersion of their own share one."""
+        if not squares.any():
+            return None
+        free = self.dispersion == 0
+        return squares * np.where(free, variance[free].sum() / (squares[free].sum() or 1), self.dispersion)
 
     def _carried_by_few(self, estimates: Estimates) -> Estimates:
         """With degrees of freedom that count the units which carry the variance, where those are fewer than expected.

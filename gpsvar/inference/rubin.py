@@ -9,6 +9,7 @@ import numpy as np
 from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.linalg import inverse
 
 
 def pooled[Answer](answers: Sequence[Answer]) -> Answer:
@@ -45,6 +46,22 @@ def rubin(members: Sequence[Estimates]) -> PooledEstimates:
     return PooledEstimates(mean, total, np.outer(root, root), between=1 - kept)
 
 
+def pooled_jointly(members: Sequence[Estimates], df: float) -> tuple[FloatArray, FloatArray, float]:
+    """The values, covariance and degrees of freedom of Li, Raghunathan and Rubin's (1991) test, D₁.
+
+    A few data sets cannot estimate the whole of B, so it is taken to be a multiple of U. `df` is that of complete
+    data, and enters as in Barnard and Rubin (1999).
+    """
+    if (m := len(members)) == 1:
+        return members[0].values, members[0].covariance, df
+    values, within = np.array([each.values for each in members]), np.mean([each.covariance for each in members], axis=0)
+    k, t = len(within), len(within) * (m - 1)
+    r = (1 + 1 / m) * np.trace(np.cov(values.T) @ inverse(within)) / k
+    with np.errstate(divide="ignore", over="ignore"):
+        imputed = 4 + (t - 4) * (1 + (1 - 2 / t) / r) ** 2 if t > 4 else t * (1 + 1 / k) * (1 + 1 / r) ** 2 / 2
+        return values.mean(axis=0), (1 + r) * within, 1 / (1 / imputed + (1 + r) * (1 + 2 / (df + 1)) / df)
+
+
 @dataclass(frozen=True, eq=False)
 class PooledArms(ArmEstimates):
     """Each arm and each contrast is pooled on the scale of its own limits.
@@ -61,7 +78,8 @@ class PooledArms(ArmEstimates):
         means, sizes = rubin([each.means for each in members]), pooled([each.sizes for each in members])
         mixed = ends.any(axis=0) & ~ends.all(axis=0)
         sizes[mixed] = first.family.variance(means.values[mixed.ravel()]) / means.std_err[mixed.ravel()] ** 2
-        return cls(means, first.family, mixed | first.at_end, sizes, first.small_sample, members)
+        plain = first.plain and cls.of([each.plain or each for each in members])
+        return cls(means, first.family, mixed | first.at_end, sizes, first.small_sample, members, plain=plain)
 
     def take(self, sets: slice | IntArray) -> Self:
         return replace(super().take(sets), members=[each.take(sets) for each in self.members])

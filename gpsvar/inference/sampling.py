@@ -100,17 +100,14 @@ class Independent(Sampling):
     def corrected(
         self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
     ) -> tuple[Estimates, FloatArray]:
-        covariance, (expected, fourth) = np.zeros((len(values), len(values))), np.zeros((2, len(values)))
+        covariance, products = np.zeros((2, len(values), len(values)))
+        expected = np.zeros(len(values))
         for rows in blocks(self.units):
             covariance += _square(influence[rows])
             variances = np.square(loadings[rows])
             expected += np.ones(len(variances)) @ variances
-            fourth += np.einsum("ij,ij->j", variances, variances)
-        # Two estimates rest on the same rows about as far as they are correlated, which saves a second product.
-        root = over(np.sqrt(fourth), expected)
-        correlation = over(covariance, np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))))
-        np.fill_diagonal(correlation, 1)
-        return Estimates(values, covariance, _less_one(correlation**2 * np.outer(root, root))), expected
+            products += _square(variances)
+        return Estimates(values, covariance, _less_one(over(products, np.outer(expected, expected)))), expected
 
     def left_out(
         self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, over
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.moments import mean_and_sd, quantile
@@ -41,6 +41,18 @@ def long_tails(residuals: FloatArray, along: list[FloatArray], weights: FloatArr
     if (kurtosis := _kurtosis(scaled, weights)) < LONG:
         return None
     return Tails(shape * np.sqrt(np.average(scaled**2, weights=weights)), kurtosis)
+
+
+def excess_over_poisson(residuals: FloatArray, means: FloatArray) -> float:
+    """The excess kurtosis of Pearson's residuals, or zero unless it is over twice what counts of events would give.
+
+    Both arguments are in events, and not in rates.
+    """
+    pearson = over(np.abs(residuals), np.sqrt(means))
+    if not pearson.any():
+        return 0
+    kurtosis = _kurtosis(pearson / pearson.max(), np.ones(len(means)))
+    return kurtosis if kurtosis > LONG + 2 * np.mean(pearson**2) / means.mean() else 0
 
 
 def _skewness(residuals: FloatArray, weights: FloatArray) -> float:

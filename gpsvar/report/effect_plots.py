@@ -19,6 +19,7 @@ FOOT = 0.12  # the share of the axes' height that the doses may take
 
 def curves(
     frames: Mapping[str, pd.DataFrame],
+    omitted: FloatArray,
     observed: Sequence[FloatArray],
     labels: tuple[str, str],
     reference: float | None,
@@ -29,15 +30,15 @@ def curves(
 ) -> Figure:
     """Each curve in its interval and any band, dashed where its column `poor` holds, over its observed doses.
 
-    Its rows marked `heap` stand apart, and those marked `point` get a marker. Each curve has a panel, unless the
-    caller's axes are too few.
+    Its rows marked `heap` stand apart, and those marked `point` get a marker. It breaks at the `omitted` doses. Each
+    curve has a panel, unless the caller's axes are too few.
     """
     count, every = len(frames), pd.concat(frames.values())
     apart = count > 1 and (ax is None or np.size(ax) >= count)
     figure, axes = panels(ax, count, columns=2 if count == 4 else 3, size=(3.8, 3.3)) if apart else panels(ax)
     ratio, limits = scale != "difference", ("ci", "band") if band else ("ci",)
     for (name, frame), own, colour in zip(frames.items(), cycle(axes), cycle([BLUE] if apart else PALETTE)):
-        _curve(own, frame, "Estimate" if apart else name, colour, limits)
+        _curve(own, frame, omitted, "Estimate" if apart else name, colour, limits)
         if apart:
             own.set_title(literal(name), fontsize="medium")
     if reference is not None:
@@ -74,17 +75,20 @@ def curves(
     return figure
 
 
-def _curve(ax: Axes, whole: pd.DataFrame, name: str, colour: str, limits: Sequence[str]) -> None:
-    frame, heap = whole[~whole["heap"]], whole[whole["heap"]]
-    dose = frame.index.to_numpy()
+def _curve(ax: Axes, whole: pd.DataFrame, omitted: FloatArray, name: str, colour: str, limits: Sequence[str]) -> None:
+    gaps = pd.DataFrame({"heap": False, "poor": False, "point": False}, index=omitted)
+    frame = pd.concat([whole[~whole["heap"]], gaps]).sort_index()
+    dose, estimate = frame.index.to_numpy(), frame["estimate"]
+    lone = estimate.notna() & estimate.shift(1).isna() & estimate.shift(-1).isna()
+    apart = pd.concat([whole[whole["heap"]], frame[lone]])
     for kind in reversed(limits):
         lower, upper, shade = f"{kind}_lower", f"{kind}_upper", 0.2 if kind == "ci" else 0.12
         ax.fill_between(dose, frame[lower], frame[upper], color=colour, alpha=shade, linewidth=0)
-        if len(heap):
-            ax.vlines(heap.index, heap[lower], heap[upper], color=colour, alpha=shade, linewidth=8)
-    ax.plot(dose, frame["estimate"], color=colour, linestyle=DASHES)
-    ax.plot(dose, frame["estimate"].mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
-    if len(points := whole[whole["heap"] | whole["point"] | (len(dose) < 3)]):
+        if len(apart):
+            ax.vlines(apart.index, apart[lower], apart[upper], color=colour, alpha=shade, linewidth=8)
+    ax.plot(dose, estimate, color=colour, linestyle=DASHES)
+    ax.plot(dose, estimate.mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
+    if len(points := whole[whole.index.isin(apart.index) | whole["point"] | (len(dose) < 3)]):
         ax.plot(points.index, points["estimate"], "o", color=colour, markersize=4)
 
 

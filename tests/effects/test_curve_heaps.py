@@ -92,7 +92,8 @@ def test_default_doses():
     assert list(weighted(data, dose_range=(1, 20)).dose_response("y ~ 1").doses) == [1, 2, 5, 10, 20]
 
     data = smokers(whole=False)
-    doses, (low, high) = weighted(data).dose_response("y ~ 1").doses, data.dose[data.dose > 0].quantile([0.05, 0.95])
+    doses = weighted(data).dose_response("y ~ 1", small_sample=False).doses  # which leaves none out for want of rows
+    low, high = data.dose[data.dose > 0].quantile([0.05, 0.95])
     assert doses[0] == 0 and 0 <= doses[1] - low < 1 and 0 <= high - doses[-1] < 1 and (doses % 0.5 == 0).all()
 
     counts = weighted(data.assign(dose=rng.poisson(30, len(data)))).dose_response("y ~ 1").doses

@@ -29,8 +29,10 @@ def test_plain_weighting_equals_weightit(sample, expected, case, options, estima
 
 @pytest.mark.parametrize(("row", "case"), [("ratio", "log_risk_ratio"), ("odds_ratio", "log_odds_ratio")])
 def test_ratios_equal_weightit(sample, expected, row, case):
-    line, wanted = fit("binary", sample).weight().effect("event ~ 1").summary_frame().loc[row], expected["ipw"][case]
-    assert {"estimate": np.log(line.estimate), "std_err": line.std_err} == pytest.approx(wanted, abs=1e-6)
+    design, wanted = fit("binary", sample).weight(), expected["ipw"][case]
+    for small_sample in (True, False):
+        line = design.effect("event ~ 1", small_sample=small_sample).summary_frame().loc[row]
+        assert {"estimate": np.log(line.estimate), "std_err": line.std_err} == pytest.approx(wanted, abs=1e-6)
     assert np.log(line.ci_upper) == pytest.approx(wanted["estimate"] + 1.959964 * wanted["std_err"], abs=1e-5)
 
 

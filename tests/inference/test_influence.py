@@ -89,7 +89,7 @@ def test_errors_equal_the_derivatives_in_each_rows_weight(sample, analysis):
         return analysis(data.assign(sw=data.sw * np.exp(log_weights))).effect("y ~ 1", by="male").estimate.to_numpy()
 
     influence = approx_fprime(np.zeros(len(data)), estimates, epsilon=1e-7)
-    effect = analysis(data).effect("y ~ 1", by="male")
+    effect, plain = (analysis(data).effect("y ~ 1", by="male", small_sample=small) for small in (True, False))
     np.testing.assert_allclose(effect.std_err, np.linalg.norm(influence, axis=1), rtol=1e-5)
     gap = effect.estimate.diff().iloc[1] / np.linalg.norm(influence[1] - influence[0])
-    assert effect.test_interaction().statistic == pytest.approx(gap**2, rel=1e-5)
+    assert plain.test_interaction().statistic == pytest.approx(gap**2, rel=1e-5)

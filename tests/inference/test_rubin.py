@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.hypothesis import joint_test
 from gpsvar.inference.rubin import rubin
 
 
@@ -40,3 +41,12 @@ def test_a_missing_estimate_spoils_no_other():
     pool = rubin([Estimates(np.array(pair), np.eye(2), np.zeros((2, 2))) for pair in ([0, np.nan], [2.0, 1])])
     assert np.isnan(pool.values[1])
     assert (pool.values[0], pool.covariance[0, 0], pool.covariance[0, 1]) == (1, 4, 0)
+
+
+def test_a_pooled_joint_test_keeps_its_size():
+    """Half of the information is missing. The limit is three standard errors of a share of 1,000."""
+    groups, m = 10, 5
+    rng, steps, known = np.random.default_rng(0), np.diff(np.eye(groups), axis=0), np.zeros((groups, groups))
+    draws = np.sqrt(2) * rng.normal(size=(1000, 1, groups)) + rng.normal(size=(1000, m, groups))
+    tests = (joint_test("", [Estimates(each, np.eye(groups), known) for each in draw], steps) for draw in draws)
+    assert np.mean([test.pvalue < 0.05 for test in tests]) == pytest.approx(0.05, abs=0.021)

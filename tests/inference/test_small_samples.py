@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.stats import multivariate
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 from statsmodels.stats.rates import confint_poisson
 
@@ -83,11 +84,79 @@ def test_randomized_equal_clusters_have_welchs_error(size, outcome):
     assert effect.std_err == pytest.approx(np.hypot(*errors))
 
 
-def test_randomized_equal_clusters_have_welchs_degrees_of_freedom():
-    frame = randomized_clusters(5)[0].summary_frame()
+def bell_and_mccaffrey(x, site, combination):
+    """Their degrees of freedom for a combination of least-squares coefficients, from the eigenvalues of G'G."""
+    weights, leaves = combination @ np.linalg.pinv(x), np.eye(len(x)) - x @ np.linalg.pinv(x)
+    columns = []
+    for own in site == np.unique(site)[:, None]:
+        values, vectors = np.linalg.eigh(leaves[np.ix_(own, own)])
+        columns.append(leaves[:, own] @ (vectors / np.sqrt(values) @ vectors.T) @ weights[own])
+    values = np.linalg.eigvalsh(np.array(columns) @ np.transpose(columns))
+    return values.sum() ** 2 / (values @ values)
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.3, 1, 5])
+def test_a_few_treated_clusters_have_the_fewer_of_bell_and_mccaffreys_and_welchs_degrees_of_freedom(spread):
+    site = np.arange(33).repeat(4)
+    treated, level = site < 3, np.random.default_rng(0).normal(size=33)[site]
+    data = pd.DataFrame({"site": site, "a": treated, "y": level * np.where(treated, spread, 1)})
+    frame = fit("binary", data, "1", cluster="site").weight().effect("y ~ 1").summary_frame()
     variances = frame.std_err[:2] ** 2
-    df = variances.sum() ** 2 / (variances**2 / [3, 6]).sum()
-    assert degrees_of_freedom(frame.loc["difference"]) == pytest.approx(df, rel=1e-4)
+    welch = variances.sum() ** 2 / (variances**2 / [2, 29]).sum()
+    design = bell_and_mccaffrey(sm.add_constant(1.0 * treated), site, np.array([0, 1]))
+    assert degrees_of_freedom(frame.loc["difference"]) == pytest.approx(min(design, welch), rel=1e-4)
+
+
+def test_the_design_alone_has_the_plain_error_and_the_limits_of_a_small_arm():
+    rng, treated = np.random.default_rng(0), np.arange(45) < 5
+    data = pd.DataFrame({"a": treated, "y": rng.normal(size=45)})
+    data.loc[treated, "y"] = [-2, -1, 0, 1, 2]
+    effect = fit("binary", data, "1").weight().effect("y ~ 1")
+    assert effect.std_err == pytest.approx(sm.OLS(data.y, sm.add_constant(1.0 * treated)).fit().HC0_se.iloc[1])
+    assert_allclose(effect.conf_int(), stats.ttest_ind(data.y[:5], data.y[5:], equal_var=False).confidence_interval())
+
+
+def test_the_design_alone_has_newcombes_limits_on_few_events():
+    effect = fit("binary", two_by_two(2, 9), "1").weight().effect("event ~ 1")
+    assert_allclose(effect.conf_int(), confint_proportions_2indep(2, 40, 9, 60, method="newcomb"), atol=1e-9)
+    assert effect.std_err == pytest.approx(np.sqrt(0.05 * 0.95 / 40 + 0.15 * 0.85 / 60))
+
+
+def arms_in_every_cluster(clusters, arms=4):
+    rng, rows = np.random.default_rng(0), np.arange(clusters * arms * 3)
+    data = pd.DataFrame({"site": rows % clusters, "a": rows // clusters % arms, "y": rng.normal(size=len(rows))})
+    return gv.MultinomialModel.from_formula("a ~ 1", data, cluster="site").fit().weight().effect("y ~ 1"), data
+
+
+def test_arms_within_equal_clusters_are_compared_by_hotellings_test():
+    effect, data = arms_in_every_cluster(8)
+    gaps = np.diff(data.pivot_table("y", "site", "a"), axis=1)
+    assert effect.test_equal().pvalue == pytest.approx(multivariate.test_mvmean(gaps).pvalue)
+
+
+def test_more_arms_than_clusters_have_no_joint_test():
+    with pytest.warns(gv.GpsvarWarning, match="only 3 clusters"):
+        effect = arms_in_every_cluster(3)[0]
+    with pytest.raises(gv.InputError, match="3 differences at once"):
+        effect.test_equal()
+    assert "one mean" not in str(effect.summary())
+
+
+def test_default_doses_leave_out_those_that_one_cluster_carries():
+    rng, site = np.random.default_rng(0), np.arange(800) % 40
+    data = pd.DataFrame({"site": site, "x": rng.normal(size=800), "y": rng.normal(size=800)})
+    data["site"] = np.where(site < 5, 0, site)
+    data["dose"] = rng.uniform(0, 5, 800) + 5 * (site < 5)
+    design = gv.GPSModel.from_formula("dose ~ x", data, cluster="site").fit().weight()
+    curve, asked = design.dose_response("y ~ x", reference=2), design.dose_response("y ~ x", doses=[2, 7.5])
+    assert 4 < curve.doses.max() < 6 and "leaves out" in said(curve)
+    assert list(asked.doses) == [2, 7.5]
+    same = design.dose_response("y ~ x", reference=2, doses=curve.doses)
+    assert_allclose(curve.summary_frame(), same.summary_frame(), atol=1e-9)
+    other = design.dose_response("y ~ x + I(x**2)", reference=2, bandwidth=0.2)
+    pool = gv.pool([curve, other])
+    assert list(pool.summary_frame().index) == sorted(set(curve.doses) & set(other.doses))
+    assert curve.plot().axes[0].get_xlim()[1] < 6.5
 
 
 def two_by_two(treated, controls, sizes=(40, 60)):

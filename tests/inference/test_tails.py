@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import gpsvar as gv
-from gpsvar.inference.tails import long_tails
+from gpsvar.inference.tails import excess_over_poisson, long_tails
 from gpsvar.studies.skewed_costs import EFFECT, SLOPE, base_mean, simulate, skewed_costs
 
 
@@ -47,3 +48,12 @@ def test_the_band_covers_a_skewed_cost_more_often_than_the_sandwichs_own(monkeyp
     monkeypatch.setattr("gpsvar.inference.tails.LONG", np.inf)
     assert moderated >= 0.92
     assert moderated > skewed_costs(reps=50, log_sds=[1.5])["band"].item()
+
+
+@pytest.mark.parametrize("mean", [0.01, 0.3, 20])
+def test_counts_of_events_have_no_excess_and_log_normal_costs_have(mean):
+    rng = np.random.default_rng(0)
+    means = mean * np.exp(0.3 * rng.normal(size=20_000))
+    assert excess_over_poisson(rng.poisson(means) - means, means) == 0
+    residuals = means * (rng.lognormal(-0.5, 1, 20_000) - 1)
+    assert excess_over_poisson(residuals, means) == pytest.approx(stats.kurtosis(residuals / means**0.5), rel=0.02)
