@@ -114,6 +114,5 @@ def _treated(sample: Sample) -> Any:
 
 
 def as_in_r(part: Part[ArmWeighting]) -> Part[ArmWeighting]:
-    """The design alone, on independent rows, keeps the plain errors that users can check against WeightIt's."""
-    plain = part.outcome.covariates is None and part.design.sample.clusters is None
-    return replace(part, outcome=replace(part.outcome, small_sample=False)) if plain else part
+    """The part as it is: `ArmResult._estimates` keeps the plain errors."""
+    return part
