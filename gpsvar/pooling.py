@@ -1,13 +1,20 @@
 """One result from those of several imputed data sets."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from gpsvar.data.errors import InputError
+from gpsvar.data.matrix import Matrix
 from gpsvar.design.balance import Balance
 from gpsvar.design.pooled_balance import PooledBalance, balance_settings
 from gpsvar.effects.poolable import Poolable
 from gpsvar.numerics.threads import one_thread
+from gpsvar.stages import Origin, Request
+
+FREE = ("_fit", "seed", "n_jobs")  # of a design's fields
 
 
 @one_thread
@@ -39,8 +46,12 @@ def pool[Member: Poolable[Any] | Balance](results: Iterable[Member]) -> Member:
     members = _read_members(results)
     if isinstance(members[0], Balance):
         _check_alike([balance_settings(member) for member in members])
+        _check_alike([_design_settings(member._design) for member in members if member._design is not None])
         return PooledBalance(members)  # type: ignore[return-value]
     _check_alike([member._settings() for member in members])
+    requests = [member._parts[0].request for member in members]
+    _check_alike([_design_settings(request.whole) for request in requests])
+    _check_alike(_outcome_settings(requests))
     return members[0]._pool(members)
 
 
@@ -68,6 +79,59 @@ def _read_members(results: Any) -> list[Any]:
         )
     _check_alike([{"kind": type(member).__name__} for member in members])
     return members
+
+
+def _design_settings(design: Any) -> dict[str, Any]:
+    """What was asked of a design and its treatment model. What the data chose, and seeds, may differ."""
+    sample, origin = design._fit.sample, design._fit.origin
+    options = {field.name: getattr(design, field.name) for field in fields(design) if field.name not in FREE}
+    return {
+        "design": type(design).__name__,
+        **{name: np.asarray(value, dtype=object).tolist() for name, value in options.items()},
+        "treatment model": origin.learner or origin.model,
+        "folds": origin.folds,
+        "calibration": origin.calibrations,
+        "variance": origin.variance,
+        "covariates": sorted(expression.code for expression in sample.expressions),
+        "missing": "indicator" if sample.fills_gaps else "drop",
+        "sampling weights": "some" if np.ptp(sample.weights) else "none",
+        "survey strata": "none" if sample.survey_strata is None else "some",
+        "cluster": next((name for name, role in sample.roles.items() if role == "cluster"), None),
+    }
+
+
+def _outcome_settings(requests: Sequence[Request]) -> list[dict[str, Any]]:
+    """Each member's outcome model, and the terms of all its models."""
+    outcomes = [request.outcome for request in requests]
+    terms = {
+        "terms in the treatment model": [request.whole._fit.sample.covariates for request in requests],
+        "terms in the outcome model": [outcome.covariates for outcome in outcomes],
+        "terms for censoring": [outcome.censoring for outcome in outcomes],
+    }
+    found = {name: _terms(matrices) for name, matrices in terms.items()}
+    return [
+        {
+            "outcome model": "written terms" if outcome.as_written else "the default",
+            "learner": outcome.learner and Origin.of(outcome.learner).learner,
+            **{name: each[k] for name, each in found.items()},
+        }
+        for k, outcome in enumerate(outcomes)
+    ]
+
+
+def _terms(matrices: Sequence[Matrix | None]) -> list[list[str] | None]:
+    """Without the flags for gaps, nor a term that some data set lost because a column of it is constant there."""
+    given = [matrix for matrix in matrices if matrix is not None]
+    uses = [{c.term: c.made_of for c in matrix.columns if not c.marks_gaps} for matrix in given]
+    lost = {
+        term
+        for own in uses
+        for term, names in own.items()
+        for other, matrix in zip(uses, given, strict=True)
+        if term not in other and any(name in matrix.frame and matrix.frame[name].nunique() < 2 for name in names)
+    }
+    kept = (sorted(set(own) - lost) for own in uses)
+    return [None if matrix is None else next(kept) for matrix in matrices]
 
 
 def _check_alike(settings: Sequence[Mapping[str, Any]]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from sklearn.linear_model import Ridge
 
 import gpsvar as gv
 from gpsvar.report.merging import merged_facts, merged_notes
@@ -272,3 +273,42 @@ def test_near_copies_are_said_once_and_subgroups_and_arms_stay_apart():
     ]
     facts = [{"Sizes": "1,020 treated, 7 controls", "Gone": None}, {"Sizes": "980 treated, 7 controls", "Gone": None}]
     assert merged_facts(facts) == {"Sizes": "980 to 1,020 treated, 7 controls", "Gone": None}
+
+
+def scores(terms="x + z", k=1, **options):
+    return gv.PropensityModel.from_formula(f"a ~ {terms}", imputed()[k].assign(site=np.arange(N) % 9), **options).fit()
+
+
+UNLIKE = {
+    "design": lambda: scores().stratify().effect("y ~ x"),
+    "cap": lambda: scores().weight(cap=0.9).effect("y ~ x"),
+    "score_range": lambda: scores().weight(score_range=(0.2, 0.8)).effect("y ~ x"),
+    "treatment model": lambda: scores(link="probit").weight().effect("y ~ x"),
+    "calibration": lambda: scores().calibrate().weight().effect("y ~ x"),
+    "covariates": lambda: scores("x").weight().effect("y ~ x"),
+    "terms in the treatment model": lambda: scores("x * z").weight().effect("y ~ x"),
+    "sampling weights": lambda: scores(sampling_weights="t").weight().effect("y ~ x"),
+    "outcome model": lambda: scores().weight().effect("y"),
+    "terms in the outcome model": lambda: scores().weight().effect("y ~ x + z"),
+    "learner": lambda: scores().weight().effect("y ~ x", learner=Ridge(), folds=2),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE)
+def test_a_pool_is_of_one_analysis(name):
+    with pytest.raises(gv.InputError, match=f"the same {name},"):
+        gv.pool([scores(k=0).weight().effect("y ~ x"), UNLIKE[name]()])
+
+
+def test_a_pool_of_doses_is_of_one_design():
+    with pytest.raises(gv.InputError, match="the same dose_range"):
+        gv.pool([designs("w")[0].trend("y ~ x"), design("w", imputed()[1], dose_range=(4, 6)).trend("y ~ x")])
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_seeds_may_differ_and_so_may_a_term_that_one_imputation_made_constant():
+    sets = [data.assign(rare=np.arange(N) < 40 * k) for k, data in enumerate(imputed())]
+    members = [
+        design("a", data).effect("y ~ x + rare", learner=Ridge(), folds=2, seed=k) for k, data in enumerate(sets)
+    ]
+    assert gv.pool(members).estimate == pytest.approx(np.mean([member.estimate for member in members]))

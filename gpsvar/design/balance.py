@@ -93,7 +93,10 @@ class Balance(Reported):
         differences along it pass the threshold by more than three standard errors.
     """
 
-    def __init__(self, tables: Subgroups[Tables], treatment: str, threshold: float, notes: Sequence[str]) -> None:
+    def __init__(
+        self, tables: Subgroups[Tables], treatment: str, threshold: float, notes: Sequence[str], design: object = None
+    ) -> None:
+        self._design = design
         parts = list(tables.values.values())
         self._treatment, self.threshold = treatment, threshold
         found = [sentences(part.findings, threshold) for part in parts]

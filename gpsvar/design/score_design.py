@@ -14,8 +14,9 @@ from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.outcome_options import OutcomeOptions
+from gpsvar.data.records import Outcome
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range
@@ -25,6 +26,7 @@ from gpsvar.effects.effect import Effect
 from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.stages import ArmWeighting, ScoreFit
 
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
@@ -73,10 +75,11 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         if share > MOST_STRANDED * (1 + 1e-9):
             arms = {0, 1} if several else set(fit.sample.treatment[stranded])
             other = "".join(f'estimand="{e.name}", ' for e in ESTIMANDS.values() if e.focal not in {None, *arms})
+            merge = "Merge rare levels, drop" if any("[" in name for name in fit.isolating_terms) else "Drop"
             raise InputError(
                 f"The {self.estimand} needs {'every arm' if several else 'both arms'} in {1 - MOST_STRANDED:.0%} of "
                 "its target population, but "
-                f"because of {cause} of it ({share:.1%}). Merge rare levels, drop those rows or that term, or use "
+                f"because of {cause} of it ({share:.1%}). {merge} those rows or that term, or use "
                 f'{other}estimand="ATO" or a score_range.'
             )
         return (
@@ -220,6 +223,23 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
 
     def _counts(self) -> pd.DataFrame:
         return arm_counts(self._weighting.sample, self._weighting.weights)
+
+    def _outcome_cautions(self, outcome: Outcome) -> list[str]:
+        """Why a result's effective sizes are not the design's, if they are not."""
+        design = self._weighting
+        reasons = {
+            "its largest weights are bounded": np.any(self._weighting_for(outcome).weights < 0.99 * design.weights),
+            "rows with no outcome drop out": not outcome.observed.all(),
+            "rows count by their person-time or trials": np.ptp(outcome.person_time) > 0,
+        }
+        if not any(reasons.values()):
+            return []
+        sizes = ", ".join(
+            f"{effective_sample_size(design.weights[design.arms == arm]):,.0f} {name}"
+            for arm, name in design.sample.levels.items()
+        )
+        why = " and ".join(reason for reason, holds in reasons.items() if holds)
+        return [fact("Design's own sizes", f"{sizes}. For the estimate, {why}.")]
 
     def _cautions(self) -> list[str]:
         design, focal = self._weighting, self._estimand.focal

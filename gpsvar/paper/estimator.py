@@ -1,15 +1,18 @@
 """Sentences on what was estimated, and by which estimator."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.labels import quantity
+from gpsvar.data.notes import Gravity
 from gpsvar.inference.factors import most_weight
 from gpsvar.paper.analysis import Analysis, doubly_robust
 from gpsvar.paper.references import cite
 from gpsvar.paper.words import rows, series, span
+from gpsvar.report.merging import alike
 
 FEW = 5  # doses, which are then listed
 RULES = {
@@ -69,6 +72,22 @@ def _arms(analysis: Analysis) -> Iterator[str]:
         )
     if compared.several:
         yield f"The reference group was {compared.names[compared.reference]}."
+
+
+def overlap(analysis: Analysis) -> Iterator[str]:
+    """Each finding of poor overlap or follow-up that the summary has, in the subgroup where it is worst."""
+    notes = [note for note in analysis.result.summary().notes if note.gravity is Gravity.OVERLAP]
+    for group in alike(notes):
+        worst = max(group, key=lambda note: note.size)
+        finding = re.sub(r"^Poor [\w-]+: ", "", worst.body).partition(". ")[0].removesuffix(".")
+        where = "" if worst.where is None else " where {} was {}".format(*worst.where)
+        where += ", among other subgroups" if len(group) > 1 else ""
+        what = "Follow-up" if worst.body.startswith("Poor follow-up") else "Overlap"
+        yield f"{what} was poor{where}: {finding[0].lower()}{finding[1:]}."
+    if notes and analysis.adjusted:
+        yield "To that extent the estimate rests on extrapolation by the outcome model."
+    elif notes:
+        yield "With no outcome model, the estimate may be biased to that extent."
 
 
 def further(analysis: Analysis) -> Iterator[str]:
@@ -148,7 +167,7 @@ def _trend(analysis: Analysis) -> Iterator[str]:
     yield (
         f"{models} each observation's departure from its expected exposure, which came from a linear regression on "
         "the covariates and the mean of the exposure model. Where slopes vary, the estimand is their average, "
-        "weighted by the conditional variance of the exposure."
+        "weighted by the conditional variance of the exposure, which needs no overlap between distant exposures."
     )
 
 

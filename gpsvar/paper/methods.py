@@ -49,6 +49,7 @@ def _sentences(analysis: Analysis) -> Iterator[str]:
         outcome.exposure,
         outcome.missing,
         outcome.censoring,
+        estimator.overlap,
         inference.errors,
         estimator.further,
     ):

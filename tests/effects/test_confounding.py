@@ -39,7 +39,7 @@ def e_value(ratio):
 
 
 def by_hand(data, terms, estimand="ATE"):
-    """The effect, σ² and ν², as DoubleML defines them."""
+    """The effect, σ², and ν² as the scores imply it and as DoubleML defines it."""
     x, a, y = np.column_stack([np.ones(len(data)), data[terms]]), data.a.to_numpy(), data.y.to_numpy()
     coef = np.zeros(x.shape[1])
     for _ in range(7):
@@ -50,7 +50,8 @@ def by_hand(data, terms, estimand="ATE"):
     own, tilt = (1, 1) if estimand == "ATE" else (a / a.mean(), e / a.mean())
     alpha = tilt * (a / e - (1 - a) / (1 - e))
     effect = np.mean(own * (treated - control) + alpha * residuals)
-    return effect, np.mean(residuals**2), np.mean(2 * own * tilt / (e * (1 - e)) - alpha**2)
+    implied = np.mean(own * tilt / (e * (1 - e)))
+    return effect, np.mean(residuals**2), implied, 2 * implied - np.mean(alpha**2)
 
 
 def test_e_values_have_the_closed_form():
@@ -82,8 +83,8 @@ def test_a_linear_trend_has_cinelli_and_hazletts_values():
 @pytest.mark.parametrize("estimand", ["ATE", "ATT"])
 def test_bounds_and_their_errors(estimand):
     def bounds(data):
-        effect, sigma, nu = by_hand(data, ["x", "z"], estimand)
-        return effect + np.array([-1, 1]) * np.sqrt(sigma * nu * 0.5 * 0.4 / 0.6)
+        effect, sigma, *nu = by_hand(data, ["x", "z"], estimand)
+        return effect + np.array([-1, 1]) * np.sqrt(sigma * max(nu) * 0.5 * 0.4 / 0.6)
 
     effect = scores().weight(estimand=estimand).effect("y ~ x + z")
     found = effect.sensitivity(0.5, 0.4).summary_frame()
@@ -95,10 +96,35 @@ def test_bounds_and_their_errors(estimand):
 
 
 def test_a_benchmark_refits_both_models():
-    (_, sigma, nu), (_, short_sigma, short_nu) = by_hand(DATA, ["x", "z"]), by_hand(DATA, ["x"])
+    (_, sigma, nu, _), (_, short_sigma, short_nu, _) = by_hand(DATA, ["x", "z"]), by_hand(DATA, ["x"])
     found = scores().weight().effect("y ~ x + z").sensitivity(benchmark="z", multiple=0.5)
     expected = [(short_sigma / sigma - 1) / 2, (nu / short_nu - 1) / 2]
     np.testing.assert_allclose([found.outcome_share, found.treatment_share], expected, rtol=1e-6)
+
+
+def test_one_large_weight_does_not_take_away_a_benchmarks_strength():
+    rng = np.random.default_rng(6)
+    x, z = rng.normal(size=(2, 1000))
+    a = rng.random(1000) < 1 / (1 + np.exp(-1.2 * x - 0.3 * z))
+    data = pd.DataFrame({"x": x, "z": z, "a": 1 * a, "y": 0.7 * x + rng.normal(size=1000)})
+    assert by_hand(data, ["x", "z"])[3] < 4  # the least that ν² can be
+    found = scores(data=data).weight().effect("y ~ x + z").sensitivity(benchmark="x")
+    # For a normal logit of variance v, ν² = 2 + 2·exp(v/2). Over data sets this share has a deviation of 0.13.
+    assert found.treatment_share == pytest.approx((1 + np.exp(1.53 / 2)) / (1 + np.exp(0.09 / 2)) - 1, abs=0.13)
+
+
+@pytest.mark.parametrize("kind", ["common", "periods", "rare", "recurrent"])
+def test_the_rate_of_a_common_first_event_is_a_hazard(kind):
+    data = DATA.assign(person=DATA.index, ended=DATA.ended * 1)
+    if kind == "periods":  # each person's follow-up in ten rows, with any event in the last
+        data = data.loc[data.index.repeat(10)].reset_index(drop=True)
+        data = data.assign(years=data.years / 10, ended=data.ended * (data.index % 10 == 9))
+    data["ended"] *= {"rare": data.index % 8 == 0, "recurrent": 1 + data.index % 2}.get(kind, 1)
+    effect = scores(data=data, cluster="person").weight().effect("ended ~ x", person_time="years")
+    ratio = effect.summary_frame().at["ratio", "estimate"]
+    if kind in ("common", "periods"):
+        ratio = (1 - 0.5**ratio**0.5) / (1 - 0.5**ratio**-0.5)
+    assert effect.e_value()["estimate"] == pytest.approx(e_value(ratio))
 
 
 def test_a_shifts_scale_is_that_of_the_normal_density_ratio():

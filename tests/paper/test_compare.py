@@ -22,7 +22,7 @@ def doses(cohort):
 
 @pytest.fixture(scope="module")
 def results(cohort, design, doses):
-    shifted = gv.PropensityModel.from_formula("a ~ x", cohort).fit().weight()
+    shifted = gv.PropensityModel.from_formula("a ~ x + z", cohort.assign(z=cohort.z.round(1))).fit().weight()
     return {
         "risk": design.effect("sick ~ x"),
         "by 3": design.effect("Surv(t, dead) ~ 1", horizon=3),

@@ -211,9 +211,9 @@ CASES = {
         "3 imputed data sets|Rubin's rules|Barnard",
         "normal distribution|of the 3 data sets",
     ),
-    "pool of unlike designs": (
-        lambda d: gv.pool([scores(d).weight().effect("y ~ x"), scores(d).match().effect("y ~ x")]),
-        "(Robins et al. 2000) (in 1 of the 2 data sets)|with replacement (in 1 of the 2 data sets)",
+    "pool with gaps in one data set": (
+        lambda d: gv.pool([scores(each).weight().effect("y ~ x") for each in (d, d.assign(y=d.y.mask(d.index < 30)))]),
+        " (in 1 of the 2 data sets)",
         "Barnard and Rubin 1999) (in",
     ),
     "pooled curves": (

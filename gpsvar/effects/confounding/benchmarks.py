@@ -46,6 +46,6 @@ def shares_of(full: Moments, short: Moments) -> FloatArray:
     """For each contrast, a row with the gains in the outcome's and the treatment's variance."""
     outcome, treatment = (
         over(short.outcome.values, full.outcome.values),
-        over(full.weights.values, short.weights.values),
+        over(full.steady, short.steady),
     )
     return (np.column_stack(np.broadcast_arrays(outcome, treatment)) - 1).clip(0)

@@ -40,11 +40,17 @@ class Moment(NamedTuple):
 class Moments(NamedTuple):
     outcome: Moment  # σ²
     weights: Moment  # ν², for each contrast
+    expected: FloatArray | None = None  # ν² as the scores imply it, if that is another number
+
+    @property
+    def steady(self) -> FloatArray:
+        """ν² for a benchmark, whose share is a small difference between two of these."""
+        return self.weights.values if self.expected is None else self.expected
 
     @property
     def scale(self) -> Moment:
         """σν."""
-        (sigma, by_sigma), (nu, by_nu) = self
+        (sigma, by_sigma), (nu, by_nu) = self.outcome, self.weights
         values = np.sqrt(sigma * nu)
         return Moment(values, over(nu * by_sigma + sigma * by_nu, 2 * values))
 
@@ -75,8 +81,12 @@ def of_arms(design: ArmWeighting, outcome: Outcome, pairs: list[Pair]) -> Moment
     # 2·m(α) − α² is not moved by small errors in the scores. It fails under large ones, or if rows are unmatched.
     terms = 2 * applied - np.transpose(own)
     plain = Moment.of(np.where((measure @ terms > 0) & (not design.matched), terms, applied), measure)
-    influence = plain.influence - 2 * plain.values * share.influence / share.values
-    return Moments(_residual_variance(estimator), Moment(plain.values / share.values**2, influence / share.values**2))
+    # It errs downward, though, and one large weight can take it below any possible value. The mean of m(α) cannot.
+    expected = Moment.of(applied, measure).values
+    values = np.maximum(plain.values, expected)
+    influence = plain.influence - 2 * values * share.influence / share.values
+    square = share.values**2
+    return Moments(_residual_variance(estimator), Moment(values / square, influence / square), expected / square)
 
 
 def of_slope(slope: Slope, per: float) -> Moments:

@@ -9,7 +9,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.labels import GivenLabels
 from gpsvar.effects.confounding.benchmarks import read_benchmark, shares_of, without
-from gpsvar.effects.confounding.e_values import e_values
+from gpsvar.effects.confounding.e_values import e_values_of
 from gpsvar.effects.confounding.moments import Moment, Moments
 from gpsvar.effects.confounding.sensitivity import Sensitivity, Wording, read_shares, with_scale
 from gpsvar.effects.one_number import OneNumber
@@ -37,9 +37,9 @@ class Confoundable[Kind: Weighting](OneNumber[Kind]):
 
         That is the risk ratio that a hidden confounder would need with both the treatment and the outcome to explain
         it away. For a Gaussian outcome, a difference of d standard deviations counts as a ratio of exp(0.91·d).
+        The rate ratio of a first event that over 15% have is a hazard ratio, and is first made a risk ratio.
         """
-        scale, sd = self._as_a_ratio()
-        frame = e_values(self._contrast_frame(scale, alpha), sd)
+        frame = e_values_of(lambda scale: self._contrast_frame(scale, alpha), [each._parts for each in self._sources])
         return frame.iloc[0].rename("e_value") if self._is_one else frame
 
     @one_thread
