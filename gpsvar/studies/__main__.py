@@ -9,6 +9,8 @@ from pathlib import Path
 import gpsvar as gv
 from gpsvar.studies.catalog import STUDIES
 
+OPTIONS = ("reps", "seed", "data", "designs")  # which a study may take
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -19,6 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("name", choices=STUDIES, metavar="NAME", help="one of the studies below")
     parser.add_argument("--reps", type=int, help="the number of replicates (default: the study's own)")
+    parser.add_argument("--designs", type=int, help="for placebo: how many to draw (default: 100)")
     parser.add_argument("--seed", type=int, help="default: 0")
     parser.add_argument(
         "--data",
@@ -44,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if (given.reps is not None and given.reps < 1) or (given.seed or 0) < 0 or given.n_jobs == 0:
         parser.error("--reps must be at least 1, --seed must not be negative, and --n-jobs must not be 0.")
     study = STUDIES[given.name]
-    options = {name: value for name in ("reps", "seed", "data") if (value := getattr(given, name)) is not None}
+    options = {name: value for name in OPTIONS if (value := getattr(given, name)) is not None}
     takes = inspect.signature(study.run).parameters
     if unused := [f"--{name}" for name in options if name not in takes]:
         parser.error(f"{given.name} does not take {' or '.join(unused)}.")

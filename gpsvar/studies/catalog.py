@@ -21,6 +21,7 @@ from gpsvar.studies.effect_accuracy import effect_accuracy
 from gpsvar.studies.hidden_confounder import hidden_confounder
 from gpsvar.studies.imputation import imputation_study
 from gpsvar.studies.matching_coverage import matching_coverage
+from gpsvar.studies.placebo import placebo_study, placebo_table
 from gpsvar.studies.policy_accuracy import policy_accuracy, variance_gain
 from gpsvar.studies.poster_tables import balance_table, matching_table, metric_table
 from gpsvar.studies.skewed_costs import skewed_costs
@@ -123,6 +124,7 @@ STUDIES = {
         applications.application_table,
         _application_figures,
     ),
+    "placebo": Study("ordinary designs drawn from the product of all the features", placebo_study, placebo_table),
     "variance": Study("how well the GPS model recovers its parameters", variance_study),
     "constant-variance": Study("how often a constant variance is taken for another", constant_variance_study),
     "accuracy": Study("the error and coverage of the dose-response curve", accuracy_study),
