@@ -170,7 +170,7 @@ def test_an_arm_with_no_events(events):
     results = []
     for data, count in zip(imputed(), events, strict=True):
         rare = data["b"].where(data["a"] == 0, 1 * (data["a"].cumsum() <= count))
-        results.append(design("a", data.assign(b=rare)).effect("b ~ 1"))
+        results.append(design("a", data.assign(b=rare)).effect("b ~ 1", small_sample=False))
     frame, own = gv.pool(results).summary_frame(), pd.concat([result.summary_frame() for result in results])
     assert frame.loc["treated", "estimate"] == pytest.approx(own.loc["treated", "estimate"].mean())
     for row in ("treated", "difference", "ratio"):

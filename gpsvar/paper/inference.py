@@ -93,6 +93,13 @@ def _small_samples(analysis: Analysis) -> Iterator[str]:
             yield "Intervals used the normal distribution, with no small-sample correction."
         return
     steps, units = [], "observations" if analysis.sample.clusters is None else "clusters"
+    if analysis.has_arms and not analysis.adjusted and units == "observations":
+        yield "Reported standard errors have no small-sample correction, but the intervals do."
+        if analysis.outcome.family.name == "binomial" and not analysis.outcome.trials_name:
+            moved = "any variance below its binomial counterpart was moved toward it"
+            yield f"For the intervals, {moved}{'' if analysis.pooled else ', and the normal distribution was used'}."
+            return
+        steps.append(f"residuals were inflated for their leverage {cite('leverage')}")
     if (analysis.adjusted and not analysis.learner_alone) or analysis.asks("Trend") or analysis.asks("DoseResponse"):
         steps.append(f"residuals were inflated for their leverage {cite('leverage')}")
     if not (analysis.asks("Trend") or analysis.asks("Policy")) and _has_model_variance(analysis):

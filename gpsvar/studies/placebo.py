@@ -8,7 +8,7 @@ its data, and `analyse` asks for it.
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
@@ -69,7 +69,7 @@ class Scenario:
 
 # Each field's values, with how often each is drawn given the fields above it. A 0 or False rules a value out.
 SIZES = {0: (400, 2000), 12: (1200,), 48: (480, 2400), 99: (2000,), 120: (2400,), 400: (4800,)}
-OPTIONS: dict[str, Callable[[Scenario], dict[Any, float]]] = {
+OPTIONS: dict[str, Callable[[Scenario], Mapping[Any, Any]]] = {
     "sites": lambda s: {0: 6, 12: 2, 48: 3, 99: 1, 120: 1, 400: 1},
     "rows": lambda s: dict.fromkeys(SIZES[s.sites], 1),
     "covariates": lambda s: {"simulated": 3, "NHEFS": 1},
@@ -85,15 +85,13 @@ OPTIONS: dict[str, Callable[[Scenario], dict[Any, float]]] = {
         "matches": s.treatment != "three arms" and not (s.has_arms and s.small_sites),
         "strata": s.treatment == "two arms" and not s.small_sites,
     },
-    "question": lambda s: (
-        {
-            "ATE": 2 * (not s.small_sites),
-            "ATT": s.treatment == "two arms" and not s.small_sites,
-            "ATO": s.design == "weights",
-        }
-        if s.has_arms
-        else {"curve": 2} | dict.fromkeys(("trend", "shift", "limit"), s.design == "weights")  # they use no matches
-    ),
+    "question": lambda s: {
+        "ATE": 2 * (s.has_arms and not s.small_sites),
+        "ATT": s.treatment == "two arms" and not s.small_sites,
+        "ATO": s.has_arms and s.design == "weights",
+        "curve": 2 * (not s.has_arms),
+        **dict.fromkeys(("trend", "shift", "limit"), not s.has_arms and s.design == "weights"),  # they use no matches
+    },
     "model": lambda s: {
         "default": 5,
         "written": 2 * (not s.small_sites),

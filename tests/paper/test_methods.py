@@ -52,8 +52,8 @@ CASES = {
     ),
     "weights alone": (
         lambda d: scores(d, link="probit").weight(stabilize=True).effect("sick ~ 1"),
-        "probit regression|stabilized|weighted risk|no outcome model|normal distribution|log scale",
-        "augmented|splines|leverage|Newcombe|truncated",
+        "probit regression|stabilized|weighted risk|no outcome model|normal distribution|log scale|Newcombe",
+        "augmented|splines|leverage|t distribution|truncated",
     ),
     "every option of weights": (
         lambda d: scores(d).weight(estimand="ATT", cap=0.95, rebalance=True, score_range=(0.1, 0.9)).effect("sick ~ x"),
