@@ -198,8 +198,8 @@ def test_default_doses_and_times_become_common():
     with pytest.raises(gv.InputError, match="beyond the observed"):
         gv.pool(curves[::-1]).contrast(sets[-1]["w"].max(), 6)
 
-    frame = gv.pool([each.survival("Surv(t, d) ~ 1") for each in arms[::-1]]).summary_frame()
-    again = [each.survival("Surv(t, d) ~ 1", times=frame.index.unique(0)).summary_frame() for each in arms]
+    frame = gv.pool([each.survival("Surv(t, d) ~ 1", **PLAIN) for each in arms[::-1]]).summary_frame()
+    again = [each.survival("Surv(t, d) ~ 1", times=frame.index.unique(0), **PLAIN).summary_frame() for each in arms]
     check(frame, again, of_risks)
     counts = sum(own["at_risk"] for own in again) / M
     assert (frame["at_risk"] - counts).loc[:, ["treated", "control"]].abs().max() <= 0.5

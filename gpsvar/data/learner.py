@@ -85,10 +85,24 @@ def with_gaps(sample: Sample) -> FloatArray:
     return x
 
 
-def training_folds(learner: Learner, sample: Sample, name: str, y: FloatArray, used: BoolArray) -> IntArray:
+def _fold_units(clusters: IntArray | None, x: FloatArray) -> IntArray | None:
+    """The clusters, which folds keep whole; but a row stands alone if it has a column that only its cluster has.
+
+    That is a site's dummy where the sites are the clusters. A learner that never saw the site could not adjust for it.
+    """
+    if clusters is None:
+        return None
+    alone = np.zeros(len(x), dtype=bool)
+    for column in x.T:
+        if (own := clusters[rows := np.abs(column) > 0]).size and own.min() == own.max():
+            alone |= rows
+    return np.where(alone, clusters.max() + 1 + np.arange(len(x)), clusters)
+
+
+def training_folds(learner: Learner, units: IntArray | None, name: str, y: FloatArray, used: BoolArray) -> IntArray:
     """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, every class."""
     kinds = used * (1.0 + y * is_classifier(learner.estimator))
-    fold = assign_folds(len(y), learner.folds, learner.seed, sample.clusters, kinds)
+    fold = assign_folds(len(y), learner.folds, learner.seed, units, kinds)
     if any(np.ptp(fold[kinds == kind]) == 0 for kind in np.unique(kinds[used])):
         raise InputError(
             f"Cross-fitting needs each value of {name!r} in at least two folds, but one is in a single row or "
@@ -123,7 +137,7 @@ def fit_out_of_fold(
     columns: list[str],
 ) -> FoldModels:
     """Cross-fit `y` on `x`, which have that `name` and those `columns`. Rows of weight zero are only predicted."""
-    fold = training_folds(learner, sample, name, y, weights > 0)
+    fold = training_folds(learner, _fold_units(sample.clusters, x), name, y, weights > 0)
     estimator = _with_names(learner.estimator, columns)
     models = fit_folds(estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)
     _check_selectors(models[0], columns)

@@ -44,6 +44,8 @@ def cross_fit(
 ) -> Any:
     """Model the treatment with a learner, predicting each row from folds that leave it and its cluster out.
 
+    A cluster that is also a level in the formula is spread over the folds, so that the learner can adjust for it.
+
     A classifier gives propensity scores for two or more arms. A regressor gives mean doses, to whose
     residuals a variance function is fitted.
 

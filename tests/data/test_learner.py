@@ -1,8 +1,11 @@
 import numpy as np
+import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
-from gpsvar.data.intake import read_formula
+import gpsvar as gv
+from gpsvar.data.intake import RowOptions, read_formula
 from gpsvar.data.learner import fit_out_of_fold, read_learner
 
 
@@ -14,3 +17,17 @@ def test_fold_models_predict_changed_covariates_as_least_squares_does(sample):
     for k in range(3):
         held, train = fitted.fold == k, (fitted.fold != k) & (rows.treatment == 1)
         assert_allclose(fitted.predict(x + 2)[held], np.polyval(np.polyfit(x[train, 0], y[train], 1), x[held, 0] + 2))
+
+
+@pytest.mark.parametrize("cluster", ["site", "region"])
+def test_a_learner_can_adjust_for_sites_that_lie_within_clusters(cluster):
+    rng, site = np.random.default_rng(0), np.arange(1200) % 12
+    data = pd.DataFrame({"site": site, "region": site // 2, "x": rng.normal(size=1200)})
+    data["dose"] = site + rng.normal(size=1200)
+    fit = gv.cross_fit("dose ~ x + C(site)", data, LinearRegression(), folds=3, cluster=cluster, variance="~ 1")
+    assert np.abs(fit.fittedvalues - site).mean() < 0.2  # a site that was never seen would get the mean, 3 away
+
+    rows = read_formula("dose ~ x", data, RowOptions(cluster=cluster)).sample
+    learner = read_learner(rows, LinearRegression(), folds=3, seed=0)
+    fitted = fit_out_of_fold(learner, rows, rows.covariates.values, site, rows.weights, name="y", columns=["x"])
+    assert (pd.Series(fitted.fold).groupby(data[cluster]).nunique() == 1).all()
