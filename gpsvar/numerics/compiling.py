@@ -4,8 +4,10 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from numbers import Number
 from typing import Any
 
+import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
@@ -51,7 +53,7 @@ def _built_in(function: Callable[..., Any], seen: set[Callable[..., Any]]) -> It
     seen.add(function)
     for name, value in sorted(inspect.getclosurevars(function).globals.items()):
         if not isinstance(value, CPUDispatcher):
-            yield f"{name} = {value!r}" if isinstance(value, int | float | str | tuple) else name
+            yield f"{name} = {value!r}" if isinstance(value, Number | str | tuple | np.ndarray) else name
         elif value.py_func not in seen:
             yield inspect.getsource(value.py_func)
             yield from _built_in(value.py_func, seen)
