@@ -133,6 +133,11 @@ class Weighting:
         """Each row's arm. A dose has only one."""
         return np.zeros(len(self.sample), dtype=np.intp)
 
+    @property
+    def expected_treatment(self) -> list[FloatArray]:
+        """The treatment model's mean of each of the sample's `treatment_columns`."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, eq=False)
 class DoseWeighting(Weighting):
@@ -140,6 +145,10 @@ class DoseWeighting(Weighting):
     span: tuple[float, float]  # the doses that count as within the data
     levels: FloatArray | None = None  # after matching
     uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
+
+    @property
+    def expected_treatment(self) -> list[FloatArray]:
+        return [self.fit.expected]
 
     @property
     def population(self) -> Self:
@@ -156,6 +165,11 @@ class ArmWeighting(Weighting):
     @property
     def fitted_sample(self) -> Sample:
         return self.fit.chain.sample
+
+    @property
+    def expected_treatment(self) -> list[FloatArray]:
+        arms = list(self.sample.levels)[1:] if self.sample.several_arms else [1]
+        return [self.fit.chances[:, arm] for arm in arms]
 
     @cached_property
     def arms(self) -> IntArray:

@@ -14,7 +14,7 @@ from gpsvar.data.gaps import complete_rows
 from gpsvar.data.limits import check_dense
 from gpsvar.data.model_columns import Assembler, Column
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows, to_array
-from gpsvar.numerics.matrices import is_sparse, origins, side_by_side, take_columns, with_gaps
+from gpsvar.numerics.matrices import all_sparse, is_sparse, origins, side_by_side, take_columns, with_gaps
 from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.standardized import Standardized, constant_columns
 
@@ -56,12 +56,21 @@ class Matrix:
 
     def narrow(self, kept: IntArray | None = None) -> Self:
         """The dense columns, and any sparse ones that are to be `kept` and made dense."""
-        if kept is None and isinstance(self.values, Mixed):  # share the memory
-            return replace(self, values=self.values.dense, columns=tuple(self.columns[j] for j in self.values.at))
         keep = ~is_sparse(self.values)
         keep[[] if kept is None else kept] = True
+        return self.as_dense(keep)
+
+    def as_dense(self, keep: BoolArray) -> Self:
+        """Some of the columns, as a plain array."""
+        if isinstance(self.values, Mixed) and np.array_equal(keep, ~self.values.is_sparse):  # share the memory
+            return replace(self, values=self.values.dense, columns=tuple(self.columns[j] for j in self.values.at))
         part = self.select(keep)
-        return part if isinstance(part.values, np.ndarray) else replace(part, values=part.values.toarray())
+        return replace(part, values=to_array(part.values))
+
+    def as_sparse(self, keep: BoolArray) -> Self:
+        """Some of the columns, each as its departures from its commonest value."""
+        part = self.select(keep)
+        return replace(part, values=all_sparse(part.values))
 
     def select(self, keep: BoolArray) -> Self:
         """Some of the columns."""

@@ -1,6 +1,6 @@
 """The frozen records of what the user passed: the sample, and an outcome on its rows."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -38,6 +38,7 @@ class Sample:
     response: Expression | None = None  # the left side of the treatment model
     expressions: tuple[Expression, ...] = ()  # the factors on its right sides, even those that it found redundant
     losses: tuple[Loss, ...] = ()  # the input rows that it left out. A row may be in several
+    expected: Mapping[str, FloatArray] = field(default_factory=dict)  # predictions of the treatment, for a search
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -119,6 +120,7 @@ class Sample:
             weights=self.weights[keep] / scale,
             weight_scale=self.weight_scale * scale,
             clusters=None if self.clusters is None else self.clusters[keep],
+            expected={name: mean[keep] for name, mean in self.expected.items()},
         )
 
 
@@ -185,6 +187,8 @@ class Outcome:
     follow_up: FollowUp | None = None  # of a time to an event, whose `values` say who had it
     censoring: Matrix | None = None  # the terms written for censoring or a missing outcome, perhaps with no columns
     trials_name: str | None = None  # of the trials, if there are any
+    # If `values` are pseudo-outcomes: adds their own fit to some estimates' errors, given the derivatives in them.
+    carried: Callable[..., Any] | None = None
 
     @property
     def is_rate(self) -> bool:

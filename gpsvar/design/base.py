@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +14,14 @@ from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note
 from gpsvar.data.outcome_options import OutcomeOptions
-from gpsvar.data.records import Outcome
+from gpsvar.data.records import Outcome, Sample
 from gpsvar.data.rows import Loss
 from gpsvar.data.variables import as_matrix, read_variables
 from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.design.flow import Flow
 from gpsvar.design.table_one import TableOne
 from gpsvar.effects.missing_outcomes import weigh_missing
+from gpsvar.effects.models.expected_treatment import with_expected_treatment
 from gpsvar.effects.result import Part
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.arrays import BoolArray, FloatArray
@@ -134,7 +135,7 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
         tables = self._subgroups(by).map(
             lambda design: design._tables(covariates.take(sample.among(design._weighting.sample)))
         )
-        return Balance(tables, sample.name, threshold, [*self._range_notes(), *gap_notes(covariates)])
+        return Balance(tables, sample.name, threshold, [*self._range_notes(), *gap_notes(covariates)], self)
 
     @one_thread
     def table_one(self, terms: str | Sequence[str] | None = None, labels: GivenLabels = None) -> TableOne:
@@ -235,6 +236,15 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
         """The weights as the estimator of this outcome takes them."""
         return self._weighting
 
+    def _prepared_for(self, outcome: Outcome) -> Kind:
+        """Those weights, on a sample that has the treatment's own prediction if the outcome model is searched."""
+        weighting = self._weighting_for(outcome)
+        return replace(weighting, sample=self._with_expected_treatment) if outcome.searched else weighting
+
+    @cached_property
+    def _with_expected_treatment(self) -> Sample:
+        return with_expected_treatment(self._weighting.sample, self._weighting.expected_treatment)
+
     def _parts(self, outcome: str, options: OutcomeOptions, by: Hashable | None) -> Subgroups[Part[Kind]]:
         """The design and the outcome, for each subgroup."""
         sample = self._weighting.sample
@@ -243,7 +253,7 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
 
         def part(design: Self) -> Part[Kind]:
             own = values.take(sample.among(design._weighting.sample))
-            weighting, own = weigh_missing(design._weighting_for(own), own)
+            weighting, own = weigh_missing(design._prepared_for(own), own)
             request = Request(self, design, values)
             return Part(weighting, own, design._weighting, partial(design._name_and_notes, own), request)
 

@@ -13,7 +13,7 @@ from gpsvar.inference.factors import Tilt, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.matrices import origins, rows_beyond
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.mixed import Block
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.numerics.standardized import Centred
 from gpsvar.stages import ArmWeighting, ScoreFit
@@ -44,9 +44,7 @@ class ScoreWeights(ScoreDesign):
         _check_finite(weights)
         weights[fit.isolated & (weights < SEPARATED)] = 0  # its limit, of which a solver stops short
         if ceilings is not None:
-            weights, free = np.minimum(weights, ceilings), free & (weights <= ceilings)
-            # Hold the scores fixed: so many coefficients would seem to explain residuals that are only noise.
-            free &= not isinstance(sample.covariates.values, Mixed)
+            weights, free = np.minimum(weights, ceilings), np.zeros_like(free)
         if self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
             other = ~self._estimand.is_focal(sample.treatment)
@@ -77,6 +75,7 @@ class ScoreWeights(ScoreDesign):
         """In a searched model's correction, no row carries over log n/(5√n) of its arm, where n is twice its rows.
 
         For the ATE and equal arms, that is Gruber and others' (2022) bound on the chances, 5/(√n·log n).
+        The scores are held fixed: they have nothing to explain in such a model's residuals, and many would seem to.
         """
         design, estimand = self._weighting, self._estimand
         if not outcome.searched or estimand.follows_chances:
@@ -85,9 +84,6 @@ class ScoreWeights(ScoreDesign):
         rows = np.bincount(arms)
         most = np.maximum(np.sqrt(2 * rows) * np.log(2 * rows) / (2 * BOUND), 2)  # times the arm's mean weight
         ceilings = (most * design.target.sum() / np.bincount(arms, sample.weights))[arms]
-        wide = isinstance(sample.covariates.values, Mixed)
-        if not wide and (estimand.weights(design.fit.chances, arms) <= ceilings).all():
-            return design
         return self._weigh(design.fit, (), ceilings)
 
     @property

@@ -18,7 +18,7 @@ from gpsvar.effects.odd_values import wild_notes
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
-from gpsvar.inference.tails import Tails, long_tails
+from gpsvar.inference.tails import Tails, excess_over_poisson, long_tails
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, computed
 from gpsvar.numerics.families import GAUSSIAN, POISSON
 from gpsvar.numerics.linalg import cross, outer
@@ -122,15 +122,19 @@ class Estimator:
             return block if noise is None else block * noise[rows]
 
         rows, everyone = design.sample.rows, design.fitted_sample
-        return Linearized(
+        means = Linearized(
             values,
             total_over(everyone, [OnRows(rows, Computed(n, m, direct)), *through_factors]),
             total_over(everyone, [OnRows(rows, Computed(n, m, loadings))]),
             scale,
             np.zeros((m, m)) + sum(fit.bias for fit in feedback),
             np.full(m, any(fit.left_out for fit in feedback)),
-            0 if self._tails is None else self._tails.kurtosis,
+            self._kurtosis,
         )
+        if self.outcome.carried is None:
+            return means
+        by_value = Computed(n, m, lambda rows: sum((fit.loadings[rows] for fit in feedback), weights[rows]))
+        return self.outcome.carried(means, by_value)
 
     def _residuals(self) -> Any:
         assert self.model is not None
@@ -145,6 +149,15 @@ class Estimator:
         return long_tails(
             self._residuals(), [*sample.treatment_columns, model.fitted], sample.weights * outcome.observed
         )
+
+    @cached_property
+    def _kurtosis(self) -> float:
+        """Of the residuals, where their tails are longer than the family's."""
+        outcome, seen = self.outcome, self.outcome.observed
+        if self.model is None or outcome.family is not POISSON:
+            return 0 if self._tails is None else self._tails.kurtosis
+        time = outcome.person_time[seen]
+        return excess_over_poisson(time * self._residuals()[seen], time * self.model.fitted[seen])
 
     def _noise(self, values: FloatArray) -> tuple[RowBlocks | None, FloatArray]:
         """The family's variance of each row's outcome, as its root for each row and a factor for each estimate."""

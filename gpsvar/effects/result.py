@@ -63,7 +63,9 @@ class Result[Kind: Weighting](Reported):
             p.design.sample.series(m.fitted, self._outcome.name) for p, m in zip(self._parts, models, strict=True)
         ]
         notes = self._groups.merged([model.notes for model in models])
-        return FittedOutcome(self._outcome, self._groups.stacked(tables), pd.concat(fitted), notes, models[0].link)
+        expected = pd.concat(pd.DataFrame(p.design.sample.expected, p.design.sample.index) for p in self._parts)
+        table = self._groups.stacked(tables)
+        return FittedOutcome(self._outcome, table, expected, pd.concat(fitted), notes, models[0].link)
 
     def methods(self) -> Methods:
         """A Methods paragraph for what was run, followed by its references. It is a ``str``."""

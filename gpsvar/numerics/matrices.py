@@ -25,6 +25,21 @@ def is_sparse(x: Block) -> BoolArray:
     return x.is_sparse if isinstance(x, Mixed) else np.zeros(x.shape[1], dtype=bool)
 
 
+def departures(x: Block) -> IntArray:
+    """For each column, in how many rows it differs from its base: for a dense one, from its median."""
+    if isinstance(x, Mixed):
+        return x.merged(departures(x.dense), np.bincount(x.sparse.indices[x.sparse.data != 0], minlength=x.shape[1]))
+    return np.array([np.count_nonzero(column != np.median(column)) for column in x.T], dtype=np.intp)
+
+
+def all_sparse(x: Block) -> Mixed:
+    """The same values, with each dense column stored as its departures from its median."""
+    x = as_mixed(x)
+    medians = np.median(x.dense, axis=0)
+    moved = sparse.csr_array(x.dense - medians) @ sparse.eye_array(x.shape[1], format="csr")[x.at]
+    return replace(Mixed.of(x.sparse + moved), base=x.merged(medians, x.base.copy()))
+
+
 def origins(x: Block, center: FloatArray) -> FloatArray:
     """A `center` for each column, but for a sparse one its base: any other would fill it."""
     return np.where(x.is_sparse, x.base, center) if isinstance(x, Mixed) else center

@@ -47,6 +47,7 @@ class Variables:
     scale: FloatArray  # which may be negative
     limits: FloatArray  # for each variable, the lowest and highest z of a line or a hinge
     arms: tuple[Piece, ...] = ()  # if the treatment is one of several arms, their indicators
+    unshrunk: int = 0  # how many of them, the last, are predictions of the treatment
 
     def with_arms(self, numbers: FloatArray) -> Self:
         """The same, where the treatment numbers some arms that have no order."""
@@ -57,8 +58,14 @@ class Variables:
 
     @property
     def treatments(self) -> tuple[Piece, ...]:
-        """The treatment's main effects."""
-        return self.arms or (Piece(TREATMENT),)
+        """The treatment's main effects, if it varies."""
+        low, high = self.limits[TREATMENT]
+        return self.arms or ((Piece(TREATMENT),) if low < high else ())
+
+    @property
+    def searched(self) -> int:
+        """How many of them, the first, may get knots and enter the products that a search finds."""
+        return len(self) - self.unshrunk
 
     def __len__(self) -> int:
         return len(self.columns)

@@ -43,3 +43,11 @@ def said(result):
 
 def rms(values):
     return float(np.sqrt(np.mean(np.square(values))))
+
+
+def predicted(model, data):
+    """The linear predictor, from the terms' labels read as arithmetic."""
+    names = {**data, "max": np.maximum, "Intercept": 1}
+    names |= {name.removesuffix("(a)"): lambda _, mean=mean: mean for name, mean in model.expected_treatment.items()}
+    terms = model.params.items()
+    return sum(coef * eval(label.replace("×", "* 1.0 *").replace("−", "-"), names) for label, coef in terms)

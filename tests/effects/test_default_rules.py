@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 import gpsvar as gv
-from tests.effects.cohorts import added, even, rms, said, trial
+from tests.effects.cohorts import added, even, predicted, rms, said, trial
 
 STAGES = "gpsvar.numerics.search.search.STAGES"
 
@@ -15,17 +15,14 @@ def misfit(effect, truth):
 
 
 def test_no_chance_counts_as_less_than_grubers_bound():
-    data, _ = trial(1000, 2)
-    data["y"] = data.a + data.x0 + data.noise.mask(data.index == 1, 3)
-    bound = 5 / (np.sqrt(1000) * np.log(1000))
-
-    def estimate(chance, outcome="y"):
-        scores = np.where(data.index == 1, chance, 0.5)
-        return gv.from_scores("a ~ x0 + x1", data, scores).weight().effect(outcome).estimate
-
-    assert estimate(1e-3) == pytest.approx(estimate(bound), rel=1e-9)
-    assert estimate(1.1 * bound) < estimate(bound) - 1e-3
-    assert estimate(1e-3, "y ~ x0") > estimate(bound, "y ~ x0") + 1
+    data, rng = trial(1000, 2)
+    data["y"] = data.a + data.x0 + data.noise
+    scores = np.where(data.index < 100, rng.uniform(0.001, 0.05, 1000), 0.5)
+    effect = gv.from_scores("a ~ x0 + x1", data, scores).weight().effect("y")
+    model, weights = effect.outcome_model, 1 / np.where(data.a, scores, 1 - scores).clip(5 / (1000**0.5 * np.log(1000)))
+    gains = predicted(model, data.assign(a=1)) - predicted(model, data.assign(a=0))
+    treated, control = (np.average(data.y - model.fittedvalues, weights=weights * (data.a == arm)) for arm in (1, 0))
+    assert effect.estimate == pytest.approx(gains.mean() + treated - control, rel=1e-3)
 
 
 def test_ridges_keep_idle_covariates_from_fitting_noise():

@@ -11,13 +11,7 @@ from scipy.special import expit
 
 import gpsvar as gv
 from tests.analyses import estimate, fit, numbers
-from tests.effects.cohorts import added, cohort, even, rms, said, trial
-
-
-def predicted(params, data):
-    """The linear predictor, from the terms' labels read as arithmetic."""
-    names = {**data, "max": np.maximum, "Intercept": 1}
-    return sum(coef * eval(label.replace("×", "* 1.0 *").replace("−", "-"), names) for label, coef in params.items())
+from tests.effects.cohorts import added, cohort, even, predicted, rms, said, trial
 
 
 @pytest.mark.parametrize(("family", "mean"), [("gaussian", np.array), ("binomial", expit), ("poisson", np.exp)])
@@ -30,7 +24,7 @@ def test_the_labelled_coefficients_reproduce_the_fit(family, mean):
     model = effect.outcome_model
     assert added(effect) >= 2
     # Labels round their knots, which may move a row across a step.
-    assert np.quantile(np.abs(mean(predicted(model.params, data)) - model.fittedvalues), 0.98) < 5e-3
+    assert np.quantile(np.abs(mean(predicted(model, data)) - model.fittedvalues), 0.98) < 5e-3
 
 
 def test_the_default_is_its_model_plus_the_weighted_residuals():
@@ -38,7 +32,7 @@ def test_the_default_is_its_model_plus_the_weighted_residuals():
     design = fit("binary", data, "x + z").weight(estimand="ATO")
     effect, scores = design.effect("y"), fit("binary", data, "x + z").scores
     model = effect.outcome_model
-    gains = predicted(model.params, data.assign(a=1)) - predicted(model.params, data.assign(a=0))
+    gains = predicted(model, data.assign(a=1)) - predicted(model, data.assign(a=0))
     treated, control = (
         np.average(data.y - model.fittedvalues, weights=design.weights * (data.a == arm)) for arm in (1, 0)
     )

@@ -42,8 +42,8 @@ CASES = {
     "default": (
         lambda d: scores(d).weight().effect("y"),
         "500 observations|(a = 1)|logistic regression on x and z|(ATE)|doubly robust|adaptive regression splines|"
-        "estimation of the propensity score model and the outcome model|leverage|gpsvar",
-        "excluded|missing|recalibrated|entropy|cluster|Sampling weights|fixed|ratios|Simultaneous|censor|learner",
+        "estimation of the outcome model, and treated the propensity scores as fixed|leverage|gpsvar",
+        "excluded|missing|recalibrated|entropy|cluster|Sampling weights|ratios|Simultaneous|censor|learner",
     ),
     "a large factor": (
         lambda d: scores(d.assign(ward=d.index % 100), "x + C(ward)").weight(estimand="ATO").effect("y"),
@@ -73,8 +73,8 @@ CASES = {
     ),
     "learners": (
         lambda d: learned(d).calibrate().weight().effect("y", learner=LinearRegression(), folds=4),
-        "LogisticRegression with 3-fold|on their logit|LinearRegression with 4-fold|estimation of the logistic "
-        "recalibration|the propensity scores and the outcome model as fixed",
+        "LogisticRegression with 3-fold|on their logit|LinearRegression with 4-fold|"
+        "the propensity scores and the outcome model as fixed",
         "splines|leverage|penalties",
     ),
     "learned scores alone": (lambda d: learned(d).weight().effect("y ~ 1"), "can bias the estimate", "recalibrated"),

@@ -1,6 +1,7 @@
 """A generalized linear model of the outcome, which the searched and the written model both are."""
 
 import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
@@ -34,6 +35,7 @@ class Training:
     ) -> None:
         assert outcome.covariates is not None
         self.sample, self.outcome, self.covariates, self.lines = sample, outcome, outcome.covariates, lines
+        self.unshrunk = 0  # how many of the covariates, the last, are predictions of the treatment
         time, y, family = outcome.person_time * (outcome.observed & rows), outcome.values, outcome.family
         size = float(np.count_nonzero(time))
         if family is not GAUSSIAN:
@@ -48,10 +50,17 @@ class Training:
         other.covariates = covariates
         return other
 
+    def beside(self, predictions: Mapping[str, FloatArray]) -> Self:
+        """The same, with some predictions of the treatment among its covariates."""
+        other = self.on(self.covariates)
+        for name, values in predictions.items():
+            other.covariates, other.unshrunk = other.covariates.beside(name, values), other.unshrunk + 1
+        return other
+
     def variables(self) -> Variables:
         """Those of a search."""
         x = to_array(self.covariates.values)
-        return self.with_arms(canonical(self.sample.treatment, x, self.data.y, self.data.weights))
+        return self.with_arms(canonical(self.sample.treatment, x, self.data.y, self.data.weights, self.unshrunk))
 
     def with_arms(self, variables: Variables) -> Variables:
         """Where these rows are in several arms, the treatment enters by their indicators."""

@@ -1,4 +1,4 @@
-"""The searched model's sparse covariates, which are random effects: too many to search, and each in few rows."""
+"""The searched model's large factors and rare flags, which are random effects: too many to search."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 
 from gpsvar.data.errors import counted
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import FEWEST_SPARSE
 from gpsvar.data.notes import fact
 from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.linear import LinearModel, Training
@@ -16,37 +15,54 @@ from gpsvar.effects.models.written import weak_ridge
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
+from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import cross, gram, inverse, product, with_ridge
-from gpsvar.numerics.matrices import side_by_side
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.matrices import departures, side_by_side
+from gpsvar.numerics.mixed import FILLED, Mixed
 from gpsvar.numerics.products import Piece
 from gpsvar.numerics.screening import strongest
+from gpsvar.numerics.splines import natural_spline
 from gpsvar.numerics.standardized import Standardized
 
-MOST_SEARCHED = 20  # flags
+MOST_SEARCHED = 20  # levels of one factor, or flags among many
+MANY_FLAGS = 100
 MOST_STEPS = 10
 PRIOR_DF = 5  # with which a level's variance is drawn toward the common one. From 2 to 15 do as well
+BENDS = 2  # of a dose, whose means in each level are adjusted for
+
+
+def random_columns(covariates: Matrix) -> BoolArray:
+    """The levels of large factors, and rare flags if they are many."""
+    levels, x = _groups(covariates) > 0, covariates.values
+    if np.count_nonzero(~levels) < MANY_FLAGS:
+        return levels
+    flags = ~levels & (departures(x) <= FILLED * len(x))
+    return levels | flags if flags.sum() >= MANY_FLAGS else levels
 
 
 class RandomEffects:
-    """A first fit of them, beside a line in each dense covariate. The search gets `training` and `data`.
+    """A first fit of them, beside a line in each other covariate. The search gets `training` and `data`.
 
-    A large factor's levels share one prior variance, their products with the treatment another, and the other sparse
-    columns, or flags, a third. The strongest flags are searched like dense columns instead.
+    A large factor's levels share one prior variance, their products with the treatment another, and the flags a third.
+    The strongest flags are searched like other covariates instead.
     """
 
     def __init__(self, whole: Training, *, dose: bool) -> None:
-        covariates, data, x = whole.covariates, whole.data, whole.covariates.values
+        covariates, data = whole.covariates, whole.data
+        groups, random = _groups(covariates), random_columns(covariates)
+        others, x = covariates.as_dense(~random), covariates.as_sparse(random).values
         assert isinstance(x, Mixed)
-        groups = _groups(covariates)
-        flags = np.flatnonzero(x.is_sparse & (groups == 0))
-        searched = flags[_strongest(whole.on(covariates.narrow()), x, flags)] if flags.size else flags
-        narrow = covariates.narrow(searched)
-        for name, values in _treatment_summaries(whole, x, (groups > 0) & dose).items():
-            narrow = narrow.beside(name, values)
-        self.training, self.data = whole.on(narrow), data
-        used = x.is_sparse & ~np.isin(np.arange(len(groups)), searched)
-        self.terms = SparseTerms.of(covariates, used, np.maximum(x.max() - x.min(), 1e-300), groups > 0)
+        used, scale, levels = random.copy(), np.ones(len(random)), groups[random] > 0
+        scale[random] = np.maximum(x.max() - x.min(), 1e-300)
+        if (flags := np.flatnonzero(~levels)).size:
+            used[np.flatnonzero(random)[flags[_strongest(whole.on(others), x, flags)]]] = False
+        means, residuals = _treatment_means(whole, others, x, dose=dose)
+        searched = covariates.as_dense(~used)
+        if dose and levels.any():  # shrinkage draws the levels' slopes toward those of the levels with most spread
+            spread = _log_spread(x.sparse[:, np.flatnonzero(levels)].astype(bool), residuals, data.weights)
+            searched = searched.beside(f"spread({whole.sample.name})", spread)
+        self.training, self.data = whole.on(searched).beside({**whole.sample.expected, **means}), data
+        self.terms = SparseTerms.of(covariates, used, scale, groups > 0)
         if self.terms is not None:
             first = _lines(self.training, self.terms)
             places = self.terms.places(len(first.basis.variables.treatments))
@@ -94,7 +110,7 @@ def _shrunk(model: LinearModel, groups: IntArray) -> tuple[FloatArray, FloatArra
 def _groups(covariates: Matrix) -> IntArray:
     """For each column, a number for its term if that is a large one, and else zero."""
     groups = np.zeros(len(covariates.columns), np.intp)
-    for number, columns in enumerate((own for own in covariates.terms.values() if len(own) >= FEWEST_SPARSE / 2), 1):
+    for number, columns in enumerate((own for own in covariates.terms.values() if len(own) > MOST_SEARCHED), 1):
         groups[columns] = number
     return groups
 
@@ -117,27 +133,29 @@ def _strongest(dense: Training, x: Mixed, flags: IntArray) -> IntArray:
     return strongest(x.sparse[:, flags], np.vstack([scores, scores * deviations]), MOST_SEARCHED)
 
 
-def _treatment_summaries(training: Training, x: Mixed, levels: BoolArray) -> dict[str, FloatArray]:
-    """Covariates that keep shrinkage from bringing back confounding (Mundlak 1978).
+def _treatment_means(
+    training: Training, others: Matrix, x: Mixed, *, dose: bool
+) -> tuple[dict[str, FloatArray], FloatArray]:
+    """The random columns' part in a regression of the treatment on the rows in use, and that regression's residuals.
 
-    One is the sparse columns' part in a regression of the treatment: for a factor, about each level's mean. The other
-    is its spread in each of some `levels`, as shrinkage draws their slopes toward those of the levels with most spread.
+    For a factor that is about each level's mean. Beside it, the treatment's coefficient is that of fixed effects,
+    however far the levels are shrunk (Mundlak 1978). So it is for each bend of a dose.
     """
     sample, weights = training.sample, training.data.weights
-    columns = Standardized(side_by_side(np.ones(len(x)), x))
+    functions = dict(zip(sample.treatment_names, sample.treatment_columns, strict=True))
+    if dose and more_than_two_values(sample.treatment[weights > 0]):
+        bends = natural_spline(sample.treatment, weights, BENDS + 1)(sample.treatment)
+        functions |= {f"bend {k} of {sample.name}": bend for k, bend in enumerate(bends.T, 1)}
+    matrix, values = side_by_side(np.ones(len(x)), others.values, x), np.column_stack(list(functions.values()))
+    columns, values = Standardized(matrix), values - np.average(values, axis=0, weights=weights)
     products = gram(columns, weights)
     # Levels add up to the constant, and the small ridge says how they share it.
-    bread = inverse(with_ridge(products, 1e-6 * products.diagonal() * np.r_[False, x.is_sparse]))
-    summaries = {}
-    for name, treatment in zip(sample.treatment_names, sample.treatment_columns, strict=True):
-        if np.ptp(treatment[weights > 0]):
-            deviations = treatment - np.average(treatment, weights=weights)
-            coef = bread @ cross(columns, weights * deviations)
-            summaries[f"expected({name})"] = x.sparse @ (coef / columns.scale)[1:]
-            if levels.any():
-                members = x.sparse[:, np.flatnonzero(levels)].astype(bool)
-                summaries[f"spread({name})"] = _log_spread(members, deviations - product(columns, coef), weights)
-    return summaries
+    bread = inverse(with_ridge(products, 1e-6 * products.diagonal() * matrix.is_sparse))
+    coef = bread @ cross(columns, weights[:, None] * values)
+    means = x.sparse @ (coef / columns.scale[:, None])[-x.shape[1] :]
+    varies = np.ptp(values[weights > 0], axis=0) > 0
+    named = {f"mean({name})": mean for name, mean, kept in zip(functions, means.T, varies, strict=True) if kept}
+    return named, values[:, 0] - product(columns, coef[:, 0])
 
 
 def _log_spread(members: Any, residuals: FloatArray, weights: FloatArray) -> FloatArray:

@@ -20,12 +20,20 @@ class FittedOutcome(Reported):
     fittedvalues : Series
         Each row's mean outcome under its own treatment. For a time to an event in arms, it is the row's cumulative
         hazard when its follow-up ended.
+    expected_treatment : DataFrame
+        The predictions of the treatment that a searched model has among its terms.
     """
 
     def __init__(
-        self, outcome: Outcome, table: pd.DataFrame, fitted: pd.Series, notes: Sequence[str], link: str | None
+        self,
+        outcome: Outcome,
+        table: pd.DataFrame,
+        expected: pd.DataFrame,
+        fitted: pd.Series,
+        notes: Sequence[str],
+        link: str | None,
     ) -> None:
-        self._link = link or LINKS[outcome.family.name]
+        self._link, self.expected_treatment = link or LINKS[outcome.family.name], expected
         self._outcome, self._table, self.fittedvalues, self._notes = outcome, table, fitted, notes
 
     @property

@@ -12,12 +12,11 @@ from gpsvar.effects.models.dose_spline import pilot_spline, smooth_spline
 from gpsvar.effects.models.jump import jump_at
 from gpsvar.effects.models.labels import term_label
 from gpsvar.effects.models.linear import LinearModel, Training
-from gpsvar.effects.models.random_effects import RandomEffects
+from gpsvar.effects.models.random_effects import RandomEffects, random_columns
 from gpsvar.effects.models.wild_outcomes import WildOutcomes, wild_outcomes
 from gpsvar.effects.models.written import weak_ridge
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import LOGIT
-from gpsvar.numerics.mixed import Mixed
 lazy from gpsvar.numerics.search.search import search
 
 SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
@@ -42,8 +41,8 @@ def searched_model(
 
 def search_terms(training: Training, *, dose: bool, heap: float | None = None) -> LinearModel:
     """Search for the terms, and fit them. A dose also gets a smoothed spline, and a jump at its `heap`."""
-    effects = RandomEffects(training, dose=dose) if isinstance(training.covariates.values, Mixed) else None
-    training = effects.training if effects else training
+    effects = RandomEffects(training, dose=dose) if random_columns(training.covariates).any() else None
+    training = effects.training if effects else training.beside(training.sample.expected)
     sample, data, variables = training.sample, training.data, training.variables()
     jump = jump_at(heap, variables, data)
     spline, logs = pilot_spline(standardized_dose(variables), jump.weights, jump.size) if dose else (None, None)

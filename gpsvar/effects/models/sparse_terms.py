@@ -24,10 +24,10 @@ class SparseTerms:
 
     @classmethod
     def of(cls, covariates: Matrix, used: BoolArray, scale: FloatArray, crossed: BoolArray) -> Self | None:
-        """From the sparse columns among those `used`, if there are any."""
-        if not isinstance(covariates.values, Mixed) or not (used := used & covariates.values.is_sparse).any():
+        """From the columns `used`, if there are any."""
+        if not used.any():
             return None
-        own, at = covariates.select(used), np.flatnonzero(crossed[used])
+        own, at = covariates.as_sparse(used), np.flatnonzero(crossed[used])
         assert isinstance(own.values, Mixed)
         x = Mixed.of(own.values.sparse) * (1 / scale[used])
         return cls(x, at, Mixed.of(x.sparse[:, at]), own.names, own.values.base, scale[used])

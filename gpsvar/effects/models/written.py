@@ -79,18 +79,19 @@ def written_basis(training: Training, *, products: bool = False, heap: float | N
         [mean_and_sd(treatment, data.weights), mean_and_sd(covariates.values, data.weights)]
     )
     varies, dense = scale > 1e-12 * np.abs(center), np.r_[True, ~is_sparse(covariates.values)]
-    sparse = SparseTerms.of(covariates, varies[1:], scale[1:], np.full(len(scale) - 1, products and varies[0]))
+    crossed = np.full(len(scale) - 1, products and varies[0])
+    sparse = SparseTerms.of(covariates, (varies & ~dense)[1:], scale[1:], crossed)
     center, scale, varies = center[dense], np.where(varies, scale, 1)[dense], varies[dense]
     limits = np.broadcast_to([-np.inf, np.inf], (len(scale), 2))
     columns = (treatment, *to_array(covariates.narrow().values).T)
     variables = Variables(columns, np.flatnonzero(dense) - 1, center, scale, limits)
     variables = training.with_arms(variables)
     own, lines = variables.treatments if varies[0] else (), [Piece(1 + j) for j in np.flatnonzero(varies[1:]).tolist()]
-    crossed = [(piece, line) for piece in own for line in lines] if products else []
+    pairs = [(piece, line) for piece in own for line in lines] if products else []
     spline, jump = None, jump_at(heap, variables, data)
     if varies[0] and not training.sample.levels and more_than_two_values(treatment):
         spline = natural_spline(standardized_dose(variables), jump.weights, round(jump.size**0.2) + 1)
-    terms = ((), *((line,) for line in (*own, *lines)), *crossed, *jump.terms)
+    terms = ((), *((line,) for line in (*own, *lines)), *pairs, *jump.terms)
     return Basis(variables, terms, spline, jump.bounds, sparse)
 
 

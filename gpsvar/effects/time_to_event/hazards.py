@@ -59,6 +59,7 @@ class Periods:
             covariates=replace(covariates, values=take_rows(covariates.values, each)).beside("period", periods),
             weights=sample.weights[each],
             clusters=None if sample.clusters is None else sample.clusters[each],
+            expected={name: mean[each] for name, mean in sample.expected.items()},
         )
 
 

@@ -15,7 +15,7 @@ class Knots:
     """Each variable cut into bins, so that one histogram scores all its knots."""
 
     def __init__(self, variables: Variables) -> None:
-        self.z = variables.evaluate([(Piece(j),) for j in range(len(variables))])
+        self.z = variables.evaluate([(Piece(j),) for j in range(variables.searched)])
         count, n = self.z.shape
         self.codes, self.counts = np.empty((count, n), np.uint8), np.empty(count, np.intp)
         self.hinges, self.steps = np.zeros((2, count, BINS))

@@ -39,48 +39,58 @@ class Proposals:
         self.treatments: list[Piece] = list(variables.arms) or (both if self.knots.counts[TREATMENT] else [])
 
     def of(
-        self, terms: Sequence[Product], root: FloatArray, residuals: FloatArray, without: FloatArray, ranks: IntArray
+        self,
+        terms: Sequence[Product],
+        root: FloatArray,
+        residuals: FloatArray,
+        without: FloatArray,
+        ranks: IntArray,
+        products: bool,
     ) -> list[Product]:
-        """The candidates for a round, simplest first.
+        """The candidates for a round, simplest first. They have the treatment only if `products` are wanted.
 
         Rows count with the square of `root`. The `residuals` are times that root and in standard deviations, and
         `without` has them for the model less each of its terms. `ranks` has the covariates, strongest first.
         """
-        found = {*self._children(terms, root, residuals, ranks), *self._moved(terms, root, without)}
+        treatments, scanned = self.treatments if products else [], self.knots.scanned
+        parents, scanned = self._parents(terms, ranks, treatments), scanned[products | (scanned != TREATMENT)]
+        found = {*self._children(terms, parents, scanned, root, residuals), *self._moved(terms, root, without)}
         for term in terms:
             found.update(_less_one(term))
-            found.update(times(term, piece) for piece in self.treatments if not treatment_part(term))
+            found.update(times(term, piece) for piece in treatments if not treatment_part(term))
         allowed = (term for term in found.difference(terms) if 0 < len(covariate_part(term)) <= DEGREE)
         return sorted(allowed, key=lambda term: (len(term), term))
 
-    def _parents(self, terms: Sequence[Product], ranks: IntArray) -> list[Product]:
-        roots = [(), *((piece,) for piece in self.treatments)]
+    def _parents(self, terms: Sequence[Product], ranks: IntArray, treatments: list[Piece]) -> list[Product]:
+        roots = [(), *((piece,) for piece in treatments)]
         singles = [term for term in terms if len(term) == 1]
         parents = [
             *terms,
             *(less for term in terms for less in _less_one(term)),
-            *(times(term, piece) for term in singles for piece in self.variables.arms or self.treatments[:1]),
+            *(times(term, piece) for term in singles for piece in treatments[: len(self.variables.treatments)]),
             *((self.knots.plain(j),) for j in ranks.tolist()),
         ]
         parents = [term for term in dict.fromkeys(parents) if term not in roots and len(covariate_part(term)) < DEGREE]
         return roots + sorted(parents, key=lambda term: -self.last_gain.get(term, np.inf))[:PARENTS]
 
     def _children(
-        self, terms: Sequence[Product], root: FloatArray, residuals: FloatArray, ranks: IntArray
+        self,
+        terms: Sequence[Product],
+        parents: list[Product],
+        scanned: IntArray,
+        root: FloatArray,
+        residuals: FloatArray,
     ) -> list[Product]:
-        parents, everything = self._parents(terms, ranks), self.knots.scanned
         found: dict[Product, float] = {}
         for parent, column in zip(parents, self.variables.evaluate(parents), strict=True):
-            gains, places = self.knots.scan(column * root, residuals, everything)
+            gains, places = self.knots.scan(column * root, residuals, scanned)
             gains = gains.round(5)  # so that rounding does not order equals
             if not parent:  # with the main effects there, a mirror image would add the same
                 gains[:, [BELOW, FALL]] = 0
             self.last_gain[parent] = gains.max(initial=0)
             for j in np.argsort(-gains.max(axis=1), kind="stable")[: 12 if len(parent) < 2 else 4].tolist():
                 for shape in np.flatnonzero(gains[j] > SCREEN).tolist():
-                    found[times(parent, self.knots.piece(int(everything[j]), shape, places[j, shape]))] = gains[
-                        j, shape
-                    ]
+                    found[times(parent, self.knots.piece(int(scanned[j]), shape, places[j, shape]))] = gains[j, shape]
         children = list(found)
         worth = np.fromiter(found.values(), float) - bars(children, terms, self.knots.counts)
         best = np.argsort(-worth, kind="stable")[:POOL]

@@ -24,6 +24,7 @@ ROWS_PER_TERM = 8
 STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
 MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on fewer rows
 RUNNERS_UP = 40
+TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
 FAR = 4  # standard deviations
 
 
@@ -39,14 +40,19 @@ class Found:
 
 
 @working("Searching for terms")
-def search(variables: Variables, data: Observations, spline: Callable[[FloatArray], FloatArray] | None = None) -> Found:
+def search(
+    variables: Variables,
+    data: Observations,
+    spline: Callable[[FloatArray], FloatArray] | None = None,
+    stages: Sequence[int] = STAGES,
+) -> Found:
     """Find the terms of a model. `spline` gives further columns that it must have, from the standardized treatment."""
     flags, chosen = wild_flags(variables, data.weights), list[Product]()
     y, rare = data.y, np.zeros(len(data.y), dtype=bool)
     if data.family is not GAUSSIAN:
         rare = y < 1 if data.family is LOGIT and data.mean > 0.5 else y > 0
     most = min(int(MOST_CELLS / len(variables)), int(np.count_nonzero(data.weights)))
-    for size in np.unique(np.minimum(STAGES, most)):
+    for size in np.unique(np.minimum(stages, most)):
         rows, weights = subsample(variables, y, data.weights, rare, size)
         some = variables.take(rows)
         further = np.empty((0, len(rows))) if spline is None else spline(some.evaluate([(Piece(TREATMENT),)])[0]).T
@@ -66,9 +72,10 @@ class _Stage:
         crossed = [(treatment, x) for treatment in variables.treatments for x in lines]
         self.always = [(), *((piece,) for piece in variables.treatments), *flags, *((x,) for x in lines), *crossed]
         last, middle = len(self.always), len(self.always) - len(crossed)
+        self.unshrunk = slice(middle - variables.unshrunk, middle)
         # Either limit gives the gap between two arms' slopes the same least prior variance.
         self.ridges = [
-            Ridge(slice(middle - len(lines), middle), 1),
+            Ridge(slice(middle - len(lines), self.unshrunk.start), 1),
             Ridge(slice(middle, last), 2 if variables.arms else 4),
         ]
         self.further, self.fixed, self.chosen = slice(last, last + len(further)), last + len(further), start
@@ -76,20 +83,23 @@ class _Stage:
         self.eta = np.full(len(data.y), data.family.link(np.array(data.mean))) + data.offset
         precision, self.penalty = data.weights * data.family.slope(self.eta), np.zeros(len(self.x))
         self.dispersion = data.dispersion(data.weights * (data.y - data.mean), precision, 1)  # about the mean
+        self.penalty[self.unshrunk] = TIE_BREAK * precision.sum()
         for ridge in self.ridges:
             self.penalty[ridge.columns] = ridge.most(precision.sum(), data.size)
 
     def run(self) -> Found:
-        seen, runners_up = set[frozenset[Product]](), dict[Product, tuple[float, float]]()
-        fit = self._fit()
-        for _ in range(ROUNDS):
-            seen.add(frozenset(self.chosen))
-            before, (added, runners_up) = self.chosen, self._round(fit)
-            if self.chosen != before:
-                del fit  # its copy of the columns, before the next is made
-                fit = self._fit()
-            if not added or frozenset(self.chosen) in seen:
-                break
+        fit, runners_up = self._fit(), dict[Product, tuple[float, float]]()
+        # Products with the treatment come last, so that a bend which the arms share is not credited to one of them.
+        for products in (False, True) if self.variables.treatments and not self.chosen else (True,):
+            seen = set[frozenset[Product]]()
+            while len(seen) < ROUNDS and frozenset(self.chosen) not in seen:
+                seen.add(frozenset(self.chosen))
+                before, (added, runners_up) = self.chosen, self._round(fit, products)
+                if self.chosen != before:
+                    del fit  # its copy of the columns, before the next is made
+                    fit = self._fit()
+                if not added:
+                    break
         penalty, prior = np.reshape(list(runners_up.values()), (-1, 2)).T
         order = np.r_[: self.further.start, self.fixed : len(self.x) + len(prior), self.further]
         arrays = (fit.coef, np.zeros(len(prior))), (fit.penalty, penalty), (fit.prior, prior)
@@ -99,7 +109,7 @@ class _Stage:
     def _fit(self) -> WorkingFit:
         data, x = self.data, self.x
         if data.family is not GAUSSIAN:  # a first step sets the ridges, and the likelihood is climbed under those
-            free = np.r_[1 : self.ridges[0].columns.start, self.further.start : len(x)]
+            free = np.r_[1 : self.ridges[0].columns.start, self.unshrunk, self.further.start : len(x)]
             self.penalty[free] = self.dispersion / WEAK_PRIOR * x[free].var(axis=1)
             step = WorkingFit(x, data, self.eta, self.penalty, self.ridges)
             # Where rates differ vastly the step overshoots, too far for the climb to come back.
@@ -113,10 +123,10 @@ class _Stage:
         self.penalty = fit.penalty.copy()
         return fit
 
-    def _round(self, fit: WorkingFit) -> tuple[int, dict[Product, tuple[float, float]]]:
+    def _round(self, fit: WorkingFit, products: bool) -> tuple[int, dict[Product, tuple[float, float]]]:
         """Change the chosen terms. Gives the number added, and the runners-up with their penalties."""
         old, k = slice(self.fixed, None), len(self.chosen)
-        candidates = self._candidates(fit)
+        candidates = self._candidates(fit, products)
         rest = self.variables.evaluate(candidates)
         supported = np.array([np.count_nonzero(column) for column in rest], dtype=int) >= LEAST
         pool = [*self.chosen, *(term for term, kept in zip(candidates, supported, strict=True) if kept)]
@@ -145,16 +155,16 @@ class _Stage:
             self.penalty = np.r_[self.penalty[: self.fixed], np.zeros(len(self.chosen))]
         return added, _runners_up(pool, steps, heights, variances)
 
-    def _candidates(self, fit: WorkingFit) -> list[Product]:
+    def _candidates(self, fit: WorkingFit, products: bool) -> list[Product]:
         old, sd = slice(self.fixed, None), np.sqrt(fit.dispersion)
         # A few far residuals would else take every place with terms that fit them alone, and that no bar lets in.
         limit = FAR * sd if self.data.family is GAUSSIAN else np.inf  # every rare event is far
         residuals = fit.residuals.clip(-limit, limit)
         without = residuals + (fit.coef / np.diag(fit.inverse))[old, None] * (fit.inverse[old] @ fit.x)
         squares = fit.coef[self.ridges[0].columns.start : self.ridges[1].columns.stop] ** 2
-        strength = squares.reshape(1 + len(self.variables.treatments), -1).sum(axis=0)
+        strength = squares.reshape(1 + len(self.variables.treatments), -1).sum(axis=0)[: self.variables.searched - 1]
         ranks = 1 + np.argsort(-np.round(strength / fit.dispersion * fit.precision.sum(), 4), kind="stable")
-        return self.proposals.of(self.chosen, fit.root, residuals / sd, without / sd, ranks)
+        return self.proposals.of(self.chosen, fit.root, residuals / sd, without / sd, ranks, products)
 
 
 def _variances(fit: WorkingFit, rest: FloatArray, sizes: FloatArray) -> FloatArray:

@@ -8,13 +8,13 @@ from gpsvar.numerics.outliers import LONE, tame_range
 from gpsvar.numerics.products import ABOVE, BELOW, Piece, Product, Variables
 
 
-def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: FloatArray) -> Variables:
+def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: FloatArray, unshrunk: int = 0) -> Variables:
     """The treatment, and the covariates that vary among the rows of positive weight.
 
     Each is signed to rise with y, and the covariates are ordered by their correlation with it. So ties in the
     search fall the same way whatever the order, origins, units and signs of the columns. A variable of two values
     has a range of 2, which keeps a rare level from a vast prior, and any other a standard deviation of 1. Wild
-    values are pulled in to the nearest of the others.
+    values are pulled in to the nearest of the others. The last few columns, which are `unshrunk`, stay last.
     """
     used = slice(None) if weights.all() else np.flatnonzero(weights)
     shares = weights[used] / weights.sum()
@@ -37,9 +37,11 @@ def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: Floa
             found.append((-abs(slope) if source >= 0 else -np.inf, source, center, scale, *(ends - center) / scale))
         elif source < 0:
             found.append((-np.inf, source, low, 1.0, 0.0, 0.0))
-    table = np.array(sorted(found))
+    last = [entry for entry in found if entry[1] >= x.shape[1] - unshrunk]
+    table = np.array(sorted(found[: len(found) - len(last)]) + last)
     sources = table[:, 1].astype(np.intp)
-    return Variables(tuple(columns[j + 1] for j in sources), sources, table[:, 2], table[:, 3], np.sort(table[:, 4:]))
+    kept = tuple(columns[j + 1] for j in sources)
+    return Variables(kept, sources, table[:, 2], table[:, 3], np.sort(table[:, 4:]), unshrunk=len(last))
 
 
 def wild_flags(variables: Variables, weights: FloatArray) -> list[Product]:
