@@ -25,6 +25,8 @@ from gpsvar.data.response import response_values
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 
 MOST_CAUSES = 50
+SINGLE = ("float32", "Float32", "float[pyarrow]")
+ROUND_OFF = 1e-8  # of a time, within which another is the same, much as in R's survival
 
 
 def surv_arguments(formula: Formula, frame: pd.DataFrame) -> tuple[Expression, Expression] | None:
@@ -60,6 +62,7 @@ def read_follow_up(
 ) -> tuple[FollowUp, list[str]]:
     """The follow-up on the sample's rows, and notes on its coding."""
     times, codes = _times(time, _complete(sample, time)), _complete(sample, event)
+    times = _with_ties(times, single=any(find(sample.frame, name).dtype in SINGLE for name in time.columns))
     if times.max() <= 2 and not np.any(times % 1) and len(pd.unique(codes)) > 3:
         raise InputError(
             f"The time comes first, but {time.label!r} has only {listed(np.unique(times))}. "
@@ -71,7 +74,11 @@ def read_follow_up(
     name, notes = _readable(event) + ("" if cause is None else f" = {listed([cause])}"), []
     if competing := np.count_nonzero(~counts & ~censored):
         notes.append(f"The risk is that of {name} before a competing event, which {counted(competing)} had.")
-    horizon = None if horizon is None else check_number("horizon", horizon, 0)
+    if competing and not censored.any():
+        notes.append(f"No row is censored, as {event.label!r} is never 0. If another code means that, recode it.")
+    if horizon is not None:
+        horizon = check_number("horizon", horizon, 0)
+        times = np.where(np.abs(times - horizon) <= ROUND_OFF * horizon, horizon, times)
     return FollowUp(_readable(time), name, times, counts, censored, cause is not None, horizon), notes
 
 
@@ -104,8 +111,24 @@ def _times(time: Expression, values: Any) -> FloatArray:
         remedy = f"{rule}. Convert numbers with pd.to_numeric, or dates with pd.to_datetime and subtract the start."
         check_not_numbers(name, categorize(values), remedy)
     times = as_numbers(name, values, "time")
+    times = np.where(np.abs(times) < 1e-12 * np.median(times), 0.0, times)  # 0.3 − 0.1 − 0.2 is not negative
     check_not_negative(name, times, "A time")
     return times
+
+
+def _with_ties(times: FloatArray, *, single: bool) -> FloatArray:
+    """Times that differ by round-off alone made equal, and round if they nearly are.
+
+    A difference of two ages that were stored in `single` precision has only five digits or so.
+    """
+    values, places = np.unique(times, return_inverse=True)
+    slack = np.full(len(values), 1e-5 * np.median(values)) if single else ROUND_OFF * values
+    starts = np.r_[True, np.diff(values) > slack[1:]]
+    run = np.cumsum(starts) - 1
+    first, last = values[starts][run], values[np.r_[starts[1:], True]][run]
+    rounded = first.round(3)
+    tied = np.where(np.abs(rounded - first) <= slack, rounded, first)
+    return np.where(last - first <= slack, tied, values)[places]  # a longer run is of times that are merely dense
 
 
 def _events(time: Expression, event: Expression, values: Any, cause: Any) -> tuple[BoolArray, BoolArray]:
@@ -121,11 +144,11 @@ def _events(time: Expression, event: Expression, values: Any, cause: Any) -> tup
             f"An event is 0 for a censored row and 1, 2, … for each way that follow-up can end, but {event.label!r} "
             f"has {listed(levels)}. Recode it."
         )
-    if 0 not in levels:
+    if 0 not in levels and cause is None:
         example = f"Surv({time.code}, {event.code} == {levels[-1]:g})" + (" for R's coding" if levels == [1, 2] else "")
         raise InputError(
             f"0 must mark a censored row, and {event.label!r} has only {listed(levels)}. Say which is the event, as "
-            f"in {example}, or recode the censored rows as 0."
+            f"in {example}, or recode the censored rows as 0. If none is censored, pass cause=."
         )
     causes = [level for level in levels if level]
     if cause is None:

@@ -111,8 +111,3 @@ def _treated(sample: Sample) -> Any:
     if sample.name not in sample.frame:
         return None
     return sample.frame[sample.name].iloc[[sample.rows[sample.treatment.argmax()]]].tolist()[0]
-
-
-def as_in_r(part: Part[ArmWeighting]) -> Part[ArmWeighting]:
-    """The part as it is: `ArmResult._estimates` keeps the plain errors."""
-    return part

@@ -8,6 +8,7 @@ from gpsvar.numerics.matrices import is_mixed
 from gpsvar.numerics.newton import maximize
 
 CERTAIN = 20.0  # a cumulative hazard beyond which nothing survives, and below which its inverse keeps some digits
+MOST_INDEX = 200.0  # the log of a relative risk, which must not overflow
 
 
 class RiskSets:
@@ -70,7 +71,7 @@ def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
     counts = sets.failures.take(some)
 
     def objective(coef: FloatArray) -> tuple[float, FloatArray, Square]:
-        eta = (columns @ coef).clip(-50, 50)
+        eta = (columns @ coef).clip(-MOST_INDEX, MOST_INDEX)
         risks = sets.weights * np.exp(eta)
         total = sets.at_risk(risks)
         expected = risks * sets.last(over(sets.failures, total).cumsum(axis=1))

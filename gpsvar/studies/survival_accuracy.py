@@ -28,6 +28,7 @@ CASES = (
         for design in ("weights", "dose")
         for name in SCENARIOS
     ),
+    *(Case("closing date", design, "~ .") for design in ("weights", "dose")),
     *(Case("no effect", design, "~ 1") for design in ("weights", "matching")),
 )
 
@@ -56,6 +57,8 @@ def _replicate(seed: int, case: Case, rep: int) -> list[Row]:
     terms, site = main_effects(data), "site" if "site" in data else None
     outcome = f"Surv(time, status) {case.terms.replace('~ .', f'~ {terms}')}".strip()
     cause = None if SCENARIOS[case.scenario].competing is None else 1
+    # The default times would stop at the median follow-up, and the trouble comes later.
+    times = np.arange(1, 9) if SCENARIOS[case.scenario].closes else None
 
     def analysis() -> list[Row]:
         if case.design == "dose":
@@ -64,7 +67,7 @@ def _replicate(seed: int, case: Case, rep: int) -> list[Row]:
             return _rows("curve", curve, true_curve(case.scenario, curve.index))
         fit = gv.PropensityModel.from_formula(f"a ~ {terms}", data, cluster=site).fit()
         design = fit.match() if case.design == "matching" else fit.weight()
-        return _arms(case.scenario, design.survival(outcome, cause=cause), cause is not None)
+        return _arms(case.scenario, design.survival(outcome, times, cause=cause), cause is not None)
 
     blank = {"quantity": "refused", "truth": np.nan, "band": np.nan, "rejects": np.nan}
     return [case._asdict() | blank | row for row in attempt(analysis)]

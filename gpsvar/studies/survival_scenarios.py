@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 from numpy.typing import ArrayLike
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from gpsvar.data.errors import check_option
 from gpsvar.numerics.arrays import FloatArray
@@ -48,6 +48,7 @@ class Scenario:
     selection: Callable[[FloatArray], FloatArray] = _selection
     whole_years: bool = False
     site_size: int = 1
+    closes: bool = False  # whether x4 sets the year of entry, and all are followed to one date
 
 
 def _dropout(x: FloatArray, a: FloatArray) -> tuple[FloatArray, float]:
@@ -67,6 +68,7 @@ SCENARIOS = {
     "whole years": Scenario(lambda x, a: (1.5 * _frailty(x) - 0.4 * a, 1), _dropout, whole_years=True),
     "few left": Scenario(censoring=lambda x, a: (0.3 * x[0] + 0.2, 1.5)),
     "40 sites": Scenario(site_size=25),
+    "closing date": Scenario(censoring=_dropout, closes=True),
 }
 
 
@@ -98,6 +100,8 @@ def simulate(name: str, seed: int, *, dose: bool = False, n: int = 1000) -> pd.D
     a = a.repeat(size)
     time, cause = _uncensored(rng, scenario, x, a)
     lost = np.minimum(_times(rng, scenario.censoring, x, a), END)
+    if scenario.closes:
+        lost = np.minimum(lost, np.floor(END * ndtr(x[3])) + rng.random(n))
     lost = np.ceil(lost) if scenario.whole_years else lost
     data = covariate_frame(x.T).assign(a=a, time=np.minimum(time, lost), status=cause * (time <= lost))
     return data.assign(site=np.arange(n) // size) if size > 1 else data

@@ -32,6 +32,7 @@ def analyse(surv="Surv(time, died)", cause=None, kind=pd.DataFrame, **columns):
         {"died": pd.array(DIED, "Int8"), "time": pd.array(DAYS, "Float64")},
         {"died": 3 * DIED, "cause": 3},
         {"kind": pl.DataFrame},
+        {"time": DAYS + 0.1 * np.arange(200) - 0.1 * np.arange(200)},
         {"surv": "Surv(event=died, time=time)"},
         {"surv": "Surv(time, died == 2)", "died": DIED + 1},
         {"surv": "Surv(time, died == 'dead')", "died": np.where(DIED, "dead", "lost")},
@@ -57,7 +58,6 @@ def test_codings_agree(case):
         ({"time": DAYS.astype(str)}, "pd.to_numeric"),
         ({"time": 0 * DAYS}, "leaves no follow-up"),
         ({"died": DIED + 1}, "Surv(time, died == 2) for R's coding"),
-        ({"died": DIED + 1, "cause": 2}, "0 must mark a censored row"),
         ({"died": np.where(DIED, "Dead", "censored")}, "Surv(time, died == 'Dead') or Surv(time, died == 'censored')"),
         ({"died": DIED + FIRST * DIED + (np.arange(200) > 190)}, "Pass cause=1"),
         ({"died": np.where(FIRST, -9, DIED), "cause": 1}, "has -9, 0, 1. Recode it"),
@@ -75,6 +75,42 @@ def test_codings_agree(case):
 def test_refusals(case, words):
     with pytest.raises(gv.InputError, match=re.escape(words)):
         analyse(**case)
+
+
+@pytest.mark.parametrize("cause", [1, 2])
+def test_with_a_cause_no_row_need_be_censored(cause):
+    result, treated = analyse(cause=cause, died=DIED + 1, x=np.arange(200) // 2), np.arange(200) % 2 == 1
+    expected = np.mean(((cause == DIED + 1) & (DAYS <= 90))[treated])
+    assert result.summary_frame().loc[(90, "treated"), "estimate"] == pytest.approx(expected)
+    assert "No row is censored" in str(result.summary(notes="all"))
+
+
+VISITS, AGES = DAYS % 6, RNG.uniform(50, 80, 200).round(1)
+
+
+@pytest.mark.parametrize(
+    ("time", "unit"),
+    [
+        (VISITS * 0.1, 0.1),
+        (np.where(FIRST, VISITS / 12, VISITS * (1 / 12)), 1 / 12),
+        (VISITS + 0.3 - 0.1 - 0.2, 1),
+        ((AGES + VISITS).round(1) - AGES, 1),
+        (np.float32(AGES + VISITS * 0.7) - np.float32(AGES), 0.7),
+    ],
+)
+def test_round_off_breaks_no_tie(time, unit):
+    def risks(time, times):
+        data = pd.DataFrame({"x": X, "a": np.arange(200) % 2, "time": time, "died": DIED})
+        design = gv.PropensityModel.from_formula("a ~ x", data).fit().weight()
+        curves, effect = (
+            design.survival("Surv(time, died) ~ 1", times),
+            design.effect("Surv(time, died) ~ x", horizon=times[0]),
+        )
+        return np.r_[curves.summary_frame()[["estimate", "at_risk"]].stack(), effect.estimate]
+
+    times = np.array([3, 5])
+    for asked in times * unit, (times * unit).round(12):
+        assert_same(risks(time, asked), risks(VISITS, times))
 
 
 def test_backticks_do_not_show_in_names():

@@ -1,6 +1,7 @@
 """Each arm's risk at any times, from one fit of the hazards."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,12 @@ from gpsvar.data.records import Outcome
 from gpsvar.effects.arm_means import ArmMeans, check_arms, score_logit
 from gpsvar.effects.models.per_arm import Given
 from gpsvar.effects.time_to_event.hazards import Hazard
-from gpsvar.effects.time_to_event.over_time import ArmsOverTime, OverTime, Risks
+from gpsvar.effects.time_to_event.over_time import ArmsOverTime, OverTime
 from gpsvar.effects.time_to_event.product_limit import product_limit
-from gpsvar.effects.time_to_event.pseudo_outcomes import FollowUpModel
+from gpsvar.effects.time_to_event.pseudo_outcomes import FollowUpModel, PseudoOutcomes
 from gpsvar.effects.time_to_event.questions import Question
 from gpsvar.effects.time_to_event.risk_score import with_risk_score
-from gpsvar.effects.time_to_event.times import Exits
-from gpsvar.inference.linearized import Linearized
+from gpsvar.effects.time_to_event.times import Exits, as_seen
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.stages import ArmWeighting
 
@@ -40,40 +40,49 @@ class ArmRisks:
         if self._hazards and outcome.covariates is not None:
             self.model = _HazardReport(self._hazards.event, self.outcome)
 
+    @cached_property
+    def well_followed(self) -> float:
+        """The time to which curves run by default."""
+        end = self.exits.well_followed
+        return self._hazards.well_followed(end) if self._hazards else end
+
     def cautions(self, time: float) -> list[str]:
         return [*self._hazards.notes, *self.outcome.notes, *self._hazards.cautions(time)] if self._hazards else []
 
     def at(self, question: Question) -> ArmMeans:
         """The arms' means, time by time."""
+        question = replace(question, times=as_seen(self.follow_up, question.times))
         design, follow_up, times = self.design, self.follow_up, question.times
         arms = ArmsOverTime(design.weights, design.sample.treatment, self._order, len(times))
-        if self._hazards and self.model:
-            means = self._adjusted(self._hazards, self.outcome, question, arms)
+        source = (
+            PseudoOutcomes(self._hazards, question) if self._hazards else product_limit(design, follow_up, question)
+        )
+        estimator = OverTime(design, self.outcome, source)
+        if design.matched and not self.model:  # the errors alone come from a model on the score, as for any outcome
+            means = replace(self._on_the_score(question).means(arms), values=arms.mean(estimator.values))
         else:
-            replaced = self._hazards.replaced(question) if self._hazards else product_limit(design, follow_up, question)
-            if design.matched:  # the errors alone come from a model on the score, as for any other outcome
-                score = design.sample.covariates.without_columns().beside("score", score_logit(design))
-                outcome = replace(self.outcome, covariates=score, censoring=self.outcome.censoring or score)
-                means = self._adjusted(FollowUpModel(design, outcome, self.exits.end), outcome, question, arms)
-                means = replace(means, values=arms.mean(replaced.values))
-            else:
-                means = OverTime(design, self.outcome, replaced, None).means(arms)
+            means = estimator.means(arms)
 
         shares, values = arms.once.T, means.values.reshape(len(times), -1)
         first = np.array([follow_up.time.min(where=follow_up.event & (w > 0), initial=np.inf) for w in shares])
         none, all_ = (first >= times[:, None] if question.lost else first > times[:, None]), values > 1 - 1e-9
-        followed = np.tile(self.sizes, (len(times), 1))
-        for row, arm in np.argwhere(none | all_):
-            followed[row, arm] = effective_sample_size(
-                shares[arm][~follow_up.censored | (follow_up.time >= times[row])]
+        if not question.lost:  # whatever a model says of those who were lost before
+            ends = [self.exits.times[arm][-1] for arm in self._order]
+            competing = shares @ (~follow_up.event & ~follow_up.censored)
+            all_ |= (
+                (times[:, None] >= ends)
+                & (self.exits.uncensored(np.array([np.inf]))[:, self._order] > 0)
+                & (competing == 0)
             )
+        followed = self.sizes * np.where(none | all_, self.exits.uncensored(times)[:, self._order], 1)
         values = np.select([none, all_], [0, 1], self.outcome.family.inside(values))
         return ArmMeans(replace(means, values=values.ravel()), self.model, self.sizes, followed, none | all_)
 
-    def _adjusted(self, hazards: FollowUpModel, outcome: Outcome, question: Question, arms: ArmsOverTime) -> Linearized:
-        replaced = hazards.replaced(question, self._order)
-        model = Risks(hazards.event, replaced, question.times, self._order, outcome.small_sample)
-        return OverTime(self.design, outcome, replaced, model).means(arms)
+    def _on_the_score(self, question: Question) -> OverTime:
+        design = self.design
+        score = design.sample.covariates.without_columns().beside("score", score_logit(design))
+        outcome = replace(self.outcome, covariates=score, censoring=self.outcome.censoring or score)
+        return OverTime(design, outcome, PseudoOutcomes(FollowUpModel(design, outcome, self.exits.end), question))
 
 
 class _HazardReport(Given):
@@ -97,9 +106,7 @@ class _HazardReport(Given):
                 fact("Outcome model", f"Cox's on {' + '.join(outcome.covariates.terms)}, with a baseline for each arm.")
             ]
         super().__init__(hazard.at_exit, *notes)
-        self._table = hazard.model.coefficients().iloc[
-            1 + len(hazard.model.basis.variables.treatments) :
-        ]  # the baselines hold those
+        self._table = hazard.coefficients()
 
     def coefficients(self) -> pd.DataFrame:
         return self._table

@@ -22,6 +22,9 @@ from gpsvar.numerics.newton import maximize
 from gpsvar.numerics.risk_sets import RiskSets
 from gpsvar.stages import ArmWeighting
 
+HEAVY = 0.1  # one row's share of its arm's weight
+DISCORD = 4  # the ratio of two estimates of one standard error, beyond which neither is near the bootstrap's
+
 
 class HazardRatio:
     """With only arms for covariates, the model needs just their weights at risk and failing at each time.
@@ -32,7 +35,10 @@ class HazardRatio:
     def __init__(self, design: ArmWeighting, outcome: Outcome) -> None:
         follow_up = outcome.follow_up
         assert follow_up is not None
-        self.design, self.outcome = design, replace(outcome, family=GAUSSIAN, covariates=None, follow_up=None)
+        # It is the design's alone, so whatever the outcome model, independent rows have WeightIt's plain errors.
+        small = outcome.small_sample and design.sample.clusters is not None
+        self.outcome = replace(outcome, family=GAUSSIAN, covariates=None, follow_up=None, small_sample=small)
+        self.design, self._plain = design, design.sample.weights * (design.weights > 0)
         self.sets = sets = RiskSets(follow_up.order, follow_up.event, design.arms, design.weights)
         at_risk, self.failed = sets.at_risk(design.weights), sets.failures.sum(axis=0)
         for arm, name in design.sample.levels.items():
@@ -48,6 +54,21 @@ class HazardRatio:
             return events @ coef - self.failed @ np.log(total), events - self.shares @ self.failed, self._information(1)
 
         self.coef = maximize(objective, np.zeros(len(at_risk) - 1), tolerance=1e-16 * self.failed.sum()).coef
+        self._check_weights()
+
+    def _check_weights(self) -> None:
+        """A row that is most of its risk sets has hardly a residual there, and a vast one among the sample's own."""
+        design, level = self.design, np.ones(len(self.failed))
+        shares = design.weights / np.bincount(design.arms, design.weights)[design.arms]
+        if design.matched or shares.max() < HEAVY:
+            return
+        weighted, plain = (design.weights**2 @ self._residuals(w, level) ** 2 for w in (design.weights, self._plain))
+        if (plain > DISCORD**2 * weighted).any():
+            name = design.sample.levels[design.arms[shares.argmax()]]
+            raise InputError(
+                f"There is no hazard ratio, as it would turn on a few rows: one has {shares.max():.0%} of the {name} "
+                'arm\'s weight. Mend the treatment model, or weight with cap= or estimand="ATO".'
+            )
 
     def log_ratios(self, pairs: Sequence[Pair]) -> Estimates:
         return self._of_pairs(replace(self._step(np.ones(len(self.failed))), values=self.coef), pairs)
@@ -77,7 +98,7 @@ class HazardRatio:
         else:
             # WeightIt carries the score model by the residuals of the sample's own risk sets, and so do we, so that
             # the errors agree. Any such choice but the weighted sets errs toward long intervals.
-            unweighted = self._residuals(design.sample.weights * (design.weights > 0), shape) @ bread
+            unweighted = self._residuals(self._plain, shape) @ bread
             direct, _ = design.backward(Slopes(weights * residuals, None))
             _, through = design.backward(Slopes(weights * unweighted, None))
             influence = total_over(everyone, [*(OnRows(rows, x) for x in direct if x is not None), *through])

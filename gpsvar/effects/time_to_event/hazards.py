@@ -7,12 +7,16 @@ the person-time. So the usual search finds its terms, among which the period of 
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import FollowUp, Outcome, Sample
+from gpsvar.effects.models.basis import Basis
+from gpsvar.effects.models.labels import coefficient_frame
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.searched import search_terms
 from gpsvar.effects.models.written import written_basis
@@ -20,9 +24,10 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks, take
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.linalg import product
-from gpsvar.numerics.risk_sets import RiskSets, fit_cox, product_limit_steps
+from gpsvar.numerics.risk_sets import MOST_INDEX, RiskSets, fit_cox, product_limit_steps
 
 PERIODS = 4  # of a searched model, with equal numbers of failures. It divides a block's rows
+SEARCHED_SPREAD, MOST_SPREAD = 1.5, 30  # standard deviations of the log hazard
 
 Terms = Literal["written", "products", "searched"]
 
@@ -45,6 +50,10 @@ class Periods:
     def spans(self, baseline: FloatArray, arms: IntArray | int, columns: IntArray) -> FloatArray:
         """The part of a cumulative baseline, up to some of its columns, that falls in each period."""
         return np.diff(baseline[np.reshape(arms, (-1, 1)), np.minimum(columns[:, None], self.cuts)])
+
+    def rows(self, rows: slice) -> slice:
+        """Those of the repeated sample that stand for some rows."""
+        return slice(rows.start * self.count, rows.stop * self.count)
 
     def repeated(self, sample: Sample, covariates: Matrix) -> Sample:
         """A row for each period of each row, with the period among the covariates."""
@@ -69,19 +78,53 @@ class Hazard:
     def __init__(
         self, sample: Sample, arms: IntArray, follow_up: FollowUp, fails: BoolArray, covariates: Matrix, terms: Terms
     ) -> None:
-        sets = RiskSets(follow_up.order, fails, arms, sample.weights)
-        self.times, self.arms = follow_up.times[sets.ranks // 2], arms
+        # At a tie the event comes first, then any that compete with it, and then censoring.
+        sets = RiskSets(2 * follow_up.order + ~follow_up.event, fails, arms, sample.weights)
+        self.times, self.arms = follow_up.times[sets.ranks // 4], arms
+        self.every_arm = range(sets.shape[0])
         self.periods = Periods(sets, PERIODS if terms == "searched" else 1)
-        self.model, self.exposure = _fit(sample, covariates, self.periods, terms)
-        shape, every = self.exposure.shape, np.arange(sets.shape[0], dtype=float)[None]
-        own = self.model.fitted.reshape(shape)
-        if sets.shape[0] == 1:
-            self.rates = own[None]
-        else:
-            rates = np.concatenate([self.model.predict(every, rows) for rows in blocks(own.size)])
-            self.rates = rates.T.reshape(-1, *shape)
+        self.cuts = self.times[self.periods.cuts[1:] - 1]  # the time at which each period ends
+        basis, coef, spread = _cox(sample, covariates, sets, terms == "products")
+        index = product(basis, coef).clip(-MOST_INDEX, MOST_INDEX)
+        spans = self.periods.spans(sets.breslow(np.exp(index)).cumsum(axis=1), arms, sets.columns)
+
+        # Under a strong predictor the baseline spans many orders of magnitude, and a few rows would have all the
+        # person-time. So that takes a share of Cox's index: what a search can do without, or else the whole.
+        share = 1 - SEARCHED_SPREAD / max(spread, SEARCHED_SPREAD) if terms == "searched" else 1
+        self._known = np.exp(share * index)[:, None]
+        self.exposure = spans * self._known
+        repeated = self.periods.repeated(sample, covariates)
+        data = repeated, repeated.covariates, self.periods.failed.ravel(), self.exposure.ravel()
+        if terms == "searched":
+            self.model, self._offset = search_terms(_training(*data), dose=sets.shape[0] == 1), (basis, share * coef)
+        else:  # which gives it back, to have Cox's coefficients as its own
+            training = _training(*data, lines=np.column_stack([-index, np.zeros(len(index))]))
+            self.model = LinearModel(training, basis, coef, (np.arange(len(coef)) > 0) / WEAK_PRIOR)
+            self._offset = basis, 0 * coef
+
+        self.own_rates = own = self.model.fitted.reshape(spans.shape) * self._known
         self.baseline = _baseline(self.periods, own)
         self.at_exit = np.einsum("ip,ip->i", own, self.periods.spans(self.baseline, arms, sets.columns))
+
+    @cached_property
+    def rates(self) -> FloatArray:
+        """In each arm, for each row and period."""
+        if len(self.every_arm) == 1:
+            return self.own_rates[None]
+        rates = np.concatenate(
+            [self.model.predict(np.array([self.every_arm], float), rows) for rows in blocks(self.exposure.size)]
+        )
+        return rates.T.reshape(-1, *self.exposure.shape) * self._known
+
+    def coefficients(self) -> pd.DataFrame:
+        """All but the constant and the arms, which the baselines hold."""
+        (basis, offset), training = self._offset, self.model.training
+        first = 1 + len(basis.variables.treatments)
+        table = self.model.coefficients().iloc[first:]
+        if not offset.any():
+            return table
+        fixed = coefficient_frame(basis, offset, training.sample, training.covariates.names).iloc[first:]
+        return pd.concat([fixed.rename("{} (offset)".format).assign(shrunk=0.0), table])
 
     def spans(self, times: FloatArray, arm: int) -> FloatArray:
         return self.periods.spans(self.baseline, arm, np.searchsorted(self.times, times, side="right"))
@@ -90,26 +133,36 @@ class Hazard:
         """Up to and at each time, with a column for each of some rows, had they been in an arm."""
         return self.spans(times, arm) @ self.rates[arm, rows].T
 
+    def in_own_arm(self, times: FloatArray, rows: slice) -> FloatArray:
+        """The same, in the arm that each row was in."""
+        rates = self.own_rates[rows].T * (self.arms[rows] == np.reshape(self.every_arm, (-1, 1, 1)))
+        return np.hstack([self.spans(times, arm) for arm in self.every_arm]) @ np.vstack(rates)
 
-def _fit(sample: Sample, covariates: Matrix, periods: Periods, terms: Terms) -> tuple[LinearModel, FloatArray]:
-    """The Poisson model, and its person-time."""
-    sets = periods.sets
-    basis = written_basis(_training(sample, covariates, sets.fails, np.ones(len(sample))), products=terms == "products")
-    ridge = np.full(basis.shape[1], 1 / WEAK_PRIOR)
-    coef = fit_cox(basis, sets, ridge)
-    baseline = sets.breslow(np.exp(product(basis, coef).clip(-50, 50))).cumsum(axis=1)
-    exposure, repeated = periods.spans(baseline, sets.strata, sets.columns), periods.repeated(sample, covariates)
-    training = _training(repeated, repeated.covariates, periods.failed.ravel(), exposure.ravel())
-    if terms == "searched":
-        return search_terms(training, dose=sets.shape[0] == 1), exposure
-    ridge[0] = 0
-    return LinearModel(training, basis, coef, ridge), exposure
+    def period_of(self, times: FloatArray) -> IntArray:
+        return np.searchsorted(self.cuts[:-1], times)
+
+    def columns(self, arm: int, repeated: slice) -> Any:
+        """The model's, for some rows of the repeated sample had they been in an arm. A dose stays as it is."""
+        if len(self.every_arm) == 1:
+            return self.model.basis[repeated]
+        return self.model.basis.under(np.full(repeated.stop - repeated.start, float(arm)), repeated)
 
 
-def _training(sample: Sample, covariates: Matrix, failed: BoolArray, exposure: FloatArray) -> Training:
+def _cox(sample: Sample, covariates: Matrix, sets: RiskSets, products: bool) -> tuple[Basis, FloatArray, float]:
+    """Cox's model of the terms as they stand: its columns, its coefficients and the spread of its log hazards."""
+    basis = written_basis(_training(sample, covariates, sets.fails, np.ones(len(sample))), products=products)
+    coef = fit_cox(basis, sets, np.full(basis.shape[1], 1 / WEAK_PRIOR))
+    spread = float(stats.iqr(product(basis, coef), scale="normal"))
+    # A date of entry may set the order of the exits exactly, and then has no finite coefficient.
+    return basis, coef * MOST_SPREAD / max(spread, MOST_SPREAD), min(spread, MOST_SPREAD)
+
+
+def _training(
+    sample: Sample, covariates: Matrix, failed: BoolArray, exposure: FloatArray, lines: FloatArray | None = None
+) -> Training:
     at_risk = exposure > 0
     rates = np.divide(failed, exposure, out=np.zeros(len(exposure)), where=at_risk)
-    return Training(sample, Outcome("hazard", rates, at_risk, exposure, POISSON, covariates))
+    return Training(sample, Outcome("hazard", rates, at_risk, exposure, POISSON, covariates), lines=lines)
 
 
 def _baseline(periods: Periods, rates: FloatArray) -> FloatArray:

@@ -8,12 +8,13 @@ import numpy as np
 from gpsvar.data.records import Outcome
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Arms, Interventions
-from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
-from gpsvar.effects.time_to_event.hazards import Hazard
+from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.time_to_event.pseudo_outcomes import PseudoOutcomes
 from gpsvar.effects.time_to_event.questions import Replaced
+from gpsvar.inference.linearized import Linearized
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, blocks, over, stored
 from gpsvar.numerics.linalg import cross
-from gpsvar.stages import Weighting
+from gpsvar.stages import ArmWeighting
 
 
 def _for_each_arm(block: FloatArray, count: int) -> FloatArray:
@@ -37,50 +38,17 @@ class ArmsOverTime(Arms):
 
 
 class Risks(OutcomeModel):
-    """The risks that the hazards give. Of those, the event's own is carried into the errors."""
+    """The risks that the hazards give, at each time in each of some arms."""
 
     fitted: Any
     shortfall: Any
 
-    def __init__(
-        self, hazard: Hazard, replaced: Replaced, times: FloatArray, arms: Sequence[int], small_sample: bool
-    ) -> None:
-        self.hazard, self.times, self.arms, (self.risks, self.slopes) = hazard, times, arms, replaced.further
-        model, shape, places = hazard.model, hazard.exposure.shape, np.argsort(arms)[hazard.arms]
-        events, expected, missing = (
-            np.sum(hazard.exposure * rates.reshape(shape), axis=1)
-            for rates in (model.residuals, model.fitted, model.shortfall * small_sample)
-        )
-        self._residuals, self._expected, drawn = events + missing, expected, over(missing, expected)
-        self.fitted, own_slopes = (
-            _in_own_arm(self.risks, places, len(arms)),
-            _in_own_arm(self.slopes, places, len(arms)),
-        )
-        self.shortfall = Computed(shape[0], len(times), lambda rows: own_slopes[rows] * drawn[rows, None])
+    def __init__(self, replaced: Replaced, own: IntArray, arms: Sequence[int]) -> None:
+        self.risks, self.shortfall = replaced.further
+        self.fitted = _in_own_arm(self.risks, np.argsort(arms)[own], len(arms))
 
     def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
         return self.risks[rows]
-
-    def backward(self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks) -> list[Feedback]:
-        assert by_prediction is not None
-        hazard, (n, m), count = self.hazard, by_fitted.shape, self.hazard.periods.count
-        spans = np.stack([hazard.spans(self.times, arm) for arm in self.arms], axis=1).reshape(m, count)
-
-        def by_rate(repeated: slice) -> FloatArray:
-            rows = slice(repeated.start // count, repeated.stop // count)
-            totals = np.stack([hazard.cumulative(self.times, arm, rows) for arm in self.arms], axis=1).reshape(m, -1)
-            by_total = over((by_prediction[rows] + by_fitted[rows]) * self.slopes[rows], totals.T)
-            return (by_total[:, None, :] * spans.T).reshape(-1, m)
-
-        (fit,) = hazard.model.backward(treatments, Computed(n * count, m, by_rate), None)
-
-        def loadings(rows: slice) -> FloatArray:
-            """On one event, averaged over the periods in which the row might have had it."""
-            repeated = slice(rows.start * count, rows.stop * count)
-            total = (fit.loadings[repeated] * hazard.model.fitted[repeated, None]).reshape(-1, count, m).sum(axis=1)
-            return over(total, self._expected[rows, None])
-
-        return [fit._replace(loadings=Computed(n, m, loadings), residuals=self._residuals)]
 
 
 def _in_own_arm(matrix: RowBlocks, places: IntArray, count: int) -> RowBlocks:
@@ -94,9 +62,29 @@ def _in_own_arm(matrix: RowBlocks, places: IntArray, count: int) -> RowBlocks:
 class OverTime(Estimator):
     """The estimator, on pseudo-outcomes for several times at once."""
 
-    def __init__(self, design: Weighting, outcome: Outcome, replaced: Replaced, model: Risks | None) -> None:
-        super().__init__(design, outcome, model)
-        self.values, self.replaced, self.risks = replaced.values, replaced, model
+    def __init__(self, design: ArmWeighting, outcome: Outcome, source: PseudoOutcomes | Replaced) -> None:
+        """Pseudo-outcomes that are given as they are have no fitted hazard behind them."""
+        self.order, adjusted = list(design.sample.levels), outcome.covariates is not None
+        self.source = source
+        self.replaced = source if isinstance(source, Replaced) else source.replaced(self.order if adjusted else None)
+        self.risks = Risks(self.replaced, design.arms, self.order) if adjusted else None
+        super().__init__(design, outcome, self.risks)
+        self.values = self.replaced.values
+
+    def _linearized(
+        self,
+        interventions: Interventions,
+        values: FloatArray,
+        on_correction: FloatArray,
+        by_prediction: RowBlocks | None = None,
+        by_target: RowBlocks | None = None,
+    ) -> Linearized:
+        means = super()._linearized(interventions, values, on_correction, by_prediction, by_target)
+        if isinstance(self.source, Replaced):
+            return means
+        by_value = Computed(*interventions.shape, lambda rows: interventions.weights[rows] * on_correction)
+        by_risk = by_prediction and Computed(*interventions.shape, lambda rows: by_prediction[rows] - by_value[rows])
+        return self.source.carried(means, by_value, by_risk, self.order)
 
     def _averages(self, interventions: Interventions, predictions: RowBlocks, target: FloatArray) -> FloatArray:
         """In one pass over the rows, as each pass works out the pseudo-outcomes afresh."""

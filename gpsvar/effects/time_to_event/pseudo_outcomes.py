@@ -1,32 +1,40 @@
 """The doubly robust replacement of a censored outcome (Rubin and van der Laan 2007), from models of the hazards.
 
-With F the risk, S survival, G the chance of being uncensored and T the time seen,
+Let F be a row's risk and S its survival. V(u) is its risk by t given what was seen up to u: [F(t) − F(u)]/S(u) while
+it is followed, which then stays as it is if the row is censored, and becomes its outcome at an event. With G the
+chance of being followed,
 
-    Z(t) = 1{T ≤ t, the event}/G(T−) + Σ over u < t of [F(t) − F(u)]/S(u) · dM(u)/G(u),
+    Z(t) = F(t) + Σ over steps of time up to t of ΔV/G.
 
-where M is the censoring martingale. The first term takes exact times. The sum takes bins of time, over each of which
-dM/G adds up to the fall in the row's weight for censoring. So it has a mean of zero however wide they are.
+V is a martingale under the right hazards, so Z then has the mean F whatever G is, and 1/G can be bounded. Where G is
+right the hazards' own error cancels from Z. It does not for those who cannot be followed to t, as after a closing
+date, so the errors carry those fits.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Gravity, Note, fact
 from gpsvar.data.records import Outcome
+from gpsvar.effects.time_to_event.hazard_errors import Dependence, HazardErrors
 from gpsvar.effects.time_to_event.hazards import Hazard, Terms
 from gpsvar.effects.time_to_event.questions import Question, Replaced
 from gpsvar.effects.time_to_event.risk_score import with_risk_score
+from gpsvar.effects.time_to_event.steps import Curves, Steps, bin_edges
 from gpsvar.effects.time_to_event.times import Exits
+from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import most_weight
-from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, stored
+from gpsvar.inference.linearized import Linearized
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks, over, stored
 from gpsvar.numerics.risk_sets import CERTAIN
 from gpsvar.stages import Weighting
 
-BINS = 32
 RARE = 0.05  # a chance of being followed, below which a row's risk is mostly extrapolated
-STEP = 1e-4  # in the log of the hazard, for a derivative
 
 
 class FollowUpModel:
@@ -35,7 +43,7 @@ class FollowUpModel:
     def __init__(self, design: Weighting, outcome: Outcome, end: float) -> None:
         follow_up, sample, self.arms = outcome.follow_up, design.sample, design.arms
         assert follow_up is not None
-        self.follow_up, self.target, nothing = follow_up, design.target, sample.covariates.without_columns()
+        self.follow_up, self.design, nothing = follow_up, design, sample.covariates.without_columns()
         adjusted = outcome.covariates is not None
         terms: Terms = "searched" if outcome.searched else "written"
 
@@ -51,114 +59,147 @@ class FollowUpModel:
         else:
             self.censoring = hazard(lost, outcome.censoring or nothing, "written")
             words = f"{' + '.join((outcome.censoring or nothing).terms) or 'no covariates'}, beside {sample.name}"
-        self.competing = hazard(~follow_up.censored & ~follow_up.event, outcome.covariates or nothing, terms)
-        for nuisance in filter(None, (self.censoring, self.competing)):
-            del nuisance.model  # only the event's is carried into the errors
-        event = hazard(follow_up.event, outcome.covariates or nothing, terms)
-        assert event is not None  # `Exits` has seen to that
-        self.event = event
+        if self.censoring is not None:
+            del self.censoring.model  # which the errors hold fixed
         self.notes = () if self.censoring is None else (fact("Model of censoring", f"{words}."),)
 
-        self.most = np.log(most_weight(len(sample), bounded=outcome.searched))
-        self.exit_weights = ~follow_up.censored * np.exp(
-            np.minimum(self.censoring.at_exit if self.censoring else 0, self.most)
-        )
-        before = np.sort(follow_up.time[follow_up.time < end])
-        self.edges = np.unique(before[(np.arange(1, BINS + 1) * len(before) - 1) // BINS]) if len(before) else before
-        stops = np.searchsorted(before, self.edges, side="right")
-        self.middles = before[(np.r_[0, stops[:-1]] + stops) // 2] if len(before) else before
+        endings = follow_up.event, ~follow_up.censored & ~follow_up.event
+        self.causes = [own for fails in endings if (own := hazard(fails, outcome.covariates or nothing, terms))]
+        self.event = self.causes[0]  # `Exits` has seen that there are some
+        self.edges = np.union1d(bin_edges(follow_up), [cause.cuts for cause in self.causes])
+        self.errors = [HazardErrors(cause, follow_up.time, self.edges, outcome.small_sample) for cause in self.causes]
 
-    def replaced(self, question: Question, arms: list[int] | None = None) -> Replaced:
-        """The pseudo-outcomes. For any `arms`, also the risks in each and their slopes in the log of the hazard."""
-        grid, every = (
-            _Grid(self.middles, question, self.follow_up.time[self.follow_up.event]),
-            range(self.arms.max() + 1),
-        )
-        counts = (self.edges < question.times[:, None]) * 1.0
-
-        def block(rows: slice) -> list[FloatArray]:
-            own, time, exit_weights = self.arms[rows], self.follow_up.time[rows], self.exit_weights[rows]
-            events = [self.event.cumulative(grid.points, arm, rows) for arm in every]
-            others = [self.competing.cumulative(grid.points, arm, rows) if self.competing else None for arm in every]
-            curves = list(map(grid.curves, events, others, strict=True))
-            survival, risk = (_own(own, [each[k] for each in curves]) for k in range(2))
-            weights = self._weights(self.edges, rows)
-            spread = np.sqrt(self._inverse_chances(np.nextafter(question.times, -1), rows))
-            falls = -np.diff(weights, axis=0, prepend=1) / survival
-            gains = (
-                self.follow_up.event[rows] * exit_weights * question.payoff(time) * (time <= question.times[:, None])
-            )
-            values = gains + risk[grid.asked] * (counts @ falls) - counts @ (falls * risk[grid.bins])
-            if arms is None:
-                return [values, spread]
-            risks = np.stack([curves[arm][1][grid.asked] for arm in arms], axis=1)
-            raised = [grid.curves(events[arm] * (1 + STEP), others[arm])[1][grid.asked] for arm in arms]
-            slopes = (np.stack(raised, axis=1) - risks) / STEP
-            return [values, spread, risks.reshape(-1, len(own)), slopes.reshape(-1, len(own))]
-
-        return Replaced.of(len(self.arms), block)
-
-    def _inverse_chances(self, times: FloatArray, rows: slice) -> FloatArray:
-        own = self.arms[rows]
+    def chances(self, times: FloatArray, rows: slice) -> FloatArray:
+        """Some rows' chances of being followed past each time."""
         if self.censoring is None:
-            return np.ones((len(times), len(own)))
-        hazards = [self.censoring.cumulative(times, arm, rows) for arm in range(len(self.censoring.rates))]
-        return np.exp(np.minimum(_own(own, hazards), self.most))
+            return np.ones((len(times), len(self.arms[rows])))
+        return np.exp(-np.minimum(self.censoring.in_own_arm(times, rows), CERTAIN))
 
-    def _weights(self, times: FloatArray, rows: slice) -> FloatArray:
-        """Some rows' weights for censoring just after each time."""
-        followed = self.follow_up.time[rows] > times[:, None]
-        return np.where(followed, self._inverse_chances(times, rows), self.exit_weights[rows])
+    def unfollowed(self, times: FloatArray) -> tuple[FloatArray, BoolArray]:
+        """The share of the target that can hardly be followed to each time, and whether most of it would be lost."""
+        target, before, totals = self.design.target, np.nextafter(times, -1), np.zeros((2, len(times)))
+        for rows in blocks(len(target)):
+            chances = self.chances(before, rows)
+            totals += [(chances < RARE) @ target[rows], chances @ target[rows]]
+        return totals[0] / target.sum(), totals[1] < target.sum() / 2
+
+    def well_followed(self, end: float) -> float:
+        """The latest time up to `end` at which follow-up is not poor."""
+        times = np.r_[self.edges[(self.edges > 0) & (self.edges < end)], end]
+        shares, past_median = self.unfollowed(times)
+        return float(times[(shares <= 0.01) | ~past_median].max(initial=times[0]))
 
     def cautions(self, time: float) -> tuple[str, ...]:
-        before = np.nextafter([time], -1)
-        rare = np.concatenate([self._inverse_chances(before, rows)[0] for rows in blocks(len(self.arms))]) > 1 / RARE
-        if (share := np.average(rare, weights=self.target)) <= 0.01:
+        """With a closing date some cannot be followed even briefly. That is grave only past the median follow-up."""
+        (share,), (past_median,) = self.unfollowed(np.array([time]))
+        if share <= 0.01:
             return ()
-        return (
-            Note(
-                f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of staying "
-                f"uncensored until {self.follow_up.time_name} = {time:g}. Their risk by then rests on the "
-                "outcome model.",
-                Gravity.OVERLAP,
-                share,
-            ),
+        words = (
+            f"{share:.0%} of the target population has under a {RARE:.0%} chance of staying uncensored until "
+            f"{self.follow_up.time_name} = {time:g}. Their risk by then rests on the outcome model."
         )
+        return (Note(f"Poor follow-up: {words}", Gravity.OVERLAP, share) if past_median else Note(words, size=share),)
 
 
-class _Grid:
-    """Points in time: the start, the middle of each bin, and then the times asked for.
+class _Paths(NamedTuple):
+    """Some rows' course in their own arm, as far as it was seen. V is `level` plus `slope` times the risk by t."""
 
-    The risk by a point is summed over the steps between the middles that come before it, and one more to the point.
-    """
-
-    def __init__(self, middles: FloatArray, question: Question, events: FloatArray) -> None:
-        count = len(middles) + 1
-        self.points, self.bins, self.asked = np.r_[-1, middles, question.times], slice(1, count), slice(count, None)
-        self.previous = np.maximum(np.searchsorted(self.points[:count], self.points) - 1, 0)
-        events = np.sort(events)
-        start, stop = (
-            np.searchsorted(events, ends, side="right") for ends in (self.points[self.previous], self.points)
-        )
-        totals = np.r_[0, question.payoff(events).cumsum()]
-        self.payoffs = ((totals[stop] - totals[start]) / np.maximum(stop - start, 1))[:, None]
-        self.earlier = 1.0 * (np.arange(count) <= self.previous[:, None])
-
-    def curves(self, event: FloatArray, competing: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-        """Survival at the middles and the risk at all the points, from the cumulative hazards there."""
-        total = event if competing is None else event + competing
-        survival = np.minimum(total, CERTAIN)
-        np.exp(np.negative(survival, out=survival), out=survival)
-        falls = survival[self.previous]
-        falls -= survival
-        falls *= self.payoffs
-        if competing is not None:
-            falls *= (event - event[self.previous]) / (total - total[self.previous] + 1e-300)
-        falls += self.earlier @ falls[: self.bins.stop]
-        return survival[self.bins], falls
+    hazards: list[FloatArray]  # cumulative, of each cause
+    level: FloatArray
+    slope: FloatArray
+    survival: FloatArray
+    chances: FloatArray  # of being followed, in each step
+    weights: FloatArray
 
 
-def _own(arms: FloatArray, values: list[FloatArray]) -> FloatArray:
+class PseudoOutcomes:
+    """Z at the times of a question, and the way back from estimates that use it to the hazards."""
+
+    def __init__(self, model: FollowUpModel, question: Question) -> None:
+        follow_up = model.follow_up
+        self.model, self.steps = model, Steps(model.edges, question, follow_up)
+        self._gains = follow_up.event * question.payoff(follow_up.time)
+
+    def _hazards(self, arm: int, rows: slice) -> list[FloatArray]:
+        """The cumulative hazard of each cause."""
+        return [cause.cumulative(self.steps.points, arm, rows) for cause in self.model.causes]
+
+    def _paths(self, rows: slice) -> _Paths:
+        model, steps, follow_up = self.model, self.steps, self.model.follow_up
+        seen = [np.minimum(cause.in_own_arm(steps.points, rows), cause.at_exit[rows]) for cause in model.causes]
+        survival, risk, _ = steps.curves(*seen)
+        left = follow_up.time[rows] <= steps.points[:, None]
+        slope = (follow_up.censored[rows] | ~left) / survival
+        # A censoring at the very end of a step comes after its events.
+        last = model.chances(np.nextafter(steps.points[1:], -1), rows)
+        chances = (model.chances(steps.points[: steps.bins.stop + 1], rows)[steps.starts] + last) / 2
+        weights = np.minimum(1 / chances, most_weight(len(model.arms), bounded=True))
+        return _Paths(seen, left * self._gains[rows] - risk * slope, slope, survival, chances, weights)
+
+    def replaced(self, arms: Sequence[int] | None = None) -> Replaced:
+        """For any `arms`, also the risks in each, and what a residual lacks because its own row was fitted."""
+        model, steps = self.model, self.steps
+
+        def block(rows: slice) -> list[FloatArray]:
+            paths, curves = (
+                self._paths(rows),
+                [steps.curves(*self._hazards(arm, rows)) for arm in model.event.every_arm],
+            )
+            own = Curves(*(_of_own_arm(model.arms[rows], each) for each in zip(*curves, strict=True)))
+            risk, weights = own.risk[steps.asked], paths.weights
+            level, slope = (steps.total(weights * steps.change(part)) for part in (paths.level, paths.slope))
+            values = risk + level + slope * risk
+            spread = np.sqrt(over(steps.total(steps.change(own.risk) * weights**2 * paths.chances), risk).clip(0))
+            if arms is None:
+                return [values, spread]
+            drawn = model.errors[0].drawn[rows].T[model.event.period_of(steps.points[1:])]
+            extra = drawn * steps.change(paths.hazards[0]) * weights / paths.survival[1:]
+            shortfall = steps.total(extra * self._after_failure(own, 0)) - risk * steps.total(extra)
+            risks = np.stack([curves[arm].risk[steps.asked] for arm in arms], axis=1)
+            return [values, spread, risks.reshape(-1, risks.shape[2]), shortfall]
+
+        return Replaced.of(len(model.arms), block)
+
+    def _after_failure(self, curves: Curves, cause: int) -> FloatArray:
+        """The risk, had a cause taken all who were left at the end of each step.
+
+        Less the risk by a later time, it is that risk's derivative in the cause's hazard in the step.
+        """
+        return curves.risk[1:] + self.steps.payoffs * curves.spared if cause == 0 else curves.risk[1:]
+
+    def carried(
+        self, means: Linearized, by_value: RowBlocks, by_risk: RowBlocks | None = None, arms: Sequence[int] = (0,)
+    ) -> Linearized:
+        """The means with the hazards' fits in their errors, given their derivatives in each row's Z and its risks.
+
+        The means are of each of `arms` in turn, time by time. Along a dose they are any number at one time.
+        """
+        model, steps, everyone = self.model, self.steps, self.model.design.fitted_sample
+
+        def dependence(cause: int, rows: slice) -> Iterator[Dependence]:
+            paths = self._paths(rows)
+            # Z has the risk by t so many times, less the part of each step that its row was seen to pass.
+            times = 1 + steps.running(paths.weights * steps.change(paths.slope))
+            passed = steps.change(np.minimum(paths.hazards[cause], CERTAIN)) * paths.weights * paths.slope[1:]
+            for place, arm in enumerate(arms):
+                hazards, estimates = self._hazards(arm, rows), slice(place, None, len(arms))
+                curves, rises = steps.curves(*hazards), steps.change(np.minimum(hazards[cause], CERTAIN))
+                terms = [(rises * times - passed, by_value[rows][:, estimates].T)]
+                terms += [] if by_risk is None else [(rises, by_risk[rows][:, estimates].T)]
+                yield Dependence(arm, estimates, self._after_failure(curves, cause), curves.risk[steps.asked], terms)
+
+        rows, shape = model.design.sample.rows, means.influence.shape
+        for cause, errors in enumerate(model.errors):
+            fit = errors.backward(steps, shape[1], partial(dependence, cause))
+            influence = total_over(everyone, [OnRows(everyone.rows, means.influence), OnRows(rows, fit.influence)])
+            means = replace(means, influence=influence, bias=means.bias + fit.bias)
+            if by_risk is not None:
+                loadings = total_over(everyone, [OnRows(everyone.rows, means.loadings), OnRows(rows, fit.loadings)])
+                means = replace(means, loadings=loadings)
+        return means
+
+
+def _of_own_arm(arms: IntArray, values: Sequence[FloatArray]) -> FloatArray:
     """Each column from the matrix for its own arm."""
     own = values[0]
     for arm, other in enumerate(values[1:], start=1):
@@ -173,5 +214,6 @@ def at_horizon(design: Weighting, outcome: Outcome) -> Outcome:
     exits.check("horizon", horizon)
     outcome = with_risk_score(design, outcome)
     model = FollowUpModel(design, outcome, exits.end)
-    values = stored(model.replaced(Question(np.array([horizon]))).values)[:, 0]
-    return replace(outcome, values=values, notes=(*model.notes, *outcome.notes, *model.cautions(horizon)))
+    completed = PseudoOutcomes(model, Question(np.array([horizon])))
+    notes = (*model.notes, *outcome.notes, *model.cautions(horizon))
+    return replace(outcome, values=stored(completed.replaced().values)[:, 0], notes=notes, carried=completed.carried)

@@ -17,7 +17,7 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
 from gpsvar.data.labels import GivenLabels, arm_names, labelled_arms, treatment_name
 from gpsvar.data.notes import Gravity, Note
-from gpsvar.effects.arm_result import ArmResult, as_in_r
+from gpsvar.effects.arm_result import ArmResult
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.poolable import Description
 from gpsvar.effects.result import Part
@@ -49,7 +49,7 @@ class Survival(ArmResult):
 
     @one_thread
     def __init__(self, parts: Subgroups[Part[ArmWeighting]], times: ArrayLike | None, compared: Comparisons) -> None:
-        parts, asked = parts.map(as_in_r), None if times is None else read_times(times)
+        asked = None if times is None else read_times(times)
         latest = None if asked is None else ("times", asked[-1])
         fitted = parts.map(lambda part: ArmRisks(part.design, part.outcome, latest))
         super().__init__(parts, fitted.map(lambda risks: risks.model))
@@ -99,7 +99,7 @@ class Survival(ArmResult):
     def _end(self, k: int) -> float:
         """Of the default times, the plot and the test."""
         if self._asked is None or not self._asked[-1]:
-            return min(risks.exits.well_followed for risks in self._in_each(k))
+            return min(risks.well_followed for risks in self._in_each(k))
         return float(self._asked[-1])
 
     def _round_times(self, k: int) -> FloatArray:

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
+from gpsvar.data.follow_up import ROUND_OFF
 from gpsvar.data.records import FollowUp
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.round_numbers import round_down, round_grid
 from gpsvar.stages import Weighting
 
@@ -27,30 +28,59 @@ class Exits:
         self.events = int(np.count_nonzero(follow_up.event & used))
         if not self.events:
             raise InputError(f"No row in use has the event {follow_up.event_name!r}. Use more data.")
-        self.end = self._last(FEWEST)
-        if not self.end:
+        orders = [np.sort(follow_up.order[used & (arms == arm)]) for arm in range(len(self.times))]
+        self._uncensored = [_uncensored(order % 2 == 1) for order in orders]
+        self._enough = int(np.clip(count // 3, FEWEST, ENOUGH))
+        self._ends = np.array([self._end(arm) for arm in range(len(self.times))])
+        self.end = float(self._ends.min())
+        if not self.end or not max(times[-FEWEST] for times in self.times):
             raise InputError(
                 f"{self.name!r} is 0 in nearly all of an arm, which leaves no follow-up. Check the column."
             )
 
-    def _last(self, count: int) -> float:
-        return min(float(times[-min(count, len(times))]) for times in self.times)
+    def _end(self, arm: int) -> float:
+        """While a few rows are at risk, or enough would be but for their events. An arm that those empty has none."""
+        times, uncensored = self.times[arm], self._uncensored[arm][1:]
+        if len(self.times) == 1:
+            return times[-FEWEST]
+        return max(times[-FEWEST], times.min(where=uncensored * len(times) < self._enough - 1e-9, initial=np.inf))
 
     @property
     def well_followed(self) -> float:
-        """The time to which curves run by default: that at which a small arm still has a third of its rows."""
-        return self._last(int(np.clip(min(map(len, self.times)) // 3, FEWEST, ENOUGH))) or self.end
+        """The time to which curves may run by default: that at which a small arm still has a third of its rows.
+
+        An arm that events empty does not hold the others back.
+        """
+        last, emptied = np.array([times[-self._enough] for times in self.times]), np.isinf(self._ends)
+        end = last.min(where=~emptied, initial=last.max())
+        return float(end or min(self.end, max(times[-FEWEST] for times in self.times)))
+
+    def uncensored(self, times: FloatArray) -> FloatArray:
+        """The chance of being followed to each time, in a column for each arm."""
+        pairs = zip(self.times, self._uncensored, strict=True)
+        return np.transpose([chances[np.searchsorted(own, times)] for own, chances in pairs])
 
     def at_risk(self, times: FloatArray) -> IntArray:
         """A row for each time, and a column for each arm."""
-        return np.transpose([len(own) - np.searchsorted(own, times) for own in self.times])
+        return np.transpose([len(own) - np.searchsorted(own, times * (1 - ROUND_OFF)) for own in self.times])
 
     def check(self, option: str, time: float) -> None:
-        if time > self.end:
+        if time * (1 - ROUND_OFF) > self.end:
             raise InputError(
                 f"{option}={time:g} is past the follow-up: a risk needs {FEWEST} rows at risk in {self._who}. The "
                 f"latest time that works is {round_down(self.end):g}, in the units of {self.name!r}."
             )
+
+
+def _uncensored(censored: BoolArray) -> FloatArray:
+    """Kaplan and Meier's curve of censoring, at the start and after each exit in its order."""
+    return np.r_[1, np.cumprod(1 - censored / np.arange(len(censored), 0, -1))]
+
+
+def as_seen(follow_up: FollowUp, times: FloatArray) -> FloatArray:
+    """Times that were asked for, with any that is one of the data's but for rounding made exactly that."""
+    seen = follow_up.times.take(np.searchsorted(follow_up.times, times * (1 - ROUND_OFF)), mode="clip")
+    return np.where(np.abs(seen - times) <= ROUND_OFF * times, seen, times)
 
 
 def round_times(follow_up: FollowUp, end: float, most: int) -> FloatArray:
@@ -63,6 +93,8 @@ def read_times(times: ArrayLike) -> FloatArray:
     values = np.atleast_1d(times)
     if values.dtype.kind not in "iuf" or values.ndim > 1 or not 1 <= len(values) <= MAX_TIMES:
         raise InputError(f"times must be from 1 to {MAX_TIMES} numbers, such as [1, 5, 10].")
-    if (bad := values[~(values >= 0)]).size:
-        raise InputError(f"times cannot be negative or missing, but has {listed(bad.tolist(), 3)}. Leave those out.")
+    if (bad := values[~((values >= 0) & np.isfinite(values))]).size:
+        raise InputError(
+            f"times cannot be negative or missing, or infinite, but has {listed(bad.tolist(), 3)}. Leave those out."
+        )
     return np.unique(values).astype(float)
