@@ -117,7 +117,7 @@ class Slope:
             loadings *= np.sqrt(variance / outcome.person_time)[:, None]
         elif outcome.small_sample:
             tails = long_tails(unexplained, [design.sample.treatment, outcome.values - unexplained], self.weights)
-        return Linearized(
+        slope = Linearized(
             np.array([value]),
             stored(total_over(design.sample, [OnRows(rows, direct.by_weight), *through, *fits])),
             loadings if tails is None else loadings * tails.sd[:, None],
@@ -127,3 +127,6 @@ class Slope:
             0 if tails is None else tails.kurtosis,
             uneven=True,
         )
+        if outcome.carried is None:
+            return slope
+        return outcome.carried(slope, sum((stored(fit.loadings) for fit in feedback), pull * factors[:, None]))
