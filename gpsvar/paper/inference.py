@@ -51,8 +51,10 @@ def _stages(analysis: Analysis) -> Iterator[tuple[str, bool]]:
         yield "the learner's predictions", False
     if models_censoring(analysis):
         yield "the censoring model", False
+    if models_hazards(analysis) and not analysis.has_arms:
+        yield "the hazard of the event", True
     if models_hazards(analysis) and competing(analysis):
-        yield "the model for competing events", False
+        yield "the model for competing events", True
 
 
 def _score_stages(analysis: Analysis) -> Iterator[tuple[str, bool]]:

@@ -188,5 +188,4 @@ def censoring(analysis: Analysis) -> Iterator[str]:
         f"Censoring was handled by inverse probability of censoring weights, augmented by the {augmented}. They came "
         f"from {source}, and censoring was assumed to be independent of the event given those."
     )
-    if outcome.searched:
-        yield f"Those weights were limited to {at_most(analysis)}."
+    yield f"Those weights were limited to {at_most(analysis)}."

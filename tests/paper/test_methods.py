@@ -163,7 +163,8 @@ CASES = {
     ),
     "hazards": (
         lambda d: scores(d).weight().survival("Surv(t, cause)", cause=1),
-        "four periods|censoring weights|limited to|cause-specific|model for competing events as fixed|isotonic",
+        "four periods|censoring weights|limited to|cause-specific|isotonic|"
+        "model for competing events, and treated|censoring model as fixed",
         "Kaplan-Meier|Aalen",
     ),
     "before any censoring": (
