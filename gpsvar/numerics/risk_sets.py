@@ -1,10 +1,11 @@
 """Who is at risk at each failure time, and Cox's (1972) model on those sets."""
 
 import numpy as np
+from scipy import optimize
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, over, stored
 from gpsvar.numerics.linalg import Square, block_gram, gram, with_ridge
-from gpsvar.numerics.matrices import is_mixed
+from gpsvar.numerics.matrices import is_mixed, squares
 from gpsvar.numerics.newton import maximize
 
 CERTAIN = 20.0  # a cumulative hazard beyond which nothing survives, and below which its inverse keeps some digits
@@ -70,17 +71,29 @@ def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
     columns, failed, some = x[:] if is_mixed(x) else stored(x), sets.weights * sets.fails, np.flatnonzero(sets.failures)
     counts = sets.failures.take(some)
 
-    def objective(coef: FloatArray) -> tuple[float, FloatArray, Square]:
+    def likelihood(coef: FloatArray) -> tuple[float, FloatArray, FloatArray, FloatArray]:
+        """Its value and gradient, and each row's weighted relative risk and expected failures."""
         eta = (columns @ coef).clip(-MOST_INDEX, MOST_INDEX)
         risks = sets.weights * np.exp(eta)
         total = sets.at_risk(risks)
         expected = risks * sets.last(over(sets.failures, total).cumsum(axis=1))
-        information = with_ridge(gram(columns, expected), ridge)
-        # Without the risk sets' means the steps are shorter, but a sparse information stays so. x needs the strata.
-        if isinstance(columns, np.ndarray):
-            sums = np.array([sets.at_risk(risks * column).take(some) for column in columns.T])
-            information -= block_gram((sums / total.take(some)).T, counts)
         value = failed @ eta - counts @ np.log(total.take(some)) - ridge @ coef**2 / 2
-        return value, (failed - expected) @ columns - ridge * coef, information
+        return value, (failed - expected) @ columns - ridge * coef, risks, expected
 
-    return maximize(objective, np.zeros(x.shape[1]), tolerance=1e-9 * counts.sum()).coef
+    def objective(coef: FloatArray) -> tuple[float, FloatArray, Square]:
+        value, gradient, risks, expected = likelihood(coef)
+        means = np.array([sets.at_risk(risks * column).take(some) for column in columns.T])
+        means /= sets.at_risk(risks).take(some)
+        return value, gradient, with_ridge(gram(columns, expected), ridge) - block_gram(means.T, counts)
+
+    if not is_mixed(x):
+        return maximize(objective, np.zeros(x.shape[1]), tolerance=1e-9 * counts.sum()).coef
+
+    # The risk sets' means would fill a sparse information, so this climb does without it.
+    scale = (squares(columns, failed) + ridge) ** -0.5
+
+    def loss(scaled: FloatArray) -> tuple[float, FloatArray]:
+        value, gradient, *_ = likelihood(scaled * scale)
+        return -value, -gradient * scale
+
+    return scale * optimize.minimize(loss, np.zeros(x.shape[1]), jac=True, method="L-BFGS-B", tol=1e-10).x
