@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number
-from gpsvar.effects.confounding.e_values import e_values
+from gpsvar.effects.confounding.e_values import e_values_of
 from gpsvar.effects.curve import Curve
 from gpsvar.effects.curve_shape import Shape
 from gpsvar.effects.dose_support import Support, support
@@ -190,9 +190,13 @@ class CurveTables(Poolable[DoseWeighting]):
 
     def e_value(self, dose: float, reference: float, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
         """The E-values of one dose against another, as an effect has them. For bounds, use a trend or a policy."""
-        scale, sd = self._as_a_ratio()
-        rows = self.contrast(dose, reference, scale=scale, alpha=alpha)
-        return e_values(rows.to_frame().T, sd).iloc[0].rename("e_value") if self._by is None else e_values(rows, sd)
+
+        def contrasts(scale: str) -> pd.DataFrame:
+            rows = self.contrast(dose, reference, scale=scale, alpha=alpha)
+            return rows.to_frame().T if self._by is None else rows
+
+        found = e_values_of(contrasts, [source._parts for source in self._sources])
+        return found.iloc[0].rename("e_value") if self._by is None else found
 
     @one_thread
     def contrast(

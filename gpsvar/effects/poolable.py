@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from gpsvar.data.notes import Gravity, Note
-from gpsvar.effects.confounding.e_values import outcome_sd
 from gpsvar.effects.models.report import FittedOutcome
 from gpsvar.effects.result import Result
 from gpsvar.effects.subgroups import Subgroups, shared
@@ -16,7 +15,6 @@ from gpsvar.effects.tally import Tally, count
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import PooledEstimates, pooled
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.report.merging import merged_facts, merged_notes, ranged
 from gpsvar.stages import Weighting
 
@@ -135,12 +133,6 @@ class Poolable[Kind: Weighting](Result[Kind]):
             )
             + mean
         )
-
-    def _as_a_ratio(self) -> tuple[str, float | None]:
-        """The scale from which E-values are formed, and for a difference the outcome's standard deviation."""
-        if self._family is GAUSSIAN:
-            return "difference", float(self._read(lambda source: outcome_sd(source._parts)))
-        return "ratio", None
 
     def _refuse_in_a_pool(self, name: str) -> None:
         if self.members:

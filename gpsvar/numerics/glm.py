@@ -50,4 +50,5 @@ def fit_glm(
         value, gradient, information = objective(coef)
         step = (bread := inverse(information)) @ gradient
         return Maximum(coef + step, value + float(step @ gradient) / 2, information, bread, 1, converged=True)
-    return maximize(objective, coef, tolerance=gain or 1e-17 * (weights.sum() + weights @ y))
+    unit = min(y.max(initial=0), 1) or 1  # amounts may all be tiny
+    return maximize(objective, coef, tolerance=gain or 1e-17 * (unit * weights.sum() + weights @ y))

@@ -1,8 +1,9 @@
 """How much to smooth a spline: an average over priors for its changes of slope, weighted by their evidence.
 
 The priors are of two shapes, each at many scales. Under the rough one the changes of slope are independent,
-and under the smooth one the curvature drifts slowly. Each may also have a sharp corner at any knot, and the smooth
-one two. Averaging, rather than choosing, carries the doubt about smoothness and corners into the intervals.
+and under the smooth one the curvature drifts slowly. Each may also have one break, and the smooth one three: a
+sharp corner at any knot, or a jump between any two. Averaging, rather than choosing, carries the doubt about smoothness
+and breaks into the intervals.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.splines import corners
+from gpsvar.numerics.splines import corners, jumps
 
 # Prior variances, in units of the sampling variance of the best determined direction. Smaller ones would stake
 # much on a straight line, and narrow the intervals around a curve that bends too little to be seen.
 SCALES = np.exp(np.arange(1.0, 30))[:, None]
+NEGLIGIBLE = 1e-4  # evidence, beside the best
+MOST_BREAKS = 3
+JUMP_ODDS = 0.25  # against no break; those of a corner are even
+# A posterior's intervals cover on average over the doses (Nychka 1988), and too seldom where the curve turns, which
+# every average rounds off. So the two signs of such a place count this many times in the variance.
+CAUTION = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +31,8 @@ class Smoothing:
 
     heights: FloatArray  # of its columns, at the knots
     ridge: FloatArray
-    bias: FloatArray  # its coefficients' posterior covariance, less what sampling explains
+    bias: FloatArray  # the outer product to allow for its coefficients' errors, beyond what sampling explains
+    jump_chances: FloatArray  # from each knot to the next
 
 
 def average_priors(
@@ -32,26 +40,30 @@ def average_priors(
 ) -> Smoothing:
     """Smooth the heights h at the knots, whose log-likelihood is h'·score − h'·information·h/2.
 
-    Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner.
-    Given the `logs` of the knots, a third shape is smooth in those.
+    Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner, and
+    of the height of a jump. Given the `logs` of the knots, a third shape is smooth in those.
     """
     shapes, observed = corners(knots), np.sum(np.diag(information) > 1e-9 * information.max())
     rounding = 1e-14 * information.max()  # all that is left of it if the doses tell nothing of a bend
-    information, score = shapes.T @ information @ shapes, shapes.T @ score
     roots = _prior_roots(knots) + ([] if logs is None else [_log_root(knots, logs)])
     rough, smooth, *on_logs = (
         root / np.sqrt(max(np.linalg.eigvalsh(root.T @ information @ root)[-1], rounding * np.sum(root**2)))
-        for root in roots
+        for root in (shapes @ root for root in roots)
     )
-    fits = [_Fits(information, score, root, corner) for root in (rough, *on_logs, smooth)]
-    # Pairs of corners are too many to try. Hold the likeliest one and let another range, and then swap their parts.
-    # On a few heaps, two corners could mimic any bend.
-    for _ in range(2 if observed > 20 else 0):
-        held = np.arange(len(score)) == np.logaddexp.reduce(fits[-1].log_evidence[:, 1:], axis=0).argmax()
-        pairs = _Fits(information, score, np.column_stack([smooth, held * np.sqrt(corner / SCALES[0])]), corner)
-        pairs.log_evidence[:, 0] = -np.inf  # the held corner alone has been counted
-        pairs.log_evidence -= np.log(len(score))
-        fits.append(pairs)
+    inner, cells = len(knots) - 2, len(knots) - 1
+    breaks = np.sqrt(corner) * np.hstack([shapes, jumps(knots)])
+    log_odds = np.log(np.repeat([1 / inner, JUMP_ODDS / cells], [inner, cells]))
+    fits = [_Fits(information, score, root, breaks, log_odds) for root in (rough, *on_logs, smooth)]
+    # Sets of breaks are too many to try. Add one at a time, and let each range in its turn while the rest are held.
+    found = [fits[-1].likeliest]
+    for count in range(2, MOST_BREAKS + 1) if observed > 20 else ():  # on a few heaps, two could mimic any bend
+        for _ in range(count):
+            held = found[1 - count :]
+            fit = _Fits(information, score, np.c_[smooth, breaks[:, held] / np.sqrt(SCALES[0])], breaks, log_odds)
+            fit.log_evidence[:, 0] = -np.inf  # the held ones alone have been counted
+            fit.log_evidence += log_odds[held].sum()
+            fits.append(fit)
+            found.append(fit.likeliest)
     top = max(fit.log_evidence.max() for fit in fits)
     posteriors = [posterior for fit in fits for posterior in fit.posteriors(top)]
     chances, means, covariances = zip(*posteriors, strict=True)
@@ -63,12 +75,15 @@ def average_priors(
     values, vectors = np.linalg.eigh(within)
     sd, vectors = np.sqrt(values[values > 1e-14 * values[-1]]), vectors[:, values > 1e-14 * values[-1]]
     share, rotation = np.linalg.eigh((vectors * sd).T @ information @ (vectors * sd))
-    heights = shapes @ (vectors * sd) @ rotation
+    heights = (vectors * sd) @ rotation
     # Most coordinates neither move with the data nor add to the doubt at any knot, and would only cost time.
     kept = (share > 1e-3) | np.any(heights**2 > 0.01 * np.sum(heights**2, axis=1, keepdims=True), axis=0)
     between = rotation[:, kept].T @ (vectors / sd).T @ (mean - (mean @ chance)[:, None])
     ridge = 1 - share[kept].clip(0, 1)
-    return Smoothing(heights[:, kept], ridge, np.diag(ridge) + (between * chance) @ between.T)
+    # The signs of a turn are that the priors disagree, and that smoothing the smooth again would move it.
+    again = ridge * (score @ heights[:, kept])
+    bias = np.diag(ridge) + CAUTION * ((between * chance) @ between.T + np.outer(again, again))
+    return Smoothing(heights[:, kept], ridge, bias, np.sum(chances, axis=0)[-cells:] / np.sum(chances))
 
 
 def _prior_roots(knots: FloatArray) -> list[FloatArray]:
@@ -89,31 +104,41 @@ def _log_root(knots: FloatArray, logs: FloatArray) -> FloatArray:
 
 
 class _Fits:
-    """The posteriors under one shape of prior: a row for each scale, and a column for no corner and each knot."""
+    """The posteriors under one shape of prior: a row for each scale, and a column for no break and for each one.
 
-    def __init__(self, information: FloatArray, score: FloatArray, root: FloatArray, corner: float) -> None:
+    The `breaks` are heights in columns, whose coefficients have a prior variance of 1.
+    """
+
+    def __init__(
+        self, information: FloatArray, score: FloatArray, root: FloatArray, breaks: FloatArray, log_odds: FloatArray
+    ) -> None:
         values, vectors = np.linalg.eigh(root.T @ information @ root)
-        self.root, values = root @ vectors, values.clip(0)
-        self.overlap, projected = self.root.T @ information, self.root.T @ score
+        self.root, self.breaks, values = root @ vectors, breaks, values.clip(0)
+        self.overlap, projected = self.root.T @ information @ breaks, self.root.T @ score
         self.variance = SCALES / (1 + SCALES * values)
         self.mean = self.variance * projected
         plain = (self.mean @ projected - np.log1p(SCALES * values).sum(axis=1))[:, None] / 2
-        # A corner adds one direction to the prior, so its effect follows from what the smooth leaves over.
-        left_information = (np.diag(information) - self.variance @ self.overlap**2).clip(0)
-        self.left_score = score - self.mean @ self.overlap
-        self.corner_variance = corner / (1 + corner * left_information)
-        gain = (self.corner_variance * self.left_score**2 - np.log1p(corner * left_information)) / 2
-        self.log_evidence = np.hstack([plain, plain + gain - np.log(len(score))])  # even odds of a corner
+        # A break adds one direction to the prior, so its effect follows from what the smooth leaves over.
+        left_information = (np.sum(breaks * (information @ breaks), axis=0) - self.variance @ self.overlap**2).clip(0)
+        self.left_score = score @ breaks - self.mean @ self.overlap
+        self.break_variance = 1 / (1 + left_information)
+        gain = (self.break_variance * self.left_score**2 - np.log1p(left_information)) / 2
+        self.log_evidence = np.hstack([plain, plain + gain + log_odds])
         # With few distinct doses the evidence fades so slowly that vast scales would swamp the variance.
         best = np.logaddexp.reduce(self.log_evidence, axis=1).argmax()
         self.log_evidence[best + 4 :] = -np.inf
 
+    @property
+    def likeliest(self) -> int:
+        """The place of that break."""
+        return int(np.logaddexp.reduce(self.log_evidence[:, 1:], axis=0).argmax())
+
     def posteriors(self, top: float) -> Iterator[tuple[FloatArray, FloatArray, FloatArray]]:
         """For each scale that counts: the evidence over exp(top), the means, and the covariances summed by it."""
         evidence = np.exp(self.log_evidence - top)
-        for k in np.flatnonzero(evidence.sum(axis=1) > 1e-7):
+        for k in np.flatnonzero(evidence.sum(axis=1) > NEGLIGIBLE):
             mean, shrunk = self.root @ self.mean[k, :, None], self.root * self.variance[k]
-            sharp = np.eye(len(mean)) - shrunk @ self.overlap  # each corner less its own smooth
-            added = sharp * self.corner_variance[k]
+            sharp = self.breaks - shrunk @ self.overlap  # each break less its own smooth
+            added = sharp * self.break_variance[k]
             covariance = evidence[k].sum() * shrunk @ self.root.T + (added * evidence[k, 1:]) @ sharp.T
             yield evidence[k], np.hstack([mean, mean + added * self.left_score[k]]), covariance

@@ -78,7 +78,16 @@ def natural_spline(x: FloatArray, weights: FloatArray, df: int) -> CubicSpline:
 
 def corners(knots: FloatArray) -> FloatArray:
     """Heights of the functions whose slope rises by 1 at one inner knot, each less its best straight line."""
-    heights, line = np.abs(knots[:, None] - knots[1:-1]) / 2, np.linalg.qr(np.vander(knots, 2))[0]
+    return _less_line(np.abs(knots[:, None] - knots[1:-1]) / 2, knots)
+
+
+def jumps(knots: FloatArray) -> FloatArray:
+    """Heights of the functions that rise by 1 from one knot to the next, each less its best straight line."""
+    return _less_line(1.0 * (knots[:, None] > knots[:-1]), knots)
+
+
+def _less_line(heights: FloatArray, knots: FloatArray) -> FloatArray:
+    line = np.linalg.qr(np.vander(knots, 2))[0]
     return heights - line @ (line.T @ heights)
 
 

@@ -70,3 +70,31 @@ def test_a_learner_and_the_search_remove_confounding_that_straight_lines_miss(mo
 def test_a_classifier_as_the_learner():
     name = "binary outcome"
     check(fit(simulate(name, 10_000, 0)).weight(), truth(name), within=0.04, learner=LogisticRegression(), folds=2)
+
+
+def curve_of(outcome, seed, rows=1500):
+    rng = np.random.default_rng(seed)
+    x, spread, noise = rng.normal(size=(3, rows))
+    data = pd.DataFrame({"x": x, "dose": 10 + x + 2 * spread}).assign(y=lambda d: outcome(d.dose) + x + noise)
+    return gv.GPSModel.from_formula("dose ~ x", data, variance="~ 1").fit().weight(), data
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [lambda dose: 2.0 * (dose > 10.3), lambda dose: 2.0 * ((dose > 8.7) & (dose < 10.3)) + 0.2 * dose],
+    ids=["one", "two"],
+)
+def test_a_jump_is_drawn_as_a_jump(truth):
+    """A ramp would be off by about 1 at the doses beside it, where the error of a level is about 0.06."""
+    doses = np.array([7, 8.6, 8.8, 10.2, 10.4, 13])
+    frame = curve_of(truth, 0)[0].dose_response("y", doses=doses).summary_frame()
+    assert np.abs(frame.estimate - truth(doses)).max() < 0.2
+    assert ((frame.band_lower < truth(doses)) & (truth(doses) < frame.band_upper)).all()
+
+
+def test_one_large_outcome_is_not_taken_for_two_jumps():
+    data = curve_of(lambda dose: 0 * dose, 0)[1]
+    row = (data.dose - 10).abs().idxmin()
+    data.loc[row, "y"] += 15
+    design = gv.GPSModel.from_formula("dose ~ x", data, variance="~ 1").fit().weight()
+    assert abs(design.dose_response("y", doses=[data.dose[row]]).summary_frame().estimate.iloc[0]) < 0.2

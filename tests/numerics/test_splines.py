@@ -30,12 +30,12 @@ def test_knots_sit_on_heaps_and_between_them_and_ignore_unweighted_rows():
     assert 0.1 < np.diff(knots).min() <= np.diff(knots).max() < 0.16
 
 
-def posterior(heights, noise):
+def posterior(heights, noise, seed=0):
     """The smooth of noisy heights less their straight line, as an error, and a bound on its standard deviation."""
     line = np.vander(KNOTS, 2)
     bends = np.eye(41) - line @ np.linalg.pinv(line)
     information = bends / noise**2
-    score = information @ (heights + np.random.default_rng(0).normal(0, noise, 41))
+    score = information @ (heights + np.random.default_rng(seed).normal(0, noise, 41))
     fit = average_priors(information, score, KNOTS, corner=1.0)
     seen = fit.heights.T @ information @ fit.heights
     assert_allclose(seen + np.diag(fit.ridge), np.eye(len(seen)), atol=1e-8)
@@ -48,3 +48,10 @@ def test_smoothing_removes_noise_but_keeps_a_corner_sharp():
         error, sd = posterior(heights, 0.05)
         assert np.sqrt(np.mean(error**2)) < 0.025
         assert np.all(np.abs(error) < 3 * sd)
+
+
+def test_intervals_hold_at_a_corner():
+    """The posterior's own cover about 80% there. The limit is two standard errors under 93%, on 100 draws."""
+    heights = np.maximum(KNOTS - 0.3, 0)
+    found = [posterior(heights, 0.15, seed) for seed in range(100)]
+    assert np.mean([np.abs(error) < 1.96 * sd for error, sd in found], axis=0).min() >= 0.88

@@ -8,12 +8,16 @@ from gpsvar.effects.models.basis import standardized_dose
 from gpsvar.effects.models.linear import LinearModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.matrices import sparse_product
 from gpsvar.numerics.smoothing import average_priors
 from gpsvar.numerics.splines import LinearSpline, choose_knots, hat_functions, log_origin, waves
 
 MAX_KNOTS = 128
+# A jump is a ramp from one knot to the next. Where one is this likely, the ramp is cut in pieces, a few times over.
+LIKELY, PIECES, CUTS = 0.15, 8, 3
+FAR = 4  # standard deviations, beyond which a residual counts for no more in choosing the smoothness
 
 
 def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> tuple[LinearSpline, FloatArray | None]:
@@ -35,29 +39,30 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     """Refit with a spline that may change slope at every knot, smoothed as much as the data suggest."""
     basis, k, spline = pilot.basis, pilot.basis.sparse_columns.stop, pilot.basis.spline
     assert isinstance(spline, LinearSpline)
-    knots, dose, precision = spline.knots, standardized_dose(basis.variables).clip(*basis.bounds), pilot.precision
-    if len(knots) < 3:
+    if len(spline.knots) < 3:
         return pilot
-
-    # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
-    terms, score = replace(basis, spline=None), np.zeros(len(knots))
-    products, overlap = np.zeros((len(knots), len(knots))), np.zeros((len(knots), k))
-    for rows in blocks(len(dose)):
-        hats = hat_functions(dose[rows], knots)
-        weighted = hats.T * precision[rows]
-        products += (weighted @ hats).toarray()
-        overlap += sparse_product(weighted, terms[rows])
-        score += (pilot.weights[rows] * pilot.residuals[rows]) @ hats
-    profile = inverse(pilot.information[:k, :k])
-    information = products - overlap @ profile @ overlap.T
-    if np.trace(information) <= 1e-9 * np.trace(products):  # the covariates leave nothing to tell a bend by
-        return pilot
-    score += information @ spline.heights @ pilot.coef[k:]
-
-    dispersion = _dispersion(pilot)
+    profile, dispersion = inverse(pilot.information[:k, :k]), _dispersion(pilot)
     # A corner turns by about one row's noise for each standard deviation of the dose.
-    corner = dispersion / precision[pilot.weights > 0].mean()
-    smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, logs)
+    corner = dispersion / pilot.precision[pilot.weights > 0].mean()
+    # Or one large cost would pass for two jumps. A single event is never cut down.
+    most = np.maximum(FAR * np.sqrt(dispersion * pilot.precision), dispersion * (pilot.family is not GAUSSIAN))
+    scores = np.clip(pilot.weights * pilot.residuals, -most, most)
+
+    knots = spline.knots
+    for cuts_left in range(CUTS, -1, -1):
+        # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
+        products, overlap, score = _sums(pilot, knots, scores)
+        information = products - overlap @ profile @ overlap.T
+        if np.trace(information) <= 1e-9 * np.trace(products):  # the covariates leave nothing to tell a bend by
+            return pilot
+        score += information @ spline(knots) @ pilot.coef[k:]
+        on_logs = None if logs is None else np.interp(knots, spline.knots, logs)
+        smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, on_logs)
+        ramps = np.flatnonzero(smoothing.jump_chances > LIKELY)
+        if not ramps.size or not cuts_left:
+            break
+        knots = np.union1d(knots, np.linspace(knots[ramps], knots[ramps + 1], PIECES + 1))
+
     # Columns that the data cannot tell from a straight line would be lost to rounding, so take that line out.
     line = np.vander(knots, 2)
     heights = smoothing.heights - line @ inverse(line.T @ products @ line) @ line.T @ products @ smoothing.heights
@@ -67,6 +72,20 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     response = np.vstack([profile @ (-overlap.T @ heights), np.eye(heights.shape[1])])
     model.bias = response, smoothing.bias
     return model
+
+
+def _sums(pilot: LinearModel, knots: FloatArray, scores: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The weighted products of the knots' hat functions with themselves, the other terms and the rows' scores."""
+    terms, precision, score = replace(pilot.basis, spline=None), pilot.precision, np.zeros(len(knots))
+    dose = standardized_dose(terms.variables).clip(*terms.bounds)
+    products, overlap = np.zeros((len(knots), len(knots))), np.zeros((len(knots), terms.shape[1]))
+    for rows in blocks(len(dose)):
+        hats = hat_functions(dose[rows], knots)
+        weighted = hats.T * precision[rows]
+        products += (weighted @ hats).toarray()
+        overlap += sparse_product(weighted, terms[rows])
+        score += scores[rows] @ hats
+    return products, overlap, score
 
 
 def _dispersion(pilot: LinearModel) -> float:
