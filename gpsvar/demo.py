@@ -24,7 +24,7 @@ def save(figure: Figure, name: str) -> None:
 
 
 def check(name: str, balance: Balance) -> None:
-    print(f"{name}: {'balanced' if balance.balanced else 'NOT balanced'}, largest imbalance {balance.max_abs:.3f}")
+    print(f"{name}: {balance.verdict}, largest imbalance {balance.max_abs:.3f}")
 
 
 def quitting(data: pd.DataFrame) -> None:

@@ -35,7 +35,7 @@ def test_demo_prints_two_balanced_analyses_in_two_screens_and_overwrites_nothing
     demo.main()
     printed = capsys.readouterr().out
     assert len(printed.splitlines()) <= 90
-    assert printed.count(": balanced") == 3
+    assert (printed.count(": balanced"), printed.count(": cannot tell")) == (2, 1)  # the last is the dose's
     assert "not balanced" not in printed.lower()
     assert "Dose-response curve of wt82_71" in printed
     gained = re.search(r"Mean difference (\S+)", printed)[1]

@@ -58,6 +58,14 @@ class Tables:
         """The table with one row for a covariate of two levels."""
         return self.table[self.table.index.isin(list(self.names.shown))]
 
+    @property
+    def unforced(self) -> float:
+        """The largest imbalance of a dose's that rebalancing does not force to zero."""
+        if self.by_dose is None:
+            return 0.0
+        figures = np.append(self.by_dose, self.table["spread_correlation_after"])
+        return float(np.nanmax(np.abs(figures), initial=0))
+
     def labelled(self, labels: Labels) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         """The rows shown and their balance along any dose, in a reader's words."""
         shown, along = self.shown, self.by_dose
@@ -89,8 +97,10 @@ class Balance(Reported):
     max_abs : float
         The largest absolute value in the column `after`.
     balanced : bool
-        Whether that is within the threshold. For a dose, neither may the correlations with its spread or the
-        differences along it pass the threshold by more than three standard errors.
+        Whether that is within the threshold. For a dose, so must be the correlations with its spread, and `by_dose`.
+    verdict : str
+        "balanced" or "not balanced". Or for a dose "cannot tell", if what passes the threshold does so by less than
+        three standard errors. `balanced` is then False: noise is no evidence of balance.
     """
 
     def __init__(
@@ -105,8 +115,13 @@ class Balance(Reported):
         self.counts = tables.stacked([part.counts for part in parts])
         self.by_dose = None if parts[0].by_dose is None else tables.stacked([part.by_dose for part in parts])
         self.max_abs = float(np.nanmax(np.abs(self.table["after"].to_numpy()), initial=0))
-        self.balanced = self.max_abs <= threshold and not any(found)
+        self._imbalanced = self.max_abs > threshold or any(found)
+        self.balanced = not self._imbalanced and all(part.unforced <= threshold for part in parts)
         self._tables, self._shown = tables, tables.stacked([part.shown for part in parts])
+
+    @property
+    def verdict(self) -> str:
+        return "balanced" if self.balanced else "not balanced" if self._imbalanced else "cannot tell"
 
     @property
     def _measure(self) -> str:
@@ -125,15 +140,15 @@ class Balance(Reported):
             "Measure": self._measure,
             "Largest after": f"{self.max_abs:.3f}",
             "Largest along the dose": None if along is None else f"{along:.3f}",
-            f"Balanced, to {self.threshold:g}": self.balanced,
+            f"Balanced, to {self.threshold:g}": self.verdict if self.verdict == "cannot tell" else self.balanced,
         }
         table, notes = self._printed(["before", "after", *others]), list(self._notes)
         if len(table) < len(self._shown):
             notes.append(f"These are the {len(table)} least balanced of {len(self._shown):,} rows. `table` has all.")
-        if self.balanced and along is not None and along > self.threshold:
+        if self.verdict == "cannot tell":
             notes.append(
-                f"The largest difference along the dose passes {self.threshold:g} by less than three standard errors. "
-                "Chance could explain that, so it does not count as imbalance."
+                f"The data cannot tell whether the design is balanced: along the dose or in its spread a figure passes "
+                f"{self.threshold:g}, but by less than three standard errors. Keep an outcome model."
             )
         return Summary(
             f"Covariate balance for {self._treatment}",
@@ -173,7 +188,7 @@ class Balance(Reported):
         return balance_plots.balance(tables, self.threshold, self._measure, notes, ax)
 
     def _headline(self) -> str:
-        verdict = "balanced" if self.balanced else "not balanced"
+        verdict = self.verdict
         if not self.balanced and self.max_abs <= self.threshold:
-            verdict = "but not balanced along the dose or in its spread"
+            verdict = f"but {'not' if self._imbalanced else 'cannot tell if'} balanced along the dose or in its spread"
         return f"{self._treatment}, largest imbalance {self.max_abs:.3f}, {verdict}"

@@ -38,6 +38,7 @@ class PooledBalance(Balance):
             common.holding([_mean_tables(part) for part in parts]), first._treatment, first.threshold, notes
         )
         self.members, self.balanced = tuple(members), all(member.balanced for member in members)
+        self._imbalanced = any(member._imbalanced for member in members)
 
     def summary(self) -> Summary:
         """The main columns of the table, with the worst imbalance in any data set, and the counts."""

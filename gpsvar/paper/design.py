@@ -194,8 +194,10 @@ def _balance(analysis: Analysis) -> Iterator[str]:
             yield f"Near any one exposure, the largest standardized difference from the population was {along:.2f}."
         if over := np.sum(after > reports[0].threshold):
             yield f"The {measure} remained above {reports[0].threshold:g} in {over} of {len(after)} comparisons."
-        elif not all(report.balanced for report in reports):
+        elif any(report.verdict == "not balanced" for report in reports):
             yield "Imbalance beyond chance remained at some exposures, or in relation to the exposure's spread."
+        elif not all(report.balanced for report in reports):
+            yield "The data were too few to establish balance at every exposure."
     weightings = [part.original for part in analysis.parts]
     sizes = {
         name: sum(effective_sample_size(each.weights[each.arms == arm]) for each in weightings)

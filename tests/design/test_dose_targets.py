@@ -120,16 +120,22 @@ def test_a_dose_that_is_confounded_and_yet_uncorrelated_is_not_balanced(dose):
     design = fit(data, variance="~ 1").weight()
     for report in (design.balance(), gv.balance("t ~ x + z", data, weights=design.weights)):
         assert report.max_abs < 0.02
-        assert not report.balanced
+        assert (report.balanced, report.verdict) == (False, "not balanced")
     assert "not balanced" in text(design)
     assert design.balance(threshold=5).balanced
 
 
 @pytest.mark.parametrize("n", [60, 400, 10_000])
-def test_a_right_model_is_balanced(n):
+def test_a_right_model_is_not_called_imbalanced(n):
     for seed in range(4):
-        assert fit(cohort(normal, n, seed)).weight().balance().balanced
-        assert fit(cohort(heaped, n, seed), transform="log").weight().balance().balanced
+        assert fit(cohort(normal, n, seed)).weight().balance().verdict != "not balanced"
+        assert fit(cohort(heaped, n, seed), transform="log").weight().balance().verdict != "not balanced"
+
+
+def test_balance_takes_evidence():
+    few, many = (fit(cohort(normal, n)).weight().balance() for n in (60, 30_000))
+    assert (few.balanced, few.verdict, many.balanced, many.verdict) == (False, "cannot tell", True, "balanced")
+    assert gv.pool([few, few]).verdict == "cannot tell"
 
 
 def test_chance_allows_for_clusters():
@@ -138,7 +144,7 @@ def test_chance_allows_for_clusters():
         rng = np.random.default_rng(seed)
         x, z, shared = rng.standard_normal((3, 20))[:, site]
         data = pd.DataFrame({"x": x, "z": z, "t": shared + 0.5 * rng.standard_normal(3000), "site": site})
-        assert fit(data, cluster="site").weight().balance().balanced
+        assert fit(data, cluster="site").weight().balance().verdict == "cannot tell"
 
 
 def test_a_rate_is_checked_under_its_person_time():

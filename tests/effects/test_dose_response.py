@@ -176,7 +176,7 @@ def test_imbalance_along_the_dose_reaches_the_summary(design):
     wrong = fit("dose", {"x": x, "dose": np.exp(0.5 * x) * rng.normal(size=5000), "y": x}, "x", variance="~ 1").weight()
     for summary in (wrong.balance().summary(), wrong.dose_response("y ~ 1").summary()):
         assert any("not balanced along the dose" in note for note in summary.notes)
-    assert design.balance().balanced
+    assert design.balance().verdict == "cannot tell"
     assert not any("not balanced" in note for note in design.balance().summary().notes)
 
 

@@ -94,9 +94,9 @@ def test_balance_explains_a_figure_beyond_its_threshold(cohort):
     design = gps(cohort).weight()
     along = design.balance().by_dose.abs().max().max()
     tight = design.balance(threshold=0.99 * along)
-    assert tight.balanced
-    assert "Chance could explain that" in said(tight.summary())
-    assert "Chance" not in said(design.balance(threshold=1.01 * along).summary())
+    assert not tight.balanced
+    assert "cannot tell" in said(tight.summary())
+    assert "cannot tell" not in said(design.balance(threshold=0.5).summary())
 
 
 def test_latex_has_no_empty_heading(cohort):
