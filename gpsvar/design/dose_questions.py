@@ -15,6 +15,7 @@ from gpsvar.effects.dose_response import DoseResponse
 from gpsvar.effects.policies import read_policy
 from gpsvar.effects.policy import Policy
 from gpsvar.effects.result import Part
+from gpsvar.effects.shared_doses import check_shared_doses
 from gpsvar.effects.subgroups import Subgroups
 from gpsvar.effects.time_to_event.pseudo_outcomes import at_horizon
 from gpsvar.effects.trend import Trend
@@ -95,7 +96,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         options = OutcomeOptions(
             cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
         )
-        parts = self._parts(outcome, options, by).map(_completed)
+        parts = _checked(self._parts(outcome, options, by))
         return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
 
     def trend(
@@ -188,7 +189,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
                 part, design=part.design.population, name_and_notes=partial(self._of_population, part.design)
             )
 
-        return self._parts(outcome, options, by).map(unweighted).map(_completed)
+        return _checked(self._parts(outcome, options, by).map(unweighted))
 
     def _of_population(self, design: DoseWeighting) -> tuple[str, list[str]]:
         notes = [*design.fit.notes, *design.sample.notes]
@@ -198,6 +199,14 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
 
 
 @one_thread
+def _checked(parts: Subgroups[Part[DoseWeighting]]) -> Subgroups[Part[DoseWeighting]]:
+    """The completed parts. Clusters that one subgroup shows are in the others too, so it refuses them all."""
+    parts = parts.map(_completed)
+    for part in parts.values.values():
+        check_shared_doses(part.design.sample, part.outcome, tests=len(parts.values))
+    return parts
+
+
 def _completed(part: Part[DoseWeighting]) -> Part[DoseWeighting]:
     """A time to an event is replaced by its pseudo-outcome, which is then like any other."""
     return replace(part, outcome=at_horizon(part.design, part.outcome)) if part.outcome.follow_up else part

@@ -1,0 +1,56 @@
+"""Rows that share a dose and more are refused, and a dose that was merely rounded is not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpsvar as gv
+
+
+def design(data, **options):
+    return gv.GPSModel.from_formula("dose ~ x", data, variance="~ 1", **options).fit().weight(rebalance=False)
+
+
+def counties(count, size, shared=0.4):
+    rng = np.random.default_rng(0)
+    county = rng.integers(count, size=count * size)
+    x, dose, cause = rng.standard_normal((3, count))[:, county]
+    y = x + shared * cause + rng.standard_normal(len(county))
+    rows = np.arange(len(county))
+    return pd.DataFrame({"county": county, "x": x, "dose": x + dose, "y": y, "sex": rows % 2, "pair": rows // 2})
+
+
+@pytest.mark.parametrize("data", [counties(20, 200), counties(200, 20), counties(1000, 3, 1)])
+def test_every_question_is_refused_until_the_clusters_are_named(data):
+    for options in ({}, {"cluster": "pair"}):
+        rows = design(data, **options)
+        for ask in (rows.trend, rows.dose_response, lambda y, rows=rows: rows.policy(y, shift=1)):
+            with pytest.raises(gv.InputError, match=r"share a value of 'dose'.*cluster="):
+                ask("y")
+    assert design(data, cluster="county").trend("y ~ x").pvalue > 0.01
+
+
+def test_subgroups_and_risks_are_refused_too():
+    data = counties(100, 100).eval("ill = y > 1")
+    with pytest.raises(gv.InputError, match="cluster="):
+        design(data).trend("ill", by="sex")
+
+
+def test_rows_that_share_only_the_dose_pass():
+    assert design(counties(200, 20, shared=0)).trend("y ~ x").pvalue > 0.01
+
+
+@pytest.mark.parametrize("scale", [np.positive, np.exp])
+@pytest.mark.parametrize("unit", [2, 0.25, 0.01])
+def test_a_rounded_dose_passes_whatever_its_curve(unit, scale):
+    x, spread, noise = np.random.default_rng(1).standard_normal((3, 20_000))
+    dose = unit * np.round((x + 2 * spread) / unit)
+    data = pd.DataFrame({"x": x, "dose": scale(dose), "y": 3 * (dose > 0) + np.sin(dose) + x + noise})
+    assert design(data).trend("y ~ 1").estimate > 0
+
+
+@pytest.mark.parametrize("decimals", [2, 9])
+def test_the_copies_in_a_bootstrap_sample_pass(decimals):
+    x, spread, noise = np.random.default_rng(2).standard_normal((3, 3000))
+    data = pd.DataFrame({"x": x, "dose": (x + spread).round(decimals), "y": x + noise})
+    assert design(data.sample(frac=1, replace=True, random_state=0)).trend("y ~ x").pvalue > 0.001
