@@ -7,6 +7,8 @@ With u the dose less its mean given the covariates, and m the outcome model at t
 It is consistent if either the mean dose or the outcome model is right.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpsvar.data.errors import InputError
@@ -20,7 +22,7 @@ from gpsvar.inference.tails import long_tails
 from gpsvar.numerics.arrays import FloatArray, blocks, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.linalg import cross, gram, inverse, leverages, product
-from gpsvar.numerics.matrices import is_mixed, side_by_side
+from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.newton import maximize
 from gpsvar.numerics.standardized import Standardized
 from gpsvar.stages import DoseWeighting
@@ -49,7 +51,7 @@ class Slope:
         if outcome.searched:  # a spline says nothing beyond the doses seen
             self.centre = self.centre.clip(sample.treatment.min(), sample.treatment.max())
         self.distance = sample.treatment - self.centre
-        self.instrument = self._left_out() if outcome.searched and is_mixed(self.x) else self.deviation
+        self.instrument = self._left_out() if outcome.searched else self.deviation
         self.base = np.zeros(n)
         if model is not None:
             self.base = np.concatenate([model.predict(self._centres(rows), rows)[:, 0] for rows in blocks(n)])
@@ -57,7 +59,8 @@ class Slope:
     def difference(self) -> Linearized:
         weights, gains = self.weights * self.instrument, self.outcome.values - self.base
         slope = weights @ gains / (scale := weights @ self.distance)
-        return self._linearized(slope, gains - slope * self.distance, np.ones(len(gains)), scale)
+        solved = self._linearized(slope, gains - slope * self.distance, np.ones(len(gains)), scale)
+        return solved if self.outcome.family is GAUSSIAN else replace(solved, skew=self._skew(solved, weights / scale))
 
     @property
     def residuals(self) -> FloatArray:
@@ -84,6 +87,19 @@ class Slope:
         if not (root.converged and scale > 0):
             return None
         return self._linearized(root.coef[0] / unit, y * factors - self.base, factors, scale)
+
+    def _skew(self, solved: Linearized, pull: FloatArray) -> float:
+        """How fast the variance of a difference in risks or rates grows with the slope, by the larger of two measures.
+
+        A steeper slope puts more events at the far doses, which `pull` most. And effects that vary may have a long
+        tail. Its third moment counts double, as the samples that fall short are those that missed the most of it.
+        """
+        outcome, influence = self.outcome, stored(solved.influence)[:, 0]
+        mean = np.average(outcome.values, weights=self.weights)
+        growth = outcome.event_size * (1 - 2 * mean / outcome.family.highest)  # of an outcome's variance, with its mean
+        by_events = growth * (pull**2 / outcome.person_time) @ self.distance
+        by_tail = 2 * influence**2 @ influence / (influence @ influence or 1)
+        return float(max(by_events, by_tail, key=abs))
 
     def _left_out(self) -> FloatArray:
         """Deviations from fits without their own row. Else a row of a small level would count for less."""

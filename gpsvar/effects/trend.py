@@ -67,7 +67,9 @@ class Trend(Confoundable[DoseWeighting]):
             return Estimates(np.full(1, np.nan), np.full((1, 1), np.nan), np.zeros((1, 1)), _no_totals(slope))
         unit, per = solved.estimates(sampling_of(slope.design.sample), slope.outcome), self._per
         totals = None if unit.totals is None else per * unit.totals
-        return replace(unit, values=per * unit.values, covariance=per**2 * unit.covariance, totals=totals)
+        return replace(
+            unit, values=per * unit.values, covariance=per**2 * unit.covariance, totals=totals, skew=per * unit.skew
+        )
 
     def _contrasts(self, scale: str) -> Estimates:
         self._check_scale(scale)

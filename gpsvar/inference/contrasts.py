@@ -6,7 +6,7 @@ from scipy import special
 
 from gpsvar.data.errors import InputError, check_number, check_option
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, over
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 
 # Each contrast is a difference on one family's link scale.
@@ -46,9 +46,17 @@ def critical_t(df: FloatArray | float, alpha: float) -> FloatArray:
 
 
 def limits(estimates: Estimates, alpha: float) -> FloatArray:
-    """Lower and upper confidence limits, as two rows."""
-    reach = critical_t(estimates.df, alpha) * estimates.std_err
-    return np.array([estimates.values - reach, estimates.values + reach])
+    """Lower and upper confidence limits, as two rows.
+
+    On the side of a skew, the limit is a score test's if that is further: it takes the variance there (Wilson 1927).
+    """
+    reach, z = critical_t(estimates.df, alpha) * estimates.std_err, critical_t(np.inf, alpha)
+    if not np.any(estimates.skew):
+        return np.array([estimates.values - reach, estimates.values + reach])
+    half = z**2 * np.abs(estimates.skew) / 2
+    further = np.maximum(reach, half + np.hypot(half, z * estimates.std_err))
+    below, above = (np.where(side * estimates.skew > 0, further, reach) for side in (-1, 1))
+    return np.array([estimates.values - below, estimates.values + above])
 
 
 def unlink(values: FloatArray, family: Family, scale: str | None) -> FloatArray:
@@ -73,5 +81,7 @@ def report(estimates: Estimates, family: Family, scale: str | None, alpha: float
     if scale is not None:
         exact = np.where(estimates.values == 0, 0, np.inf)  # a dose against itself has no error
         t = np.divide(np.abs(estimates.values), error, out=exact, where=error > 0)
-        columns["pvalue"] = 2 * special.stdtr(estimates.df, -t)
+        growth = np.maximum(-estimates.values * estimates.skew, 0)  # of the variance, from the estimate to zero
+        score = np.where(growth > 0, over(np.abs(estimates.values), np.sqrt(error**2 + growth)), np.inf)
+        columns["pvalue"] = 2 * np.maximum(special.stdtr(estimates.df, -t), special.ndtr(-score))
     return pd.DataFrame(columns)

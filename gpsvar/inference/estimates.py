@@ -23,6 +23,8 @@ class Estimates:
     totals: FloatArray | None = None
     # The variances that the design leads one to expect, whatever the residuals. None if it has no say.
     expected: FloatArray | None = None
+    # How fast each variance grows with the estimate's true value, as a count's does. Functions of them have none.
+    skew: FloatArray | float = 0
 
     @property
     def std_err(self) -> FloatArray:
@@ -41,7 +43,8 @@ class Estimates:
     def take(self, positions: IntArray) -> Estimates:
         block, expected = np.ix_(positions, positions), self.expected_variance[positions]
         totals = None if self.totals is None else self.totals[:, positions]
-        return Estimates(self.values[positions], self.covariance[block], self.concentration[block], totals, expected)
+        values, skew = self.values[positions], (self.skew + np.zeros(len(self.values)))[positions]
+        return Estimates(values, self.covariance[block], self.concentration[block], totals, expected, skew)
 
     def transformed(self, values: FloatArray, jacobian: FloatArray) -> Estimates:
         """Functions of these estimates, by the delta method.
@@ -95,4 +98,5 @@ def stack(parts: Sequence[Estimates]) -> Estimates:
         root = np.sqrt(np.diag(concentration))  # as if the same clusters weighed most in each
         concentration += np.outer(root, root) * between
     values, expected = np.hstack([(part.values, part.expected_variance) for part in parts])
-    return Estimates(values, covariance, concentration, expected=expected)
+    skew = np.concatenate([part.skew + np.zeros(len(part.values)) for part in parts])
+    return Estimates(values, covariance, concentration, expected=expected, skew=skew)

@@ -27,6 +27,7 @@ class Linearized:
     left_out: BoolArray  # for each mean, whether its influence is the jackknife's already
     kurtosis: FloatArray | float = 0  # for each mean, the excess in the outcomes behind it, if their tails are long
     uneven: bool = False  # whether effects that vary between rows may give the influence itself long tails
+    skew: FloatArray | float = 0  # as in `Estimates`
 
     def over(self, other: Linearized) -> Linearized:
         """Each mean divided by the other's, whose own noise is taken to be the lesser."""
@@ -43,7 +44,7 @@ class Linearized:
         # A sandwich often falls short when none of the rows that weigh most had an event, or one of the rare large
         # outcomes. It is then drawn up toward the variance that all the rows suggest, as in Smyth's (2004) moderated t.
         expected, variance = self.dispersion * squares, np.diag(estimates.covariance)
-        estimates = replace(estimates, expected=self._expected(squares, variance))
+        estimates = replace(estimates, expected=self._expected(squares, variance), skew=self.skew)
         empty = variance <= 1e-12 * expected  # with no events at all there is no shape to scale
         if (short := (expected > variance) & ~empty).any():
             events, factor = self._events(estimates, expected, outcome, short), np.ones(len(short))

@@ -43,7 +43,8 @@ def rubin(members: Sequence[Estimates]) -> PooledEstimates:
     own = np.mean([np.diag(each.concentration) for each in members], axis=0)
     observed = np.divide(own * (1 + 3 * own) / (1 + own), kept, out=np.zeros(len(mean)), where=kept > 0)
     root = np.sqrt((1 - kept) ** 2 / (m - 1) + observed)
-    return PooledEstimates(mean, total, np.outer(root, root), between=1 - kept)
+    skew = sum(each.skew for each in members) / m
+    return PooledEstimates(mean, total, np.outer(root, root), skew=skew, between=1 - kept)
 
 
 def pooled_jointly(members: Sequence[Estimates], df: float) -> tuple[FloatArray, FloatArray, float]:

@@ -117,3 +117,27 @@ def test_a_trend_that_few_rows_carry_has_few_degrees_of_freedom():
     rows = [design.weight().trend(name).summary_frame().loc["difference"] for name in ("even", "few")]
     even, few = ((row.ci_upper - row.estimate) / row.std_err for row in rows)
     assert even < 2 < 2.1 < few
+
+
+def test_few_events_along_a_skewed_dose_reach_further_up():
+    """A sample with no event at the far doses has a low estimate and a small error."""
+    too_low = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x, dose = rng.standard_normal(600), rng.lognormal(1, 0.7, 600)
+        data = pd.DataFrame({"x": x, "dose": dose, "y": rng.random(600) < 0.011 + 0.004 * dose})
+        trend = fit(data, "x", variance="~ 1").weight(rebalance=False).trend("y ~ 1")
+        too_low.append([upper < 0.004 for upper in (trend.conf_int()[1], trend.estimate + 2.5 * trend.std_err)])
+    ours, plain = np.sum(too_low, axis=0)
+    assert ours <= 3 < plain  # 1.5 are expected
+
+
+@pytest.mark.parametrize("per", [1, -10])
+def test_a_skewed_interval_ends_at_zero_at_the_level_of_its_p_value(per):
+    rng = np.random.default_rng(0)
+    x, dose = rng.standard_normal(600), rng.lognormal(1, 0.7, 600)
+    data = pd.DataFrame({"x": x, "dose": dose, "y": rng.random(600) < 0.1 / dose})
+    trend = fit(data, "x").weight().trend("y ~ 1", per=per)
+    low, high = trend.conf_int(trend.pvalue)
+    assert min(abs(low), abs(high)) < 1e-6 * (high - low) < 1e-6 * 1.9 * abs(trend.estimate)
+    assert gv.pool([trend, trend]).conf_int()[per > 0] == pytest.approx(trend.conf_int()[per > 0])
