@@ -1,31 +1,36 @@
 """Policies that change each row's own dose (Díaz and van der Laan 2012; Haneuse and Rotnitzky 2013).
 
-A row's weight in the correction is the density of its dose after the policy over that before. Where a policy heaps
-rows on one dose there is no such density, and those rows are corrected by a local line, as the curve is there.
-Where it moves a count, or the like, to values that many rows have, each new value is corrected by its own rows.
+Rows that a policy leaves alone stand for themselves in the correction. Those that it moves have stand-ins: rows that
+were seen at the new doses, weighted by the GPS's odds of a moved row against one seen there. Those odds are a ratio of
+densities where the new doses are spread out, and of chances where the policy heaps rows on one dose.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
+from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Interventions
-from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks
-from gpsvar.numerics.dose_law import TAIL, DoseLaw
+from gpsvar.effects.stand_ins import StandIns
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.numerics.dose_law import TAIL
 from gpsvar.numerics.dose_steps import Steps
-from gpsvar.numerics.heaps import above_heap
-from gpsvar.numerics.kernels import Smoother
+from gpsvar.numerics.error_shapes import NORMAL
+from gpsvar.numerics.heaps import LEAST_ROWS, above_heap, lowest_heap
+from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.stages import DoseFit
 
 MAX_POLICIES = 100
-ALL = slice(None)
-ENOUGH_ROWS, MOST_MOVED = 20, 0.9  # at a value, and the share of the moved rows that must land on such values
-NEGLIGIBLE = 1e-12  # of a kernel's height
+ENOUGH_ROWS = 20  # a correction at one dose takes in neighbours until it has so many
+MOST_MOVED = 0.9  # the share of the moved rows that must land among such values, to be corrected value by value
+SHORT_SCALE = 10  # values, up to which they always are
+WIDTHS = (0.5, 1, 2, 4)  # the bandwidths tried at a limit, as multiples of the usual one
+REACH = 3  # bandwidths, at which a kernel is cut off
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,7 @@ class Rule:
     at_most: float = np.inf
 
     def wanted(self, dose: FloatArray) -> FloatArray:
-        return self.unheld(dose).clip(self.at_least, self.at_most)
-
-    def unheld(self, dose: FloatArray) -> FloatArray:
-        return self.multiply * dose + self.shift
+        return (self.multiply * dose + self.shift).clip(self.at_least, self.at_most)
 
     def origin[Dose: (float, FloatArray)](self, dose: Dose) -> Dose:
         return (dose - self.shift) / self.multiply
@@ -72,52 +74,52 @@ class Reach(NamedTuple):
     stopped: int  # the rows that it would take beyond the doses seen
 
 
-type RowValues = Callable[[slice], FloatArray]
-type Chances = Callable[[DoseLaw], FloatArray]
-
-
 class _Part(NamedTuple):
-    """Rows that a policy treats alike: those that it heaps on one dose, or all the others."""
+    """Rows that a policy moves alike."""
 
-    members: RowValues
-    size: float  # their share of the weights
-    ratios: RowValues  # how far each row stands for them, with a weighted mean of 1
+    stand_ins: StandIns
+    bend: float = 0  # what the outcome model's bend at their new dose adds to the mean, where it is not to be trusted
 
 
 class Policies(Interventions):
     """The doses as they are, and then under each rule."""
 
-    def __init__(self, weights: FloatArray, fit: DoseFit, rules: Sequence[Rule], bandwidth: float, most: float) -> None:
-        """`most` bounds a ratio of densities."""
-        super().__init__(weights / weights.sum(), 1 + len(rules))
-        self.fit, self.rules, self.bandwidth, self.most = fit, [Rule(), *rules], bandwidth, np.log(most)
-        self.dose = fit.sample.treatment
-        self.span, self.own = (self.dose.min(), self.dose.max()), fit.log_density(self.dose)
-        self.heaped, self.steps = self.dose == fit.heap, Steps.of(self.dose, fit.heap)
-        self.parts = [list(self._parts(rule)) for rule in self.rules]
+    def __init__(self, estimator: Estimator, fit: DoseFit, rules: Sequence[Rule]) -> None:
+        super().__init__(estimator.weights / estimator.weights.sum(), 1 + len(rules))
+        self.fit, self.rules = fit, [Rule(), *rules]
+        self.model, self.outcome = estimator.model, estimator.outcome
+        self.dose, self.used = fit.sample.treatment, self.row_weights > 0
+        self.span, self.steps = (self.dose.min(), self.dose.max()), Steps.of(self.dose, fit.heap)
+        self.top = None if lowest_heap(-self.dose) is None else self.span[1]
+        heaps = [heap for heap in (fit.heap, self.top) if heap is not None]
+        self.heaps = [heap for heap in heaps if np.sum(self.used & (self.dose == heap)) >= LEAST_ROWS]
+        self.heaped = np.isin(self.dose, self.heaps)
+        if not np.any(self.used & ~self.heaped):
+            self.heaps, self.heaped = [], np.zeros_like(self.used)
+        self.parts = lru_cache(2)(self._parts)  # a long list of policies would not fit in memory
+        self.ratios, self.bends = np.empty(self.shape, order="F"), np.zeros(len(self.rules))
+        for k, rule in enumerate(self.rules):
+            self.ratios[:, k] = self._new(rule) == self.dose  # how many rows each one stands for
+            for part, bend in self.parts(rule):
+                self.ratios[part.rows, k] += part.weights / self.row_weights[part.rows]
+                self.bends[k] += bend
 
     def treatments(self, rows: slice) -> FloatArray:
-        return np.transpose([self._wanted(rule, self.dose[rows]).clip(*self.span) for rule in self.rules])
+        return np.transpose([self._new(rule, rows) for rule in self.rules])
 
     def relevance(self, rows: slice) -> FloatArray:
-        return np.transpose([sum(part.size * part.ratios(rows) for part in parts) for parts in self.parts])
+        return self.ratios[rows]
 
     def slopes(self, values: FloatArray) -> RowBlocks:
-        """A row moves the mean of each part for which it stands, and the size of its own."""
-        weighted = self.row_weights * values
-        means = [[weighted @ part.ratios(ALL) for part in parts] for parts in self.parts]
-
-        def column(parts: list[_Part], means: list[float], rows: slice) -> FloatArray:
-            whole = np.dot([part.size for part in parts], means)
-            return self.row_weights[rows] * sum(
-                part.size * part.ratios(rows) * (values[rows] - mean) + part.members(rows) * (mean - whole)
-                for part, mean in zip(parts, means, strict=True)
-            )
-
-        return Computed(
-            *self.shape,
-            lambda rows: np.transpose([column(*each, rows) for each in zip(self.parts, means, strict=True)]),
-        )
+        """A row acts as one that stays or is moved, and as a stand-in."""
+        slopes = np.empty(self.shape, order="F")
+        for column, rule, mean in zip(slopes.T, self.rules, self.mean(values), strict=True):
+            column[:] = self.row_weights * (values * (self._new(rule) == self.dose) - mean)
+            for part, _ in self.parts(rule):
+                expected, unexplained = part.regress(values, small_sample=self.outcome.small_sample)
+                column[part.moved] += self.row_weights[part.moved] * expected
+                column[part.rows] += part.weights * unexplained
+        return slopes
 
     def reach(self, rule: Rule, target: FloatArray) -> Reach:
         wanted = self._wanted(rule, self.dose)
@@ -132,96 +134,127 @@ class Policies(Interventions):
     def _wanted(self, rule: Rule, doses: FloatArray) -> FloatArray:
         return rule.wanted(doses) if self.steps is None else self.steps.snapped(rule.wanted(doses))
 
-    @cached_property
-    def _smoother(self) -> Smoother:
-        return Smoother.of(self.dose, self.row_weights, self.fit.heap)
+    def _new(self, rule: Rule, rows: slice = slice(None)) -> FloatArray:
+        return self._wanted(rule, self.dose[rows]).clip(*self.span)
 
-    def _parts(self, rule: Rule) -> Iterator[_Part]:
-        """Step by step is exact in the shares of the values, but far noisier than a density where they are rare."""
-        if self.steps is not None:
-            new, values = self._wanted(rule, self.dose).clip(*self.span), self.steps.values
-            counts = np.bincount(np.searchsorted(values, self.dose), self.row_weights > 0)
-            moved = self.row_weights * (new != self.dose)
-            if moved @ np.isin(new, values[counts >= ENOUGH_ROWS]) >= MOST_MOVED * moved.sum():
-                return self._parts_by_step(rule, self.steps)
-        return self._parts_by_density(rule)
+    def _parts(self, rule: Rule) -> list[_Part]:
+        """For the rows that the rule heaps on each dose, and then for all the others that it moves."""
+        new = self._new(rule)
+        moved = self.used & (new != self.dose)
+        if not moved.any():
+            return []
+        heaped = moved
+        if not self._by_value(new, moved):
+            heaped = moved & (np.isin(new, [*self.span, rule.at_least, rule.at_most]) | self.heaped)
+        parts = [self._heaped_on(dose, np.flatnonzero(heaped & (new == dose)), rule) for dose in np.unique(new[heaped])]
+        if (spread := np.flatnonzero(moved & ~heaped)).size:
+            parts.append(_Part(self._spread(new[spread], spread, rule)))
+        return parts
 
-    def _parts_by_density(self, rule: Rule) -> Iterator[_Part]:
-        (least, most), has_heap = self.span, self.heaped.any()
-        low, high = map(float, np.clip([rule.at_least, rule.at_most], least, most))
+    def _by_value(self, new: FloatArray, moved: BoolArray) -> bool:
+        """Value by value is exact in their shares, but far noisier than a density where they are many and rare."""
+        if self.steps is None:
+            return False
+        values, weights = self.steps.values, self.row_weights * moved
+        counts = np.bincount(np.searchsorted(values, self.dose), self.used)
+        landed = weights @ np.isin(new, values[counts >= ENOUGH_ROWS])
+        return len(values) <= SHORT_SCALE or landed >= MOST_MOVED * weights.sum()
 
-        def side(rows: slice) -> FloatArray:
-            """Whether the rule stops a row at its lower limit (−1), at its upper one (1), or not at all."""
-            unheld = rule.unheld(self.dose[rows])
-            return np.sign(unheld - unheld.clip(low, high))
-
-        first = -np.inf if has_heap else least  # the doses that count are above this
-        yield from self._heaped_on(low, lambda rows: side(rows) < 0, _between(first, min(rule.origin(low), most)))
-        start = rule.origin(high) if rule.origin(high) >= least else first
-        yield from self._heaped_on(high, lambda rows: side(rows) > 0, _between(start, most))
-        if (rule.shift, rule.multiply) == (0, 1):
-            yield from self._part(lambda rows: side(rows) == 0, lambda rows: 1.0 * (side(rows) == 0))
-            return
-        image = rule.multiply * least + rule.shift
-        yield from self._heaped_on(image, lambda rows: (side(rows) == 0) & self.heaped[rows], _between(first, least))
-
-        def ratios(rows: slice) -> FloatArray:
-            origin = rule.origin(self.dose[rows])
-            possible = (origin > least if has_heap else origin >= least) & (origin <= most) & ~self.heaped[rows]
-            logs = self.fit.of_rows(rows).log_density(origin) - self.own[rows] - np.log(rule.multiply)
-            return possible * np.exp(np.minimum(logs, self.most))
-
-        yield from self._part(lambda rows: (side(rows) == 0) & ~self.heaped[rows], ratios)
-
-    def _parts_by_step(self, rule: Rule, steps: Steps) -> Iterator[_Part]:
-        """The rows that stay stand for themselves, and the others make a part for each new dose."""
-        new, narrow = self._wanted(rule, steps.values).clip(*self.span), np.diff(steps.values).min() / 10
-
-        def among(values: FloatArray) -> RowValues:
-            return lambda rows: (self.dose[rows] >= values[0]) & (self.dose[rows] <= values[-1])
-
-        def stays(rows: slice) -> FloatArray:
-            return 1.0 * (self._wanted(rule, self.dose[rows]).clip(*self.span) == self.dose[rows])
-
-        yield from self._part(stays, stays)
-        for dose in np.unique(new[new != steps.values]):
-            origins = (new == dose) & (steps.values != dose)
-            yield from self._heaped_on(dose, among(steps.values[origins]), partial(steps.chance, origins), narrow)
-
-    def _heaped_on(self, dose: float, members: RowValues, chances: Chances, bandwidth: float = 0) -> Iterator[_Part]:
-        """The rows at or near a dose stand for the members, by their own `chances` of being members."""
-        if not self.row_weights @ members(ALL):
-            return
-        typical, smoother = np.log(self.row_weights @ np.exp(self.fit.log_density(dose)) + 1e-300), self._smoother
-
-        bandwidth = bandwidth or self.bandwidth
-        window = smoother.tables(np.array([dose]), bandwidth)[0][:, 0]
-        near = window > NEGLIGIBLE * window.max()
-
-        def stand_in(rows: IntArray) -> FloatArray:
-            inverse = np.exp(np.clip(typical - self.own[rows], -30, self.most))
-            return chances(self.fit.of_rows(rows)).clip(1e-12) * inverse
-
-        def ratios(rows: slice) -> FloatArray:
-            used = near[smoother.codes[rows]]
-            values = np.zeros(len(used))
-            values[used] = stand_in(np.flatnonzero(used) + (rows.start or 0))
-            return values
-
-        mean, line = replace(smoother, mass=smoother.totals(ratios(ALL))).tables(np.array([dose]), bandwidth)
-        kernel = (mean if dose in self.span else line)[:, 0]  # a line's end is mostly noise
-        yield from self._part(members, lambda rows: ratios(rows) * kernel[smoother.codes[rows]])
-
-    def _part(self, members: RowValues, ratios: RowValues) -> Iterator[_Part]:
-        if not (size := float(self.row_weights @ members(ALL))):
-            return
-        if not (total := self.row_weights @ ratios(ALL)) > 0:
+    def _spread(self, new: FloatArray, moved: IntArray, rule: Rule) -> StandIns:
+        """Every row whose dose the rule could have given stands in, by the ratio of densities e(origin) / e(dose)."""
+        origin, (least, most) = rule.origin(self.dose), self.span
+        possible = (origin >= least) & (origin <= most) & ~np.isin(origin, self.heaps)
+        rows = np.flatnonzero(self.used & ~self.heaped & possible)
+        if not rows.size:
             raise InputError(
                 f"No row with an outcome has a dose like those that this policy gives: {self.fit.sample.name!r} runs "
-                f"from {self.span[0]:.4g} to {self.span[1]:.4g}. Choose a smaller change."
+                f"from {least:.4g} to {most:.4g}. Choose a smaller change."
             )
-        yield _Part(members, size, lambda rows: ratios(rows) / total)
+
+        def log_ratio(rows: IntArray, before: FloatArray, after: FloatArray) -> FloatArray:
+            law = self.fit.of_rows(rows)
+            return law.log_density(before).clip(-1e3) - law.log_density(after).clip(-1e3)
+
+        own, wanted = _bounded(log_ratio(rows, origin[rows], self.dose[rows]), log_ratio(moved, self.dose[moved], new))
+        # A density is least to be trusted in its tails, so the highest ratios get a slope of their own.
+        high, count = np.quantile(own, 0.9), round(len(rows) ** 0.2)
+        knots = np.quantile(self.dose[rows], (np.arange(count) + 0.5) / count)
+
+        def described(rows: IntArray, odds: FloatArray, dose: FloatArray) -> FloatArray:
+            return np.vstack([odds, (odds - high).clip(0), self._expected[rows], dose, np.abs(dose - knots[:, None])])
+
+        own, wanted = described(rows, own, self.dose[rows]), described(moved, wanted, new)
+        return StandIns(self.row_weights, rows, 1.0, own, moved, wanted, exact=not self.outcome.searched)
+
+    def _heaped_on(self, dose: float, moved: IntArray, rule: Rule) -> _Part:
+        """A value that many rows have is corrected by those alone, and any other dose by a local line."""
+        there = self.used & (self.dose == dose)
+        if dose in self.heaps or (self.steps is not None and there.sum() >= ENOUGH_ROWS):
+            return _Part(self._near(dose, moved, np.flatnonzero(there), 1.0, line=False))
+        rows = np.flatnonzero(self.used & ~self.heaped)
+        doses, bandwidth = self.dose[rows], self._bandwidth if self.steps is None else 0.0
+        allowed = (doses >= rule.at_least) & (doses <= rule.at_most)
+        if ENOUGH_ROWS <= allowed.sum() < len(rows) and np.abs(doses[allowed] - dose).min() < bandwidth:
+            return self._apart(dose, moved, rows[allowed])
+        inside = doses.min() < dose < doses.max()
+        if inside and self.steps is None and self.top in self.heaps:
+            return self._apart(dose, moved, rows)
+        # A line's end is mostly noise, so at the edge of the data an outcome model gives the slope.
+        line = inside or (self.model is None and doses.min() <= dose <= doses.max())
+        return _Part(self._near(dose, moved, rows, bandwidth, line=line))
+
+    def _apart(self, dose: float, moved: IntArray, rows: IntArray) -> _Part:
+        """The outcome may jump just beyond these rows, and a model would smooth over that. So a line alone gives the
+        height at the dose, and the model only says which bandwidth is best, by the bias that its bend would leave.
+        """
+        if self.model is None:
+            return _Part(self._near(dose, moved, rows, self._bandwidth, line=True))
+        at_dose = np.concatenate(
+            [self.model.predict(np.array([[dose]]), some)[:, 0] for some in blocks(len(self.dose))]
+        )
+        lines = [self._near(dose, moved, rows, width * self._bandwidth, line=True) for width in WIDTHS]
+        parts = [_Part(line, line.weights @ (at_dose - self.model.fitted)[line.rows]) for line in lines]
+        noise = np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.row_weights**2)
+        # Bias counts double, since an interval suffers more from it than an estimate does.
+        return min(parts, key=lambda part: (2 * part.bend) ** 2 + noise * np.sum(part.stand_ins.weights**2))
+
+    def _near(self, dose: float, moved: IntArray, rows: IntArray, bandwidth: float, *, line: bool) -> StandIns:
+        """Those of some rows that lie near a dose, by their chance of being moved over that of being there."""
+        distance = self.dose[rows] - dose
+        # Within two bandwidths lie enough rows, and where the dose falls in a gap, both its ends.
+        enough = np.partition(np.abs(distance), last := min(ENOUGH_ROWS, len(rows)) - 1)[last]
+        ends = [np.abs(distance[side]).min() for side in (distance <= 0, distance >= 0) if side.any()]
+        distance /= max(bandwidth, max(enough, *ends) / 2) or 1
+        rows, distance = rows[np.abs(distance) <= REACH], distance[np.abs(distance) <= REACH]
+
+        closest = rows[np.abs(distance) <= max(1, np.median(np.abs(distance)))]
+        origins, there = self._edges(self.dose[moved]), self._edges(self.dose[closest])
+        odds = _bounded(*(self._log_chance(each, *origins) - self._log_chance(each, *there) for each in (rows, moved)))
+        own, wanted = (np.array([each, self._expected[at]]) for each, at in zip(odds, (rows, moved), strict=True))
+        kernel, exact = np.exp(-0.5 * distance**2), not self.outcome.searched
+        return StandIns(self.row_weights, rows, kernel, own, moved, wanted, distance * line, exact=exact)
+
+    def _edges(self, doses: FloatArray) -> tuple[float, float]:
+        """The interval that some doses fill: halfway to their neighbours, or for the lowest and highest without end."""
+        low, high = doses.min(), doses.max()
+        below, above = self.dose[self.dose < low].max(initial=-np.inf), self.dose[self.dose > high].min(initial=np.inf)
+        return (low + below) / 2, high if high == self.fit.heap else (high + above) / 2
+
+    def _log_chance(self, rows: IntArray, low: float, high: float) -> FloatArray:
+        """A short scale is a normal dose that was rounded: the shape of its residuals shows only that rounding."""
+        law = self.fit.of_rows(rows)
+        return np.log(law.chance_between(low, high, law.errors if self.steps is None else NORMAL).clip(1e-300))
+
+    @cached_property
+    def _expected(self) -> FloatArray:
+        return self.fit.expected
+
+    @cached_property
+    def _bandwidth(self) -> float:
+        return reference_bandwidth(self.dose[~self.heaped], self.fit.sample.weights[~self.heaped])
 
 
-def _between(start: float, stop: float) -> Chances:
-    return lambda law: law.chance_below(stop) - (law.chance_below(start) if start > -np.inf else 0)
+def _bounded(own: FloatArray, wanted: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The log odds of stand-ins and of moved rows. Those that no sample could bear out must not decide a mean."""
+    middle, reach = np.median(own), np.log(10 * len(own))
+    return (own - middle).clip(-reach, reach), (wanted - middle).clip(-reach, reach)

@@ -24,12 +24,10 @@ from gpsvar.effects.subgroups import Subgroups
 from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import linked, report
 from gpsvar.inference.estimates import Estimates, stack
-from gpsvar.inference.factors import most_weight
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN, Family
-from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import policy_plots
 from gpsvar.report.formats import confidence
@@ -261,10 +259,18 @@ def _set_up(design: DoseWeighting, outcome: Outcome, rules: list[Rule]) -> tuple
     sample = design.sample
     check_data(sample, outcome, design.weights * outcome.observed)
     estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
-    doses = sample.treatment != design.fit.heap
-    detail = reference_bandwidth(sample.treatment[doses], sample.weights[doses])
-    most = most_weight(len(sample), bounded=outcome.searched)
-    return estimator, Policies(estimator.weights, design.fit, rules, (2 if estimator.model else 0.5) * detail, most)
+    return estimator, Policies(estimator, design.fit, rules)
+
+
+def _means(estimator: Estimator, policies: Policies) -> tuple[Linearized, Linearized | None]:
+    """The mean outcomes; and where person-time may change, the mean events, of which they are the rates."""
+    means, family, bends = Estimator.means(estimator, policies), estimator.outcome.family, policies.bends
+    # The data cannot tell a jump just beyond a limit from a bend just within it, so the errors allow for the latter.
+    ends = (family.lowest + means.values) / 2, (family.highest + means.values) / 2
+    means = replace(means, values=np.clip(means.values - bends, *ends), bias=means.bias + np.diag(bends**2))
+    return (
+        (means.over(estimator.time.means(policies)), means) if isinstance(estimator, RateEstimator) else (means, None)
+    )
 
 
 def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
@@ -272,10 +278,10 @@ def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
     estimator, policies = _set_up(part.design, outcome, rules)
     reach = [policies.reach(rule, target) for rule in rules]
     acts, sampling = np.array([each.moved > 0 for each in reach]), sampling_of(sample)
-    estimates = counts = _with_differences(estimator.means(policies), acts).estimates(sampling, outcome)
-    if isinstance(estimator, RateEstimator):  # those who are spared are at risk for longer
-        events = _with_differences(Estimator.means(estimator, policies), acts)
-        counts, target = events.estimates(sampling, estimator.outcome), part.design.target
+    means, events = _means(estimator, policies)
+    estimates = counts = _with_differences(means, acts).estimates(sampling, outcome)
+    if events is not None:  # those who are spared are at risk for longer
+        counts, target = _with_differences(events, acts).estimates(sampling, estimator.outcome), part.design.target
     return _Changes(estimates, counts, target.sum() * sample.weight_scale, outcome.family, reach, estimator.model)
 
 

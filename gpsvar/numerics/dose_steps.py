@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.dose_law import DoseLaw
+from gpsvar.numerics.arrays import FloatArray
 
 MOST_VALUES, ROWS_TO_A_VALUE = 50, 10
 
@@ -27,7 +26,7 @@ class Steps:
         padded = np.pad(values, 1, mode="reflect", reflect_type="odd")
         edges = (padded[1:] + padded[:-1]) / 2
         if values[0] == heap:
-            edges[:2] = values[0] - 1, values[0]  # a width of 1 makes its density its chance
+            edges[:2] = values[0] - 1, values[0]
         elif heap is not None:
             edges[0] = max(edges[0], heap)
         return cls(values, edges)
@@ -41,11 +40,3 @@ class Steps:
         """A dose that misses a value by rounding alone, as 0.1 + 0.2 does, becomes that value."""
         nearest = self.values[np.searchsorted((self.values[1:] + self.values[:-1]) / 2, doses)]
         return np.where(np.abs(doses - nearest) < 1e-9 * np.ptp(self.values), nearest, doses)
-
-    def chance(self, chosen: BoolArray, law: DoseLaw) -> FloatArray:
-        """Each row's chance of the chosen values.
-
-        The law was fitted to the rounded doses, so its integral over a step would count the rounding twice.
-        """
-        steps = zip(self.values[chosen], np.diff(self.edges)[chosen], strict=True)
-        return sum((width * np.exp(law.log_density(value)) for value, width in steps), np.zeros(len(law.mean)))

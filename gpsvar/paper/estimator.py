@@ -194,9 +194,11 @@ def _policy(analysis: Analysis) -> Iterator[str]:
     else:
         yield f"Outcomes were {ratio}, with no outcome model."
     if stopped or result._option in ("at_most", "at_least"):
-        yield "For those moved to a limit, that weighting used kernel smoothing around the limit."
-    if analysis.outcome.searched:
-        yield f"The ratios were limited to {at_most(analysis)}."
+        yield "Those moved to one exposure were represented by the observations at or near it."
+    yield (
+        "The weights were calibrated to the means of their own logarithm and of the expected exposure among those "
+        f"moved, within a bound set by the sample size {cite('bound')}."
+    )
 
 
 def at_most(analysis: Analysis) -> str:

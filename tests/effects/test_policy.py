@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpsvar as gv
+from gpsvar.effects.stand_ins import StandIns
 from tests.effects.cohorts import cohort, said
 
 RULES = [
@@ -58,7 +59,7 @@ def test_an_exact_outcome_gives_the_exact_change_and_stops_at_the_extremes(rule,
 
 def test_the_total_counts_events_over_person_time_and_sampling_weights():
     data, rng = cohort(2000)
-    data["years"], data["sw"] = rng.uniform(50, 150, 2000), rng.uniform(5, 10, 2000)
+    data["years"], data["sw"] = rng.uniform(500, 1500, 2000), rng.uniform(5, 10, 2000)
     data["deaths"] = rng.poisson(data.years * np.exp(-4 + 0.1 * data.dose))
     table = fit(data, sampling_weights="sw").weight().policy("deaths", person_time="years", at_most=9).summary_frame()
     saved = data.sw * data.years * (np.exp(-4 + 0.1 * data.dose.clip(upper=9)) - np.exp(-4 + 0.1 * data.dose))
@@ -175,3 +176,66 @@ def test_no_one_has_a_dose_between_a_heap_and_the_rest(decimals):
     assert f"gives {exposed:.1%} a dose" in said(design.policy("along", at_most=5))
     assert f"gives {1 - exposed:.1%} a dose" in said(design.policy("along", at_least=5))
     assert "gives 0.0% a dose" in said(design.policy("along", at_most=0))
+
+
+@pytest.mark.parametrize("outcome", ["y", "y ~ 1"])
+@pytest.mark.parametrize("rule", [{"shift": -1}, {"shift": 1}, {"at_most": 2}, {"multiply": 0.5}])
+def test_a_short_scale_has_chances_and_no_wild_ends(outcome, rule):
+    data, rng = cohort(3000)
+    data["dose"] = np.clip(np.round(1.5 + 0.6 * data.x + rng.standard_normal(3000)), 0, 3)
+    data["y"] = 0.5 * data.dose + data.x + data.noise
+    new = (rule.get("multiply", 1) * data.dose + rule.get("shift", 0)).clip(0, rule.get("at_most", 3))
+    policy = fit(data).weight().policy(outcome, **rule)
+    assert abs(policy.estimate - 0.5 * (new - data.dose).mean()) < 3 * policy.std_err < 0.12
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_limit_borrows_nothing_from_the_doses_that_it_rules_out(side):
+    data, _ = cohort(2000)
+    beyond = side * (data.dose - 10) > 0
+    data["y"] = beyond + data.x + data.noise / 10
+    policy = fit(data).weight().policy("y", **{"at_most" if side > 0 else "at_least": 10})
+    assert policy.estimate == pytest.approx(-beyond.mean(), abs=0.04)  # a smooth curve gives half of it
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_heap_at_the_top_is_a_state_of_its_own(shift):
+    data, rng = cohort(5000)
+    data["dose"] = (10 + data.x + 1.5 * rng.standard_normal(5000)).clip(upper=11)
+
+    def mean(dose):
+        return 0.5 * dose + 2 * (dose == 11) + data.x
+
+    data["y"] = mean(data.dose) + data.noise / 2
+    policy = fit(data).weight().policy("y ~ z", shift=shift)
+    truth = (mean((data.dose + shift).clip(data.dose.min(), 11)) - mean(data.dose)).mean()
+    assert policy.estimate == pytest.approx(truth, abs=0.04)
+
+
+def test_no_row_carries_a_shift_of_a_skewed_dose_that_was_not_logged():
+    """Such a GPS is far too low near zero, where the rows that it least expects get a large outcome."""
+    data, rng = cohort(3000)
+    data["dose"] = np.exp(2 + 0.6 * data.x) * rng.exponential(size=3000)
+    model = fit(data)
+    data["y"] = 1.0 * (data.index == model.resid_pearson[data.dose < 1].idxmin())
+    weight = fit(data).weight().policy("y ~ 1", shift=-3, family="gaussian").summary_frame().estimate["policy"]
+    assert 0 < weight < 0.01
+
+
+def test_the_errors_carry_the_calibration():
+    """The slopes are the derivatives of the weighted mean."""
+    rng = np.random.default_rng(0)
+    weights, x, noise = rng.uniform(1, 2, 4000), *rng.standard_normal((2, 4000))
+    moved, rows = np.flatnonzero(x + noise > 0), np.flatnonzero(x + noise <= 0)
+    values = x + x**2 + rng.standard_normal(4000)
+
+    def stand_ins(weights):
+        return StandIns(weights, rows, 1.0, x[None, rows] / 2, moved, x[None, moved] / 4, exact=True)
+
+    part, nudge = stand_ins(weights), 1e-5 * rng.standard_normal(4000)
+    assert part.weights.sum() == pytest.approx(weights[moved].sum())
+    assert part.weights @ x[rows] == pytest.approx(weights[moved] @ x[moved] / 2)
+    expected, unexplained = part.regress(values, small_sample=False)
+    change = (stand_ins(weights * np.exp(nudge)).weights - part.weights) @ values[rows]
+    terms = np.r_[(weights * nudge)[moved] * expected, part.weights * nudge[rows] * unexplained]
+    assert change == pytest.approx(terms.sum(), abs=0.15 * np.linalg.norm(terms))

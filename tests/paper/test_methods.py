@@ -203,7 +203,7 @@ CASES = {
     ),
     "policies": (
         lambda d: gps(d).weight().policy("y", shift=[-1, 1]),
-        "modified treatment policy|each of -1 and 1|stopped at|limited to|over policies",
+        "modified treatment policy|each of -1 and 1|stopped at|calibrated|over policies",
         "Stabilized|tilting",
     ),
     "plain policy": (lambda d: gps(d).weight().policy("y ~ 1", at_most=11), "to 11|no outcome model", "limited|Simult"),
