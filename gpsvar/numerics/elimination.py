@@ -17,6 +17,7 @@ from gpsvar.numerics.matrices import as_mixed
 from gpsvar.numerics.mixed import FILLED, Block, Mixed
 
 SHORTEST_RUN = 50  # columns that are worth a round of elimination
+SMALL = 400  # columns, up to which plain arrays are quicker than scipy's sparse ones
 PANEL = 64  # columns of a root that stay in cache while the rows pass
 
 
@@ -34,18 +35,24 @@ class Eliminated:
 def eliminate(matrix: Any, tolerance: float) -> Eliminated:
     """A column of which the earlier ones leave no more than the share `tolerance` is passed over."""
     p, least = matrix.shape[0], tolerance * np.abs(matrix.diagonal())
-    rest, basis = np.arange(p), sparse.eye_array(p, format="csc")
+    rest, small = np.arange(p), p <= SMALL
+    matrix, basis = (matrix.toarray(), np.eye(p)) if small else (matrix, sparse.eye_array(p, format="csc"))
     kept, roots = [rest[:0]], [basis[:, :0]]
     while len(run := _diagonal_run(matrix)) >= max(SHORTEST_RUN, len(rest) / 10):
         pivots, others = matrix.diagonal(), np.delete(np.arange(len(rest)), run)
         run = run[pivots[run] > least[rest[run]]]
-        scale = sparse.diags_array(pivots[run] ** -0.5)
-        root, border = basis[:, run] @ scale, scale @ matrix[run][:, others]
+        root, border, scale = basis[:, run], matrix[run][:, others], pivots[run] ** -0.5
+        if small:
+            root, border = root * scale, scale[:, None] * border
+            explained = border.T @ border
+        else:
+            root, border = root @ sparse.diags_array(scale), sparse.diags_array(scale) @ border
+            explained = Mixed.of(border, FILLED).gram(np.ones(len(run)))
         kept.append(rest[run])
         roots.append(root)
-        rest, basis = rest[others], basis[:, others] - root @ border
-        matrix = matrix[others][:, others] - Mixed.of(border, FILLED).gram(np.ones(len(run)))
-    return Eliminated(np.concatenate(kept), sparse.hstack(roots, format="csr"), rest, basis, matrix.toarray())
+        rest, basis, matrix = rest[others], basis[:, others] - root @ border, matrix[others][:, others] - explained
+    root = sparse.csr_array(np.hstack(roots)) if small else sparse.hstack(roots, format="csr")
+    return Eliminated(np.concatenate(kept), root, rest, basis, matrix if small else matrix.toarray())
 
 
 def _diagonal_run(matrix: Any) -> IntArray:
@@ -53,9 +60,9 @@ def _diagonal_run(matrix: Any) -> IntArray:
 
     That one stays so that, where a factor's levels add up to the constant, it is the one to be passed over.
     """
-    below, columns = sparse.tril(matrix, -1), np.arange(matrix.shape[0])
-    first = np.zeros(len(columns), dtype=below.col.dtype)
-    np.maximum.at(first, below.row, below.col + 1)
+    (row, column), columns = (matrix != 0).nonzero(), np.arange(matrix.shape[0])
+    first = np.zeros(len(columns), dtype=column.dtype)
+    np.maximum.at(first, row, (column + 1) * (column < row))
     first = np.maximum.accumulate(first)
     last = np.argmax(columns - first)
     return columns[first[last] : last]
@@ -72,7 +79,8 @@ class SparseInverse:
         factor, order, rank, _ = lapack.dpstrf((parts.left * scale * scale[:, None]).T, tol=tolerance, overwrite_a=True)
         rank *= factor[0, 0] ** 2 > tolerance  # LAPACK does not hold the first pivot to its tolerance
         order = order[:rank] - 1
-        basis = parts.basis[:, order].toarray(order="C") * scale[order]
+        basis = parts.basis[:, order]
+        basis = (basis.toarray(order="C") if sparse.issparse(basis) else basis) * scale[order]
         self._dense = solve_triangular(factor[:rank, :rank], basis.T, trans="T", overwrite_b=True, check_finite=False).T
         self._sparse, self.shape, self.rank = parts.root, matrix.shape, rank + len(parts.kept)
 

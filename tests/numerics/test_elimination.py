@@ -15,6 +15,13 @@ ROWS, LEVELS = 300, 60
 few = settings(max_examples=15)
 
 
+@pytest.fixture(scope="module", autouse=True, params=[0, 1000], ids=["as if large", "as if small"])
+def storage(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpsvar.numerics.elimination.SMALL", request.param)
+        yield
+
+
 @st.composite
 def designs(draw):
     """A factor with a constant, a number and some further parts, in any order and units. Most are collinear."""
@@ -41,7 +48,7 @@ def test_elimination_splits_the_matrix(case):
     array, _, _ = case
     products = array.T @ array
     parts = eliminate(sparse.csr_array(products), COLLINEAR)
-    root, basis = parts.root.toarray(), parts.basis.toarray()
+    root, basis = parts.root.toarray(), sparse.csr_array(parts.basis).toarray()
     assert len(parts.kept) >= 50
     assert_allclose(root.T @ products @ root, np.eye(len(parts.kept)), atol=1e-9)
     assert_allclose(root.T @ products @ basis, 0, atol=1e-9)
