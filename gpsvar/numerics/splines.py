@@ -69,11 +69,30 @@ def _locate(x: FloatArray, knots: FloatArray) -> tuple[IntArray, FloatArray]:
     return cell, (x - knots[cell]) / np.diff(knots)[cell]
 
 
-def natural_spline(x: FloatArray, weights: FloatArray, df: int) -> CubicSpline:
+@dataclass(frozen=True, eq=False)
+class NaturalSpline:
+    """Functions that are cubic between the knots. One sparse product evaluates them several times faster than scipy."""
+
+    knots: FloatArray
+    coef: FloatArray  # of each piece's four powers of the distance from its start, by functions
+
+    def __call__(self, x: FloatArray) -> FloatArray:
+        """A column for each function."""
+        cell = np.searchsorted(self.knots[1:-1], x, side="right")
+        powers, columns = np.empty((len(x), 4)), np.empty((len(x), 4), np.int32)
+        distance, power = x - self.knots[cell], np.ones(len(x))
+        for k in range(4):
+            powers[:, k], columns[:, k], power = power, 4 * cell + k, power * distance
+        entries = powers.ravel(), columns.ravel(), np.arange(0, powers.size + 1, 4, dtype=np.int32)
+        return sparse.csr_array(entries, shape=(len(x), len(self.coef))) @ self.coef
+
+
+def natural_spline(x: FloatArray, weights: FloatArray, df: int) -> NaturalSpline:
     """The bends of a natural cubic spline with knots at quantiles. With a line they have up to `df` columns."""
     knots = quantile(x, np.linspace(0, 1, df + 1), weights)
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
-    return CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural")
+    pieces = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural").c
+    return NaturalSpline(knots, np.concatenate(pieces[::-1].swapaxes(0, 1)))
 
 
 def corners(knots: FloatArray) -> FloatArray:

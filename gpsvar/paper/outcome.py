@@ -51,7 +51,7 @@ def _regression(analysis: Analysis, terms: str) -> Iterator[str]:
         if learner and outcome.follow_up is None:
             yield f"Its offset came from {learner}."
     else:
-        knots = [len(fit.basis.spline.x) for fit in fits if fit.basis.spline is not None]
+        knots = [len(fit.basis.spline.knots) for fit in fits if fit.basis.spline is not None]
         dose = f"a natural cubic spline in the exposure ({span(knots, 'd')} knots)" if knots else "the exposure"
         yield f"{subject} was a {regression} on {terms}{'' if analysis.has_arms else f', and on {dose}'}."
         if analysis.layers("Ridged"):

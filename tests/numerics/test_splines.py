@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.testing import assert_allclose
-from scipy.interpolate import make_interp_spline
+from scipy.interpolate import CubicSpline, make_interp_spline
 
 from gpsvar.numerics.smoothing import average_priors
-from gpsvar.numerics.splines import LinearSpline, choose_knots, corners, hat_functions
+from gpsvar.numerics.splines import LinearSpline, choose_knots, corners, hat_functions, natural_spline
 
 KNOTS = np.linspace(-2, 2, 41)
 
@@ -55,3 +55,10 @@ def test_intervals_hold_at_a_corner():
     heights = np.maximum(KNOTS - 0.3, 0)
     found = [posterior(heights, 0.15, seed) for seed in range(100)]
     assert np.mean([np.abs(error) < 1.96 * sd for error, sd in found], axis=0).min() >= 0.88
+
+
+def test_the_natural_spline_is_scipys():
+    x = np.random.default_rng(0).lognormal(size=200)
+    spline, at = natural_spline(x, np.ones(200), 5), np.r_[x, -1, 100]
+    expected = CubicSpline(spline.knots, np.eye(6)[:, 1:-1], bc_type="natural")(at)
+    np.testing.assert_allclose(spline(at), expected, atol=1e-12)

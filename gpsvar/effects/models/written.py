@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.notes import Gravity, Note, fact
@@ -19,7 +18,7 @@ from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.products import Piece, Variables
-from gpsvar.numerics.splines import natural_spline
+from gpsvar.numerics.splines import NaturalSpline, natural_spline
 from gpsvar.report.lists import abridged
 
 TIE_BREAK = 1e-10  # a ridge's share of the information
@@ -46,9 +45,9 @@ def written_model(
     if straight:
         basis = replace(basis, spline=None)
     note = f"the terms written, {' + '.join(abridged(training.covariates.terms)) or 1},"
-    if isinstance(basis.spline, CubicSpline):
+    if isinstance(basis.spline, NaturalSpline):
         note += f" a jump after {heap:g}," if np.isfinite(basis.bounds).any() else ""
-        note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.x)} knots."
+        note += f" and a natural cubic spline in {sample.name} on {len(basis.spline.knots)} knots."
     else:
         note += f" and a line in {sample.name}." if straight else " in each arm."
 
