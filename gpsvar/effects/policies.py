@@ -29,7 +29,8 @@ MAX_POLICIES = 100
 ENOUGH_ROWS = 20  # a correction at one dose takes in neighbours until it has so many
 MOST_MOVED = 0.9  # the share of the moved rows that must land among such values, to be corrected value by value
 SHORT_SCALE = 10  # values, up to which they always are
-WIDTHS = (0.5, 1, 2, 4)  # the bandwidths tried at a limit, as multiples of the usual one
+WIDTHS = (16, 4, 2, 1)  # the bandwidths tried at a limit, as multiples of the usual one
+KEPT = 10**6  # rows times policies, up to which stand-ins are kept and not found again
 REACH = 3  # bandwidths, at which a kernel is cut off
 
 
@@ -96,7 +97,7 @@ class Policies(Interventions):
         self.heaped = np.isin(self.dose, self.heaps)
         if not np.any(self.used & ~self.heaped):
             self.heaps, self.heaped = [], np.zeros_like(self.used)
-        self.parts = lru_cache(2)(self._parts)  # a long list of policies would not fit in memory
+        self.parts = lru_cache(max(2, KEPT // len(self.dose)))(self._parts)
         self.ratios, self.bends = np.empty(self.shape, order="F"), np.zeros(len(self.rules))
         for k, rule in enumerate(self.rules):
             self.ratios[:, k] = self._new(rule) == self.dose  # how many rows each one stands for
@@ -177,14 +178,13 @@ class Policies(Interventions):
 
         own, wanted = _bounded(log_ratio(rows, origin[rows], self.dose[rows]), log_ratio(moved, self.dose[moved], new))
         # A density is least to be trusted in its tails, so the highest ratios get a slope of their own.
-        high, count = np.quantile(own, 0.9), round(len(rows) ** 0.2)
-        knots = np.quantile(self.dose[rows], (np.arange(count) + 0.5) / count)
+        high, knots = np.quantile(own, 0.9), np.quantile(self.dose[rows], [0.1, 0.5, 0.9])
 
-        def described(rows: IntArray, odds: FloatArray, dose: FloatArray) -> FloatArray:
-            return np.vstack([odds, (odds - high).clip(0), self._expected[rows], dose, np.abs(dose - knots[:, None])])
+        def described(rows: IntArray, odds: FloatArray, dose: FloatArray) -> list[FloatArray]:
+            return [odds, (odds - high).clip(0), self._expected[rows], dose, *(np.abs(dose - knot) for knot in knots)]
 
-        own, wanted = described(rows, own, self.dose[rows]), described(moved, wanted, new)
-        return StandIns(self.row_weights, rows, 1.0, own, moved, wanted, exact=not self.outcome.searched)
+        x, z = described(rows, own, self.dose[rows]), described(moved, wanted, new)
+        return StandIns(self.row_weights, rows, 1.0, x, moved, z, exact=not self.outcome.searched)
 
     def _heaped_on(self, dose: float, moved: IntArray, rule: Rule) -> _Part:
         """A value that many rows have is corrected by those alone, and any other dose by a local line."""
@@ -205,18 +205,20 @@ class Policies(Interventions):
 
     def _apart(self, dose: float, moved: IntArray, rows: IntArray) -> _Part:
         """The outcome may jump just beyond these rows, and a model would smooth over that. So a line alone gives the
-        height at the dose, and the model only says which bandwidth is best, by the bias that its bend would leave.
+        height at the dose, and the model sets the bandwidth: the widest at which its bend is within half the noise.
         """
         if self.model is None:
             return _Part(self._near(dose, moved, rows, self._bandwidth, line=True))
         at_dose = np.concatenate(
             [self.model.predict(np.array([[dose]]), some)[:, 0] for some in blocks(len(self.dose))]
         )
-        lines = [self._near(dose, moved, rows, width * self._bandwidth, line=True) for width in WIDTHS]
-        parts = [_Part(line, line.weights @ (at_dose - self.model.fitted)[line.rows]) for line in lines]
         noise = np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.row_weights**2)
-        # Bias counts double, since an interval suffers more from it than an estimate does.
-        return min(parts, key=lambda part: (2 * part.bend) ** 2 + noise * np.sum(part.stand_ins.weights**2))
+        for width in WIDTHS:
+            line = self._near(dose, moved, rows, width * self._bandwidth, line=True)
+            bend = line.weights @ (at_dose - self.model.fitted)[line.rows]
+            if (2 * bend) ** 2 <= noise * line.weights @ line.weights:
+                break
+        return _Part(line, bend)
 
     def _near(self, dose: float, moved: IntArray, rows: IntArray, bandwidth: float, *, line: bool) -> StandIns:
         """Those of some rows that lie near a dose, by their chance of being moved over that of being there."""
@@ -230,7 +232,7 @@ class Policies(Interventions):
         closest = rows[np.abs(distance) <= max(1, np.median(np.abs(distance)))]
         origins, there = self._edges(self.dose[moved]), self._edges(self.dose[closest])
         odds = _bounded(*(self._log_chance(each, *origins) - self._log_chance(each, *there) for each in (rows, moved)))
-        own, wanted = (np.array([each, self._expected[at]]) for each, at in zip(odds, (rows, moved), strict=True))
+        own, wanted = ([each, self._expected[at]] for each, at in zip(odds, (rows, moved), strict=True))
         kernel, exact = np.exp(-0.5 * distance**2), not self.outcome.searched
         return StandIns(self.row_weights, rows, kernel, own, moved, wanted, distance * line, exact=exact)
 

@@ -37,10 +37,11 @@ def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:
     rows = np.flatnonzero(weights)
     if len(np.unique(sample.treatment[rows])) > (1 - LEAST_SHARED / 2) * len(rows):
         return
-    values, value = np.unique(sample.treatment[rows], return_inverse=True)
+    value, values = pd.factorize(sample.treatment[rows], sort=True)
     # A cell is the rows of one cluster at one dose.
-    units = rows if sample.clusters is None else sample.clusters[rows]
-    cells, cell = np.unique(units * len(values) + value, return_inverse=True)
+    cell, cells = np.arange(len(rows)), value
+    if sample.clusters is not None:
+        cell, cells = pd.factorize(sample.clusters[rows] * len(values) + value)
     gaps, cell_value = np.diff(values), cells % len(values)
     on_a_grid = len(values) > 1 and np.median(gaps) < 1.5 * gaps.min()
     least = LEAST_ON_A_GRID if on_a_grid else LEAST_VALUES
@@ -51,7 +52,8 @@ def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:
     if not enough(np.bincount(cell_value) > 1):
         return
     totals = np.bincount(cell, (weights * _residuals(sample, outcome, weights))[rows])
-    copies = pd.Series(totals).groupby([cell_value, totals.astype(np.float32)]).transform("size").to_numpy()
+    alike = pd.factorize(cell_value << 32 | totals.astype(np.float32).view(np.uint32))[0]
+    copies = np.bincount(alike)[alike]
     if not enough(shared := np.bincount(cell_value, 1 / copies) > 1.5):  # a value needs two cells that differ
         return
     mass = np.bincount(value, weights[rows])[shared]

@@ -9,15 +9,18 @@ part. The rest of its weight is spread evenly, or the tilt would pile it on the 
 outcome model is trusted for such rows. Any other is not, so a linear step then makes the means agree exactly.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
-from scipy.special import logsumexp
 
 from gpsvar.inference.factors import most_weight
 from gpsvar.inference.sampling import inflation
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.linalg import block_gram, gram, inverse, leverages
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.newton import maximize
+
+type Variables = Sequence[FloatArray]
 
 
 class StandIns:
@@ -28,35 +31,32 @@ class StandIns:
         weights: FloatArray,
         rows: IntArray,
         kernel: FloatArray | float,
-        own: FloatArray,
+        own: Variables,
         moved: IntArray,
-        wanted: FloatArray,
+        wanted: Variables,
         distance: FloatArray | None = None,
         *,
         exact: bool,
     ) -> None:
-        """`own` and `wanted` describe the two sets of rows, a variable to a line. The first is the GPS's log odds.
+        """`own` and `wanted` describe the two sets of rows. The first variable is the GPS's log odds.
 
         Given each stand-in's `distance` from a dose, the weights are those of a local line's height at that dose.
         """
         self.rows, self.moved = rows, moved
         size, even = weights[moved].sum(), weights[rows] * kernel
         even, target = even / even.sum(), weights[moved] / size
-        mean = own @ even
-        sd = np.sqrt((own - mean[:, None]) ** 2 @ even)
-        scale = np.where(sd > 1e-9 * np.abs(mean) + 1e-12, sd, np.inf)
-        x, z = (np.vstack([np.ones(v.shape[1]), (v - mean[:, None]) / scale[:, None]]) for v in (own, wanted))
+        x, z = _standardized(own, wanted, even)
 
-        level = logsumexp(own[0], b=even)
+        level = np.log(even @ np.exp(own[0]))
         odds, matched = _calibrate(x, even, own[0] - level, z, target, wanted[0] - level)
         self._shares = even * (odds + max(1 - even @ odds, 0))
         self._shares /= self._shares.sum()
         reached, matched = (z @ target, np.ones(len(moved))) if exact else (x @ self._shares, matched)
-        self._wanted = (z - (z @ (target * matched) / (target @ matched))[:, None]) * matched
+        self._z, self._target, self._matched = z, target, matched
 
         if distance is not None and np.ptp(distance) > 0:
             x, reached = np.vstack([x, distance]), np.append(reached, 0)
-        self._x, self._inverse = x, inverse(x * self._shares @ x.T)
+        self._x, self._inverse = x, inverse(gram(x.T, self._shares))
         self.weights = size * self._shares * (reached @ self._inverse @ x)
 
     def regress(self, values: FloatArray, *, small_sample: bool) -> tuple[FloatArray, FloatArray]:
@@ -66,9 +66,22 @@ class StandIns:
         """
         x, own = self._x, values[self.rows]
         coef = self._inverse @ (x @ (self._shares * own))
-        leverage = self._shares * np.einsum("ji,ji->i", self._inverse @ x, x)
-        predicted = self.weights @ own / self.weights.sum() + coef[: len(self._wanted)] @ self._wanted
+        leverage = self._shares * leverages(x.T, self._inverse)
+        predicted = coef[: len(self._z)] @ self._z
+        predicted -= np.average(predicted, weights=self._target * self._matched)
+        predicted = self.weights @ own / self.weights.sum() + predicted * self._matched
         return predicted, (own - coef @ x) * np.sqrt(inflation(leverage * small_sample))
+
+
+def _standardized(own: Variables, wanted: Variables, shares: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A constant, and then the variables as the stand-ins' z-scores. One that does not vary among them is zero."""
+    x, z = (np.ones((1 + len(each), len(each[0]))) for each in (own, wanted))
+    for k, (values, others) in enumerate(zip(own, wanted, strict=True), 1):
+        mean = values @ shares
+        sd = np.sqrt((values - mean) ** 2 @ shares)
+        scale = 1 / sd if sd > 1e-9 * abs(mean) + 1e-12 else 0
+        x[k], z[k] = (values - mean) * scale, (others - mean) * scale
+    return x, z
 
 
 def _calibrate(
@@ -89,7 +102,8 @@ def _calibrate(
         own, moved = logs(coef)
         used, met = most * shares * np.exp(own.clip(max=0)), target * np.exp(-moved.clip(0))
         value = target @ moved.clip(max=0) - met.sum() - used.sum() - most * shares @ own.clip(0) - ridge @ coef**2 / 2
-        curvature = x * (used * (own < 0)) @ x.T + z * (met * (moved > 0)) @ z.T + np.diag(ridge)
+        far = np.flatnonzero(moved > 0)
+        curvature = gram(x.T, used * (own < 0)) + block_gram(z[:, far].T, met[far]) + np.diag(ridge)
         return value, z @ met - x @ used - ridge * coef, curvature
 
     own, moved = logs(maximize(objective, np.zeros(len(x)), tolerance=1e-10).coef)
