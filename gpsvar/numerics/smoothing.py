@@ -36,12 +36,18 @@ class Smoothing:
 
 
 def average_priors(
-    information: FloatArray, score: FloatArray, knots: FloatArray, corner: float, logs: FloatArray | None = None
+    information: FloatArray,
+    score: FloatArray,
+    knots: FloatArray,
+    corner: float,
+    logs: FloatArray | None = None,
+    heaped: tuple[bool, bool] = (False, False),
 ) -> Smoothing:
     """Smooth the heights h at the knots, whose log-likelihood is h'·score − h'·information·h/2.
 
     Straight lines must have been profiled out. `corner` is the prior variance of the turn at a sharp corner, and
-    of the height of a jump. Given the `logs` of the knots, a third shape is smooth in those.
+    of the height of a jump. Given the `logs` of the knots, a third shape is smooth in those. An end that is `heaped`
+    holds all that lay beyond it, so a jump there has even odds.
     """
     shapes, observed = corners(knots), np.sum(np.diag(information) > 1e-9 * information.max())
     rounding = 1e-14 * information.max()  # all that is left of it if the doses tell nothing of a bend
@@ -53,6 +59,7 @@ def average_priors(
     inner, cells = len(knots) - 2, len(knots) - 1
     breaks = np.sqrt(corner) * np.hstack([shapes, jumps(knots)])
     log_odds = np.log(np.repeat([1 / inner, JUMP_ODDS / cells], [inner, cells]))
+    log_odds[np.compress(heaped, [inner, -1])] = 0
     fits = [_Fits(information, score, root, breaks, log_odds) for root in (rough, *on_logs, smooth)]
     # Sets of breaks are too many to try. Add one at a time, and let each range in its turn while the rest are held.
     found = [fits[-1].likeliest]

@@ -98,3 +98,26 @@ def test_one_large_outcome_is_not_taken_for_two_jumps():
     data.loc[row, "y"] += 15
     design = gv.GPSModel.from_formula("dose ~ x", data, variance="~ 1").fit().weight()
     assert abs(design.dose_response("y", doses=[data.dose[row]]).summary_frame().estimate.iloc[0]) < 0.2
+
+
+@pytest.mark.parametrize("recorded", [np.round, lambda dose: dose + np.sign(dose - 10)], ids=["whole", "gap"])
+def test_a_far_residual_leaves_the_errors_between_the_doses_alone(recorded):
+    data = curve_of(lambda dose: 0 * dose, 0)[1].assign(dose=lambda d: recorded(d.dose.clip(8, 12)))
+    far = data.assign(y=data.y + 6 * (data.index < 3))
+    before, after = (
+        gv.GPSModel.from_formula("dose ~ x", each, variance="~ 1").fit().weight().dose_response("y", doses=[9.5, 10.5])
+        for each in (data, far)
+    )
+    assert (after.summary_frame().std_err < 2 * before.summary_frame().std_err).all()
+
+
+def test_a_curve_may_jump_at_a_heap_at_the_top_dose():
+    """Over ten data sets the mean error of the jump has a standard error of about 0.05. A ramp is short by 0.25."""
+
+    def jump(seed):
+        data = curve_of(lambda dose: 0.5 * (dose >= 12), seed, rows=800)[1]
+        data = data.assign(dose=data.dose.clip(upper=12))
+        design = gv.GPSModel.from_formula("dose ~ x", data, variance="~ 1").fit().weight()
+        return design.dose_response("y", doses=[11.8, 12]).contrast(12, 11.8)["estimate"]
+
+    assert np.mean([jump(seed) for seed in range(10)]) == pytest.approx(0.5, abs=0.15)

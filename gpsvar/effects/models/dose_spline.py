@@ -9,6 +9,7 @@ from gpsvar.effects.models.linear import LinearModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.heaps import lowest_heap
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.matrices import sparse_product
 from gpsvar.numerics.smoothing import average_priors
@@ -47,18 +48,22 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     # Or one large cost would pass for two jumps. A single event is never cut down.
     most = np.maximum(FAR * np.sqrt(dispersion * pilot.precision), dispersion * (pilot.family is not GAUSSIAN))
     scores = np.clip(pilot.weights * pilot.residuals, -most, most)
+    # The other terms move with what is cut off. Else a direction with no information would have a score.
+    cut = scores - pilot.weights * pilot.residuals
+    moved = profile @ (cut[far] @ basis.take(far)[:])[:k] if (far := np.flatnonzero(cut)).size else np.zeros(k)
 
-    knots = spline.knots
+    knots, heaped = spline.knots, _heaped_ends(pilot)
     for cuts_left in range(CUTS, -1, -1):
         # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
         products, overlap, score = _sums(pilot, knots, scores)
         information = products - overlap @ profile @ overlap.T
         if np.trace(information) <= 1e-9 * np.trace(products):  # the covariates leave nothing to tell a bend by
             return pilot
-        score += information @ spline(knots) @ pilot.coef[k:]
+        score += information @ spline(knots) @ pilot.coef[k:] - overlap @ moved
         on_logs = None if logs is None else np.interp(knots, spline.knots, logs)
-        smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, on_logs)
-        ramps = np.flatnonzero(smoothing.jump_chances > LIKELY)
+        smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, on_logs, heaped)
+        has_rows = np.diag(products, 1) > 1e-9 * np.trace(products)  # between one knot and the next
+        ramps = np.flatnonzero((smoothing.jump_chances > LIKELY) & has_rows)
         if not ramps.size or not cuts_left:
             break
         knots = np.union1d(knots, np.linspace(knots[ramps], knots[ramps + 1], PIECES + 1))
@@ -72,6 +77,13 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     response = np.vstack([profile @ (-overlap.T @ heights), np.eye(heights.shape[1])])
     model.bias = response, smoothing.bias
     return model
+
+
+def _heaped_ends(pilot: LinearModel) -> tuple[bool, bool]:
+    """Whether many rows share the spline's first dose, and its last, as when doses are top-coded."""
+    dose = standardized_dose(pilot.basis.variables)
+    dose = dose[(pilot.weights > 0) & (dose == dose.clip(*pilot.basis.bounds))]
+    return lowest_heap(dose) is not None, lowest_heap(-dose) is not None
 
 
 def _sums(pilot: LinearModel, knots: FloatArray, scores: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
