@@ -55,7 +55,10 @@ def _from_polars(column: Any) -> Any:
 def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """One column, as the caller stored it."""
     if name not in frame.columns:
-        raise NoColumnError(f"The data have no column {name!r}. {suggestion(name, frame.columns)}")
+        hint = suggestion(name, frame.columns)
+        if joined := re.search(r"[;\t|]", str(frame.columns[0]) if frame.shape[1] == 1 else ""):
+            hint = f"Their one column is {frame.columns[0][:60]!r}: read the file with sep={joined[0]!r}."
+        raise NoColumnError(f"The data have no column {name!r}. {hint}")
     column = frame[name]
     if frame.columns.nlevels > 1:
         raise InputError("The data's columns have several levels of names. Flatten them to one first.")

@@ -69,6 +69,7 @@ MODELS = [
     (lambda d: d[[*["a", "dose", "x1", "x2", "x3", "male", "region"], "x1"]], {}, "2 columns named 'x1'"),
     (lambda d: d.groupby("a").head(2), {"terms": "x1 + x2 + x3"}, "4 complete rows for 4 parameters"),
     (lambda d: d.assign(site=1), {"cluster": "site"}, "'site' has 1"),
+    (lambda d: d[["a"]].set_axis(["a;dose;x1"], axis=1), {}, "with sep=';'"),
     (lambda d: d, {"terms": "regoin"}, "Did you mean 'region'"),
     (lambda d: d, {"terms": "x1 + lgo(x3)"}, "Did you mean 'log'"),
     (lambda d: d, {"terms": "x1 - regoin"}, "Did you mean 'region'"),
