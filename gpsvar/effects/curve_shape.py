@@ -18,12 +18,12 @@ from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.rubin import pooled
 from gpsvar.numerics.arrays import Computed, FloatArray
-from gpsvar.numerics.families import GAUSSIAN, Family
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.report.formats import p_equals
 
-TREND_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
+SLOPE_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
 EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
 LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
 
@@ -53,25 +53,35 @@ class Shape:
     def slopes(self, doses: FloatArray, scale: str) -> Estimates:
         return pooled([_slopes(curve, doses, scale) for curve in self.curves])
 
+    def _typical(self, tail: float) -> tuple[FloatArray, FloatArray]:
+        """The doses at which the shape is tested, and their shares of the rows."""
+        first, (lows, highs) = self.curves[0], np.transpose([curve.span for curve in self.curves])
+        return typical_doses(first.design.sample, first.outcome, first.heap, (lows.max(), highs.min()), tail)
+
     @cached_property
     def linear(self) -> HypothesisTest | None:
         """The largest |t| among the scores for adding a corner or a step to the best line. None with two doses."""
-        first, (lows, highs) = self.curves[0], np.transpose([curve.span for curve in self.curves])
-        doses, shares = typical_doses(first.design.sample, first.outcome, first.heap, (lows.max(), highs.min()))
+        doses, shares = self._typical(tail=0.05)
         if len(doses) < 3:
             return None
-        bends = _bends(doses, shares, first.heap)
+        bends = _bends(doses, shares, self.curves[0].heap)
         title = f"Test that the curve is a straight line{LINK_WORDS[self.family.name]}"
         return max_t_test(title, pooled([_scores(curve, doses, shares, bends) for curve in self.curves]))
 
     @cached_property
     def flat(self) -> HypothesisTest:
-        """A flat curve has no trend and no bend. The two tests share the level, by a weighted Bonferroni rule."""
+        """A flat curve has no slope and no bend. The two tests share the level, by a weighted Bonferroni rule.
+
+        The slope is that of the best line through the curve. The trend would not do: it counts each row by how far its
+        dose could vary, so it is not zero where the dose helps some and harms others.
+        """
         tests = {}
         if self.trends:
-            tests["trend"] = TREND_SHARE, max_t_test("", self.trends["difference"])
+            doses, shares = self._typical(tail=0.02)  # the ends tell most of a slope
+            slope = pooled([_line_slope(curve, doses, shares) for curve in self.curves])
+            tests["slope"] = SLOPE_SHARE, max_t_test("", slope)
         if self.linear is not None:
-            tests["bends"] = 1 - TREND_SHARE, self.linear
+            tests["bends"] = 1 - SLOPE_SHARE, self.linear
         if not tests:
             raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
         total = sum(share for share, _ in tests.values())
@@ -91,6 +101,14 @@ def _trends(curve: Curve) -> dict[str, Estimates]:
         return {}
     found = {"difference": slope.difference(), "ratio": None if outcome.family is GAUSSIAN else slope.log_ratio()}
     return {k: v.estimates(curve.sampling, outcome) for k, v in found.items() if v is not None}
+
+
+def _line_slope(curve: Curve, doses: FloatArray, shares: FloatArray) -> Estimates:
+    """That of the least-squares line through the curve."""
+    centered, means = doses - shares @ doses, curve.means(doses, curve.share)
+    matrix = (shares * centered)[:, None] / (shares @ centered**2)
+    slope = replace(_under_null(curve, means, matrix), values=means.values @ matrix)
+    return slope.plus(matrix.T @ means.bias @ matrix)  # shrinking the covariates' terms can tilt even a flat curve
 
 
 def _slopes(curve: Curve, doses: FloatArray, scale: str) -> Estimates:
@@ -114,10 +132,7 @@ def _scores(curve: Curve, doses: FloatArray, shares: FloatArray, bends: FloatArr
     fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
     weighted = line.T * shares * family.variance(fitted)
     matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
-    scores = _under_null(means, matrix, family).estimates(curve.sampling, curve.outcome)
-    # If the model is exact the scores are rounding error, which must not pass for bends.
-    scores = scores.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))
-    return replace(scores, values=(means.values - fitted) @ matrix)
+    return replace(_under_null(curve, means, matrix), values=(means.values - fitted) @ matrix)
 
 
 def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatArray:
@@ -131,7 +146,7 @@ def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatAr
     return bends[:, sides >= min(EDGE, sides.max())]
 
 
-def _under_null(means: Linearized, matrix: FloatArray, family: Family) -> Linearized:
+def _under_null(curve: Curve, means: Linearized, matrix: FloatArray) -> Estimates:
     """Combinations of the means that are truly zero, and so owe nothing to smoothing.
 
     Their values are the sums of their terms' sizes, from which the small-sample rules count the events behind them.
@@ -139,11 +154,13 @@ def _under_null(means: Linearized, matrix: FloatArray, family: Family) -> Linear
     n, m = means.influence.shape[0], matrix.shape[1]
     tied = bool(means.dispersion.any())
     scaled = matrix * np.sqrt(means.dispersion)[:, None] if tied else matrix
-    return Linearized(
-        np.minimum(means.values, family.highest - means.values) @ np.abs(matrix),
+    estimates = Linearized(
+        np.minimum(means.values, curve.outcome.family.highest - means.values) @ np.abs(matrix),
         Computed(n, m, lambda rows: means.influence[rows] @ matrix),
         Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
         np.full(m, float(tied)),
         np.zeros((m, m)),
         np.full(m, means.left_out.all()),
-    )
+    ).estimates(curve.sampling, curve.outcome)
+    # If the model is exact they are rounding error, which must not pass for an effect.
+    return estimates.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))

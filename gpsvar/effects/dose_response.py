@@ -41,9 +41,9 @@ class DoseResponse(CurveTables):
 
     @one_thread
     def test_flat(self) -> HypothesisTest | pd.DataFrame:
-        """Test that the dose has no effect: no trend, and no bend. With ``by=``, a row each.
+        """Test that the curve has no slope and no bend. With ``by=``, a row each.
 
-        The trend gets 70% of the level and `test_linear` the rest. It takes no account of ``doses=``.
+        The slope gets 70% of the level and `test_linear` the rest. It takes no account of ``doses=``.
         """
         return self._tests([shape.flat for shape in self._shapes])
 

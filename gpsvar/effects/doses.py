@@ -93,15 +93,20 @@ def roundest(doses: FloatArray, heap: float | None) -> BoolArray:
 
 
 def typical_doses(
-    sample: Sample, outcome: Outcome, heap: float | None, span: tuple[float, float]
+    sample: Sample, outcome: Outcome, heap: float | None, span: tuple[float, float], tail: float
 ) -> tuple[FloatArray, FloatArray]:
-    """Ascending doses that stand for those with an outcome, and the share of the rows that each stands for."""
+    """Ascending doses that stand for those with an outcome, and the share of the rows that each stands for.
+
+    A share `tail` of the rows lies beyond each end.
+    """
     kept = outcome.observed & (sample.treatment >= span[0]) & (sample.treatment <= span[1])
     doses, weights = sample.treatment[kept], sample.weights[kept]
     if (values := few_values(doses)) is None:
         rest = above_heap(doses, heap)
-        values = np.unique(quantile(doses[rest], np.linspace(0.05, 0.95, 19), weights[rest]))
+        values = np.unique(quantile(doses[rest], np.linspace(tail, 1 - tail, 19), weights[rest]))
         values = values if heap is None else np.union1d(heap, values)
+        if len(values) == 1:  # nearly everyone has one dose, and a line needs another
+            values = np.union1d(values, quantile(doses, [0.5], weights * (doses != values[0])))
     edges = (values[1:] + values[:-1]) / 2
     if heap is not None:
         edges[:1] = heap

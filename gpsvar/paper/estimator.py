@@ -150,7 +150,7 @@ def _shape(analysis: Analysis) -> Iterator[str]:
     if any(shape.linear for shape in shapes):
         yield "Linearity was tested by the largest t statistic for adding a change of slope or a step."
     if any(shape.trends and shape.linear for shape in shapes):
-        yield "The test of a flat curve combined those of trend and linearity by a weighted Bonferroni rule."
+        yield "The test of a flat curve combined those of its slope and its bends by a weighted Bonferroni rule."
 
 
 def _trend(analysis: Analysis) -> Iterator[str]:

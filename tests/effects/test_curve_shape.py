@@ -115,3 +115,17 @@ def test_size_and_power():
     null, line = shape_study(reps=50, cases=cases, n_jobs=1).itertuples()
     assert null.flat <= 0.12 and null.linear <= 0.12 and null.coverage > 0.93
     assert line.flat > line.least_squares - 0.15 > 0.5
+
+
+@pytest.mark.parametrize("outcome", ["y", "y ~ x"])
+def test_a_dose_that_helps_some_and_harms_others_has_a_trend_and_a_flat_curve(outcome):
+    x, spread, noise = np.random.default_rng(0).normal(size=(3, 3000))
+    data = pd.DataFrame({"x": x, "dose": 0.5 * x + spread * np.exp(0.3 * x)}).assign(y=lambda d: d.dose * x / 2 + noise)
+    design = gv.GPSModel.from_formula("dose ~ x", data).fit().weight()
+    assert design.trend(outcome).pvalue < 1e-6 and design.dose_response(outcome).test_flat().pvalue > 0.05
+
+
+def test_flatness_can_be_tested_where_nearly_everyone_has_one_dose():
+    data, rng = table(2000)
+    data = data.assign(dose=data.dose.where(rng.random(2000) < 0.06, 0)).assign(y=lambda d: 2 * d.dose + d.noise)
+    assert weighted(data).dose_response("y", doses=[0]).test_flat().pvalue < 0.01
