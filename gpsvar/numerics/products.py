@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.splines import LinearSpline
 
-# z itself; the steps 1{z > knot} and 1{z ≤ knot}; the hinges max(z − knot, 0) and max(knot − z, 0); and
-# the indicator 1{z = knot} of one of several arms.
-LINE, ABOVE, BELOW, RISE, FALL, AT = range(6)
+# z itself; the steps 1{z > knot} and 1{z ≤ knot}; the hinges max(z − knot, 0) and max(knot − z, 0); the
+# indicator 1{z = knot} of one of several arms; and a first estimate of a dose's curve.
+LINE, ABOVE, BELOW, RISE, FALL, AT, CURVE = range(7)
 TREATMENT = 0  # the number of its variable
 
 
@@ -47,6 +48,7 @@ class Variables:
     scale: FloatArray  # which may be negative
     limits: FloatArray  # for each variable, the lowest and highest z of a line or a hinge
     arms: tuple[Piece, ...] = ()  # if the treatment is one of several arms, their indicators
+    curve: LinearSpline | None = None  # of the standardized dose, if covariates scale that rather than its slope
     unshrunk: int = 0  # how many of them, the last, are predictions of the treatment
 
     def with_arms(self, numbers: FloatArray) -> Self:
@@ -61,6 +63,11 @@ class Variables:
         """The treatment's main effects, if it varies."""
         low, high = self.limits[TREATMENT]
         return self.arms or ((Piece(TREATMENT),) if low < high else ())
+
+    @property
+    def crossed(self) -> tuple[Piece, ...]:
+        """The functions of the treatment whose products with every covariate a model has."""
+        return (Piece(TREATMENT, CURVE),) if self.curve else self.treatments
 
     @property
     def searched(self) -> int:
@@ -116,6 +123,9 @@ class Variables:
         low, high = self.limits[variable]
         if low > -np.inf or high < np.inf:
             z.clip(low, high, out=z)
-        if shape != LINE:
+        if shape == CURVE:
+            assert self.curve is not None
+            z[:] = self.curve(z)[:, 0]
+        elif shape != LINE:
             np.maximum(z - knot if shape == RISE else knot - z, 0, out=z)
         return z

@@ -8,7 +8,7 @@ import pandas as pd
 from gpsvar.data.records import Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.products import ABOVE, AT, BELOW, LINE, RISE, Piece, Product, Variables
+from gpsvar.numerics.products import ABOVE, AT, BELOW, CURVE, LINE, RISE, Piece, Product, Variables
 
 
 def term_label(term: Product, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
@@ -32,6 +32,8 @@ def _piece_label(piece: Piece, variables: Variables, name: str) -> str:
     knot = 0 if abs(knot) < 1e-9 * abs(scale) else knot
     digits = 4 + max(int(np.log10(1 + abs(knot / scale))), 0)  # a year must not be rounded to a decade
     shown, less = f"{knot:.{digits}g}", f"{name} {'+' if knot < 0 else '−'} {abs(knot):.{digits}g}"
+    if piece.shape == CURVE:
+        return f"curve({name})"
     if piece.shape == LINE:
         return f"({less})" if knot else name
     if piece.shape in (ABOVE, BELOW):
@@ -49,7 +51,7 @@ def coefficient_frame(basis: Basis, coef: FloatArray, sample: Sample, covariates
     for k, term in enumerate(terms):
         for variable, shape, _ in term:
             scale = variables.scale[variable]
-            coef[k] /= 1 if shape in (ABOVE, BELOW) else scale if shape == LINE else abs(scale)
+            coef[k] /= 1 if shape in (ABOVE, BELOW, CURVE) else scale if shape == LINE else abs(scale)
     if all(len(term) == 1 and term[0].shape in (LINE, ABOVE, BELOW, AT) for term in terms[1:]):
         for k, ((variable, shape, _),) in enumerate(terms[1:], start=1):
             if shape == LINE:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.products import LINE, TREATMENT, Product
+from gpsvar.numerics.products import CURVE, LINE, TREATMENT, Product
 
 TERM, PIECE, KNOT, WITH_TREATMENT = 6.0, 2.0, 4.0, 1.0
 NOVELTY = 4.0  # as many terms' worth of belief that all covariates are as likely
@@ -27,7 +27,7 @@ def bars(terms: Sequence[Product], chosen: Sequence[Product], knots: IntArray) -
             odds *= (uses[j] - own + share) / (total - own * len(covariates) + NOVELTY)
         for variable, shape, _ in term:
             bar += WITH_TREATMENT if variable == TREATMENT else PIECE
-            bar += KNOT if shape != LINE and knots[variable] > 1 else 0
+            bar += KNOT if shape not in (LINE, CURVE) and knots[variable] > 1 else 0
         result.append((bar, odds))
     fixed, chances = np.reshape(result, (-1, 2)).T
     return np.maximum(fixed - 2 * np.log(chances), LOWEST)

@@ -8,6 +8,7 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.products import (
     ABOVE,
     BELOW,
+    CURVE,
     FALL,
     LINE,
     TREATMENT,
@@ -31,12 +32,14 @@ SLACK = 9.0  # how far it may fall short of its bar
 class Proposals:
     """New terms, each one piece away from a parent. As in Fast MARS (Friedman 1993), fruitful parents come first."""
 
-    def __init__(self, variables: Variables) -> None:
-        self.variables, self.knots = variables, Knots(variables)
+    def __init__(self, variables: Variables, knots: Knots) -> None:
+        self.variables, self.knots = variables, knots
         self.last_gain: dict[Product, float] = {}
         plain = self.knots.plain(TREATMENT)
         both = [plain, plain._replace(shape=BELOW)] if plain.shape == ABOVE else [plain]
         self.treatments: list[Piece] = list(variables.arms) or (both if self.knots.counts[TREATMENT] else [])
+        if variables.curve:
+            self.treatments.insert(0, Piece(TREATMENT, CURVE))
 
     def of(
         self,
@@ -102,7 +105,7 @@ class Proposals:
         for term, residuals in zip(terms, without, strict=True):
             rests = _less_one(term)
             for (j, shape, _), rest, column in zip(term, rests, self.variables.evaluate(rests), strict=True):
-                if self.knots.counts[j] > 1:
+                if self.knots.counts[j] > 1 and shape != CURVE:
                     (gains,), (places,) = self.knots.scan(column * root, residuals, np.array([j]))
                     for new in {LINE, shape, int(gains.round(5).argmax())}:
                         if gains[new] > 0:

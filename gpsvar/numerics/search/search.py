@@ -1,22 +1,24 @@
 """The search itself: rounds that fit the terms, propose others, and step through them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
+from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables
 from gpsvar.numerics.progress import working
-from gpsvar.numerics.search.bars import bars
-from gpsvar.numerics.search.knots import LEAST
+from gpsvar.numerics.search.bars import TERM, bars
+from gpsvar.numerics.search.knots import LEAST, Knots
 from gpsvar.numerics.search.proposals import Proposals
 from gpsvar.numerics.search.stepwise import Stepwise
 from gpsvar.numerics.search.variables import subsample, wild_flags
 from gpsvar.numerics.search.working_fit import Ridge, WorkingFit
+from gpsvar.numerics.splines import LinearSpline
 
 ROUNDS = 15
 MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
@@ -27,11 +29,14 @@ RUNNERS_UP = 40
 TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
 FAR = 4  # standard deviations
 
+type Spline = Callable[[FloatArray], FloatArray]
+
 
 @dataclass(frozen=True, eq=False)
 class Found:
     """The terms of a model. Each array has an entry for each of them, and then for each further column."""
 
+    variables: Variables
     terms: tuple[Product, ...]
     chosen: tuple[Product, ...]  # those of them that reached their bar
     coef: FloatArray
@@ -43,7 +48,7 @@ class Found:
 def search(
     variables: Variables,
     data: Observations,
-    spline: Callable[[FloatArray], FloatArray] | None = None,
+    spline: Spline | None = None,
     stages: Sequence[int] = STAGES,
 ) -> Found:
     """Find the terms of a model. `spline` gives further columns that it must have, from the standardized treatment."""
@@ -55,21 +60,25 @@ def search(
     for size in np.unique(np.minimum(stages, most)):
         rows, weights = subsample(variables, y, data.weights, rare, size)
         some = variables.take(rows)
-        further = np.empty((0, len(rows))) if spline is None else spline(some.evaluate([(Piece(TREATMENT),)])[0]).T
-        found = _Stage(some, data.take(rows, weights), flags, further, chosen).run()
-        chosen = list(found.chosen)
-    return found
+        found = _Stage(some, data.take(rows, weights), flags, spline, chosen).run()
+        variables, chosen = replace(variables, curve=found.variables.curve), list(found.chosen)
+    return replace(found, variables=variables)
 
 
 class _Stage:
     """A search on some rows. The model's columns are the terms that it always has, the further ones, and the chosen."""
 
     def __init__(
-        self, variables: Variables, data: Observations, flags: list[Product], further: FloatArray, start: list[Product]
+        self,
+        variables: Variables,
+        data: Observations,
+        flags: list[Product],
+        spline: Spline | None,
+        start: list[Product],
     ) -> None:
-        self.variables, self.data, self.proposals = variables, data, Proposals(variables)
-        lines = [Piece(j) for j in range(1, len(variables))]
-        crossed = [(treatment, x) for treatment in variables.treatments for x in lines]
+        self.variables, self.data, self.spline, self.knots = variables, data, spline, Knots(variables)
+        further = np.empty((0, len(data.y))) if spline is None else spline(self.knots.z[TREATMENT]).T
+        lines, crossed = [Piece(j) for j in range(1, len(variables))], _crossed(variables)
         self.always = [(), *((piece,) for piece in variables.treatments), *flags, *((x,) for x in lines), *crossed]
         last, middle = len(self.always), len(self.always) - len(crossed)
         self.unshrunk = slice(middle - variables.unshrunk, middle)
@@ -89,6 +98,9 @@ class _Stage:
 
     def run(self) -> Found:
         fit, runners_up = self._fit(), dict[Product, tuple[float, float]]()
+        if self.spline and not self.variables.curve and not self.chosen and self._cross_with_curve(fit):
+            fit = self._fit()
+        self.proposals = Proposals(self.variables, self.knots)
         # Products with the treatment come last, so that a bend which the arms share is not credited to one of them.
         for products in (False, True) if self.variables.treatments and not self.chosen else (True,):
             seen = set[frozenset[Product]]()
@@ -104,7 +116,25 @@ class _Stage:
         order = np.r_[: self.further.start, self.fixed : len(self.x) + len(prior), self.further]
         arrays = (fit.coef, np.zeros(len(prior))), (fit.penalty, penalty), (fit.prior, prior)
         terms = (*self.always, *self.chosen, *runners_up)
-        return Found(terms, tuple(self.chosen), *(np.concatenate(pair)[order] for pair in arrays))
+        return Found(self.variables, terms, tuple(self.chosen), *(np.concatenate(pair)[order] for pair in arrays))
+
+    def _cross_with_curve(self, fit: WorkingFit) -> bool:
+        """Let the covariates scale a dose's whole curve rather than tilt it, if that clears a term's bar by the AIC."""
+        assert self.spline is not None
+        dose, count = self.knots.z[TREATMENT], self.knots.counts[TREATMENT]
+        if count < 2:
+            return False
+        knots = np.r_[self.knots.hinges[TREATMENT, :count], dose.max()]
+        heights = fit.coef[1] * knots + self.spline(knots) @ fit.coef[self.further]
+        center, scale = mean_and_sd(np.interp(dose, knots, heights), self.data.weights)
+        curve = LinearSpline(knots, (heights[:, None] - center) / max(scale, 1e-100))
+        variables, x, columns = replace(self.variables, curve=curve), self.x.copy(), self.ridges[1].columns
+        variables.evaluate(_crossed(variables), out=x[columns])
+        other = WorkingFit(x, self.data, self.eta, self.penalty, self.ridges)
+        gain = (fit.residuals @ fit.residuals - other.residuals @ other.residuals) / fit.dispersion
+        if better := gain - 2 * (other.freedom - fit.freedom).sum() > TERM:
+            self.variables, self.x, self.always[columns] = variables, x, _crossed(variables)
+        return better
 
     def _fit(self) -> WorkingFit:
         data, x = self.data, self.x
@@ -143,7 +173,7 @@ class _Stage:
         for rows in blocks(rest.shape[1]):
             rest[:, rows] -= slopes.T @ fit.x[:, rows]
         variances = np.r_[np.full(k, fit.dispersion), _variances(fit, rest, np.maximum(np.diag(table), floors)[k:])]
-        heights = bars(pool, self.chosen, self.proposals.knots.counts)
+        heights = bars(pool, self.chosen, self.knots.counts)
         room = min(MOST_NEW, int(self.data.size / ROWS_PER_TERM) - k)
         added = steps.run(heights, variances, max(fit.residuals @ fit.residuals, 1e-100), room)
 
@@ -165,6 +195,10 @@ class _Stage:
         strength = squares.reshape(1 + len(self.variables.treatments), -1).sum(axis=0)[: self.variables.searched - 1]
         ranks = 1 + np.argsort(-np.round(strength / fit.dispersion * fit.precision.sum(), 4), kind="stable")
         return self.proposals.of(self.chosen, fit.root, residuals / sd, without / sd, ranks, products)
+
+
+def _crossed(variables: Variables) -> list[Product]:
+    return [(treatment, Piece(j)) for treatment in variables.crossed for j in range(1, len(variables))]
 
 
 def _variances(fit: WorkingFit, rest: FloatArray, sizes: FloatArray) -> FloatArray:
