@@ -8,6 +8,7 @@ from gpsvar.numerics.products import ABOVE, BELOW, LINE, TREATMENT, Piece, Varia
 from gpsvar.numerics.search.scan import scan
 
 BINS = 255
+NEARBY = (-16, -4, -1, 1, 4, 16)  # bins
 LEAST = 10  # rows on each side of a knot
 
 
@@ -42,6 +43,12 @@ class Knots:
     def piece(self, variable: int, shape: int, at: int) -> Piece:
         knots = self.steps if shape in (ABOVE, BELOW) else self.hinges
         return Piece(variable, shape, 0.0 if shape == LINE else float(knots[variable, at]))
+
+    def beside(self, piece: Piece) -> list[Piece]:
+        """The same step or hinge, at some knots nearby."""
+        j, shape, knot = piece
+        places = np.searchsorted(self.hinges[j, : self.counts[j]], knot) + np.array(NEARBY)
+        return [self.piece(j, shape, at) for at in places.clip(0, self.counts[j] - 1)]
 
     def plain(self, variable: int) -> Piece:
         """The variable as it is: a line, or for two values a step."""

@@ -61,8 +61,7 @@ class Proposals:
         for term in terms:
             found.update(_less_one(term))
             found.update(times(term, piece) for piece in treatments if not treatment_part(term))
-        allowed = (term for term in found.difference(terms) if 0 < len(covariate_part(term)) <= DEGREE)
-        return sorted(allowed, key=lambda term: (len(term), term))
+        return sorted(filter(_is_allowed, found.difference(terms)), key=lambda term: (len(term), term))
 
     def _parents(self, terms: Sequence[Product], ranks: IntArray, treatments: list[Piece]) -> list[Product]:
         roots = [(), *((piece,) for piece in treatments)]
@@ -101,8 +100,13 @@ class Proposals:
         return [children[k] for k in best[worth[best] > -SLACK - 2 * len(terms)]]
 
     def _moved(self, terms: Sequence[Product], root: FloatArray, without: FloatArray) -> Iterator[Product]:
-        """Each term with one piece's knot sought again, or its shape changed."""
+        """Each term with one piece's knot sought again, or its shape changed.
+
+        That scan ignores the variable's other knots, so a lone step or hinge is tried a little to each side too.
+        """
         for term, residuals in zip(terms, without, strict=True):
+            if len(term) == 1 and term[0].shape != LINE:
+                yield from ((piece,) for piece in self.knots.beside(term[0]))
             rests = _less_one(term)
             for (j, shape, _), rest, column in zip(term, rests, self.variables.evaluate(rests), strict=True):
                 if self.knots.counts[j] > 1 and shape != CURVE:
@@ -110,6 +114,13 @@ class Proposals:
                     for new in {LINE, shape, int(gains.round(5).argmax())}:
                         if gains[new] > 0:
                             yield times(rest, self.knots.piece(j, new, places[new]))
+
+
+def _is_allowed(term: Product) -> bool:
+    """A step is not multiplied by more of its own variable, which would patch a misplaced knot and keep it there."""
+    variables = [piece.variable for piece in term]
+    patched = any(shape in (ABOVE, BELOW) and variables.count(j) > 1 for j, shape, _ in term)
+    return 0 < len(covariate_part(term)) <= DEGREE and not patched
 
 
 def _less_one(term: Product) -> list[Product]:

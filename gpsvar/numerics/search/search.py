@@ -27,6 +27,7 @@ STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second t
 MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on fewer rows
 RUNNERS_UP = 40
 TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
+EXACT = 1e-8  # the share of the outcome's variance that the least ridge may leave of an exact fit
 FAR = 4  # standard deviations
 
 type Spline = Callable[[FloatArray], FloatArray]
@@ -156,7 +157,7 @@ class _Stage:
     def _round(self, fit: WorkingFit, products: bool) -> tuple[int, dict[Product, tuple[float, float]]]:
         """Change the chosen terms. Gives the number added, and the runners-up with their penalties."""
         old, k = slice(self.fixed, None), len(self.chosen)
-        candidates = self._candidates(fit, products)
+        candidates = self._candidates(fit, products) if fit.dispersion > EXACT * self.dispersion else []
         rest = self.variables.evaluate(candidates)
         supported = np.array([np.count_nonzero(column) for column in rest], dtype=int) >= LEAST
         pool = [*self.chosen, *(term for term, kept in zip(candidates, supported, strict=True) if kept)]
