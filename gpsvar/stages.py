@@ -134,8 +134,8 @@ class Weighting:
         return np.zeros(len(self.sample), dtype=np.intp)
 
     @property
-    def expected_treatment(self) -> list[FloatArray]:
-        """The treatment model's mean of each of the sample's `treatment_columns`."""
+    def expected_treatment(self) -> dict[str, FloatArray]:
+        """The treatment model's mean of each of the sample's `treatment_columns`, and its chance of a heap."""
         raise NotImplementedError
 
 
@@ -147,8 +147,10 @@ class DoseWeighting(Weighting):
     uses: Any = None  # after matching: a sparse array, levels by rows, whose columns sum to `weights`
 
     @property
-    def expected_treatment(self) -> list[FloatArray]:
-        return [self.fit.expected]
+    def expected_treatment(self) -> dict[str, FloatArray]:
+        fit, name = self.fit, self.sample.name
+        heap = {f"{name} = {fit.heap:g}": fit.heap_chance} if isinstance(fit.heap_chance, np.ndarray) else {}
+        return {name: fit.expected, **heap}
 
     @property
     def population(self) -> Self:
@@ -167,9 +169,9 @@ class ArmWeighting(Weighting):
         return self.fit.chain.sample
 
     @property
-    def expected_treatment(self) -> list[FloatArray]:
+    def expected_treatment(self) -> dict[str, FloatArray]:
         arms = list(self.sample.levels)[1:] if self.sample.several_arms else [1]
-        return [self.fit.chances[:, arm] for arm in arms]
+        return {name: self.fit.chances[:, arm] for name, arm in zip(self.sample.treatment_names, arms, strict=True)}
 
     @cached_property
     def arms(self) -> IntArray:

@@ -46,11 +46,6 @@ class Analysis:
         """Whether the design's weights enter the estimate. A trend and a policy take only its population."""
         return self.has_arms or self.asks("DoseResponse")
 
-    @property
-    def learner_alone(self) -> bool:
-        """Whether a learner is the whole outcome model, and not a part of the searched one."""
-        return self.outcome.learner is not None and self.has_arms and self.outcome.follow_up is None
-
     def total(self, count: Callable[[Any], Any]) -> int:
         """Of something in each subgroup's design."""
         return int(sum(map(count, self.designs)))

@@ -23,7 +23,7 @@ def errors(analysis: Analysis) -> Iterator[str]:
             "To credit matching with the variation that it removes, they used the residuals of a regression of the "
             f"outcome on {terms}, which did not enter the estimate."
         )
-    if analysis.outcome.searched and not analysis.learner_alone:
+    if analysis.outcome.searched:
         yield "They included the bias expected from the penalties, and allowed only roughly for the selection of terms."
     if analysis.has_arms and not analysis.adjusted and analysis.design._fit.learned:
         yield "With no outcome model, error in such scores can bias the estimate, which the intervals do not reflect."
@@ -46,8 +46,8 @@ def _stages(analysis: Analysis) -> Iterator[tuple[str, bool]]:
     if analysis.factors("Seen"):
         yield "the model for missing outcomes", True
     if analysis.adjusted:
-        yield "the outcome model", not analysis.learner_alone
-    if analysis.outcome.learner is not None and not analysis.learner_alone:
+        yield "the outcome model", True
+    if analysis.outcome.learner is not None:
         yield "the learner's predictions", False
     if models_censoring(analysis):
         yield "the censoring model", False
@@ -102,7 +102,7 @@ def _small_samples(analysis: Analysis) -> Iterator[str]:
             yield f"For the intervals, {moved}{'' if analysis.pooled else ', and the normal distribution was used'}."
             return
         steps.append(f"residuals were inflated for their leverage {cite('leverage')}")
-    if (analysis.adjusted and not analysis.learner_alone) or analysis.asks("Trend") or analysis.asks("DoseResponse"):
+    if analysis.adjusted or analysis.asks("Trend") or analysis.asks("DoseResponse"):
         steps.append(f"residuals were inflated for their leverage {cite('leverage')}")
     if not (analysis.asks("Trend") or analysis.asks("Policy")) and _has_model_variance(analysis):
         steps.append("any variance below its model-based counterpart was moved toward it")

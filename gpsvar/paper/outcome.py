@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpsvar.numerics.matrices import is_sparse
+from gpsvar.effects.models.random_effects import random_columns
 from gpsvar.paper.analysis import Analysis
 from gpsvar.paper.estimator import at_most
 from gpsvar.paper.references import cite
@@ -27,7 +27,7 @@ def model(analysis: Analysis) -> Iterator[str]:
         yield _hazard(analysis, terms)
     if outcome.follow_up is None or not analysis.has_arms:
         yield from _regression(analysis, terms)
-    yield from _random_effects(analysis)
+    yield from _shrinkage(analysis)
     if outcome.follow_up is not None and outcome.learner is not None:
         yield f"One more covariate was a risk score from {cross_fitted(Origin.of(outcome.learner))}."
     if wild := sum(layer.wild.sum() for layer in analysis.layers("WildOutcomes")):
@@ -40,14 +40,14 @@ def _regression(analysis: Analysis, terms: str) -> Iterator[str]:
     subject = "The outcome model" if outcome.follow_up is None else "The outcome model, of the risk by that time,"
     subject += f", fitted separately in {_modelled_arms(analysis)}," if analysis.layers("PerArm") else ""
     learner = None if outcome.learner is None else cross_fitted(Origin.of(outcome.learner))
-    if analysis.learner_alone:
-        yield f"{subject} was {learner}, on {terms}."
-    elif outcome.searched:
+    if outcome.searched:
         treatment = "the treatment" if analysis.has_arms else "a penalized spline in the exposure"
         always = f"{terms} under a ridge penalty"
         if not analysis.layers("PerArm"):
             always = f"{treatment}, with {terms} and their interactions with it under ridge penalties"
         yield f"{subject} was a {regression} on {always}. Nonlinear terms and further interactions were {SEARCH}."
+        if any(fit.basis.variables.curve for fit in fits):
+            yield "Those interactions were with a first estimate of the curve, which fitted better than a line."
         if learner and outcome.follow_up is None:
             yield f"Its offset came from {learner}."
     else:
@@ -60,16 +60,18 @@ def _regression(analysis: Analysis, terms: str) -> Iterator[str]:
         yield f"It allowed a jump between an exposure of {analysis.design._fit.heap:g} and any higher one."
 
 
-def _random_effects(analysis: Analysis) -> Iterator[str]:
+def _shrinkage(analysis: Analysis) -> Iterator[str]:
     outcome = analysis.outcome
-    if not outcome.searched or analysis.learner_alone:
+    if not outcome.searched:
         return
     assert outcome.covariates is not None
-    covariates = outcome.covariates
-    sparse = is_sparse(covariates.values)
-    terms = {term: len(at) for term, at in covariates.terms.items() if sparse[at].any()}
+    treatment, random = "treatment" if analysis.has_arms else "exposure", random_columns(outcome.covariates)
+    yield (
+        f"So that no confounder would be shrunk away, the {treatment}'s predicted values, from its own model and from "
+        f"the same search, were unpenalized covariates {cite('confounding by shrinkage')}."
+    )
+    terms = {term: len(at) for term, at in outcome.covariates.terms.items() if random[at].any()}
     if terms:
-        treatment = "treatment" if analysis.has_arms else "exposure"
         yield (
             f"Factors with many levels and rare indicators ({series(terms)}) entered as normal random effects, whose "
             "variances were estimated from the data. So that shrinking them would not restore their confounding, "

@@ -60,6 +60,9 @@ REFERENCES = {
         "Data-adaptive selection of the propensity score truncation level for inverse-probability-weighted and "
         "targeted maximum likelihood estimators of marginal point treatment effects", f"{AJE} 191"),
     "MARS": Reference("Friedman JH", 1991, "Multivariate adaptive regression splines", "Annals of Statistics 19"),
+    "confounding by shrinkage": Reference("Hahn PR, Murray JS, Carvalho CM", 2020,
+        "Bayesian regression tree models for causal inference: regularization, confounding, and heterogeneous effects",
+        "Bayesian Analysis 15"),
     "random effects": Reference("Mundlak Y", 1978,
         "On the pooling of time series and cross section data", "Econometrica 46"),
     "curve": Reference("Kennedy EH, Ma Z, McHugh MD, Small DS", 2017,

@@ -18,14 +18,14 @@ from gpsvar.numerics.families import GAUSSIAN, LOGIT
 lazy from gpsvar.numerics.search.search import STAGES, search
 
 
-def with_expected_treatment(sample: Sample, modelled: list[FloatArray]) -> Sample:
+def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> Sample:
     """The sample, with two means of each of its `treatment_columns`: the treatment model's, and a searched one.
 
     The first shrinks no covariate, and the second finds the bends and products that the formula lacks.
     """
-    expected = {}
-    for name, treatment, mean in zip(sample.treatment_names, sample.treatment_columns, modelled, strict=True):
-        expected |= {f"fitted({name})": mean, f"searched({name})": _searched(sample, treatment)}
+    expected = {f"fitted({name})": mean for name, mean in modelled.items()}
+    for name, treatment in zip(sample.treatment_names, sample.treatment_columns, strict=True):
+        expected[f"searched({name})"] = _searched(sample, treatment)
     return replace(sample, expected=expected)
 
 

@@ -1,4 +1,4 @@
-"""Outcome models from scikit-learn estimators, which are cross-fitted and then held fixed."""
+"""Outcome models from scikit-learn estimators, which are cross-fitted and then are the searched model's offset."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from gpsvar.data.learner import fit_out_of_fold
 from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.contract import OutcomeModel
-from gpsvar.effects.models.per_arm import Given
 from gpsvar.effects.models.searched import searched_model
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
@@ -14,15 +13,18 @@ from gpsvar.numerics.moments import mean_and_sd, quantile
 
 
 def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> OutcomeModel:
-    """The learner, fitted to one arm's rows."""
-    learner, family, y = outcome.learner, outcome.family, outcome.values
-    assert learner is not None and outcome.covariates is not None
+    """The searched model of one arm's rows, with the learner as an offset.
+
+    A learner too shrinks what predicts the outcome weakly, though it may confound strongly.
+    """
+    assert outcome.learner is not None and outcome.covariates is not None
     x, weights = outcome.covariates.dense("A learner"), sample.weights * outcome.person_time * (outcome.observed & rows)
-    mean = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name, columns=outcome.covariates.names).predict(
-        x
+    models = fit_out_of_fold(
+        outcome.learner, sample, x, outcome.values, weights, name=outcome.name, columns=outcome.covariates.names
     )
-    note = fact("Outcome model", f"a cross-fitted {type(learner.estimator).__name__} in each arm, which is held fixed.")
-    return Given(mean.clip(family.lowest + 1e-9 * y.max(), family.highest - 1e-9), note)
+    level = _on_link(models.predict(x), outcome, weights)
+    lines = np.column_stack([level - np.average(level, weights=weights), np.zeros(len(level))])
+    return _noted(searched_model(sample, outcome, dose=False, rows=rows, lines=lines), outcome)
 
 
 def learned_along_dose(sample: Sample, outcome: Outcome, heap: float | None = None) -> OutcomeModel:
@@ -31,31 +33,37 @@ def learned_along_dose(sample: Sample, outcome: Outcome, heap: float | None = No
     The learner says how rows differ: in their level, and in their slope along the dose. Our model supplies the
     curve's own shape, which trees would draw as steps whose error no interval sees.
     """
+    return _noted(searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome, heap), heap=heap), outcome)
+
+
+def _noted(model: OutcomeModel, outcome: Outcome) -> OutcomeModel:
     assert outcome.learner is not None
-    model = searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome, heap), heap=heap)
     name = type(outcome.learner.estimator).__name__
     model.notes = (*model.notes, fact("Outcome model", f"its offset is a cross-fitted {name}, which is held fixed."))
     return model
 
 
+def _on_link(predictions: FloatArray, outcome: Outcome, weights: FloatArray) -> FloatArray:
+    """They are first kept from the ends of the range: trees predict zeros, and a linear model negative rates."""
+    family, mean = outcome.family, np.average(outcome.values, weights=weights)
+    if family is GAUSSIAN:
+        return predictions
+    return family.link(predictions.clip(mean / 20, 1 - (1 - mean) / 20 if family.name == "binomial" else None))
+
+
 def _lines(sample: Sample, outcome: Outcome, heap: float | None) -> FloatArray:
     """Each row's out-of-fold line in the dose, on the link scale: an intercept and a slope, each of mean zero."""
-    learner, family, y, dose = outcome.learner, outcome.family, outcome.values, sample.treatment
+    learner, y, dose = outcome.learner, outcome.values, sample.treatment
     assert learner is not None and outcome.covariates is not None
     x = np.column_stack([outcome.covariates.dense("A learner"), dose])
     target = sample.weights * outcome.person_time
     weights = target * outcome.observed
     columns = [*outcome.covariates.names, sample.name]
     models = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name, columns=columns)
-    mean = np.average(y, weights=weights)
 
     def predict(at: float) -> FloatArray:
         x[:, -1] = at
-        values = models.predict(x)
-        if family is GAUSSIAN:
-            return values
-        # Trees predict zeros, and a linear model negative rates.
-        return family.link(values.clip(mean / 20, 1 - (1 - mean) / 20 if family.name == "binomial" else None))
+        return _on_link(models.predict(x), outcome, weights)
 
     # Toward the extreme doses trees understate how rows differ, so the level is read in the middle.
     low, middle, high = quantile(dose, [0.1, 0.5, 0.9], sample.weights)

@@ -66,11 +66,9 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     labels = [term_label(term, variables, sample, training.covariates.names) for term in found.chosen]
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
     shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
+    terms = f"{shape if dose else ''}{sample.name}, its predictions, the covariates and their products with it"
     model.notes = (
-        fact(
-            "Outcome model",
-            f"a penalized GLM with {shape if dose else ''}{sample.name}, the covariates and their products with it.",
-        ),
+        fact("Outcome model", f"a penalized GLM with {terms}."),
         *(effects.notes if effects else ()),
         fact("Outcome model", f"a search added {counted(len(labels), 'term')}" + (f": {examples}." if labels else ".")),
     )

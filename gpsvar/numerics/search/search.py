@@ -165,11 +165,11 @@ class _Stage:
             return 0, {}
         rest = rest if supported.all() else rest[supported]
         rest *= fit.root
-        overlap, products = fit.x @ rest.T, rest @ rest.T
+        overlap, gram = fit.x @ rest.T, rest @ rest.T
         slopes = fit.inverse @ overlap
-        table = np.block([[-fit.inverse[old, old], slopes[old]], [slopes[old].T, products - overlap.T @ slopes]])
+        table = np.block([[-fit.inverse[old, old], slopes[old]], [slopes[old].T, gram - overlap.T @ slopes]])
         # A column that the others nearly make up would get a vast coefficient, and wild values on rows not fitted.
-        floors = 1e-4 * np.r_[np.sum(fit.x[old] ** 2, axis=1), np.diag(products)] + 1e-100
+        floors = 1e-4 * np.r_[np.sum(fit.x[old] ** 2, axis=1), np.diag(gram)] + 1e-100
         steps = Stepwise(table, np.r_[fit.coef[old], rest @ fit.residuals], np.arange(len(pool)) < k, floors)
         for rows in blocks(rest.shape[1]):
             rest[:, rows] -= slopes.T @ fit.x[:, rows]
