@@ -1,0 +1,91 @@
+"""What confounds is never shrunk. The treatment does nothing in these designs, but where a test says so."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import Ridge
+
+import gpsvar as gv
+from tests.effects.cohorts import added, even, rms, said, trial
+
+
+def sites(count, size, seed=0):
+    """A site's level drives both treatments and the outcome."""
+    rng = np.random.default_rng(seed)
+    site = np.repeat(np.arange(count), size)
+    level, own = rng.normal(size=(2, count))[:, site]
+    noise, spread = rng.normal(size=(2, len(site)))
+    columns = {"a": 1 * (rng.random(len(site)) < expit(level)), "dose": 10 + 2 * level + 0.8 * spread}
+    return pd.DataFrame({"site": site, "score": expit(level), **columns, "y": level + own / 2 + noise}), rng
+
+
+@pytest.mark.parametrize("count", [15, 50, 99, 100])
+def test_a_panels_curve_is_that_of_fixed_effects_at_any_number_of_sites(count):
+    data, _ = sites(count, 8)
+    within = data[["dose", "y"]] - data.groupby("site")[["dose", "y"]].transform("mean")
+    slope = within.dose @ within.y / (within.dose @ within.dose)
+    curve = gv.GPSModel.from_formula("dose ~ C(site)", data, cluster="site").fit().weight().dose_response("y")
+    found = curve.contrast(11, 9)
+    assert found["estimate"] == pytest.approx(2 * slope, abs=found["std_err"])  # unadjusted, the slope is 0.43
+
+
+@pytest.mark.parametrize("feature", ["subgroups", "gaps", "true scores"])
+def test_small_sites_leave_no_bias(feature):
+    data, rng = sites(1500, 8)
+    data["group"] = rng.integers(2, size=len(data))
+    data["y"] = data.y.where((rng.random(len(data)) < 0.7) | (feature != "gaps"))
+    formula = "a ~ C(site)"
+    fit = gv.from_scores(formula, data, "score") if feature == "true scores" else None
+    design = (fit or gv.PropensityModel.from_formula(formula, data).fit()).weight(estimand="ATO")
+    table = design.effect("y", by="group" if feature == "subgroups" else None).summary_frame()
+    found = table[table.index.get_level_values(-1) == "difference"]
+    assert (found.estimate.abs() < 2.5 * found.std_err).all()
+    assert found.std_err.max() < 0.05  # unadjusted, the difference is 0.8
+
+
+def test_a_learner_that_shrinks_the_sites_leaves_no_bias():
+    data, _ = sites(48, 50)
+    design = gv.from_scores("a ~ C(site)", data, np.full(len(data), 0.5)).weight()
+    effect = design.effect("y", learner=Ridge(alpha=100), folds=2)
+    assert abs(effect.estimate) < 2.5 * effect.std_err < 0.2
+
+
+def test_a_bend_that_is_weak_in_the_outcome_and_strong_in_the_treatment():
+    errors = []
+    for seed in range(20):
+        data, rng = trial(400, 3, seed)
+        product = data.x0 * data.x1
+        data = data.assign(a=rng.random(400) < expit(4 * product), y=0.15 * product + data.noise)
+        design = gv.PropensityModel.from_formula("a ~ x0 + x1 + x2", data).fit().weight()
+        errors.append([design.effect(y).estimate - design.effect("y ~ x0 * x1").estimate for y in ("y", "y ~ 1")])
+    default, plain = np.mean(errors, axis=0)
+    assert abs(default) < abs(plain) / 2
+
+
+def test_a_heap_has_its_chance_among_the_lines():
+    data, rng = trial(1000, 2)
+    data["dose"] = np.exp(data.x0 / 2 + rng.normal(size=1000) / 2) * (rng.random(1000) < expit(data.x1))
+    fit = gv.GPSModel.from_formula("dose ~ x0 + x1", data).fit()
+    expected = fit.weight().dose_response("noise").outcome_model.expected_treatment
+    assert rms(expected["fitted(dose = 0)"] - expit(-data.x1)) < 0.04
+
+
+def test_covariates_may_scale_a_whole_curve():
+    data, rng = trial(2000, 2)
+    dose = rng.uniform(-3, 3, 2000) + data.x0
+    data = data.assign(dose=dose, y=np.cos(dose) * (1 + data.x0 / 2) + 0.3 * data.noise)
+    design, doses = gv.GPSModel.from_formula("dose ~ x0 + x1", data).fit().weight(), np.linspace(-3, 3, 7)
+    curve = design.dose_response("y", doses=doses)
+    assert "curve(dose) × (x0" in said(curve.outcome_model)
+    assert "first estimate of the curve" in curve.methods(detail="full")
+    assert rms(curve.summary_frame()["estimate"] - np.cos(doses)) < 0.05
+    assert "curve(" not in said(design.dose_response("noise").outcome_model)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_outcome_that_skewed_covariates_make_up_gets_no_terms(seed):
+    data, rng = trial(400, 2, seed)
+    first, second = rng.negative_binomial(0.4, 0.3, (2, 400))
+    effect = even(data.assign(x2=first, x3=first + second, y=second, a=rng.integers(2, size=400))).effect("y")
+    assert (added(effect), effect.estimate) == pytest.approx((0, 0), abs=1e-5)
