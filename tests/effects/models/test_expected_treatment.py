@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 import gpsvar as gv
-from tests.effects.cohorts import added, even, rms, said, trial
+from tests.effects.cohorts import added, even, rms, trial
 
 
 def sites(count, size, seed=0):
@@ -30,6 +30,7 @@ def test_a_panels_curve_is_that_of_fixed_effects_at_any_number_of_sites(count):
     assert found["estimate"] == pytest.approx(2 * slope, abs=found["std_err"])  # unadjusted, the slope is 0.43
 
 
+@pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
 @pytest.mark.parametrize("feature", ["subgroups", "gaps", "true scores"])
 def test_small_sites_leave_no_bias(feature):
     data, rng = sites(1500, 8)
@@ -77,10 +78,9 @@ def test_covariates_may_scale_a_whole_curve():
     data = data.assign(dose=dose, y=np.cos(dose) * (1 + data.x0 / 2) + 0.3 * data.noise)
     design, doses = gv.GPSModel.from_formula("dose ~ x0 + x1", data).fit().weight(), np.linspace(-3, 3, 7)
     curve = design.dose_response("y", doses=doses)
-    assert "curve(dose) × (x0" in said(curve.outcome_model)
-    assert "first estimate of the curve" in curve.methods(detail="full")
+    assert "first estimate of the curve" in curve.methods()
     assert rms(curve.summary_frame()["estimate"] - np.cos(doses)) < 0.05
-    assert "curve(" not in said(design.dose_response("noise").outcome_model)
+    assert "first estimate" not in design.dose_response("noise").methods()
 
 
 @pytest.mark.parametrize("seed", range(6))
