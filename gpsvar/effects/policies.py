@@ -199,9 +199,9 @@ class Policies(Interventions):
         inside = doses.min() < dose < doses.max()
         if inside and self.steps is None and self.top in self.heaps:
             return self._apart(dose, moved, rows)
-        # A line's end is mostly noise, so at the edge of the data an outcome model gives the slope.
-        line = inside or (self.model is None and doses.min() <= dose <= doses.max())
-        return _Part(self._near(dose, moved, rows, bandwidth, line=line))
+        if not inside:  # where a skewed dose is dense, a curve is often steep: take no more rows than those moved need
+            bandwidth = min(bandwidth, _nearest(doses - dose, round(len(moved) ** 0.8)) / 2)
+        return _Part(self._near(dose, moved, rows, bandwidth, line=doses.min() <= dose <= doses.max()))
 
     def _apart(self, dose: float, moved: IntArray, rows: IntArray) -> _Part:
         """The outcome may jump just beyond these rows, and a model would smooth over that. So a line alone gives the
@@ -224,9 +224,8 @@ class Policies(Interventions):
         """Those of some rows that lie near a dose, by their chance of being moved over that of being there."""
         distance = self.dose[rows] - dose
         # Within two bandwidths lie enough rows, and where the dose falls in a gap, both its ends.
-        enough = np.partition(np.abs(distance), last := min(ENOUGH_ROWS, len(rows)) - 1)[last]
         ends = [np.abs(distance[side]).min() for side in (distance <= 0, distance >= 0) if side.any()]
-        distance /= max(bandwidth, max(enough, *ends) / 2) or 1
+        distance /= max(bandwidth, max(_nearest(distance, ENOUGH_ROWS), *ends) / 2) or 1
         rows, distance = rows[np.abs(distance) <= REACH], distance[np.abs(distance) <= REACH]
 
         closest = rows[np.abs(distance) <= max(1, np.median(np.abs(distance)))]
@@ -254,6 +253,11 @@ class Policies(Interventions):
     @cached_property
     def _bandwidth(self) -> float:
         return reference_bandwidth(self.dose[~self.heaped], self.fit.sample.weights[~self.heaped])
+
+
+def _nearest(distance: FloatArray, count: int) -> float:
+    """The distance within which lie so many rows, or all of them."""
+    return float(np.partition(np.abs(distance), last := min(count, len(distance)) - 1)[last])
 
 
 def _bounded(own: FloatArray, wanted: FloatArray) -> tuple[FloatArray, FloatArray]:

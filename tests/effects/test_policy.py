@@ -222,6 +222,15 @@ def test_no_row_carries_a_shift_of_a_skewed_dose_that_was_not_logged():
     assert 0 < weight < 0.01
 
 
+@pytest.mark.parametrize("outcome", ["y ~ x", "y ~ 1"])
+def test_a_shift_follows_a_steep_curve_down_to_the_lowest_dose(outcome):
+    data, rng = cohort(4000)
+    data["dose"] = np.exp(1 + 0.3 * data.x) * rng.exponential(size=4000)
+    data["y"] = np.sqrt(data.dose)
+    truth = (np.sqrt((data.dose - 1).clip(data.dose.min())) - data.y).mean()
+    assert fit(data).weight().policy(outcome, shift=-1).estimate == pytest.approx(truth, rel=0.08)
+
+
 def test_the_errors_carry_the_calibration():
     """The slopes are the derivatives of the weighted mean."""
     rng = np.random.default_rng(0)
