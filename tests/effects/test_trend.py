@@ -114,7 +114,7 @@ def test_a_trend_that_few_rows_carry_has_few_degrees_of_freedom():
     x, z, spread, noise = np.random.default_rng(0).standard_normal((4, 1000))
     dose = x / 2 + spread
     design = fit(pd.DataFrame({"x": x, "z": z, "dose": dose, "even": noise, "few": noise + 30 * (z > 2.4) * dose}))
-    rows = [design.weight().trend(name).summary_frame().loc["difference"] for name in ("even", "few")]
+    rows = [design.weight().trend(f"{name} ~ x + z").summary_frame().loc["difference"] for name in ("even", "few")]
     even, few = ((row.ci_upper - row.estimate) / row.std_err for row in rows)
     assert even < 2 < 2.1 < few
 
