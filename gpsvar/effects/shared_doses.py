@@ -42,8 +42,7 @@ def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:
     cell, cells = np.arange(len(rows)), value
     if sample.clusters is not None:
         cell, cells = pd.factorize(sample.clusters[rows] * len(values) + value)
-    gaps, cell_value = np.diff(values), cells % len(values)
-    on_a_grid = len(values) > 1 and np.median(gaps) < 1.5 * gaps.min()
+    cell_value, on_a_grid = cells % len(values), _on_a_grid(values)
     least = LEAST_ON_A_GRID if on_a_grid else LEAST_VALUES
 
     def enough(shared: BoolArray) -> bool:
@@ -65,8 +64,9 @@ def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:
         squares *= min(by_copies, RESAMPLED)
     # A curve may be smooth in the dose, or only in its rank, as along a ladder of doubling doses.
     spacings = values[shared], np.arange(len(mass), dtype=float)
-    inflation = min(_scatter(at, sums / mass, squares / mass**2) for at in spacings)
-    df = (len(mass) - NEIGHBOURS + 1) / OVERLAP
+    sizes = np.bincount(cell_value, np.bincount(cell, weights[rows]) ** 2)[shared]
+    scatters = [_scatter(at, mass, sums, squares, sizes) for at in spacings]
+    inflation, df = min(each.mean() for each in scatters), len(scatters[0]) / OVERLAP
     level = (LEVEL_ON_A_GRID if on_a_grid else LEVEL) / tests
     if inflation > LEAST_INFLATION and special.chdtrc(df, df * inflation) < level:
         unit = "rows" if sample.clusters is None else "clusters"
@@ -78,6 +78,17 @@ def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:
         )
 
 
+def _on_a_grid(values: FloatArray) -> bool:
+    """Whether most gaps are the least, or grow steadily, as those of brackets and of a drug's strengths do.
+
+    Between measured values, a gap is typically three times as long as the next, or a third.
+    """
+    if len(gaps := np.diff(values)) < 2:
+        return True
+    growth = np.diff(np.log(gaps))
+    return bool(np.median(gaps) < 1.5 * gaps.min() or np.median(np.abs(growth - np.median(growth))) < np.log(1.5))
+
+
 def _residuals(sample: Sample, outcome: Outcome, weights: FloatArray) -> FloatArray:
     """From lines in the dose and the covariates. An outcome model's spline could take up the clusters themselves."""
     x = Standardized(side_by_side(np.ones(len(sample)), sample.treatment, sample.covariates.values))
@@ -85,10 +96,14 @@ def _residuals(sample: Sample, outcome: Outcome, weights: FloatArray) -> FloatAr
     return residuals * (np.abs(residuals) > 1e-9 * np.abs(outcome.values).max())
 
 
-def _scatter(at: FloatArray, means: FloatArray, variances: FloatArray) -> float:
-    """The mean square of the means' standardized divided differences, which is about 1 for independent rows."""
-    at, means, variances = (sliding_window_view(each, NEIGHBOURS) for each in (at, means, variances))
+def _scatter(at: FloatArray, *by_value: FloatArray) -> FloatArray:
+    """The squares of the mean residuals' standardized divided differences, which average 1 for independent rows.
+
+    A value with no event has almost no variance of its own, so half of each is pooled with its neighbours'.
+    """
+    at, mass, sums, squares, sizes = (sliding_window_view(each, NEIGHBOURS) for each in (at, *by_value))
     gaps = (at[:, :, None] - at[:, None]) / np.ptp(at, axis=1)[:, None, None]
-    contrasts = 1 / np.prod(gaps + np.eye(NEIGHBOURS), axis=2)
-    squares = over(np.sum(contrasts * means, axis=1) ** 2, np.sum(contrasts**2 * variances, axis=1))
-    return float(squares.clip(0, LARGEST).mean())
+    contrasts = 1 / np.prod(gaps + np.eye(NEIGHBOURS), axis=2) / mass
+    pooled = sizes * (squares.sum(axis=1) / sizes.sum(axis=1))[:, None]
+    variances = np.sum(contrasts**2 * (squares + pooled) / 2, axis=1)
+    return over(np.sum(contrasts * sums, axis=1) ** 2, variances).clip(0, LARGEST)

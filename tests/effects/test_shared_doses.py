@@ -54,3 +54,25 @@ def test_the_copies_in_a_bootstrap_sample_pass(decimals):
     x, spread, noise = np.random.default_rng(2).standard_normal((3, 3000))
     data = pd.DataFrame({"x": x, "dose": (x + spread).round(decimals), "y": x + noise})
     assert design(data.sample(frac=1, replace=True, random_state=0)).trend("y ~ x").pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [2.5, 6.2, 8.7, 11.2, 13.7, 17.5, 22.5, 27.5, 35, 45, 55, 67.5, 87.5, 125, 200],
+        [0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000],
+    ],
+)
+def test_brackets_and_ladders_pass_though_the_curve_jumps(values):
+    x, spread, noise = np.random.default_rng(3).standard_normal((3, 10_000))
+    step = np.clip(np.round(7 + x + 3 * spread), 0, 14).astype(int)
+    data = pd.DataFrame({"x": x, "dose": np.take(values, step), "y": 1.0 * (step > 5) + (step > 9) + x + noise})
+    assert design(data).trend("y ~ 1").estimate > 0
+
+
+def test_values_with_no_event_are_no_sign_of_clusters():
+    rng = np.random.default_rng(7)
+    x, sizes = rng.standard_normal(30_000), rng.lognormal(sigma=1.5, size=300)
+    county = rng.choice(300, len(x), p=sizes / sizes.sum())
+    data = pd.DataFrame({"x": x, "dose": rng.standard_normal(300)[county], "y": rng.random(len(x)) < 0.015})
+    assert design(data).trend("y ~ 1").pvalue > 0.001
