@@ -226,11 +226,11 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
 
     def _outcome_cautions(self, outcome: Outcome) -> list[str]:
         """Why a result's effective sizes are not the design's, if they are not."""
-        design = self._weighting
+        design, unit = self._weighting, "trials" if outcome.trials_name else "person-time"
         reasons = {
             "its largest weights are bounded": np.any(self._weighting_for(outcome).weights < 0.99 * design.weights),
             "rows with no outcome drop out": not outcome.observed.all(),
-            "rows count by their person-time or trials": np.ptp(outcome.person_time) > 0,
+            f"rows count by their {unit}": np.ptp(outcome.person_time) > 0,
         }
         if not any(reasons.values()):
             return []
