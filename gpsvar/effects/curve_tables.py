@@ -71,8 +71,10 @@ class CurveTables(Poolable[DoseWeighting]):
     def _keep_borne_doses(self) -> None:
         """Leave out the default doses that a row or two, or a cluster or two, carry in every subgroup."""
         doses, count = self.doses, len(self._with(self._reference))
-        df = np.array([[each.df[: len(doses)] for each in source._estimates] for source in self._sources])
-        kept = borne(df.max(axis=1).min(axis=0))
+        own = np.arange(len(doses))
+        by_subgroup = np.array([[borne(each.take(own)) for each in source._estimates] for source in self._sources])
+        if (kept := by_subgroup.any(axis=1).all(axis=0)).sum() < 2:  # no dose is then singled out
+            return
         places = np.r_[np.flatnonzero(kept), len(doses) : count]
         for result in {self, *self._sources}:
             result.doses, result._omitted = doses[kept], doses[~kept]

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.records import Outcome, Sample
+from gpsvar.inference.contrasts import critical_t
+from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.moments import quantile
@@ -19,7 +21,8 @@ NEAR = 0.025  # the share of a range of doses by which the data may fall short o
 FEWEST_ROWS = 20  # of a subgroup
 SMALL = 0.1  # the share of the rows below which a subgroup does not decide the doses
 FEW_VALUES = 25  # of a dose that is reported at its own values
-FEWEST_DF = 3  # of a default dose. A band reaches about 7 standard errors on three, 14 on two and 130 on one
+BAND_ALPHA = 0.005  # about that of the intervals which make up a 95% band
+FEWEST_DF = 3  # of a default dose. A band reaches 7 standard errors on three, 14 on two and 130 on one
 GRID, SHOWN = 50, 11  # the most doses of an even grid, and of a summary
 
 
@@ -75,10 +78,10 @@ def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:
     return grid if heap is None else np.union1d(heap, grid)
 
 
-def borne(df: FloatArray) -> BoolArray:
-    """Which doses have the degrees of freedom for a band that can be read. If under two do, none is singled out."""
-    kept = df >= FEWEST_DF
-    return kept | (kept.sum() < 2)
+def borne(curve: Estimates) -> BoolArray:
+    """Which doses have the degrees of freedom for a band that can be read, or a band no wider than such a one's."""
+    reach = critical_t(curve.df, BAND_ALPHA) * curve.std_err
+    return reach <= reach.max(where=curve.df >= FEWEST_DF, initial=0)
 
 
 def roundest(doses: FloatArray, heap: float | None) -> BoolArray:

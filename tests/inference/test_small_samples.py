@@ -11,6 +11,8 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 from statsmodels.stats.rates import confint_poisson
 
 import gpsvar as gv
+from gpsvar.effects.doses import borne
+from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Clustered, Independent
 from tests.analyses import fit
 from tests.effects.cohorts import cohort, said, trial
@@ -153,7 +155,7 @@ def test_default_doses_leave_out_those_that_one_cluster_carries():
     assert list(asked.doses) == [2, 7.5]
     same = design.dose_response("y ~ x", reference=2, doses=curve.doses)
     assert_allclose(curve.summary_frame(), same.summary_frame(), atol=1e-9)
-    other = design.dose_response("y ~ x + I(x**2)", reference=2, bandwidth=0.2)
+    other = design.dose_response("y ~ x", reference=2, bandwidth=0.2)
     pool = gv.pool([curve, other])
     assert list(pool.summary_frame().index) == sorted(set(curve.doses) & set(other.doses))
     assert curve.plot().axes[0].get_xlim()[1] < 6.5
@@ -265,3 +267,9 @@ def test_a_sandwich_on_few_events_is_drawn_up_toward_the_binomial_variance():
     binomial = np.sqrt(0.02 * 0.98 * shares @ shares)  # the model gives every treated row a risk of 4/200
     assert plain.std_err < binomial / 2
     assert 0.9 * binomial < row.std_err < 1.05 * binomial
+
+
+def test_a_dose_of_few_degrees_of_freedom_stays_if_its_band_is_no_wider_than_another():
+    """The 99.75% points of t on 2 and 30 degrees of freedom are 14.1 and 3.03."""
+    errors, df = np.array([1, 0.21, 0.22, 0.5]), np.array([30, 2, 2, 30])
+    assert borne(Estimates(np.zeros(4), np.diag(errors**2), np.diag(1 / df))).tolist() == [True, True, False, True]
