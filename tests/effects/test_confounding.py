@@ -102,6 +102,19 @@ def test_a_benchmark_refits_both_models():
     np.testing.assert_allclose([found.outcome_share, found.treatment_share], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("terms", ["x", "x + z"])
+@pytest.mark.parametrize("treatment", ["a", "dose"])
+def test_a_benchmark_leaves_the_default_model_with_the_predictions_that_it_gave(treatment, terms):
+    """The outcome is linear, so the default model's residuals are about those of least squares."""
+    data = DATA.assign(y=DATA.x + np.random.default_rng(5).normal(size=len(DATA)))
+    model = gv.PropensityModel if treatment == "a" else gv.GPSModel
+    design = model.from_formula(f"{treatment} ~ {terms}", data).fit().weight()
+    result = design.effect("y") if treatment == "a" else design.trend("y")
+    short, full = (smf.ols(f"y ~ {treatment} + {terms}{less}", data).fit().ssr for less in (" - x", ""))
+    found = result.sensitivity(benchmark="x", multiple=0.1).outcome_share
+    assert found == pytest.approx(0.1 * (short / full - 1), rel=0.1)
+
+
 def test_one_large_weight_does_not_take_away_a_benchmarks_strength():
     rng = np.random.default_rng(6)
     x, z = rng.normal(size=(2, 1000))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, listed, suggestion
 from gpsvar.effects.confounding.moments import Moments
+from gpsvar.effects.models.expected_treatment import with_expected_treatment
 from gpsvar.effects.result import Part
 from gpsvar.numerics.arrays import FloatArray, over
 
@@ -38,6 +39,8 @@ def without(parts: Sequence[Part], names: frozenset[Hashable]) -> list[Part]:
         sample, covariates = design.sample.without(names), outcome.covariates and outcome.covariates.without(names)
         learner = outcome.learner if covariates and covariates.columns else None
         own = replace(design, sample=sample, fit=replace(fit.take(fit.sample.among(sample)), sample=sample))
+        if outcome.searched:  # the treatment's predictions would else stand in for the columns
+            own = replace(own, sample=with_expected_treatment(sample, own.expected_treatment))
         shorter.append(replace(part, design=own, outcome=replace(outcome, covariates=covariates, learner=learner)))
     return shorter
 
