@@ -12,7 +12,7 @@ from gpsvar.design.balance import Balance
 from gpsvar.design.pooled_balance import PooledBalance, balance_settings
 from gpsvar.effects.poolable import Poolable
 from gpsvar.numerics.threads import one_thread
-from gpsvar.stages import Origin, Request
+from gpsvar.stages import DoseFit, Origin, Request
 
 FREE = ("_fit", "seed", "n_jobs")  # of a design's fields
 
@@ -92,6 +92,7 @@ def _design_settings(design: Any) -> dict[str, Any]:
         "folds": origin.folds,
         "calibration": origin.calibrations,
         "variance": origin.variance,
+        "transform": "log" if isinstance(design._fit, DoseFit) and design._fit.log else None,
         "covariates": sorted(expression.code for expression in sample.expressions),
         "missing": "indicator" if sample.fills_gaps else "drop",
         "sampling weights": "some" if np.ptp(sample.weights) else "none",

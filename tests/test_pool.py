@@ -303,6 +303,9 @@ def test_a_pool_is_of_one_analysis(name):
 def test_a_pool_of_doses_is_of_one_design():
     with pytest.raises(gv.InputError, match="the same dose_range"):
         gv.pool([designs("w")[0].trend("y ~ x"), design("w", imputed()[1], dose_range=(4, 6)).trend("y ~ x")])
+    fits = [gv.GPSModel.from_formula("t ~ x", imputed()[0], transform=each).fit() for each in (None, "log")]
+    with pytest.raises(gv.InputError, match="the same transform"):
+        gv.pool([fit.weight().trend("y ~ x") for fit in fits])
 
 
 @pytest.mark.filterwarnings("ignore:Left out")

@@ -217,7 +217,8 @@ def joined(first: Any, second: Any) -> Any:
     if isinstance(first, pd.Categorical) and isinstance(second, pd.Categorical):
         first = first.add_categories(second.categories.difference(first.categories, sort=False))
         second = second.set_categories(first.categories, ordered=first.ordered)
-    kind = object if {first.dtype.kind, second.dtype.kind} & set("iu") else None  # which keeps long keys whole
+    mixed = first.dtype != second.dtype and {first.dtype.kind, second.dtype.kind} & set("iu")
+    kind = object if mixed else None  # which keeps long keys whole
     both = pd.concat([pd.Series(first, dtype=kind), pd.Series(second, dtype=kind)], ignore_index=True)
     return take(clean(both), np.arange(len(both)))
 
@@ -302,7 +303,10 @@ def as_numbers(name: Hashable, values: Any, role: str) -> FloatArray:
             check_not_numbers(name, values, remedy)
         raise InputError(f"{name!r} holds text or categories: {listed(values.categories)}. {remedy}")
     if values.dtype.kind in "mM":
-        raise InputError(f"{name!r} holds dates or durations, such as {values[0]}. {remedy}")
+        raise InputError(
+            f"{name!r} holds dates or durations, such as {values[0]}. The {role} must be a number: give it in a unit, "
+            "such as (end - start).dt.days."
+        )
     numbers = np.asarray(values, dtype=float)
     finite = np.isfinite(numbers)
     if not finite.all():

@@ -52,6 +52,8 @@ def test_long_keys_stay_apart(kind):
     short, long = uses(DATA.assign(key=DATA.site)), uses(DATA.assign(key=KEYS[kind]))
     for name in short:
         np.testing.assert_allclose(long[name]().summary_frame(), short[name]().summary_frame(), err_msg=name)
+    data = DATA.assign(key=KEYS[kind])
+    np.testing.assert_allclose(fit("C(key)", data).predict(data[:9]), fit("C(site)", DATA).scores[:9])
 
 
 @pytest.mark.parametrize("term", ["C(key % 10)", "C(key // 2)", "I(key == BASE + 1)", "key.isin([BASE, BASE + 3])"])
