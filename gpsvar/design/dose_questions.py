@@ -134,7 +134,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         options = OutcomeOptions(
             cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
         )
-        return Trend._of(partial(self._populations, outcome, options), by, float(per))
+        return Trend._of(partial(self._populations, outcome, options), by, float(per), complete=_checked)
 
     def policy(
         self,
@@ -177,7 +177,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         options = OutcomeOptions(
             cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
         )
-        return Policy._of(partial(self._populations, outcome, options), by, *rules)
+        return Policy._of(partial(self._populations, outcome, options), by, *rules, complete=_checked)
 
     def _populations(
         self, outcome: str, options: OutcomeOptions, by: Hashable | None
@@ -189,7 +189,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
                 part, design=part.design.population, name_and_notes=partial(self._of_population, part.design)
             )
 
-        return _checked(self._parts(outcome, options, by).map(unweighted))
+        return self._parts(outcome, options, by).map(unweighted)
 
     def _of_population(self, design: DoseWeighting) -> tuple[str, list[str]]:
         notes = [*design.fit.notes, *design.sample.notes]

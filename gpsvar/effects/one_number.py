@@ -29,12 +29,19 @@ class OneNumber[Kind: Weighting](Poolable[Kind]):
     _ungrouped: Callable[[], Self] | None = None
 
     @classmethod
-    def _of(cls, parts: Callable[[Any], Subgroups[Part[Kind]]], by: Hashable | None, *options: Any) -> Self:
+    def _of(
+        cls,
+        parts: Callable[[Any], Subgroups[Part[Kind]]],
+        by: Hashable | None,
+        *options: Any,
+        complete: Callable[[Any], Any] | None = None,
+    ) -> Self:
         """The result of ``parts(by)``, ready to give that of everyone too.
 
-        Everyone's outcome is read now, as a formula may use variables of the caller's that will change.
+        Everyone's outcome is read now, as a formula may use variables of the caller's that will change. Any costly
+        step that must `complete` the parts waits until that result is wanted.
         """
-        make: Callable[..., Self] = cls
+        make = partial(_made, cls, complete)
         result = make(parts(by), *options)
         if by is not None:
             with suppress(InputError), quietly():  # given once
@@ -167,3 +174,7 @@ class OneNumber[Kind: Weighting](Poolable[Kind]):
             return self._by_subgroup(what)
         lower, upper = self.conf_int()
         return f"{what}, {self.estimate:.4g} (95% interval {lower:.4g} to {upper:.4g})"
+
+
+def _made[Made](kind: Callable[..., Made], complete: Callable[[Any], Any] | None, parts: Any, *options: Any) -> Made:
+    return kind(complete(parts) if complete else parts, *options)
