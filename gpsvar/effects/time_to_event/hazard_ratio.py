@@ -11,7 +11,7 @@ from gpsvar.effects.arm_means import on_the_score
 from gpsvar.effects.interventions import Arms
 from gpsvar.inference.arm_contrasts import Pair
 from gpsvar.inference.chain import OnRows, total_over
-from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
@@ -24,6 +24,7 @@ from gpsvar.stages import ArmWeighting
 
 HEAVY = 0.1  # one row's share of its arm's weight
 DISCORD = 4  # the ratio of two estimates of one standard error, beyond which neither is near the bootstrap's
+LEAST_DF = 4  # one heavy row would leave 1, and limits a hundred times beyond the bootstrap's
 
 
 class HazardRatio:
@@ -35,9 +36,7 @@ class HazardRatio:
     def __init__(self, design: ArmWeighting, outcome: Outcome) -> None:
         follow_up = outcome.follow_up
         assert follow_up is not None
-        # It is the design's alone, so whatever the outcome model, independent rows have WeightIt's plain errors.
-        small = outcome.small_sample and design.sample.clusters is not None
-        self.outcome = replace(outcome, family=GAUSSIAN, covariates=None, follow_up=None, small_sample=small)
+        self.outcome = replace(outcome, family=GAUSSIAN, covariates=None, follow_up=None)
         self.design, self._plain = design, design.sample.weights * (design.weights > 0)
         self.sets = sets = RiskSets(follow_up.order, follow_up.event, design.arms, design.weights)
         at_risk, self.failed = sets.at_risk(design.weights), sets.failures.sum(axis=0)
@@ -71,7 +70,12 @@ class HazardRatio:
             )
 
     def log_ratios(self, pairs: Sequence[Pair]) -> Estimates:
-        return self._of_pairs(replace(self._step(np.ones(len(self.failed))), values=self.coef), pairs)
+        """Twice over: with the errors that give the limits, and with those that are reported.
+
+        As for any result of the design alone, independent rows report the plain errors that WeightIt does.
+        """
+        step = replace(self._step(np.ones(len(self.failed))), values=self.coef)
+        return stack([self._of_pairs(step, pairs), self._of_pairs(step, pairs, reported=True)])
 
     def drifts(self, pairs: Sequence[Pair]) -> Estimates:
         """The slopes of the log ratios in the share of the events that have happened (Grambsch and Therneau 1994)."""
@@ -79,7 +83,16 @@ class HazardRatio:
         middle = np.trace(self._information(elapsed)) / np.trace(self._information(1))
         return self._of_pairs(self._step(elapsed - middle), pairs)
 
-    def _of_pairs(self, estimates: Estimates, pairs: Sequence[Pair]) -> Estimates:
+    def _of_pairs(self, step: Linearized, pairs: Sequence[Pair], *, reported: bool = False) -> Estimates:
+        sampling = sampling_of(everyone := self.design.fitted_sample)
+        if everyone.clusters is not None:
+            estimates = step.estimates(sampling, self.outcome)
+        elif reported or not self.outcome.small_sample:
+            estimates = sampling.sandwich(step.values, step.influence)
+        else:  # a few heavy rows or events may carry the variance
+            estimates = replace(step.enlarged(), uneven=True).estimates(sampling, self.outcome)
+            factor = np.sqrt(np.minimum(estimates.df / LEAST_DF, 1))
+            estimates = replace(estimates, concentration=estimates.concentration * np.outer(factor, factor))
         first, second = np.eye(len(self.coef) + 1)[list(self.design.sample.levels), 1:][np.transpose(pairs)]
         return estimates.transformed((first - second) @ estimates.values, first - second)
 
@@ -88,7 +101,7 @@ class HazardRatio:
         weighted = self.shares * self.failed * weights
         return np.diag(weighted.sum(axis=1)) - weighted @ self.shares.T
 
-    def _step(self, shape: FloatArray) -> Estimates:
+    def _step(self, shape: FloatArray) -> Linearized:
         """One scoring step for the arms times a function of time."""
         design, rows, everyone = self.design, self.design.sample.rows, self.design.fitted_sample
         bread, weights, count = inverse(self._information(shape**2)), design.weights[:, None], len(self.coef)
@@ -104,8 +117,7 @@ class HazardRatio:
             influence = total_over(everyone, [*(OnRows(rows, x) for x in direct if x is not None), *through])
         compared = (design.arms[:, None] == np.arange(1, count + 1)) | (design.arms[:, None] == 0)
         loadings, zeros = total_over(everyone, [OnRows(rows, weights * compared)]), np.zeros(count)
-        step = Linearized(design.weights @ residuals, influence, loadings, zeros, np.diag(zeros), zeros > 0)
-        return step.estimates(sampling_of(everyone), self.outcome)
+        return Linearized(design.weights @ residuals, stored(influence), loadings, zeros, np.diag(zeros), zeros > 0)
 
     def _residuals(self, weights: FloatArray, shape: FloatArray) -> FloatArray:
         """Lin and Wei's (1989) score residuals, with the risk sets under some weights."""

@@ -187,7 +187,8 @@ class Survival(ArmResult):
         """
         compared = self._compared
         ratios = self._each_subgroup(lambda k: self._of_cox(k, HazardRatio.log_ratios))
-        frames = [report(ratio, POISSON, "ratio", alpha) for ratio in ratios.values.values()]
+        both, count = (report(ratio, POISSON, "ratio", alpha) for ratio in ratios.values.values()), len(compared.pairs)
+        frames = [frame[:count].assign(std_err=frame["std_err"].to_numpy()[count:]) for frame in both]
         if compared.several:
             return ratios.joined(
                 [frame.set_axis([compared.label(p, "ratio") for p in compared.pairs]) for frame in frames]
