@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import FollowUp, Outcome, Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.labels import coefficient_frame
 from gpsvar.effects.models.linear import LinearModel, Training
+from gpsvar.effects.models.random_effects import random_columns
 from gpsvar.effects.models.searched import search_terms
 from gpsvar.effects.models.written import written_basis
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks, take_rows
@@ -76,33 +76,47 @@ class Hazard:
     """A cumulative hazard, which is a sum over periods of the baseline's part times the row's `rates`."""
 
     def __init__(
-        self, sample: Sample, arms: IntArray, follow_up: FollowUp, fails: BoolArray, covariates: Matrix, terms: Terms
+        self,
+        sample: Sample,
+        arms: IntArray,
+        follow_up: FollowUp,
+        fails: BoolArray,
+        covariates: Matrix,
+        terms: Terms,
+        *,
+        carried: bool,
     ) -> None:
+        """Only one that is `carried` into the errors has a `model`, and so `rates` in other arms than a row's own."""
         # At a tie the event comes first, then any that compete with it, and then censoring.
         sets = RiskSets(2 * follow_up.order + ~follow_up.event, fails, arms, sample.weights)
         self.times, self.arms = follow_up.times[sets.ranks // 4], arms
         self.every_arm = range(sets.shape[0])
         self.periods = Periods(sets, PERIODS if terms == "searched" else 1)
         self.cuts = self.times[self.periods.cuts[1:] - 1]  # the time at which each period ends
-        basis, coef, spread = _cox(sample, covariates, sets, terms == "products")
-        index = product(basis, coef).clip(-MOST_INDEX, MOST_INDEX)
+        # Levels that a search shrinks would be overfitted here, and pass for a strong predictor.
+        lines = covariates.as_dense(~random_columns(covariates)) if terms == "searched" else covariates
+        basis, coef, index, spread = _cox(sample, lines, sets, terms == "products")
         spans = self.periods.spans(sets.breslow(np.exp(index)).cumsum(axis=1), arms, sets.columns)
 
         # Under a strong predictor the baseline spans many orders of magnitude, and a few rows would have all the
         # person-time. So that takes a share of Cox's index: what a search can do without, or else the whole.
         share = 1 - SEARCHED_SPREAD / max(spread, SEARCHED_SPREAD) if terms == "searched" else 1
-        self._known = np.exp(share * index)[:, None]
-        self.exposure = spans * self._known
+        self._known = own = np.exp(share * index)[:, None]
+        self.exposure, self._offset = spans * self._known, None
         repeated = self.periods.repeated(sample, covariates)
         data = repeated, repeated.covariates, self.periods.failed.ravel(), self.exposure.ravel()
         if terms == "searched":
-            self.model, self._offset = search_terms(_training(*data), dose=sets.shape[0] == 1), (basis, share * coef)
-        else:  # which gives it back, to have Cox's coefficients as its own
+            model = search_terms(_training(*data), dose=sets.shape[0] == 1)
+            own = model.fitted.reshape(spans.shape) * self._known
+            if carried:
+                self.model = model
+                self._offset = coefficient_frame(basis, share * coef, sample, lines.names) if share else None
+        elif carried:  # an offset gives the index back, to have Cox's coefficients as the model's own
             training = _training(*data, lines=np.column_stack([-index, np.zeros(len(index))]))
             self.model = LinearModel(training, basis, coef, (np.arange(len(coef)) > 0) / WEAK_PRIOR)
-            self._offset = basis, 0 * coef
+            own = self.model.fitted[:, None] * self._known
 
-        self.own_rates = own = self.model.fitted.reshape(spans.shape) * self._known
+        self.own_rates = own
         self.baseline = _baseline(self.periods, own)
         self.at_exit = np.einsum("ip,ip->i", own, self.periods.spans(self.baseline, arms, sets.columns))
 
@@ -118,13 +132,11 @@ class Hazard:
 
     def coefficients(self) -> pd.DataFrame:
         """All but the constant and the arms, which the baselines hold."""
-        (basis, offset), training = self._offset, self.model.training
-        first = 1 + len(basis.variables.treatments)
+        first = 1 + len(self.model.basis.variables.treatments)
         table = self.model.coefficients().iloc[first:]
-        if not offset.any():
+        if self._offset is None:
             return table
-        fixed = coefficient_frame(basis, offset, training.sample, training.covariates.names).iloc[first:]
-        return pd.concat([fixed.rename("{} (offset)".format).assign(shrunk=0.0), table])
+        return pd.concat([self._offset.iloc[first:].rename("{} (offset)".format).assign(shrunk=0.0), table])
 
     def spans(self, times: FloatArray, arm: int) -> FloatArray:
         return self.periods.spans(self.baseline, arm, np.searchsorted(self.times, times, side="right"))
@@ -148,13 +160,16 @@ class Hazard:
         return self.model.basis.under(np.full(repeated.stop - repeated.start, float(arm)), repeated)
 
 
-def _cox(sample: Sample, covariates: Matrix, sets: RiskSets, products: bool) -> tuple[Basis, FloatArray, float]:
-    """Cox's model of the terms as they stand: its columns, its coefficients and the spread of its log hazards."""
+def _cox(
+    sample: Sample, covariates: Matrix, sets: RiskSets, products: bool
+) -> tuple[Basis, FloatArray, FloatArray, float]:
+    """Cox's model of the terms as they stand: its columns, its coefficients, its log hazards and their spread."""
     basis = written_basis(_training(sample, covariates, sets.fails, np.ones(len(sample))), products=products)
     coef = fit_cox(basis, sets, np.full(basis.shape[1], 1 / WEAK_PRIOR))
-    spread = float(stats.iqr(product(basis, coef), scale="normal"))
+    spread = float(np.ptp(np.quantile(index := product(basis, coef), [0.25, 0.75]))) / 1.349  # a normal's, in SDs
     # A date of entry may set the order of the exits exactly, and then has no finite coefficient.
-    return basis, coef * MOST_SPREAD / max(spread, MOST_SPREAD), min(spread, MOST_SPREAD)
+    kept = MOST_SPREAD / max(spread, MOST_SPREAD)
+    return basis, kept * coef, (kept * index).clip(-MOST_INDEX, MOST_INDEX), kept * spread
 
 
 def _training(

@@ -47,10 +47,12 @@ class FollowUpModel:
         adjusted = outcome.covariates is not None
         terms: Terms = "searched" if outcome.searched else "written"
 
-        def hazard(fails: BoolArray, covariates: Matrix, terms: Terms) -> Hazard | None:
+        def hazard(fails: BoolArray, covariates: Matrix, terms: Terms, *, carried: bool = False) -> Hazard | None:
             # With no covariates to adjust for, the design's weights must do so.
             rows = sample if covariates.columns else replace(sample, weights=design.weights / design.weights.mean())
-            return Hazard(rows, self.arms, follow_up, fails, covariates, terms) if rows.weights @ fails else None
+            if not rows.weights @ fails:
+                return None
+            return Hazard(rows, self.arms, follow_up, fails, covariates, terms, carried=carried)
 
         lost = follow_up.censored & (follow_up.time < end)
         if outcome.censoring is None and adjusted:
@@ -59,12 +61,11 @@ class FollowUpModel:
         else:
             self.censoring = hazard(lost, outcome.censoring or nothing, "written")
             words = f"{' + '.join((outcome.censoring or nothing).terms) or 'no covariates'}, beside {sample.name}"
-        if self.censoring is not None:
-            del self.censoring.model  # which the errors hold fixed
         self.notes = () if self.censoring is None else (fact("Model of censoring", f"{words}."),)
 
         endings = follow_up.event, ~follow_up.censored & ~follow_up.event
-        self.causes = [own for fails in endings if (own := hazard(fails, outcome.covariates or nothing, terms))]
+        causes = (hazard(fails, outcome.covariates or nothing, terms, carried=True) for fails in endings)
+        self.causes = [cause for cause in causes if cause]
         self.event = self.causes[0]  # `Exits` has seen that there are some
         self.edges = np.union1d(bin_edges(follow_up), [cause.cuts for cause in self.causes])
         self.errors = [HazardErrors(cause, follow_up.time, self.edges, outcome.small_sample) for cause in self.causes]

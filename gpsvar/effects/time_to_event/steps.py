@@ -12,12 +12,12 @@ from gpsvar.effects.time_to_event.questions import Question
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.risk_sets import CERTAIN
 
-BINS = 32
+BINS = 16
 
 
 def bin_edges(follow_up: FollowUp) -> FloatArray:
     """The times seen if they are few. Else quantiles, closest at the ends, so a risk set changes little in a bin."""
-    if len(follow_up.times) <= BINS:
+    if len(follow_up.times) <= 2 * BINS:
         return follow_up.times
     shares = np.sin(np.linspace(0, np.pi / 2, BINS + 1)[1:]) ** 2
     return np.unique(np.quantile(follow_up.time, shares, method="inverted_cdf"))

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import gpsvar as gv
 from gpsvar.effects.effect import _means
+from gpsvar.effects.time_to_event.pseudo_outcomes import at_horizon
 
 SURV = "Surv(time, status)"
 
@@ -148,3 +149,23 @@ def test_a_hazard_ratio_that_one_row_decides_is_refused():
     with pytest.raises(gv.InputError, match="would turn on a few rows"):
         curves.hazard_ratio()
     assert "no hazard ratio" in str(curves.summary(notes="all"))
+
+
+def test_heavy_rows_widen_the_hazard_ratios_limits_but_not_its_reported_error():
+    ours, plain = (heavy(3.5).survival(f"{SURV} ~ 1", small_sample=small).hazard_ratio() for small in (True, False))
+    assert np.log(plain.ci_upper / plain.estimate) == pytest.approx(1.959964 * plain.std_err)
+    assert (ours.estimate, ours.std_err) == pytest.approx((plain.estimate, plain.std_err))
+    assert ours.ci_lower < plain.ci_lower and plain.ci_upper < ours.ci_upper
+
+
+def test_subgroups_fit_everyones_hazards_only_when_those_are_wanted(monkeypatch):
+    design, sizes = gv.GPSModel.from_formula("a ~ x", registry(9, dose=True).eval("late = year > 1")).fit().weight(), []
+
+    def counted(design, outcome):
+        sizes.append(len(outcome.values))
+        return at_horizon(design, outcome)
+
+    monkeypatch.setattr("gpsvar.design.dose_questions.at_horizon", counted)
+    trend = design.trend(f"{SURV} ~ x", horizon=3, by="late")
+    assert sum(sizes) == 400
+    assert trend._overall.estimate == pytest.approx(design.trend(f"{SURV} ~ x", horizon=3).estimate)
