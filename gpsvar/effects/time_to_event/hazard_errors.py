@@ -80,8 +80,8 @@ class HazardErrors:
             by_period[rows], cells = information @ periods.T, members[:, :, None] * information[:, None]
             by_bin += members.T @ information
             cells = cells[:, None] * periods[:, None]
-            sums += model.basis[hazard.periods.rows(rows)].T @ cells.reshape(-1, by_bin.size)
-        bread = inverse(with_ridge(gram(model.basis, by_period.ravel()), model.penalty))
+            sums += hazard.own_columns[hazard.periods.rows(rows)].T @ cells.reshape(-1, by_bin.size)
+        bread = inverse(with_ridge(gram(hazard.own_columns, by_period.ravel()), model.penalty))
         return bread, by_bin.ravel(), over(sums, by_bin.ravel())
 
     def _solved(self, gradient: FloatArray) -> FloatArray:
@@ -130,7 +130,9 @@ class HazardErrors:
 
         def through(scores: FloatArray, rows: slice) -> FloatArray:
             """How far the estimates move with some rows' scores in each step."""
-            by_period = combine(model.basis[hazard.periods.rows(rows)], direction).T.reshape(count, -1, len(periods))
+            by_period = combine(hazard.own_columns[hazard.periods.rows(rows)], direction).T.reshape(
+                count, -1, len(periods)
+            )
             moves = np.einsum("mip,pi->mi", by_period, periods @ scores[steps.bins])
             for arm in arms:
                 moves += by_score[arm].T @ scores * (hazard.arms[rows] == arm)

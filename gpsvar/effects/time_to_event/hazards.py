@@ -20,10 +20,11 @@ from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.random_effects import random_columns
 from gpsvar.effects.models.searched import search_terms
 from gpsvar.effects.models.written import written_basis
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks, take_rows
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks, take_rows
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.linalg import product
+from gpsvar.numerics.matrices import at_hand
 from gpsvar.numerics.risk_sets import MOST_INDEX, RiskSets, fit_cox, product_limit_steps
 
 PERIODS = 4  # of a searched model, with equal numbers of failures. It divides a block's rows
@@ -103,10 +104,12 @@ class Hazard:
         share = 1 - SEARCHED_SPREAD / max(spread, SEARCHED_SPREAD) if terms == "searched" else 1
         self._known = own = np.exp(share * index)[:, None]
         self.exposure, self._offset = spans * self._known, None
+        if terms == "searched" and not carried:
+            sample, covariates = _treatment_as_covariate(sample, covariates)
         repeated = self.periods.repeated(sample, covariates)
         data = repeated, repeated.covariates, self.periods.failed.ravel(), self.exposure.ravel()
         if terms == "searched":
-            model = search_terms(_training(*data), dose=sets.shape[0] == 1)
+            model = search_terms(_training(*data), dose=carried and sets.shape[0] == 1)
             own = model.fitted.reshape(spans.shape) * self._known
             if carried:
                 self.model = model
@@ -129,6 +132,11 @@ class Hazard:
             [self.model.predict(np.array([self.every_arm], float), rows) for rows in blocks(self.exposure.size)]
         )
         return rates.T.reshape(-1, *self.exposure.shape) * self._known
+
+    @cached_property
+    def own_columns(self) -> RowBlocks:
+        """The model's, for the repeated sample."""
+        return at_hand(self.model.basis)
 
     def coefficients(self) -> pd.DataFrame:
         """All but the constant and the arms, which the baselines hold."""
@@ -156,8 +164,15 @@ class Hazard:
     def columns(self, arm: int, repeated: slice) -> Any:
         """The model's, for some rows of the repeated sample had they been in an arm. A dose stays as it is."""
         if len(self.every_arm) == 1:
-            return self.model.basis[repeated]
+            return self.own_columns[repeated]
         return self.model.basis.under(np.full(repeated.stop - repeated.start, float(arm)), repeated)
+
+
+def _treatment_as_covariate(sample: Sample, covariates: Matrix) -> tuple[Sample, Matrix]:
+    """A model that only predicts each row's own hazard needs none of the costly care for the treatment's effect."""
+    for name, column in zip(sample.treatment_names, sample.treatment_columns, strict=True):
+        covariates = covariates.beside(name, column)
+    return replace(sample, treatment=np.zeros(len(sample)), expected={}), covariates
 
 
 def _cox(
@@ -165,8 +180,8 @@ def _cox(
 ) -> tuple[Basis, FloatArray, FloatArray, float]:
     """Cox's model of the terms as they stand: its columns, its coefficients, its log hazards and their spread."""
     basis = written_basis(_training(sample, covariates, sets.fails, np.ones(len(sample))), products=products)
-    coef = fit_cox(basis, sets, np.full(basis.shape[1], 1 / WEAK_PRIOR))
-    spread = float(np.ptp(np.quantile(index := product(basis, coef), [0.25, 0.75]))) / 1.349  # a normal's, in SDs
+    coef = fit_cox(columns := at_hand(basis), sets, np.full(basis.shape[1], 1 / WEAK_PRIOR))
+    spread = float(np.ptp(np.quantile(index := product(columns, coef), [0.25, 0.75]))) / 1.349  # a normal's, in SDs
     # A date of entry may set the order of the exits exactly, and then has no finite coefficient.
     kept = MOST_SPREAD / max(spread, MOST_SPREAD)
     return basis, kept * coef, (kept * index).clip(-MOST_INDEX, MOST_INDEX), kept * spread

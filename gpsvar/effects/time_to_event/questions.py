@@ -10,7 +10,7 @@ import numpy as np
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, stored
 
 MOST_STORED = 4e6  # cells of a matrix for several times
-STRIP = 1024  # rows whose temporaries, with a value for each time, stay in cache
+STRIP = 2048  # rows whose temporaries, with a value for each time, stay in cache
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,14 +21,14 @@ class Exits:
     def __init__(self, design: Weighting, follow_up: FollowUp) -> None:
         arms, used = design.arms, design.weights > 0
         self.name = follow_up.time_name
-        self.times = [np.sort(follow_up.time[used & (arms == arm)]) for arm in range(arms.max() + 1)]
+        orders = [np.sort(follow_up.order[used & (arms == arm)]) for arm in range(arms.max() + 1)]
+        self.times = [follow_up.times[order // 2] for order in orders]
         self._who = "each arm" if len(self.times) > 1 else "the design"
         if (count := min(map(len, self.times))) < FEWEST:
             raise InputError(f"A risk needs {FEWEST} rows in {self._who}, and there are only {count}. Use more data.")
         self.events = int(np.count_nonzero(follow_up.event & used))
         if not self.events:
             raise InputError(f"No row in use has the event {follow_up.event_name!r}. Use more data.")
-        orders = [np.sort(follow_up.order[used & (arms == arm)]) for arm in range(len(self.times))]
         self._uncensored = [_uncensored(order % 2 == 1) for order in orders]
         self._enough = int(np.clip(count // 3, FEWEST, ENOUGH))
         self._ends = np.array([self._end(arm) for arm in range(len(self.times))])
