@@ -29,6 +29,7 @@ CASES = (
         for name in SCENARIOS
     ),
     *(Case("closing date", design, "~ .") for design in ("weights", "dose")),
+    Case("50 events", terms="~ 1"),
     *(Case("no effect", design, "~ 1") for design in ("weights", "matching")),
 )
 

@@ -9,6 +9,7 @@ import pandas as pd
 from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome
 from gpsvar.effects.arm_means import ArmMeans, check_arms, score_logit
+from gpsvar.effects.matched_on import CloserMatching
 from gpsvar.effects.models.per_arm import Given
 from gpsvar.effects.time_to_event.hazards import Hazard
 from gpsvar.effects.time_to_event.over_time import ArmsOverTime, OverTime
@@ -17,7 +18,9 @@ from gpsvar.effects.time_to_event.pseudo_outcomes import FollowUpModel, PseudoOu
 from gpsvar.effects.time_to_event.questions import Question
 from gpsvar.effects.time_to_event.risk_score import with_risk_score
 from gpsvar.effects.time_to_event.times import Exits, as_seen
+from gpsvar.numerics.arrays import FloatArray, over
 from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.numerics.risk_sets import RiskSets
 from gpsvar.stages import ArmWeighting
 
 
@@ -81,8 +84,19 @@ class ArmRisks:
     def _on_the_score(self, question: Question) -> OverTime:
         design = self.design
         score = design.sample.covariates.without_columns().beside("score", score_logit(design))
-        outcome = replace(self.outcome, covariates=score, censoring=self.outcome.censoring or score)
+        matched = score.beside("prognosis", self._prognosis(design)) if isinstance(design, CloserMatching) else score
+        outcome = replace(self.outcome, covariates=matched, censoring=self.outcome.censoring or score)
         return OverTime(design, outcome, PseudoOutcomes(FollowUpModel(design, outcome, self.exits.end), question))
+
+    def _prognosis(self, design: CloserMatching) -> FloatArray:
+        """What the matched cells and covariates say of a row's martingale residual, from the other rows alone."""
+        weights = design.sample.weights
+        sets = RiskSets(self.follow_up.order, self.follow_up.event, design.arms, weights)
+        values: FloatArray = sets.fails - sets.last(sets.breslow(np.ones(len(weights))).cumsum(axis=1))
+        model = design.explained(values, weights, score_logit(design))
+        residuals = values - model.fitted
+        left_out = residuals * (1 + over(np.abs(model.shortfall), np.abs(residuals))) ** 2  # over 1 − leverage
+        return np.mean([arm.fitted for arm in model.models], axis=0) + residuals - left_out
 
 
 class _HazardReport(Given):

@@ -183,3 +183,15 @@ def test_the_hazard_ratio_after_matching_is_that_of_the_matched_rows(cohort):
     used = cohort[design.weights > 0]
     cox = PHReg(used.years, used[["a"]], used.died, ties="breslow").fit()
     assert np.log(design.survival("Surv(years, died) ~ 1").hazard_ratio().estimate) == pytest.approx(cox.params[0])
+
+
+@pytest.mark.parametrize("options", [{"exact": "site"}, {"distance": "mahalanobis"}])
+def test_errors_leave_out_all_that_matching_balances(options):
+    """With no censoring the risk is a share, whose error comes by least squares. The score alone gives a fifth more."""
+    rng = np.random.default_rng(0)
+    x, site = rng.normal(size=2000), np.arange(2000) % 40
+    data = pd.DataFrame({"x": x, "site": site, "z": site / 40, "a": 1 * (x + 3 * rng.normal(size=2000) > 1), "d": 1})
+    data = data.assign(time=rng.exponential(np.exp(6 * data.z - 3))).eval("y = 1 * (time <= 1)")
+    design = gv.PropensityModel.from_formula("a ~ x + z", data).fit().match(estimand="ATT", **options)
+    share = design.effect("y ~ 1").std_err
+    assert design.effect("Surv(time, d) ~ 1", horizon=1).std_err == pytest.approx(share, rel=0.07)
