@@ -136,12 +136,13 @@ def _strongest(dense: Training, x: Mixed, flags: IntArray) -> IntArray:
 def _treatment_means(
     training: Training, others: Matrix, x: Mixed, *, dose: bool
 ) -> tuple[dict[str, FloatArray], FloatArray]:
-    """The random columns' part in a regression of the treatment on the rows in use, and that regression's residuals.
+    """The random columns' part in a regression of the treatment on the rows with an outcome, and its residuals.
 
     For a factor that is about each level's mean. Beside it, the treatment's coefficient is that of fixed effects,
-    however far the levels are shrunk (Mundlak 1978). So it is for each bend of a dose.
+    however far the levels are shrunk (Mundlak 1978). So it is for each bend of a dose. A model of one arm needs the
+    mean of all the arms. No row counts by its person-time, which an event may have ended.
     """
-    sample, weights = training.sample, training.data.weights
+    sample, weights = training.sample, training.sample.weights * training.outcome.observed
     functions = dict(zip(sample.treatment_names, sample.treatment_columns, strict=True))
     if dose and more_than_two_values(sample.treatment[weights > 0]):
         bends = natural_spline(sample.treatment, weights, BENDS + 1)(sample.treatment)

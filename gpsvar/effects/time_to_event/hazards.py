@@ -20,7 +20,7 @@ from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.random_effects import random_columns
 from gpsvar.effects.models.searched import search_terms
 from gpsvar.effects.models.written import written_basis
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks, take_rows
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks, over, take_rows
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.linalg import product
@@ -190,9 +190,8 @@ def _cox(
 def _training(
     sample: Sample, covariates: Matrix, failed: BoolArray, exposure: FloatArray, lines: FloatArray | None = None
 ) -> Training:
-    at_risk = exposure > 0
-    rates = np.divide(failed, exposure, out=np.zeros(len(exposure)), where=at_risk)
-    return Training(sample, Outcome("hazard", rates, at_risk, exposure, POISSON, covariates), lines=lines)
+    rates, everyone = over(failed, exposure), np.ones(len(exposure), dtype=bool)
+    return Training(sample, Outcome("hazard", rates, everyone, exposure, POISSON, covariates), lines=lines)
 
 
 def _baseline(periods: Periods, rates: FloatArray) -> FloatArray:
