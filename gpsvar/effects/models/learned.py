@@ -3,13 +3,18 @@
 import numpy as np
 
 from gpsvar.data.learner import fit_out_of_fold
+from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.contract import OutcomeModel
+from gpsvar.effects.models.random_effects import random_columns
 from gpsvar.effects.models.searched import searched_model
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.matrices import departures
 from gpsvar.numerics.moments import mean_and_sd, quantile
+
+SMALL_LEVEL = 50  # rows
 
 
 def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> OutcomeModel:
@@ -22,7 +27,7 @@ def learned_arm(sample: Sample, outcome: Outcome, *, rows: BoolArray) -> Outcome
     models = fit_out_of_fold(
         outcome.learner, sample, x, outcome.values, weights, name=outcome.name, columns=outcome.covariates.names
     )
-    level = _on_link(models.predict(x), outcome, weights)
+    level = _on_link(models.predict(without_small_levels(x, outcome.covariates)), outcome, weights)
     lines = np.column_stack([level - np.average(level, weights=weights), np.zeros(len(level))])
     return _noted(searched_model(sample, outcome, dose=False, rows=rows, lines=lines), outcome)
 
@@ -34,6 +39,17 @@ def learned_along_dose(sample: Sample, outcome: Outcome, heap: float | None = No
     curve's own shape, which trees would draw as steps whose error no interval sees.
     """
     return _noted(searched_model(sample, outcome, dose=True, lines=_lines(sample, outcome, heap), heap=heap), outcome)
+
+
+def without_small_levels(x: FloatArray, covariates: Matrix) -> FloatArray:
+    """A learner's columns to predict from, of which the covariates are the first. Small levels are left to the search.
+
+    Out of fold, a level lacks the row itself. If it is small, its effect then tells of the row's own arm and outcome.
+    """
+    small = np.flatnonzero(random_columns(covariates) & (departures(covariates.values) < SMALL_LEVEL))
+    x = x.copy()
+    x[:, small] = np.median(x[:, small], axis=0)
+    return x
 
 
 def _noted(model: OutcomeModel, outcome: Outcome) -> OutcomeModel:
@@ -60,6 +76,7 @@ def _lines(sample: Sample, outcome: Outcome, heap: float | None) -> FloatArray:
     weights = target * outcome.observed
     columns = [*outcome.covariates.names, sample.name]
     models = fit_out_of_fold(learner, sample, x, y, weights, name=outcome.name, columns=columns)
+    x = without_small_levels(x, outcome.covariates)
 
     def predict(at: float) -> FloatArray:
         x[:, -1] = at

@@ -7,6 +7,7 @@ import numpy as np
 from gpsvar.data.learner import fit_out_of_fold
 from gpsvar.data.notes import fact
 from gpsvar.data.records import Outcome
+from gpsvar.effects.models.learned import without_small_levels
 from gpsvar.effects.time_to_event.hazards import PERIODS, Periods
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.risk_sets import RiskSets
@@ -30,6 +31,7 @@ def with_risk_score(design: Weighting, outcome: Outcome) -> Outcome:
     columns = [*rows.covariates.names, *sample.treatment_names]
     weights = rows.weights * periods.entered.ravel()
     models = fit_out_of_fold(learner, rows, x, y, weights, name=follow_up.event_name, columns=columns)
+    x = without_small_levels(x, outcome.covariates)
     medians = [quantile(column, 0.5, sample.weights) for column in sample.treatment_columns]
     x[:, -len(medians) :] = medians
     chances = models.predict(x).clip(y.mean() / 20, 0.99).reshape(-1, PERIODS)

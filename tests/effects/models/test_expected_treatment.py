@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpsvar as gv
 from tests.effects.cohorts import added, even, rms, trial
@@ -89,3 +89,16 @@ def test_an_outcome_that_skewed_covariates_make_up_gets_no_terms(seed):
     first, second = rng.negative_binomial(0.4, 0.3, (2, 400))
     effect = even(data.assign(x2=first, x3=first + second, y=second, a=rng.integers(2, size=400))).effect("y")
     assert (added(effect), effect.estimate) == pytest.approx((0, 0), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
+@pytest.mark.parametrize("scores", ["fitted", "cross-fitted"])
+def test_a_learner_among_small_sites_agrees_with_fixed_effects(scores):
+    data, _ = sites(300, 5)
+    within = data[["a", "y"]] - data.groupby("site")[["a", "y"]].transform("mean")
+    if scores == "fitted":
+        fit = gv.PropensityModel.from_formula("a ~ C(site)", data).fit()
+    else:
+        fit = gv.cross_fit("a ~ C(site)", data, LogisticRegression(), folds=3)
+    effect = fit.weight(estimand="ATO").effect("y", learner=Ridge(), folds=3)
+    assert effect.estimate == pytest.approx(within.a @ within.y / (within.a @ within.a), abs=0.6 * effect.std_err)
