@@ -199,9 +199,24 @@ class Policies(Interventions):
         inside = doses.min() < dose < doses.max()
         if inside and self.steps is None and self.top in self.heaps:
             return self._apart(dose, moved, rows)
-        if not inside:  # where a skewed dose is dense, a curve is often steep: take no more rows than those moved need
-            bandwidth = min(bandwidth, _nearest(doses - dose, round(len(moved) ** 0.8)) / 2)
-        return _Part(self._near(dose, moved, rows, bandwidth, line=doses.min() <= dose <= doses.max()))
+        return _Part(
+            self._near(dose, moved, rows, bandwidth, line=True)
+            if inside
+            else self._at_end(dose, moved, rows, bandwidth)
+        )
+
+    def _at_end(self, dose: float, moved: IntArray, rows: IntArray, bandwidth: float) -> StandIns:
+        """A line's end is mostly noise, so the outcome model gives the slope, unless that matters more than the noise.
+
+        A steep end is often steeper than any model draws it. It gets a line, on no more rows than those moved need.
+        """
+        if self.model is not None:
+            level = self._near(dose, moved, rows, bandwidth, line=False)
+            if abs(level.weights @ self._gaps(dose)[level.rows]) <= self._noise(level):
+                return level
+        distance = self.dose[rows] - dose
+        bandwidth = min(bandwidth, _nearest(distance, round(len(moved) ** 0.8)) / 2)
+        return self._near(dose, moved, rows, bandwidth, line=bool(distance.min() <= 0 <= distance.max()))
 
     def _apart(self, dose: float, moved: IntArray, rows: IntArray) -> _Part:
         """The outcome may jump just beyond these rows, and a model would smooth over that. So a line alone gives the
@@ -209,16 +224,24 @@ class Policies(Interventions):
         """
         if self.model is None:
             return _Part(self._near(dose, moved, rows, self._bandwidth, line=True))
-        at_dose = np.concatenate(
-            [self.model.predict(np.array([[dose]]), some)[:, 0] for some in blocks(len(self.dose))]
-        )
-        noise = np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.row_weights**2)
+        gaps = self._gaps(dose)
         for width in WIDTHS:
             line = self._near(dose, moved, rows, width * self._bandwidth, line=True)
-            bend = line.weights @ (at_dose - self.model.fitted)[line.rows]
-            if (2 * bend) ** 2 <= noise * line.weights @ line.weights:
+            if abs(bend := line.weights @ gaps[line.rows]) <= self._noise(line) / 2:
                 break
         return _Part(line, bend)
+
+    def _gaps(self, dose: float) -> FloatArray:
+        """Each row's prediction at a dose, less that at its own."""
+        assert self.model is not None
+        at_dose = [self.model.predict(np.array([[dose]]), some)[:, 0] for some in blocks(len(self.dose))]
+        return np.concatenate(at_dose) - self.model.fitted
+
+    def _noise(self, stand_ins: StandIns) -> float:
+        """About the standard error of their weighted residuals."""
+        assert self.model is not None
+        variance = np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.row_weights**2)
+        return float(np.sqrt(variance * stand_ins.weights @ stand_ins.weights))
 
     def _near(self, dose: float, moved: IntArray, rows: IntArray, bandwidth: float, *, line: bool) -> StandIns:
         """Those of some rows that lie near a dose, by their chance of being moved over that of being there."""

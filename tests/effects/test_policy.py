@@ -231,6 +231,14 @@ def test_a_shift_follows_a_steep_curve_down_to_the_lowest_dose(outcome):
     assert fit(data).weight().policy(outcome, shift=-1).estimate == pytest.approx(truth, rel=0.08)
 
 
+def test_a_flat_curve_is_spared_the_noise_of_a_line_at_the_lowest_dose():
+    """The outcome is pure noise, so the model has nothing else to add."""
+    data, rng = cohort(2000)
+    data["dose"] = np.exp(0.5 + 0.3 * data.x + 0.5 * rng.standard_normal(2000))
+    design = fit(data).weight()
+    assert design.policy("noise", shift=-1).std_err < 0.8 * design.policy("noise ~ 1", shift=-1).std_err
+
+
 def test_the_errors_carry_the_calibration():
     """The slopes are the derivatives of the weighted mean."""
     rng = np.random.default_rng(0)
