@@ -90,9 +90,10 @@ class Proposals:
             if not parent:  # with the main effects there, a mirror image would add the same
                 gains[:, [BELOW, FALL]] = 0
             self.last_gain[parent] = gains.max(initial=0)
-            for j in np.argsort(-gains.max(axis=1), kind="stable")[: 12 if len(parent) < 2 else 4].tolist():
-                for shape in np.flatnonzero(gains[j] > SCREEN).tolist():
-                    found[times(parent, self.knots.piece(int(scanned[j]), shape, places[j, shape]))] = gains[j, shape]
+            best = np.argsort(-gains.max(axis=1), kind="stable")[: 12 if len(parent) < 2 else 4]
+            for j, own, at in zip(*(each[best].tolist() for each in (scanned, gains, places)), strict=True):
+                shapes = (shape for shape, gain in enumerate(own) if gain > SCREEN)
+                found |= {times(parent, self.knots.piece(j, shape, at[shape])): own[shape] for shape in shapes}
         children = list(found)
         worth = np.fromiter(found.values(), float) - bars(children, terms, self.knots.counts)
         best = np.argsort(-worth, kind="stable")[:POOL]

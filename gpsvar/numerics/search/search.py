@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
 from gpsvar.numerics.moments import mean_and_sd
@@ -21,6 +21,7 @@ from gpsvar.numerics.search.working_fit import Ridge, WorkingFit
 from gpsvar.numerics.splines import LinearSpline
 
 ROUNDS = 15
+MOST_TRIED = 60  # candidates in a round
 MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
 ROWS_PER_TERM = 8
 STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
@@ -159,22 +160,32 @@ class _Stage:
         old, k = slice(self.fixed, None), len(self.chosen)
         candidates = self._candidates(fit, products) if fit.dispersion > EXACT * self.dispersion else []
         rest = self.variables.evaluate(candidates)
-        supported = np.array([np.count_nonzero(column) for column in rest], dtype=int) >= LEAST
-        pool = [*self.chosen, *(term for term, kept in zip(candidates, supported, strict=True) if kept)]
-        if not pool:
+        supported = np.flatnonzero([np.count_nonzero(column) >= LEAST for column in rest])
+        if not (k or supported.size):
             return 0, {}
-        rest = rest if supported.all() else rest[supported]
         rest *= fit.root
-        overlap, gram = fit.x @ rest.T, rest @ rest.T
+        overlap, sizes, scores = fit.x @ rest.T, np.einsum("ij,ij->i", rest, rest), rest @ fit.residuals
         slopes = fit.inverse @ overlap
-        table = np.block([[-fit.inverse[old, old], slopes[old]], [slopes[old].T, gram - overlap.T @ slopes]])
-        # A column that the others nearly make up would get a vast coefficient, and wild values on rows not fitted.
-        floors = 1e-4 * np.r_[np.sum(fit.x[old] ** 2, axis=1), np.diag(gram)] + 1e-100
-        steps = Stepwise(table, np.r_[fit.coef[old], rest @ fit.residuals], np.arange(len(pool)) < k, floors)
+        heights = bars([*self.chosen, *candidates], self.chosen, self.knots.counts)
+
+        def stepwise(tried: IntArray, gram: FloatArray) -> Stepwise:
+            """Of the chosen and some candidates, given the cross-products of what the model leaves of those."""
+            table = np.block([[-fit.inverse[old, old], slopes[old, tried]], [slopes[old, tried].T, gram]])
+            # A column that the others nearly make up would get a vast coefficient, and wild values on rows not fitted.
+            floors = 1e-4 * np.r_[np.sum(fit.x[old] ** 2, axis=1), sizes[tried]] + 1e-100
+            return Stepwise(table, np.r_[fit.coef[old], scores[tried]], np.arange(len(table)) < k, floors)
+
+        # The candidates' products with each other cost most, and are found only for those that promise most alone.
+        alone = stepwise(supported, np.diag((sizes - np.sum(overlap * slopes, axis=0))[supported]))
+        worth = alone.worth(heights[np.r_[:k, k + supported]], np.full(k + len(supported), fit.dispersion))[k:]
+        tried = np.sort(supported[np.argsort(-worth.round(5), kind="stable")[:MOST_TRIED]])
+        pool = [*self.chosen, *(candidates[j] for j in tried)]
+        heights, rest = heights[np.r_[:k, k + tried]], rest[tried]
+        steps = stepwise(tried, rest @ rest.T - overlap[:, tried].T @ slopes[:, tried])
         for rows in blocks(rest.shape[1]):
-            rest[:, rows] -= slopes.T @ fit.x[:, rows]
-        variances = np.r_[np.full(k, fit.dispersion), _variances(fit, rest, np.maximum(np.diag(table), floors)[k:])]
-        heights = bars(pool, self.chosen, self.knots.counts)
+            rest[:, rows] -= slopes[:, tried].T @ fit.x[:, rows]
+        left = np.maximum(np.diag(steps.table), steps.floors)[k:]
+        variances = np.r_[np.full(k, fit.dispersion), _variances(fit, rest, left)]
         room = min(MOST_NEW, int(self.data.size / ROWS_PER_TERM) - k)
         added = steps.run(heights, variances, max(fit.residuals @ fit.residuals, 1e-100), room)
 
@@ -224,8 +235,7 @@ def _runners_up(
     These give a coefficient the mean and the variance that it has on average over the models with it and without.
     """
     gains, sizes = steps.gains(), np.diag(steps.table)
-    worth = np.vstack([gains / variances - heights, steps.swaps(gains, heights, variances)]).max(axis=0)
-    odds = np.exp(np.minimum(worth, 2) / 2) * (gains > 0) * ~steps.chosen
+    odds = np.exp(np.minimum(steps.worth(heights, variances), 2) / 2) * (gains > 0) * ~steps.chosen
     best = np.argsort(-odds.round(7), kind="stable")[:RUNNERS_UP]
     return {
         pool[j]: (sizes[j] / odds[j], odds[j] * (variances[j] + gains[j]) / sizes[j]) for j in best if odds[j] > 0.01

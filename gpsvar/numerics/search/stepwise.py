@@ -24,6 +24,11 @@ class Stepwise:
         free = self.chosen | (size > self.floors)
         return np.divide(self.scores**2, np.abs(size), out=np.zeros(len(size)), where=free)
 
+    def worth(self, bars: FloatArray, variances: FloatArray) -> FloatArray:
+        """Of adding each column, or of putting it in a chosen one's place if that is more."""
+        gains = self.gains()
+        return np.vstack([gains / variances - bars, self.swaps(gains, bars, variances)]).max(axis=0)
+
     def run(self, bars: FloatArray, variances: FloatArray, total: float, room: int) -> int:
         """Drop, add and swap columns while that pays, and count those added, at most `room`.
 
