@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
 from gpsvar.numerics.splines import LinearSpline
 
 # z itself; the steps 1{z > knot} and 1{z ≤ knot}; the hinges max(z − knot, 0) and max(knot − z, 0); the
 # indicator 1{z = knot} of one of several arms; and a first estimate of a dose's curve.
 LINE, ABOVE, BELOW, RISE, FALL, AT, CURVE = range(7)
 TREATMENT = 0  # the number of its variable
+INDEX = -2  # the source of a variable that is a sum of the others
 
 
 class Piece(NamedTuple):
@@ -57,6 +58,19 @@ class Variables:
         limits[TREATMENT] = -np.inf, np.inf
         arms = tuple(Piece(TREATMENT, AT, float(number)) for number in numbers)
         return replace(self, center=center, scale=scale, limits=limits, arms=arms)
+
+    def with_index(self, coef: FloatArray, center: float, scale: float) -> Self:
+        """The same, with the sum of the covariates' lines times `coef` as the last variable that is searched."""
+        lines, at = [(Piece(j),) for j in range(1, len(self))], self.searched
+        index = np.concatenate([coef @ self.evaluate(lines, rows) for rows in blocks(len(self.columns[TREATMENT]))])
+        return replace(
+            self,
+            columns=(*self.columns[:at], index, *self.columns[at:]),
+            sources=np.insert(self.sources, at, INDEX),
+            center=np.insert(self.center, at, center),
+            scale=np.insert(self.scale, at, scale),
+            limits=np.insert(self.limits, at, [-np.inf, np.inf], axis=0),
+        )
 
     @property
     def treatments(self) -> tuple[Piece, ...]:

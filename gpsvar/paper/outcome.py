@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpsvar.effects.models.random_effects import random_columns
+from gpsvar.numerics.products import INDEX
 from gpsvar.paper.analysis import Analysis
 from gpsvar.paper.estimator import at_most
 from gpsvar.paper.references import cite
@@ -48,6 +49,8 @@ def _regression(analysis: Analysis, terms: str) -> Iterator[str]:
         yield f"{subject} was a {regression} on {always}. Nonlinear terms and further interactions were {SEARCH}."
         if any(fit.basis.variables.curve for fit in fits):
             yield "Those interactions were with a first estimate of the curve, which fitted better than a line."
+        if any(INDEX in fit.basis.variables.sources for fit in fits):
+            yield "The search could also use the covariates' linear predictor from a first fit."
         if learner and outcome.follow_up is None:
             yield f"Its offset came from {learner}."
     else:

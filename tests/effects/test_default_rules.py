@@ -59,10 +59,10 @@ def test_the_errors_include_the_bias_that_the_ridges_expect():
 
 
 def test_nearly_as_many_covariates_as_rows_leave_an_interval_that_holds():
-    for seed in range(5):
-        data, _ = trial(60, 50, seed)
-        effect = even(data.assign(y=0.5 * data.filter(regex="^x").sum(axis=1) + data.noise)).effect("y")
-        assert abs(effect.estimate) < 2.5 * effect.std_err < 2.5  # the raw difference has an error of 0.95
+    tables = (trial(60, 50, seed)[0] for seed in range(5))
+    effects = [even(d.assign(y=0.5 * d.filter(regex="^x").sum(axis=1) + d.noise)).effect("y") for d in tables]
+    assert all(abs(effect.estimate) < 2.5 * effect.std_err for effect in effects)
+    assert rms([effect.std_err for effect in effects]) < 0.95  # the raw difference's error
 
 
 def test_uneven_noise_is_not_taken_for_terms():
@@ -224,3 +224,32 @@ def test_a_few_far_residuals_do_not_mask_the_search(monkeypatch):
     clipped = error()
     monkeypatch.setattr("gpsvar.numerics.search.search.FAR", np.inf)
     assert clipped < 0.7 * error()
+
+
+def test_covariates_may_scale_a_whole_curve():
+    data, rng = trial(2000, 2)
+    dose = rng.uniform(-3, 3, 2000) + data.x0
+    data = data.assign(dose=dose, y=np.cos(dose) * (1 + data.x0 / 2) + 0.3 * data.noise)
+    design, doses = gv.GPSModel.from_formula("dose ~ x0 + x1", data).fit().weight(), np.linspace(-3, 3, 7)
+    curve = design.dose_response("y", doses=doses)
+    assert "first estimate of the curve" in curve.methods()
+    assert rms(curve.summary_frame()["estimate"] - np.cos(doses)) < 0.05
+    assert "first estimate" not in design.dose_response("noise").methods()
+
+
+def test_an_outcome_may_bend_along_a_sum_of_many_covariates():
+    data, _ = trial(2000, 8)
+    mean = 3 * np.exp(data.filter(regex="^x").sum(axis=1) / 5)
+    effect = even(data.assign(y=mean + data.noise)).effect("y")
+    assert "index" in "".join(effect.outcome_model.params.index)
+    assert "linear predictor" in effect.methods()
+    assert rms(effect.outcome_model.fittedvalues - mean) < 0.3  # lines alone leave 0.85
+    assert "linear predictor" not in even(data.assign(y=np.log(mean) + data.noise)).effect("y").methods()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_outcome_that_skewed_covariates_make_up_gets_no_terms(seed):
+    data, rng = trial(400, 2, seed)
+    first, second = rng.negative_binomial(0.4, 0.3, (2, 400))
+    effect = even(data.assign(x2=first, x3=first + second, y=second, a=rng.integers(2, size=400))).effect("y")
+    assert (added(effect), effect.estimate) == pytest.approx((0, 0), abs=1e-5)

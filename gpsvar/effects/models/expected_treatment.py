@@ -35,7 +35,6 @@ def _searched(sample: Sample, treatment: FloatArray) -> FloatArray:
     covariates = sample.covariates.as_dense(~random_columns(sample.covariates))
     outcome = Outcome(sample.name, treatment, np.ones(n, dtype=bool), np.ones(n), family, covariates)
     training = Training(replace(sample, treatment=np.zeros(n)), outcome)
-    variables = training.variables()
     # What these rows do not show, and the outcome's longer search misses too, is too weak to confound.
-    found = search(variables, training.data, stages=STAGES[:1])
-    return LinearModel(training, Basis(variables, found.terms), found.coef, found.penalty).fitted
+    found = search(training.variables(), training.data, stages=STAGES[:1])
+    return LinearModel(training, Basis(found.variables, found.terms), found.coef, found.penalty).fitted

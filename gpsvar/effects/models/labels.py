@@ -8,7 +8,7 @@ import pandas as pd
 from gpsvar.data.records import Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.products import ABOVE, AT, BELOW, CURVE, LINE, RISE, Piece, Product, Variables
+from gpsvar.numerics.products import ABOVE, AT, BELOW, CURVE, INDEX, LINE, RISE, Piece, Product, Variables
 
 
 def term_label(term: Product, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
@@ -23,7 +23,8 @@ def term_label(term: Product, variables: Variables, sample: Sample, covariates: 
 
 
 def _name(variable: int, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
-    return sample.name if (source := variables.sources[variable]) < 0 else covariates[source]
+    source = variables.sources[variable]
+    return "index" if source == INDEX else sample.name if source < 0 else covariates[source]
 
 
 def _piece_label(piece: Piece, variables: Variables, name: str) -> str:

@@ -63,7 +63,7 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
         model.leverage_power, model.searching = 1, SEARCH_DF * len(found.chosen) / np.count_nonzero(data.weights)
     model.pull[: len(pull)] = pull
 
-    labels = [term_label(term, variables, sample, training.covariates.names) for term in found.chosen]
+    labels = [term_label(term, found.variables, sample, training.covariates.names) for term in found.chosen]
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
     shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
     terms = f"{shape if dose else ''}{sample.name}, its predictions, the covariates and their products with it"

@@ -29,6 +29,8 @@ MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on few
 RUNNERS_UP = 40
 TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
 EXACT = 1e-8  # the share of the outcome's variance that the least ridge may leave of an exact fit
+ROWS_PER_LINE = 20  # for an index
+BENT = 0.05  # the share of the residual variance that an index must promise to explain
 FAR = 4  # standard deviations
 
 type Spline = Callable[[FloatArray], FloatArray]
@@ -54,16 +56,22 @@ def search(
     stages: Sequence[int] = STAGES,
 ) -> Found:
     """Find the terms of a model. `spline` gives further columns that it must have, from the standardized treatment."""
-    flags, chosen = wild_flags(variables, data.weights), list[Product]()
+    found: Found | None = None
     y, rare = data.y, np.zeros(len(data.y), dtype=bool)
     if data.family is not GAUSSIAN:
         rare = y < 1 if data.family is LOGIT and data.mean > 0.5 else y > 0
     most = min(int(MOST_CELLS / len(variables)), int(np.count_nonzero(data.weights)))
     for size in np.unique(np.minimum(stages, most)):
         rows, weights = subsample(variables, y, data.weights, rare, size)
-        some = variables.take(rows)
-        found = _Stage(some, data.take(rows, weights), flags, spline, chosen).run()
-        variables, chosen = replace(variables, curve=found.variables.curve), list(found.chosen)
+        some, chosen = data.take(rows, weights), list(found.chosen if found else ())
+        stage = _Stage(variables.take(rows), some, wild_flags(variables, data.weights), spline, chosen)
+        if found is None and (index := stage.bent_index()):
+            variables = variables.with_index(*index)
+            stage = _Stage(variables.take(rows), some, wild_flags(variables, data.weights), spline, chosen)
+        found = stage.run()
+        del stage  # its columns, before the next has more
+        variables = replace(variables, curve=found.variables.curve)
+    assert found is not None
     return replace(found, variables=variables)
 
 
@@ -97,35 +105,54 @@ class _Stage:
         self.penalty[self.unshrunk] = TIE_BREAK * precision.sum()
         for ridge in self.ridges:
             self.penalty[ridge.columns] = ridge.most(precision.sum(), data.size)
+        self.fit = self._fitted()
+
+    def bent_index(self) -> tuple[FloatArray, float, float] | None:
+        """The lines' coefficients, with their sum's mean and spread, if the outcome bends along that sum.
+
+        The test is Tukey's (1949) for nonadditivity. The sum is then one more covariate, whose own fit the errors
+        ignore, and so it needs many rows for each line.
+        """
+        fit, lines = self.fit, slice(self.ridges[0].columns.start, self.unshrunk.stop)
+        coef, x = fit.coef[lines], self.x[lines]
+        if len(coef) < 2 or self.data.size < ROWS_PER_LINE * len(coef):
+            return None
+        index = coef @ x
+        pairs = fit.root * (index**2 - np.einsum("j,ji,ji->i", coef**2, x, x))
+        pairs -= fit.inverse @ (fit.x @ pairs) @ fit.x
+        size = np.array([pairs @ pairs + 1e-100])
+        gain = (pairs @ fit.residuals) ** 2 / size
+        bar = max(2 * TERM * _variances(fit, pairs[None], size)[0], BENT * fit.residuals @ fit.residuals)
+        center, scale = mean_and_sd(index, self.data.weights)
+        return (coef, float(center), float(scale)) if gain > bar else None
 
     def run(self) -> Found:
-        fit, runners_up = self._fit(), dict[Product, tuple[float, float]]()
-        if self.spline and not self.variables.curve and not self.chosen and self._cross_with_curve(fit):
-            fit = self._fit()
-        self.proposals = Proposals(self.variables, self.knots)
+        if self.spline and not self.variables.curve and not self.chosen:
+            self._cross_with_curve()
+        self.proposals, runners_up = Proposals(self.variables, self.knots), dict[Product, tuple[float, float]]()
         # Products with the treatment come last, so that a bend which the arms share is not credited to one of them.
         for products in (False, True) if self.variables.treatments and not self.chosen else (True,):
             seen = set[frozenset[Product]]()
             while len(seen) < ROUNDS and frozenset(self.chosen) not in seen:
                 seen.add(frozenset(self.chosen))
-                before, (added, runners_up) = self.chosen, self._round(fit, products)
+                before, (added, runners_up) = self.chosen, self._round(self.fit, products)
                 if self.chosen != before:
-                    del fit  # its copy of the columns, before the next is made
-                    fit = self._fit()
+                    del self.fit  # its copy of the columns, before the next is made
+                    self.fit = self._fitted()
                 if not added:
                     break
-        penalty, prior = np.reshape(list(runners_up.values()), (-1, 2)).T
+        fit, (penalty, prior) = self.fit, np.reshape(list(runners_up.values()), (-1, 2)).T
         order = np.r_[: self.further.start, self.fixed : len(self.x) + len(prior), self.further]
         arrays = (fit.coef, np.zeros(len(prior))), (fit.penalty, penalty), (fit.prior, prior)
         terms = (*self.always, *self.chosen, *runners_up)
         return Found(self.variables, terms, tuple(self.chosen), *(np.concatenate(pair)[order] for pair in arrays))
 
-    def _cross_with_curve(self, fit: WorkingFit) -> bool:
+    def _cross_with_curve(self) -> None:
         """Let the covariates scale a dose's whole curve rather than tilt it, if that clears a term's bar by the AIC."""
         assert self.spline is not None
-        dose, count = self.knots.z[TREATMENT], self.knots.counts[TREATMENT]
+        fit, dose, count = self.fit, self.knots.z[TREATMENT], self.knots.counts[TREATMENT]
         if count < 2:
-            return False
+            return
         knots = np.r_[self.knots.hinges[TREATMENT, :count], dose.max()]
         heights = fit.coef[1] * knots + self.spline(knots) @ fit.coef[self.further]
         center, scale = mean_and_sd(np.interp(dose, knots, heights), self.data.weights)
@@ -134,11 +161,11 @@ class _Stage:
         variables.evaluate(_crossed(variables), out=x[columns])
         other = WorkingFit(x, self.data, self.eta, self.penalty, self.ridges)
         gain = (fit.residuals @ fit.residuals - other.residuals @ other.residuals) / fit.dispersion
-        if better := gain - 2 * (other.freedom - fit.freedom).sum() > TERM:
+        if gain - 2 * (other.freedom - fit.freedom).sum() > TERM:
             self.variables, self.x, self.always[columns] = variables, x, _crossed(variables)
-        return better
+            self.fit = self._fitted()
 
-    def _fit(self) -> WorkingFit:
+    def _fitted(self) -> WorkingFit:
         data, x = self.data, self.x
         if data.family is not GAUSSIAN:  # a first step sets the ridges, and the likelihood is climbed under those
             free = np.r_[1 : self.ridges[0].columns.start, self.unshrunk, self.further.start : len(x)]

@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpsvar as gv
-from tests.effects.cohorts import added, even, rms, trial
+from tests.effects.cohorts import rms, trial
 
 
 def sites(count, size, seed=0):
@@ -70,25 +70,6 @@ def test_a_heap_has_its_chance_among_the_lines():
     fit = gv.GPSModel.from_formula("dose ~ x0 + x1", data).fit()
     expected = fit.weight().dose_response("noise").outcome_model.expected_treatment
     assert rms(expected["fitted(dose = 0)"] - expit(-data.x1)) < 0.04
-
-
-def test_covariates_may_scale_a_whole_curve():
-    data, rng = trial(2000, 2)
-    dose = rng.uniform(-3, 3, 2000) + data.x0
-    data = data.assign(dose=dose, y=np.cos(dose) * (1 + data.x0 / 2) + 0.3 * data.noise)
-    design, doses = gv.GPSModel.from_formula("dose ~ x0 + x1", data).fit().weight(), np.linspace(-3, 3, 7)
-    curve = design.dose_response("y", doses=doses)
-    assert "first estimate of the curve" in curve.methods()
-    assert rms(curve.summary_frame()["estimate"] - np.cos(doses)) < 0.05
-    assert "first estimate" not in design.dose_response("noise").methods()
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_an_outcome_that_skewed_covariates_make_up_gets_no_terms(seed):
-    data, rng = trial(400, 2, seed)
-    first, second = rng.negative_binomial(0.4, 0.3, (2, 400))
-    effect = even(data.assign(x2=first, x3=first + second, y=second, a=rng.integers(2, size=400))).effect("y")
-    assert (added(effect), effect.estimate) == pytest.approx((0, 0), abs=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
