@@ -135,7 +135,7 @@ class Weighting:
 
     @property
     def expected_treatment(self) -> dict[str, FloatArray]:
-        """The treatment model's mean of each of the sample's `treatment_columns`, and its chance of a heap."""
+        """The treatment model's mean of each of the sample's `indicators`, and its chance of a heap."""
         raise NotImplementedError
 
 
@@ -170,8 +170,8 @@ class ArmWeighting(Weighting):
 
     @property
     def expected_treatment(self) -> dict[str, FloatArray]:
-        arms = list(self.sample.levels)[1:] if self.sample.several_arms else [1]
-        return {name: self.fit.chances[:, arm] for name, arm in zip(self.sample.treatment_names, arms, strict=True)}
+        names = list(self.sample.indicators)
+        return dict(zip(names, self.fit.chances.T[-len(names) :], strict=True))
 
     @cached_property
     def arms(self) -> IntArray:

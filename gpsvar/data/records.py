@@ -85,6 +85,13 @@ class Sample:
         later = list(self.levels.values())[1:]
         return [f"{self.name}[{level}]" for level in later] if self.several_arms else [self.name]
 
+    @property
+    def indicators(self) -> dict[str, FloatArray]:
+        """The `treatment_columns` by name. Of three arms or more the first has one too, so that none is a reference."""
+        if len(self.levels) < 3:
+            return dict(zip(self.treatment_names, self.treatment_columns, strict=True))
+        return {f"{self.name}[{level}]": 1.0 * (self.treatment == arm) for arm, level in self.levels.items()}
+
     def arm_named(self, option: str, level: Any) -> int:
         """The number of the arm that an option names."""
         for arm, name in self.levels.items():

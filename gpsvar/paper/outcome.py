@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpsvar.effects.models.random_effects import random_columns
 from gpsvar.numerics.products import INDEX
 from gpsvar.paper.analysis import Analysis
 from gpsvar.paper.estimator import at_most
@@ -68,11 +67,13 @@ def _shrinkage(analysis: Analysis) -> Iterator[str]:
     if not outcome.searched:
         return
     assert outcome.covariates is not None
-    treatment, random = "treatment" if analysis.has_arms else "exposure", random_columns(outcome.covariates)
+    treatment = "treatment" if analysis.has_arms else "exposure"
     yield (
         f"So that no confounder would be shrunk away, the {treatment}'s predicted values, from its own model and from "
         f"the same search, were unpenalized covariates {cite('confounding by shrinkage')}."
     )
+    sparse = (fit.basis.sparse for fit in analysis.layers("LinearModel") if fit.basis.sparse)
+    random = np.isin(outcome.covariates.names, [name for each in sparse for name in each.names])
     terms = {term: len(at) for term, at in outcome.covariates.terms.items() if random[at].any()}
     if terms:
         yield (

@@ -84,8 +84,7 @@ def test_errors_equal_the_derivatives_in_the_sampling_weights(calibrations, esti
 def test_two_levels_equal_the_binary_model(cohort, estimand, outcome):
     scores = fit(cohort, treatment="a"), gv.PropensityModel.from_formula(f"a ~ {TERMS}", cohort).fit()
     several, binary = (each.weight(estimand=estimand).effect(outcome).summary_frame() for each in scores)
-    rtol = 1e-4 if outcome == "y" else 1e-6  # the search codes two levels otherwise than one indicator
-    assert_same(several.loc[[1, 0, "1 - 0"]].iloc[:, :4], binary.iloc[:3, :4], rtol)
+    assert_same(several.loc[[1, 0, "1 - 0"]].iloc[:, :4], binary.iloc[:3, :4], 1e-6)
 
 
 @settings(max_examples=12)

@@ -19,12 +19,12 @@ lazy from gpsvar.numerics.search.search import STAGES, search
 
 
 def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> Sample:
-    """The sample, with two means of each of its `treatment_columns`: the treatment model's, and a searched one.
+    """The sample, with two means of each of its `indicators`: the treatment model's, and a searched one.
 
     The first shrinks no covariate, and the second finds the bends and products that the formula lacks.
     """
     expected = {f"fitted({name})": mean for name, mean in modelled.items()}
-    for name, treatment in zip(sample.treatment_names, sample.treatment_columns, strict=True):
+    for name, treatment in sample.indicators.items():
         expected[f"searched({name})"] = _searched(sample, treatment)
     return replace(sample, expected=expected)
 

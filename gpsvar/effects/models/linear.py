@@ -63,8 +63,8 @@ class Training:
         return self.with_arms(canonical(self.sample.treatment, x, self.data.y, self.data.weights, self.unshrunk))
 
     def with_arms(self, variables: Variables) -> Variables:
-        """Where these rows are in several arms, the treatment enters by their indicators."""
-        if not self.sample.several_arms or not np.ptp(self.sample.treatment[self.data.weights > 0]):
+        """Three arms or more enter by their indicators, unless these rows are all in one."""
+        if len(self.sample.levels) < 3 or not np.ptp(self.sample.treatment[self.data.weights > 0]):
             return variables
         return variables.with_arms(np.array(list(self.sample.levels)))
 

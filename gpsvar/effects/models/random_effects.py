@@ -128,7 +128,7 @@ def _lines(training: Training, sparse: SparseTerms | None = None) -> LinearModel
 def _strongest(dense: Training, x: Mixed, flags: IntArray) -> IntArray:
     """Those that best explain what the dense covariates leave, alone or times the treatment."""
     model = _lines(dense)
-    scores, treatments = model.weights * model.residuals, np.array(dense.sample.treatment_columns)
+    scores, treatments = model.weights * model.residuals, np.array(list(dense.sample.indicators.values()))
     deviations = treatments - np.average(treatments, axis=1, weights=model.weights)[:, None]
     return strongest(x.sparse[:, flags], np.vstack([scores, scores * deviations]), MOST_SEARCHED)
 
@@ -143,7 +143,7 @@ def _treatment_means(
     mean of all the arms. No row counts by its person-time, which an event may have ended.
     """
     sample, weights = training.sample, training.sample.weights * training.outcome.observed
-    functions = dict(zip(sample.treatment_names, sample.treatment_columns, strict=True))
+    functions = sample.indicators
     if dose and more_than_two_values(sample.treatment[weights > 0]):
         bends = natural_spline(sample.treatment, weights, BENDS + 1)(sample.treatment)
         functions |= {f"bend {k} of {sample.name}": bend for k, bend in enumerate(bends.T, 1)}
