@@ -73,7 +73,11 @@ OPTIONS: dict[str, Callable[[Scenario], Mapping[Any, Any]]] = {
     "sites": lambda s: {0: 6, 12: 2, 48: 3, 99: 1, 120: 1, 400: 1},
     "rows": lambda s: dict.fromkeys(SIZES[s.sites], 1),
     "covariates": lambda s: {"simulated": 3, "NHEFS": 1},
-    "treatment": lambda s: {"two arms": 4, "three arms": 1, "dose": 2, "skewed dose": 1, "short scale": 1, "heap": 1},
+    "treatment": lambda s: {
+        "two arms": 5,
+        "dose": 2,
+        **dict.fromkeys(("three arms", "skewed dose", "short scale", "heap", "top-coded"), 1),
+    },
     "outcome": lambda s: {"mean": 2, "risk": 1, "rate": 1, "time": 1, "staggered time": 1, "competing events": 1},
     "effect": lambda s: {False: 3, True: 2},
     "sampling": lambda s: {"simple": 5, "clusters": 2, "survey": 1},
@@ -162,6 +166,7 @@ def _treatment(scenario: Scenario, data: pd.DataFrame, rng: Generator) -> FloatA
         "skewed dose": np.exp(1 + latent / 2),
         "short scale": np.clip(np.round(2 + latent / 1.5), 0, 4),
         "heap": np.maximum(latent + 1, 0),
+        "top-coded": np.minimum(latent, 2),
     }[scenario.treatment]
 
 
