@@ -61,9 +61,8 @@ def test_the_config_reaches_the_workers():
 def test_an_outcomes_learner_gets_named_columns():
     design = gv.PropensityModel.from_formula("a ~ x + z", DATA).fit().weight()
     named = make_pipeline(make_column_transformer(("passthrough", ["x"])), LinearRegression())
-    assert design.effect("y", learner=named).estimate == pytest.approx(
-        design.effect("y ~ x", learner=LinearRegression()).estimate
-    )
+    by_place = make_pipeline(FunctionTransformer(lambda columns: columns[:, :1]), LinearRegression())
+    assert design.effect("y", learner=named).estimate == pytest.approx(design.effect("y", learner=by_place).estimate)
 
 
 def test_a_selector_of_text_must_not_drop_the_factors():
