@@ -171,7 +171,8 @@ class Clustered(Sampling):
 
     def _deviations(self, totals: FloatArray) -> FloatArray:
         """From the clusters' totals of influence to the matrix whose square is the covariance."""
-        return totals * np.sqrt(self.units / self.df)
+        present = np.bincount(self.codes)[:, None] > 0
+        return (totals - present * totals.sum(axis=0) / self.units) * np.sqrt(self.units / self.df)
 
     @cached_property
     def _blocks(self) -> list[tuple[IntArray, IntArray]]:

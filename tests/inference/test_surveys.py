@@ -149,8 +149,7 @@ def test_one_stratum_gives_the_plain_clustered_errors(data, name):
     options = {"sampling_weights": "sw", "cluster": "unit"}
     survey = ANALYSES[name](data, options | {"survey_strata": "one"}, {})
     plain = ANALYSES[name](data, options, PLAIN)
-    # A curve's influence sums to nearly zero, and not exactly, so centring it changes a little.
-    pd.testing.assert_frame_equal(survey.summary_frame(), plain.summary_frame(), rtol=2e-3 if name == "curve" else 1e-6)
+    pd.testing.assert_frame_equal(survey.summary_frame(), plain.summary_frame(), rtol=1e-6)
 
 
 def test_the_order_of_rows_and_the_labels_do_not_matter(data):

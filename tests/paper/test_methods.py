@@ -74,8 +74,8 @@ CASES = {
     "learners": (
         lambda d: learned(d).calibrate().weight().effect("y", learner=LinearRegression(), folds=4),
         "LogisticRegression with 3-fold|on their logit|LinearRegression with 4-fold|"
-        "the propensity scores and the outcome model as fixed",
-        "splines|leverage|penalties",
+        "Its offset came from|the propensity scores and the learner's predictions as fixed",
+        "the outcome model as fixed",
     ),
     "learned scores alone": (lambda d: learned(d).weight().effect("y ~ 1"), "can bias the estimate", "recalibrated"),
     "isotonic": (

@@ -33,8 +33,13 @@ def _searched(sample: Sample, treatment: FloatArray) -> FloatArray:
     """The outcome's own search, with the treatment in its place."""
     n, family = len(sample), LOGIT if sample.levels else GAUSSIAN
     covariates = sample.covariates.as_dense(~random_columns(sample.covariates))
-    outcome = Outcome(sample.name, treatment, np.ones(n, dtype=bool), np.ones(n), family, covariates)
+    # A search breaks ties by the direction of its outcome, which must not depend on which arm is called the treated.
+    flipped = np.sum((treatment - treatment.mean()) ** 3) < 0
+    outcome = Outcome(
+        sample.name, 1 - treatment if flipped else treatment, np.ones(n, dtype=bool), np.ones(n), family, covariates
+    )
     training = Training(replace(sample, treatment=np.zeros(n)), outcome)
     # What these rows do not show, and the outcome's longer search misses too, is too weak to confound.
     found = search(training.variables(), training.data, stages=STAGES[:1])
-    return LinearModel(training, Basis(found.variables, found.terms), found.coef, found.penalty).fitted
+    fitted = LinearModel(training, Basis(found.variables, found.terms), found.coef, found.penalty).fitted
+    return 1 - fitted if flipped else fitted

@@ -111,11 +111,12 @@ class _Stage:
         """The lines' coefficients, with their sum's mean and spread, if the outcome bends along that sum.
 
         The test is Tukey's (1949) for nonadditivity. The sum is then one more covariate, whose own fit the errors
-        ignore, and so it needs many rows for each line.
+        ignore, and so it needs many rows for each line. Two lines' worth or less are left to plain products.
         """
         fit, lines = self.fit, slice(self.ridges[0].columns.start, self.unshrunk.stop)
         coef, x = fit.coef[lines], self.x[lines]
-        if len(coef) < 2 or self.data.size < ROWS_PER_LINE * len(coef):
+        parts = coef**2 * x.var(axis=1)
+        if parts.sum() ** 2 <= 2 * parts @ parts or self.data.size < ROWS_PER_LINE * len(coef):
             return None
         index = coef @ x
         pairs = fit.root * (index**2 - np.einsum("j,ji,ji->i", coef**2, x, x))

@@ -76,7 +76,7 @@ class WorkingFit:
             coef = self.coef[ridge.columns]
             most, own = ridge.most(information, self.data.size), effects[ridge.columns] * self.dispersion
             prior = max(coef @ coef / max(self.freedom[ridge.columns].sum(), 1e-100), self.dispersion / most)
-            penalty[ridge.columns] = np.clip(own / prior, 1e-9 * information, most)
+            penalty[ridge.columns] = np.clip(own / prior, 1e-11 * information, most)
             self.prior[ridge.columns] = np.maximum(own / penalty[ridge.columns], prior)
         return penalty
 
