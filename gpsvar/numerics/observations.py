@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.families import Family
+from gpsvar.numerics.families import LOGIT, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,13 @@ class Observations:
     def dispersion(self, scores: FloatArray, precision: FloatArray, parameters: float) -> float:
         """The variance of a typical score over its information: the residual variance, if Gaussian and unweighted."""
         rows = np.count_nonzero(self.weights)
-        return float(max(scores @ scores, self._rounding) / precision.sum() * rows / max(rows - parameters, 1))
+        # A yes or no cannot vary less than its chance says. If it seemed to, ridges would fade until the fit separated.
+        least = self.weights @ precision if self._binary else self._rounding
+        return float(max(scores @ scores * rows / max(rows - parameters, 1), least) / precision.sum())
+
+    @cached_property
+    def _binary(self) -> bool:
+        return self.family is LOGIT and not np.any(self.y * (1 - self.y))
 
     @cached_property
     def mean(self) -> float:
