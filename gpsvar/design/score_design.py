@@ -1,6 +1,6 @@
 """What weighting, matching and strata for a binary treatment have in common."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -23,6 +23,7 @@ from gpsvar.design.base import Design, Range, in_range
 from gpsvar.design.overlap import plot_overlap
 from gpsvar.effects.comparisons import Comparisons
 from gpsvar.effects.effect import Effect
+from gpsvar.effects.models.expected_treatment import searched_chances
 from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
@@ -225,6 +226,9 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         return arm_counts(self._weighting.sample, self._weighting.weights)
 
     def _outcome_cautions(self, outcome: Outcome) -> list[str]:
+        return [*self._own_sizes(outcome), *self._hidden_gaps(outcome)]
+
+    def _own_sizes(self, outcome: Outcome) -> list[str]:
         """Why a result's effective sizes are not the design's, if they are not."""
         design, unit = self._weighting, "trials" if outcome.trials_name else "person-time"
         reasons = {
@@ -242,16 +246,25 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         return [fact("Design's own sizes", f"{sizes}. For the estimate, {why}.")]
 
     def _cautions(self) -> list[str]:
-        design, focal = self._weighting, self._estimand.focal
+        advice = '. Consider a score_range, or estimand="ATO".'
+        return self._poor_overlap(self._weighting.fit.chances.T, 0.01, advice)
+
+    def _hidden_gaps(self, outcome: Outcome) -> list[str]:
+        """Poor overlap that the scores miss and the search for the treatment finds, as under a rule of eligibility."""
+        if not outcome.searched or self._cautions():
+            return []
+        advice = (
+            ", by bends or products that the treatment's formula lacks. See outcome_model.expected_treatment, and add "
+            "those terms or leave out the rows that could not have had every arm."
+        )
+        return self._poor_overlap(searched_chances(self._with_expected_treatment), 0.1, advice)
+
+    def _poor_overlap(self, chances: Iterable[FloatArray], allowed: float, ending: str) -> list[str]:
+        """A note, if over the `allowed` share of the target population has a rare arm."""
         # The focal arm stands for itself, however small its chance.
-        chance = reduce(np.minimum, (column for arm, column in enumerate(design.fit.chances.T) if arm != focal))
-        if not self._estimand.follows_chances and (share := np.average(chance < RARE, weights=design.target)) > 0.01:
-            return [
-                Note(
-                    f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm. "
-                    'Consider a score_range, or estimand="ATO".',
-                    Gravity.OVERLAP,
-                    share,
-                )
-            ]
-        return []
+        chance = reduce(np.minimum, (column for arm, column in enumerate(chances) if arm != self._estimand.focal))
+        share = np.average(chance < RARE, weights=self._weighting.target)
+        if self._estimand.follows_chances or share <= allowed:
+            return []
+        finding = f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm"
+        return [Note(finding + ending, Gravity.OVERLAP, share)]

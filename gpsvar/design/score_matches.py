@@ -136,7 +136,7 @@ class ScoreMatching(ScoreDesign):
             return [f"{bias} An outcome model corrects it."] if inexact else []
         modelled = {name for column in outcome.covariates.columns for name in column.made_of}
         modelled |= {name for name, role in sample.roles.items() if role == "cluster"}
-        return [
+        return self._hidden_gaps(outcome) + [
             f"{name!r} is matched exactly but is not in the outcome model. If it predicts the outcome, the errors "
             "are too large: add it to the formula, or if it has many values pass it as cluster=."
             for name in self.exact

@@ -73,7 +73,7 @@ def test_uneven_noise_is_not_taken_for_terms():
 def test_noise_shared_by_a_cluster_is_not_taken_for_terms():
     sites, rng = trial(40, 3)
     data = sites.loc[sites.index.repeat(30)].reset_index(names="site")
-    data["y"] = data.noise + rng.normal(size=1200)
+    data = data.assign(a=data.index % 2, y=data.noise + rng.normal(size=1200))
     assert added(even(data).effect("y")) > 3
     assert added(even(data, cluster="site").effect("y")) == 0
 

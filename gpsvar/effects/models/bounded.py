@@ -12,13 +12,12 @@ class Bounded(OutcomeModel):
     """Predictions stay within the range of the fitted values, widened by itself at each end.
 
     Under a treatment that no one like it had, one row's product of three covariates could else outweigh all the
-    other rows. Where a prediction is held back, the errors allow for it being wrong by that whole range.
+    other rows. Where a prediction is held back, the errors allow for the truth being in the middle.
     """
 
     def __init__(self, model: LinearModel) -> None:
         seen = model.fitted[model.weights > 0]
-        self.model, self.width = model, np.ptp(seen)
-        self.limits = seen.min() - self.width, seen.max() + self.width
+        self.model, self.limits = model, (seen.min() - np.ptp(seen), seen.max() + np.ptp(seen))
         self.fitted, self.shortfall, self.notes = model.fitted.clip(*self.limits), model.shortfall, model.notes
 
     def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
@@ -39,7 +38,7 @@ class Bounded(OutcomeModel):
 
         n, m = by_fitted.shape
         (feedback,) = self.model.backward(treatments, Computed(n, m, free), by_fitted)
-        doubt = self.width * sum(held.values(), np.zeros(m))
+        doubt = np.ptp(self.limits) / 2 * sum(held.values(), np.zeros(m))
         return [feedback._replace(bias=feedback.bias + np.diag(doubt**2))]
 
     def coefficients(self) -> pd.DataFrame:

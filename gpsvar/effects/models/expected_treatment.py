@@ -9,13 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpsvar.data.errors import InputError
+from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.random_effects import random_columns
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, over, to_array
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 lazy from gpsvar.numerics.search.search import STAGES, search
+
+FEWEST_EXCEPTIONS = 5  # rows in another arm than their covariates say
 
 
 def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> Sample:
@@ -25,21 +29,49 @@ def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> 
     """
     expected = {f"fitted({name})": mean for name, mean in modelled.items()}
     for name, treatment in sample.indicators.items():
-        expected[f"searched({name})"] = _searched(sample, treatment)
+        expected[f"searched({name})"] = searched = _searched(sample, treatment)
+        if sample.levels:
+            _check_chance(name, treatment, searched)
     return replace(sample, expected=expected)
+
+
+def searched_chances(sample: Sample) -> list[FloatArray]:
+    """Each arm's, in a sample that has its expected treatment."""
+    found = [sample.expected[f"searched({name})"] for name in sample.indicators]
+    return found if len(found) > 1 else [1 - found[0], found[0]]
 
 
 def _searched(sample: Sample, treatment: FloatArray) -> FloatArray:
     """The outcome's own search, with the treatment in its place."""
     n, family = len(sample), LOGIT if sample.levels else GAUSSIAN
     covariates = sample.covariates.as_dense(~random_columns(sample.covariates))
-    # A search breaks ties by the direction of its outcome, which must not depend on which arm is called the treated.
-    flipped = np.sum((treatment - treatment.mean()) ** 3) < 0
-    outcome = Outcome(
-        sample.name, 1 - treatment if flipped else treatment, np.ones(n, dtype=bool), np.ones(n), family, covariates
-    )
+    flipped = _leans_low(treatment, covariates)
+    values = 1 - treatment if flipped else treatment
+    outcome = Outcome(sample.name, values, np.ones(n, dtype=bool), np.ones(n), family, covariates)
     training = Training(replace(sample, treatment=np.zeros(n)), outcome)
     # What these rows do not show, and the outcome's longer search misses too, is too weak to confound.
     found = search(training.variables(), training.data, stages=STAGES[:1])
     fitted = LinearModel(training, Basis(found.variables, found.terms), found.coef, found.penalty).fitted
     return 1 - fitted if flipped else fitted
+
+
+def _leans_low(treatment: FloatArray, covariates: Matrix) -> bool:
+    """Whether its long tail, or its smaller arm, is the low one. Of equal arms, the one with more spread decides.
+
+    A search breaks ties by the direction of its outcome, which must not depend on which arm is called the treated.
+    """
+    deviations = treatment - treatment.mean()
+    if lean := np.sum(deviations**3):
+        return bool(lean < 0)
+    x = to_array(covariates.values)
+    return bool(deviations @ over((x - x.mean(axis=0)) ** 2, x.var(axis=0)).sum(axis=1) < 0)
+
+
+def _check_chance(name: str, arm: FloatArray, chance: FloatArray) -> None:
+    """Refuse an arm that the covariates decide, but for a handful of rows."""
+    if np.sum((arm - chance) ** 2) < min(FEWEST_EXCEPTIONS, 0.05 * len(arm) * arm.var()):
+        raise InputError(
+            f"The covariates all but decide {name}, by bends or products that its formula lacks, so no one is like "
+            "anyone in another arm. Use rows in which it could have gone either way, or if whole sites got one arm, "
+            "pass cluster=. To extrapolate by a model that you trust, write the outcome's terms."
+        )

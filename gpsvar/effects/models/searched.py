@@ -66,10 +66,16 @@ def search_terms(training: Training, *, dose: bool, heap: float | None = None) -
     labels = [term_label(term, found.variables, sample, training.covariates.names) for term in found.chosen]
     examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
     shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
-    terms = f"{shape if dose else ''}{sample.name}, its predictions, the covariates and their products with it"
+    terms, where = f"with {shape if dose else ''}{sample.name}", ""
+    if sample.levels and not variables.treatments:
+        terms = f"in each arm, with the predictions of {sample.name} and the covariates"
+        where = f" in the {sample.levels[int(sample.treatment[data.weights.argmax()])]} arm"
+    elif len(variables) > 1:
+        terms += ", its predictions, the covariates and their products with it"
+    added = f"a search added {counted(len(labels), 'term')}{where}" + (f": {examples}." if labels else ".")
     model.notes = (
-        fact("Outcome model", f"a penalized GLM with {terms}."),
+        fact("Outcome model", f"a penalized GLM {terms}."),
         *(effects.notes if effects else ()),
-        fact("Outcome model", f"a search added {counted(len(labels), 'term')}" + (f": {examples}." if labels else ".")),
+        fact("Outcome model", added),
     )
     return model

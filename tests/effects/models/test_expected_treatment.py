@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpsvar as gv
-from tests.effects.cohorts import rms, trial
+from tests.effects.cohorts import even, rms, said, trial
 
 
 def sites(count, size, seed=0):
@@ -83,3 +83,40 @@ def test_a_learner_among_small_sites_agrees_with_fixed_effects(scores):
         fit = gv.cross_fit("a ~ C(site)", data, LogisticRegression(), folds=3)
     effect = fit.weight(estimand="ATO").effect("y", learner=Ridge(), folds=3)
     assert effect.estimate == pytest.approx(within.a @ within.y / (within.a @ within.a), abs=0.6 * effect.std_err)
+
+
+def eligible(chance, seed=0):
+    """Those of middle age are treated, with some chance. The formula has a line in age, and sees no sign of that."""
+    data, rng = trial(1500, 2, seed)
+    data["age"] = rng.integers(25, 75, 1500)
+    data["a"] = data.age.between(40, 59) & (rng.random(1500) < chance)
+    return gv.PropensityModel.from_formula("a ~ age + x0 + x1", data).fit()
+
+
+def test_a_treatment_that_a_rule_decides_is_refused_unless_terms_are_written():
+    design = eligible(1).weight()
+    with pytest.raises(gv.InputError, match="all but decide a"):
+        design.effect("noise")
+    assert abs(design.effect("noise ~ age").estimate) < 0.15
+
+
+def test_a_rule_of_eligibility_is_poor_overlap_but_for_the_treated():
+    fit = eligible(0.6)
+    effect = fit.weight().effect("noise")
+    assert "Poor overlap" in said(effect)
+    assert abs(effect.estimate) < 2.5 * effect.std_err
+    assert "Poor overlap" not in said(fit.weight(estimand="ATT").effect("noise"))
+
+
+def test_swapping_arms_of_one_size_flips_the_effect():
+    data, rng = trial(600, 3)
+    lean = data.x0 * data.x1 + data.x2 + rng.logistic(size=600)
+    data = data.assign(a=lean > lean.median(), y=data.x0 + data.noise)
+    first, second = (even(each).effect("y").estimate for each in (data, data.assign(a=~data.a)))
+    assert first == pytest.approx(-second, rel=1e-5)
+
+
+def test_a_summary_names_the_arm_of_each_search_beside_a_learner():
+    data, _ = trial(300, 2)
+    words = said(even(data).effect("noise", learner=Ridge(), folds=2))
+    assert "in the control arm" in words and "products with it" not in words
