@@ -3,9 +3,9 @@
 from functools import cached_property
 
 from gpsvar.data.records import Outcome
-from gpsvar.effects.interventions import Interventions
+from gpsvar.effects.interventions import Interventions, with_half_event
 from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, RowBlocks
-from gpsvar.numerics.families import GAUSSIAN, LOGIT
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.kernels import Smoother
 
 
@@ -47,4 +47,4 @@ class Doses(Interventions):
         if family is GAUSSIAN:
             return means
         event = outcome.event_size * self.smoother.totals(self.row_weights / outcome.person_time) @ self.kernel**2
-        return (means.clip(family.lowest, family.highest) + event / 2) / (1 + event * (family is LOGIT))
+        return with_half_event(means, event, family)

@@ -8,7 +8,13 @@ import numpy as np
 
 from gpsvar.data.records import Outcome
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, computed
+from gpsvar.numerics.families import LOGIT, Family
 from gpsvar.numerics.linalg import cross
+
+
+def with_half_event(means: FloatArray, event: FloatArray, family: Family) -> FloatArray:
+    """Haldane's correction of risks or rates, to which one event adds so much. A risk gets half a non-event too."""
+    return (means.clip(family.lowest, family.highest) + event / 2) / (1 + event * (family is LOGIT))
 
 
 class Interventions(ABC):

@@ -14,13 +14,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
+from gpsvar.data.records import Outcome
 from gpsvar.effects.estimator import Estimator
-from gpsvar.effects.interventions import Interventions
+from gpsvar.effects.interventions import Interventions, with_half_event
 from gpsvar.effects.stand_ins import StandIns
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks
 from gpsvar.numerics.dose_law import TAIL
 from gpsvar.numerics.dose_steps import Steps
 from gpsvar.numerics.error_shapes import NORMAL
+from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.heaps import LEAST_ROWS, above_heap, lowest_heap
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.stages import DoseFit
@@ -121,6 +123,22 @@ class Policies(Interventions):
                 column[part.moved] += self.row_weights[part.moved] * expected
                 column[part.rows] += part.weights * unexplained
         return slopes
+
+    def in_range(self, means: FloatArray, outcome: Outcome) -> FloatArray:
+        """Stand-ins may have no events, or weights below zero."""
+        return means.clip(*self.limits(outcome))
+
+    def limits(self, outcome: Outcome) -> FloatArray:
+        """The least and the most that each correction's mean may be, as two rows: half an event from the range's ends.
+
+        An event counts for no more than all that were seen, which leaves the observed mean as it is.
+        """
+        family = outcome.family
+        ends = np.array([[family.lowest], [family.highest]])
+        if family is GAUSSIAN:
+            return ends
+        seen = np.abs(self.row_weights @ outcome.values - ends).min()
+        return with_half_event(ends, np.minimum(outcome.event_size * self._event, seen), family)
 
     def reach(self, rule: Rule, target: FloatArray) -> Reach:
         wanted = self._wanted(rule, self.dose)
@@ -268,6 +286,11 @@ class Policies(Interventions):
         """A short scale is a normal dose that was rounded: the shape of its residuals shows only that rounding."""
         law = self.fit.of_rows(rows)
         return np.log(law.chance_between(low, high, law.errors if self.steps is None else NORMAL).clip(1e-300))
+
+    @cached_property
+    def _event(self) -> FloatArray:
+        """What one event typically adds to each correction's mean."""
+        return np.sum([1 / self.outcome.person_time[r] @ self.weights[r] ** 2 for r in blocks(len(self.dose))], axis=0)
 
     @cached_property
     def _expected(self) -> FloatArray:

@@ -26,7 +26,7 @@ from gpsvar.inference.contrasts import linked, report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, stored
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, over, stored
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report import policy_plots
@@ -58,7 +58,7 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Changes:
-    """The observed mean, then the means under some policies, then their differences from it."""
+    """The observed mean, then the means under some policies, then their contrasts with it."""
 
     estimates: Estimates
     counted: Estimates  # the same, or where a policy may change person-time, those of a row's events
@@ -69,8 +69,8 @@ class _Changes:
 
     def row(self, name: str) -> _Row:
         count, every = len(self.reach), self.counted if name == "total" else self.estimates
-        picks = np.eye(1 + 2 * count)
-        observed, policy, difference = picks[[0] * count], picks[1 : 1 + count], picks[1 + count :]
+        picks = np.eye(1 + 3 * count)
+        observed, (policy, difference, relative) = picks[[0] * count], np.split(picks[1:], 3)
         if name in ("observed", "policy"):
             picked = observed if name == "observed" else policy
             return _Row(linked(every.transformed(picked @ every.values, picked), self.family), self.family, None)
@@ -80,10 +80,7 @@ class _Changes:
         before, after = every.values[0], policy @ every.values
         positive = (before > 0) & (after > 0)
         before, after = before if before > 0 else 1, np.where(positive, after, 1)
-        ratios = every.transformed(
-            np.log1p(difference @ every.values * positive / before),
-            (difference + (1 - after / before)[:, None] * observed) / after[:, None],
-        )
+        ratios = every.transformed(np.log1p(difference @ every.values * positive / before), relative / after[:, None])
         return _Row(replace(ratios, values=np.where(positive, ratios.values, np.nan)), GAUSSIAN, "ratio")
 
 
@@ -267,7 +264,9 @@ def _means(estimator: Estimator, policies: Policies) -> tuple[Linearized, Linear
     means, family, bends = Estimator.means(estimator, policies), estimator.outcome.family, policies.bends
     # The data cannot tell a jump just beyond a limit from a bend just within it, so the errors allow for the latter.
     ends = (family.lowest + means.values) / 2, (family.highest + means.values) / 2
-    means = replace(means, values=np.clip(means.values - bends, *ends), bias=means.bias + np.diag(bends**2))
+    # Written terms may separate a few events, and predict none at all. Half an event of the whole sample's is kept.
+    values = np.clip(means.values - bends, *ends).clip(*policies.limits(estimator.outcome)[:, 0])
+    means = replace(means, values=values, bias=means.bias + np.diag(bends**2))
     return (
         (means.over(estimator.time.means(policies)), means) if isinstance(estimator, RateEstimator) else (means, None)
     )
@@ -279,26 +278,29 @@ def _fit(part: Part[DoseWeighting], rules: list[Rule]) -> _Changes:
     reach = [policies.reach(rule, target) for rule in rules]
     acts, sampling = np.array([each.moved > 0 for each in reach]), sampling_of(sample)
     means, events = _means(estimator, policies)
-    estimates = counts = _with_differences(means, acts).estimates(sampling, outcome)
+    estimates = counts = _with_contrasts(means, acts).estimates(sampling, outcome)
     if events is not None:  # those who are spared are at risk for longer
-        counts, target = _with_differences(events, acts).estimates(sampling, estimator.outcome), part.design.target
+        counts, target = _with_contrasts(events, acts).estimates(sampling, estimator.outcome), part.design.target
     return _Changes(estimates, counts, target.sum() * sample.weight_scale, outcome.family, reach, estimator.model)
 
 
-def _with_differences(means: Linearized, acts: BoolArray) -> Linearized:
-    """They rest on other rows than the means do, and so need degrees of freedom of their own.
+def _with_contrasts(means: Linearized, acts: BoolArray) -> Linearized:
+    """Contrasts rest on other rows than the means do, and so need small-sample corrections of their own.
 
-    That of a policy which moves no one is zero, and not a rounding error with a p-value.
+    After the differences come the policies' means again, with the errors of policy − ratio × observed. The contrasts of
+    a policy which moves no one are exact, and not rounding errors with a p-value.
     """
     (n, count), same = means.influence.shape, np.eye(len(means.values))
-    matrix = np.hstack([same, (same[:, 1:] - same[:, :1]) * acts])
+    differences = (same[:, 1:] - same[:, :1]) * acts
+    relative = (same[:, 1:] - same[:, :1] * over(means.values[1:], means.values[:1])) * acts
+    matrix = np.hstack([same, differences, relative])
     return Linearized(
-        means.values @ matrix,
-        Computed(n, 2 * count - 1, lambda rows: means.influence[rows] @ matrix),
-        Computed(n, 2 * count - 1, lambda rows: means.loadings[rows] @ matrix),
-        np.pad(means.dispersion, (0, count - 1)),
+        np.r_[means.values, means.values @ differences, means.values[1:]],
+        Computed(n, matrix.shape[1], lambda rows: means.influence[rows] @ matrix),
+        Computed(n, matrix.shape[1], lambda rows: means.loadings[rows] @ matrix),
+        np.r_[means.dispersion, np.zeros(count - 1), means.dispersion[1:]],
         matrix.T @ means.bias @ matrix,
-        np.full(2 * count - 1, means.left_out[0]),
+        np.full(matrix.shape[1], means.left_out[0]),
         means.kurtosis,
         uneven=True,
     )

@@ -256,3 +256,29 @@ def test_the_errors_carry_the_calibration():
     change = (stand_ins(weights * np.exp(nudge)).weights - part.weights) @ values[rows]
     terms = np.r_[(weights * nudge)[moved] * expected, part.weights * nudge[rows] * unexplained]
     assert change == pytest.approx(terms.sum(), abs=0.15 * np.linalg.norm(terms))
+
+
+@pytest.mark.parametrize("rule", [{"at_most": 9}, {"multiply": 0.8}])
+@pytest.mark.parametrize("terms", ["", "~ x + z", "~ 1"])
+@pytest.mark.parametrize(("name", "options"), [("event", {}), ("spared", {}), ("event", {"person_time": "years"})])
+def test_two_events_cannot_show_that_a_policy_abolishes_them(rule, terms, name, options):
+    """They are at the highest doses, where no stand-in is."""
+    data, rng = cohort(150)
+    event = 1 * (data.dose.rank() > 148)
+    data = data.assign(event=event, spared=1 - event, years=rng.uniform(0.5, 1.5, 150))
+    table = fit(data, variance="~ 1").weight().policy(name + terms, **rule, **options).summary_frame()
+    size = data.years.sum() if options else 150
+    assert table.estimate["observed"] == pytest.approx(data[name].sum() / size, rel=0.02)
+    assert 0.4 / size < table.estimate["policy"] < 1 - 0.4 / size
+    assert table.ci_lower["ratio"] < 1 < table.ci_upper["ratio"]
+
+
+def test_a_ratio_of_a_few_events_keeps_its_level():
+    """At a level of 5%, seven rejections or more in 50 have a chance of 1.2%."""
+    nhefs, rejected = gv.datasets.load_nhefs()[["ht", "age", "sex"]], 0
+    for seed in range(50):
+        data = nhefs.sample(300, random_state=seed).assign(y=1 * (np.random.default_rng(seed).random(300) < 0.02))
+        if data.y.any():
+            design = gv.GPSModel.from_formula("ht ~ age + sex", data, variance="~ 1").fit().weight()
+            rejected += design.policy("y ~ 1", shift=-5).summary_frame().pvalue["ratio"] < 0.05
+    assert rejected < 7
