@@ -25,6 +25,7 @@ from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.heaps import LEAST_ROWS, above_heap, lowest_heap
 from gpsvar.numerics.kernels import reference_bandwidth
+from gpsvar.numerics.outliers import FEW
 from gpsvar.stages import DoseFit
 
 MAX_POLICIES = 100
@@ -33,6 +34,7 @@ MOST_MOVED = 0.9  # the share of the moved rows that must land among such values
 SHORT_SCALE = 10  # values, up to which they always are
 WIDTHS = (16, 4, 2, 1)  # the bandwidths tried at a limit, as multiples of the usual one
 KEPT = 10**6  # rows times policies, up to which stand-ins are kept and not found again
+NEVER = 1e-9  # the chance of a normal dose six standard deviations out
 REACH = 3  # bandwidths, at which a kernel is cut off
 
 
@@ -147,7 +149,13 @@ class Policies(Interventions):
         start, stop = (new, new) if self.steps is None else self.steps.around(new)
         below = self.fit.chance_below(np.where(down, stop, start))
         in_gap = above_heap(new, self.fit.heap) & (new < self.dose[~self.heaped].min())  # between a heap and the rest
-        unlikely = moved & (in_gap | (np.where(down, below, 1 - below) < TAIL))
+        chance = np.where(down, below, 1 - below)
+        if target @ (moved & (chance < NEVER)) > max((1 - FEW) * target @ moved, target.sum() / 2):
+            raise InputError(
+                f"The covariates all but decide {self.fit.sample.name!r}, so no one has a dose like those that this "
+                "policy would give them. Choose a smaller change, or leave out any term that is computed from the dose."
+            )
+        unlikely = moved & (in_gap | (chance < TAIL))
         return Reach(target @ moved / target.sum(), target @ unlikely / target.sum(), int(np.sum(new != wanted)))
 
     def _wanted(self, rule: Rule, doses: FloatArray) -> FloatArray:

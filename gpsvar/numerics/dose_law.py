@@ -64,10 +64,14 @@ class DoseLaw:
         return self._log_density(dose, self.errors)
 
     def chance_below(self, dose: FloatArray | float) -> FloatArray:
-        """The chance of at most a dose, under the law of `log_density`."""
+        """The chance of at most a dose, under the law of `log_density` less any strays.
+
+        It tells who could have had a dose, and one stray would seem to bring all that it has passed within reach.
+        """
+        errors = NORMAL if self.residuals is None else self.residuals.without_strays
         if self.heap is None:
-            return self.errors.below(self.standardized(dose))
-        beyond = self.errors.between(self.standardized(dose), np.array(np.inf)) * self.height(self.errors)
+            return errors.below(self.standardized(dose))
+        beyond = errors.between(self.standardized(dose), np.array(np.inf)) * self.height(errors)
         return np.where(np.less(dose, self.heap), 0, np.maximum(1 - beyond, self.heap_chance))
 
     def chance_between(self, low: float, high: float, errors: Shape) -> FloatArray:

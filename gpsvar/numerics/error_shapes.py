@@ -10,6 +10,7 @@ from scipy import special
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.moments import effective_sample_size, quantile, robust_spread
+from gpsvar.numerics.outliers import FEW
 
 MOST_COMPONENTS = 6
 BINS_TO_A_SPREAD = 16
@@ -87,8 +88,22 @@ class Residuals:
 
     @cached_property
     def mixture(self) -> Mixture:
+        return self._fitted(*self._bins)
+
+    @cached_property
+    def without_strays(self) -> Mixture:
+        """Strays are a few at one end that are over twice as far from the median as any of the rest on that side."""
+        (z, shares), few = self._bins, max(FEW, 1.5 / len(self.values))
+        below, gaps = np.cumsum(shares)[:-1], np.diff(z)
+        distance = np.abs(z - z[np.searchsorted(below, 0.5)])
+        wide = gaps > np.minimum(distance[:-1], distance[1:]).clip(self._spread)
+        low, high = z[1:][wide & (below <= few)], z[:-1][wide & (1 - below <= few)]
+        kept = (z >= low.max(initial=-np.inf)) & (z <= high.min(initial=np.inf))
+        return self.mixture if kept.all() else self._fitted(z[kept], shares[kept])
+
+    def _fitted(self, z: FloatArray, shares: FloatArray) -> Mixture:
         """Components are added while Schwarz's criterion improves (Roeder and Wasserman 1997)."""
-        size, (z, shares) = effective_sample_size(self.weights), self._bins
+        size = effective_sample_size(self.weights)
         counts = size * shares
         best, value = NORMAL, float(counts @ NORMAL.log_density(z))
         while len(best.shares) < MOST_COMPONENTS:

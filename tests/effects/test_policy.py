@@ -282,3 +282,43 @@ def test_a_ratio_of_a_few_events_keeps_its_level():
             design = gv.GPSModel.from_formula("ht ~ age + sex", data, variance="~ 1").fit().weight()
             rejected += design.policy("y ~ 1", shift=-5).summary_frame().pvalue["ratio"] < 0.05
     assert rejected < 7
+
+
+@pytest.mark.parametrize("strays", [[], [8], [40], [-30, 30], [25, 25, 50]])
+@pytest.mark.parametrize("side", [1, -1])
+def test_stray_doses_bring_no_other_dose_within_reach(strays, side):
+    """But for them, the dose is within three of its normal errors of 10·x."""
+    data, rng = cohort(400)
+    errors = np.r_[side * np.array(strays), rng.standard_normal(400 - len(strays))]
+    data = data.assign(dose=10 * data.x + errors, y=data.noise)
+    design = fit(data, "x", variance="~ 1").weight()
+    share = float(said(design.policy("y ~ x", shift=4 * side)).split("and gives ")[1].split("%")[0])
+    assert share > 60  # 84% of normal errors are above −1
+    curve = design.dose_response("y ~ x", doses=[0]).summary_frame()
+    assert curve.unreachable.iloc[0] == pytest.approx(np.mean(data.x.abs() > 0.3), abs=0.06)
+
+
+@pytest.mark.parametrize("shift", [1, -1])
+@pytest.mark.parametrize("outcome", ["y", "y ~ x", "y ~ 1"])
+def test_a_dose_that_the_covariates_decide_in_all_rows_but_one_cannot_be_shifted(outcome, shift):
+    data, rng = cohort(500)
+    data["x"] = rng.integers(6, 19, 500)
+    design = fit(data.assign(dose=data.x + 4 * (data.index == 0))).weight()
+    with pytest.raises(gv.InputError, match="all but decide 'dose'"):
+        design.policy(outcome, shift=shift)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.lognormal(0, 1.5, 500),
+        lambda rng: rng.standard_t(2, 500),
+        lambda rng: rng.binomial(3, 0.3, 500),
+        lambda rng: rng.poisson(0.5, 500),
+    ],
+)
+def test_skewed_long_tailed_and_short_doses_can_be_shifted(draw):
+    data, rng = cohort(500)
+    policy = fit(data.assign(dose=draw(rng))).weight().policy("noise ~ x", shift=1)
+    assert abs(policy.estimate) < 3.5 * policy.std_err
+    assert "rests on the outcome model" not in said(policy)
