@@ -253,6 +253,7 @@ def test_what_cannot_be_pooled_is_refused():
         ([design("arm", d).effect("b ~ x") for d in (data, data.replace({"arm": {"C": "D"}}))], "same arms"),
         ([arms.effect("Surv(t, d) ~ 1", horizon=h) for h in (1, 2)], "same horizon"),
         ([dose.trend("y ~ x", per=per) for per in (1, 2)], "same per"),
+        ([dose.dose_response("y ~ x", bandwidth=each) for each in (None, 2)], "same bandwidth"),
         ([dose.policy("y ~ x", shift=1), dose.policy("y ~ x", multiply=1)], "same policy"),
         ([arms.balance(), dose.balance()], "same treatment"),
     ]:

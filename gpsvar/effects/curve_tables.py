@@ -57,7 +57,7 @@ class CurveTables(Poolable[DoseWeighting]):
         curves = parts.map(fit)
         super().__init__(parts, curves.map(lambda curve: curve.model))
         self._designs = [where_observed(part.design, part.outcome) for part in self._parts]
-        self._reference, self._scale = None, "difference"
+        self._reference, self._scale, self._bandwidth = None, "difference", bandwidth
         self._reference, self._scale = self._relative_to(reference, scale)
         self._curves, self._asked = list(curves.values.values()), doses is not None
         self._report_at(default_doses(self._designs) if doses is None else doses)
@@ -87,7 +87,7 @@ class CurveTables(Poolable[DoseWeighting]):
         return np.asarray(doses)
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"reference": self._reference, "scale": self._scale}
+        return super()._settings() | {"reference": self._reference, "scale": self._scale, "bandwidth": self._bandwidth}
 
     def _keep(self, places: IntArray) -> None:
         self._designs, self._curves = [self._designs[k] for k in places], [self._curves[k] for k in places]
