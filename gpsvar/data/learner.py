@@ -47,8 +47,7 @@ def read_learner(sample: Sample, estimator: Any, *, folds: int, seed: int, n_job
 
 def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray) -> None:
     """Refuse a learner that would have nothing to learn from, or that cannot be given the weights."""
-    if not n_covariates:
-        raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
+    _check_covariates(n_covariates)
     unfit = [part for part in parts_of(learner.estimator) if hasattr(part, "predict") and not _takes_weights(part)]
     resamples = getattr(innermost(learner.estimator)[0], "bootstrap", False)  # bagging draws rows by their weights
     if np.ptp(weights[weights > 0]) > 0 and unfit and not resamples:
@@ -56,6 +55,11 @@ def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray)
             f"The rows have sampling weights or person-time, but {type(unfit[0]).__name__} takes no sample_weight. "
             "Choose a learner that does."
         )
+
+
+def _check_covariates(count: int) -> None:
+    if not count:
+        raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
 
 
 def _takes_weights(estimator: Any) -> bool:
@@ -137,6 +141,7 @@ def fit_out_of_fold(
     columns: list[str],
 ) -> FoldModels:
     """Cross-fit `y` on `x`, which have that `name` and those `columns`. Rows of weight zero are only predicted."""
+    _check_covariates(len(columns))  # a subgroup may have lost them all
     fold = training_folds(learner, _fold_units(sample.clusters, x), name, y, weights > 0)
     estimator = _with_names(learner.estimator, columns)
     models = fit_folds(estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)

@@ -15,7 +15,7 @@ from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.estimator import Estimator
 from gpsvar.effects.interventions import Interventions
 from gpsvar.effects.models.contract import Feedback, OutcomeModel, Treatments
-from gpsvar.effects.models.per_arm import stacked_coefficients
+from gpsvar.effects.subgroups import same_levels
 from gpsvar.inference.hypothesis import wald_test
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
@@ -100,7 +100,8 @@ class Events(OutcomeModel):
         return through(self.rate, self.time, self.observed_time) + through(self.time, self.rate, typical)
 
     def coefficients(self) -> pd.DataFrame:
-        return stacked_coefficients({"rate": self.rate, "person-time": self.time}, "model")
+        tables = same_levels([self.rate.coefficients(), self.time.coefficients()])
+        return pd.concat(tables, keys=["rate", "person-time"], names=["model"])
 
 
 def _in_events(feedback: Feedback, events: FloatArray) -> Feedback:

@@ -43,7 +43,7 @@ class Subgroups[Value]:
 
     def stacked(self, frames: Sequence[Any]) -> Any:
         """A frame for each value, under a first index level for the subgroups if there are any."""
-        return frames[0] if self.by is None else pd.concat(frames, keys=list(self.values), names=[self.by])
+        return frames[0] if self.by is None else pd.concat(same_levels(frames), keys=list(self.values), names=[self.by])
 
     def joined(self, frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """The same for frames of one shape, with empty cells for the subgroups that failed."""
@@ -93,3 +93,14 @@ def shared[Value](members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
     return Subgroups(
         by, levels, {level: members[0].values[level] for level in levels if level not in failures}, failures
     )
+
+
+def same_levels(frames: Sequence[Any]) -> Sequence[Any]:
+    """Tables that can be stacked. A level that only some have, as models of one arm do, is blank in the others."""
+    deepest_first = sorted(frames, key=lambda frame: -frame.index.nlevels)
+    names = list(dict.fromkeys(name for frame in deepest_first for name in frame.index.names[:-1]))
+    if all(frame.index.names[:-1] == names for frame in frames):
+        return frames
+    names.append(frames[0].index.names[-1])
+    indexes = (frame.index.to_frame().reindex(columns=names, fill_value="") for frame in frames)
+    return [frame.set_axis(pd.MultiIndex.from_frame(index)) for frame, index in zip(frames, indexes, strict=True)]

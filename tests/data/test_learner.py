@@ -31,3 +31,12 @@ def test_a_learner_can_adjust_for_sites_that_lie_within_clusters(cluster):
     learner = read_learner(rows, LinearRegression(), folds=3, seed=0)
     fitted = fit_out_of_fold(learner, rows, rows.covariates.values, site, rows.weights, name="y", columns=["x"])
     assert (pd.Series(fitted.fold).groupby(data[cluster]).nunique() == 1).all()
+
+
+def test_a_subgroup_with_no_covariate_that_varies_has_no_estimate(sample):
+    data = sample.assign(g=np.arange(len(sample)) % 2)
+    design = gv.PropensityModel.from_formula("a ~ g", data).fit().weight()
+    with pytest.raises(gv.InputError, match="In the subgroup g = 0: A learner needs covariates"):
+        design.effect("y", by="g", learner=LinearRegression())
+    design = gv.PropensityModel.from_formula("a ~ I(g * x1)", data).fit().weight()
+    assert design.effect("y", by="g", learner=LinearRegression()).estimate.isna().tolist() == [True, False]

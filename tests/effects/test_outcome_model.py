@@ -137,3 +137,16 @@ def test_an_arm_with_no_events_predicts_none():
 def test_too_few_rows_are_refused():
     with pytest.raises(gv.InputError, match="more rows than parameters, but has 3 rows for 3"):
         even(trial(6, 2)[0]).effect("noise ~ x0 + x1")
+
+
+@pytest.mark.parametrize("options", [{}, {"person_time": "years"}])
+@pytest.mark.parametrize("empty", [0, 1])
+def test_subgroups_models_are_listed_though_one_has_an_arm_with_no_events(options, empty):
+    data, rng = cohort(400)
+    data = data.assign(g=np.arange(400) % 2, years=rng.uniform(1, 2, 400))
+    data["event"] = 1 * (rng.random(400) < 0.3) * ((data.g != empty) | (data.a == 0))
+    table = gv.PropensityModel.from_formula("a ~ x", data).fit().weight().effect("event", by="g", **options)
+    table = table.outcome_model.summary_frame()
+    assert table.index.names == ["g", *(["model"] if options else []), "arm", "term"]
+    assert set(table.loc[1 - empty].index.get_level_values("arm")) == {""}
+    assert set(table.loc[empty].index.get_level_values("arm")) - {""} == {"control"}
