@@ -49,10 +49,20 @@ def _searched(sample: Sample, treatment: FloatArray) -> FloatArray:
     values = 1 - treatment if flipped else treatment
     outcome = Outcome(sample.name, values, np.ones(n, dtype=bool), np.ones(n), family, covariates)
     training = Training(replace(sample, treatment=np.zeros(n)), outcome)
+    # If whole clusters are treated, they limit the model, which could else learn each by its covariates.
+    data = replace(training.data, size=max(training.data.size * _share_assigned(sample), 1))
     # What these rows do not show, and the outcome's longer search misses too, is too weak to confound.
-    found = search(training.variables(), training.data, stages=STAGES[:1])
+    found = search(training.variables(), data, stages=STAGES[:1])
     fitted = LinearModel(training, Basis(found.variables, found.terms), found.coef, found.penalty).fitted
     return 1 - fitted if flipped else fitted
+
+
+def _share_assigned(sample: Sample) -> float:
+    """The number of times that a treatment was assigned, over the rows."""
+    if sample.clusters is None:
+        return 1
+    _, first, cluster = np.unique(sample.clusters, return_index=True, return_inverse=True)
+    return len(first) / len(sample) if np.array_equal(sample.treatment[first][cluster], sample.treatment) else 1
 
 
 def _leans_low(treatment: FloatArray, covariates: Matrix) -> bool:

@@ -7,6 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpsvar as gv
+from gpsvar.studies.effect_scenarios import simulate
 from tests.effects.cohorts import even, rms, said, trial
 
 
@@ -120,3 +121,11 @@ def test_a_summary_names_the_arm_of_each_search_beside_a_learner():
     data, _ = trial(300, 2)
     words = said(even(data).effect("noise", learner=Ridge(), folds=2))
     assert "in the control arm" in words and "products with it" not in words
+
+
+@pytest.mark.parametrize("seed", [275, 326, 332, 367])
+def test_the_search_does_not_learn_each_of_a_few_treated_sites(seed):
+    data = simulate("sites", seed)
+    design = gv.PropensityModel.from_formula("a ~ x1 + x2 + x3 + x4 + x5", data, cluster="site").fit().weight()
+    expected = design.effect("y").outcome_model.expected_treatment
+    assert rms(data.a - expected["searched(a)"]) > 0.8 * rms(data.a - expected["fitted(a)"])
