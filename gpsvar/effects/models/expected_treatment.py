@@ -15,10 +15,11 @@ from gpsvar.data.records import Outcome, Sample
 from gpsvar.effects.models.basis import Basis
 from gpsvar.effects.models.linear import LinearModel, Training
 from gpsvar.effects.models.random_effects import random_columns
-from gpsvar.numerics.arrays import FloatArray, over, to_array
+from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over, to_array
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 lazy from gpsvar.numerics.search.search import STAGES, search
 
+FEWEST_CLUSTERS = 50  # treated whole. Among fewer, one more free line costs more than a search can find
 FEWEST_EXCEPTIONS = 5  # rows in another arm than their covariates say
 
 
@@ -29,7 +30,8 @@ def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> 
     """
     expected = {f"fitted({name})": mean for name, mean in modelled.items()}
     for name, treatment in sample.indicators.items():
-        expected[f"searched({name})"] = searched = _searched(sample, treatment)
+        searched = _searched(sample, treatment)
+        expected[f"searched({name})"] = searched = modelled[name] if searched is None else searched
         if sample.levels:
             _check_chance(name, treatment, searched)
     return replace(sample, expected=expected)
@@ -41,28 +43,36 @@ def searched_chances(sample: Sample) -> list[FloatArray]:
     return found if len(found) > 1 else [1 - found[0], found[0]]
 
 
-def _searched(sample: Sample, treatment: FloatArray) -> FloatArray:
-    """The outcome's own search, with the treatment in its place."""
+def _searched(sample: Sample, treatment: FloatArray) -> FloatArray | None:
+    """The outcome's own search, with the treatment in its place. Among a few clusters there is none."""
     n, family = len(sample), LOGIT if sample.levels else GAUSSIAN
-    covariates = sample.covariates.as_dense(~random_columns(sample.covariates))
+    covariates, weights, rows = _as_assigned(sample)
+    if np.ndim(rows) and np.count_nonzero(rows) < FEWEST_CLUSTERS:
+        return None
     flipped = _leans_low(treatment, covariates)
     values = 1 - treatment if flipped else treatment
     outcome = Outcome(sample.name, values, np.ones(n, dtype=bool), np.ones(n), family, covariates)
-    training = Training(replace(sample, treatment=np.zeros(n)), outcome)
-    # If whole clusters are treated, they limit the model, which could else learn each by its covariates.
-    data = replace(training.data, size=max(training.data.size * _share_assigned(sample), 1))
+    training = Training(replace(sample, treatment=np.zeros(n), weights=weights), outcome, rows)
     # What these rows do not show, and the outcome's longer search misses too, is too weak to confound.
-    found = search(training.variables(), data, stages=STAGES[:1])
+    found = search(training.variables(), training.data, stages=STAGES[:1])
     fitted = LinearModel(training, Basis(found.variables, found.terms), found.coef, found.penalty).fitted
     return 1 - fitted if flipped else fitted
 
 
-def _share_assigned(sample: Sample) -> float:
-    """The number of times that a treatment was assigned, over the rows."""
-    if sample.clusters is None:
-        return 1
-    _, first, cluster = np.unique(sample.clusters, return_index=True, return_inverse=True)
-    return len(first) / len(sample) if np.array_equal(sample.treatment[first][cluster], sample.treatment) else 1
+def _as_assigned(sample: Sample) -> tuple[Matrix, FloatArray, BoolArray | bool]:
+    """The covariates to search, the weights, and the rows to fit.
+
+    If whole clusters are treated, one row stands for each, with its means. A search would else learn each by heart.
+    """
+    covariates = sample.covariates.as_dense(~random_columns(sample.covariates))
+    if sample.clusters is not None:
+        _, first, cluster = np.unique(sample.clusters, return_index=True, return_inverse=True)
+        if len(first) < len(sample) and np.array_equal(sample.treatment[first][cluster], sample.treatment):
+            mass = np.bincount(cluster, sample.weights)
+            totals = group_totals(to_array(covariates.values) * sample.weights[:, None], cluster, len(first))
+            means = replace(covariates, values=(totals / mass[:, None])[cluster])
+            return means, np.ones(len(sample)), np.isin(np.arange(len(sample)), first)
+    return covariates, sample.weights, True
 
 
 def _leans_low(treatment: FloatArray, covariates: Matrix) -> bool:

@@ -43,10 +43,6 @@ class PerArm(OutcomeModel):
         return [each for k, model in enumerate(self.models) for each in model.backward(treatments, None, gradient(k))]
 
     def coefficients(self) -> pd.DataFrame:
-        return stacked_coefficients(dict(zip(self.names, self.models, strict=True)), "arm")
-
-
-def stacked_coefficients(models: dict[str, OutcomeModel], level: str) -> pd.DataFrame:
-    """Several models' coefficients, under one more level of the index."""
-    frames = {name: frame for name, model in models.items() if len(frame := model.coefficients())}
-    return pd.concat(frames, names=[level]) if frames else next(iter(models.values())).coefficients()
+        frames = {name: model.coefficients() for name, model in zip(self.names, self.models, strict=True)}
+        fitted = {name: frame for name, frame in frames.items() if len(frame)}
+        return pd.concat(fitted, names=["arm"]) if fitted else super().coefficients()

@@ -38,7 +38,10 @@ class FittedOutcome(Reported):
 
     @property
     def params(self) -> pd.Series:
-        """The coefficients, on the link scale and in the columns' own units."""
+        """The coefficients, on the link scale and in the columns' own units.
+
+        A dose's spline, `curve(dose)` and `index` stand for functions that were fitted too, and are not given.
+        """
         return self._table["coef"].copy()
 
     def summary_frame(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, IntArray, blocks
+from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
 from gpsvar.numerics.moments import mean_and_sd
@@ -111,21 +111,22 @@ class _Stage:
         """The lines' coefficients, with their sum's mean and spread, if the outcome bends along that sum.
 
         The test is Tukey's (1949) for nonadditivity. The sum is then one more covariate, whose own fit the errors
-        ignore, and so it needs many rows for each line. Two lines' worth or less are left to plain products.
+        ignore, and so it needs many rows for each line. It must do twice as well as any one product of two lines.
         """
         fit, lines = self.fit, slice(self.ridges[0].columns.start, self.unshrunk.stop)
         coef, x = fit.coef[lines], self.x[lines]
-        parts = coef**2 * x.var(axis=1)
-        if parts.sum() ** 2 <= 2 * parts @ parts or self.data.size < ROWS_PER_LINE * len(coef):
+        if len(coef) < 3 or self.data.size < ROWS_PER_LINE * len(coef):
             return None
         index = coef @ x
         pairs = fit.root * (index**2 - np.einsum("j,ji,ji->i", coef**2, x, x))
         pairs -= fit.inverse @ (fit.x @ pairs) @ fit.x
         size = np.array([pairs @ pairs + 1e-100])
         gain = (pairs @ fit.residuals) ** 2 / size
-        bar = max(2 * TERM * _variances(fit, pairs[None], size)[0], BENT * fit.residuals @ fit.residuals)
+        if gain <= max(2 * TERM * _variances(fit, pairs[None], size)[0], BENT * fit.residuals @ fit.residuals):
+            return None
+        singles = over((x * (fit.root * fit.residuals) @ x.T) ** 2, x**2 * fit.precision @ x.T**2)
         center, scale = mean_and_sd(index, self.data.weights)
-        return (coef, float(center), float(scale)) if gain > bar else None
+        return (coef, float(center), float(scale)) if gain > 2 * np.triu(singles, 1).max() else None
 
     def run(self) -> Found:
         if self.spline and not self.variables.curve and not self.chosen:

@@ -7,7 +7,6 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpsvar as gv
-from gpsvar.studies.effect_scenarios import simulate
 from tests.effects.cohorts import even, rms, said, trial
 
 
@@ -123,9 +122,11 @@ def test_a_summary_names_the_arm_of_each_search_beside_a_learner():
     assert "in the control arm" in words and "products with it" not in words
 
 
-@pytest.mark.parametrize("seed", [275, 326, 332, 367])
-def test_the_search_does_not_learn_each_of_a_few_treated_sites(seed):
-    data = simulate("sites", seed)
-    design = gv.PropensityModel.from_formula("a ~ x1 + x2 + x3 + x4 + x5", data, cluster="site").fit().weight()
-    expected = design.effect("y").outcome_model.expected_treatment
-    assert rms(data.a - expected["searched(a)"]) > 0.8 * rms(data.a - expected["fitted(a)"])
+@pytest.mark.parametrize(("count", "strength"), [(30, 0), (60, 0), (400, 4)])
+def test_treated_sites_are_searched_but_not_learned_by_heart(count, strength):
+    units, rng = trial(count, 4)
+    units["chance"] = expit(strength * units.x0 * units.x1)
+    units["a"] = rng.random(count) < units.chance
+    data = units.loc[units.index.repeat(20)].reset_index(names="site")
+    found = even(data, cluster="site").effect("noise").outcome_model.expected_treatment["searched(a)"]
+    assert rms(found - data.chance) < 0.15  # the treatment itself is 0.35 to 0.5 away
