@@ -33,6 +33,7 @@ def assert_as_in_one_process(results, sample):
         np.testing.assert_allclose(parallel, serial, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_processes(sample):
     assert_as_in_one_process(every_loop(sample, 2), sample)
 
@@ -50,6 +51,7 @@ class Counted:
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's own sockets, as the cluster closes
+@pytest.mark.slow
 def test_dask_cluster(sample, tmp_path):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
@@ -66,6 +68,7 @@ def test_dask_cluster(sample, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.slow
 def test_the_multiprocessing_backend_takes_a_closure():
     offset = 3
     with joblib.parallel_config("multiprocessing"):

@@ -110,6 +110,7 @@ def test_a_heap_has_no_slope_and_lends_none():
         design.dose_response("y", doses=[0]).slopes()
 
 
+@pytest.mark.slow
 def test_size_and_power():
     cases = [Case("no effect", 200), Case("faint line", 500)]
     null, line = shape_study(reps=50, cases=cases, n_jobs=1).itertuples()

@@ -44,6 +44,7 @@ def test_relative_curves_and_contrasts_agree(design, scale, link):
     assert (back.std_err, back.pvalue) == pytest.approx((row.std_err, row.pvalue))
 
 
+@pytest.mark.slow
 def test_a_contrasts_error_agrees_with_the_bootstrap(sample):
     def contrast(data):
         return fit("dose", data, variance="~ x1").weight().dose_response("y", doses=[11]).contrast(12, 10)

@@ -96,6 +96,7 @@ def test_per_is_one_number(per):
         fit(cohort(100)[0]).weight().trend("along", per=per)
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_the_large_costs_that_a_sample_missed():
     """HC2's upper limit often lies below the truth, since a low estimate comes with a small error."""
     too_low = []

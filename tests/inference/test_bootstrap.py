@@ -18,6 +18,7 @@ def test_errors_agree_with_the_closed_forms(sample):
     assert clustered.std_err == pytest.approx(np.linalg.norm(totals) / 600, rel=0.06)
 
 
+@pytest.mark.slow
 def test_a_whole_analysis_agrees_with_its_sandwich(sample):
     def analysis(data):
         return fit("binary", data).calibrate("platt").weight().effect("y").summary_frame()

@@ -155,7 +155,9 @@ def test_default_doses_leave_out_those_that_one_cluster_carries():
     assert list(asked.doses) == [2, 7.5]
     same = design.dose_response("y ~ x", reference=2, doses=curve.doses)
     assert_allclose(curve.summary_frame(), same.summary_frame(), atol=1e-9)
-    other = design.dose_response("y ~ x", reference=2, bandwidth=0.2)
+    apart = gv.GPSModel.from_formula("dose ~ x", data.assign(site=site), cluster="site").fit().weight()
+    other = apart.dose_response("y ~ x", reference=2)
+    assert other.doses.max() > 6
     pool = gv.pool([curve, other])
     assert list(pool.summary_frame().index) == sorted(set(curve.doses) & set(other.doses))
     assert curve.plot().axes[0].get_xlim()[1] < 6.5

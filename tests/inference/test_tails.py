@@ -43,6 +43,7 @@ def test_the_studys_truth_is_the_mean_of_its_costs():
     assert np.mean(data["bill"] / np.exp(EFFECT * data["treated"])) == pytest.approx(base_mean(1), rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_band_covers_a_skewed_cost_more_often_than_the_sandwichs_own(monkeypatch):
     moderated = skewed_costs(reps=50, log_sds=[1.5])["band"].item()
     monkeypatch.setattr("gpsvar.inference.tails.LONG", np.inf)

@@ -1,8 +1,11 @@
+import pytest
+
 """The studies of three arms and of missing outcomes."""
 
 from gpsvar.studies.cohort_coverage import arms_coverage, dropout_coverage
 
 
+@pytest.mark.slow
 def test_three_arms_are_near_their_truths():
     table = arms_coverage(reps=2)
     assert (table["bias"].abs() < 3 * table["std_err"]).all()

@@ -19,6 +19,7 @@ from gpsvar.studies.catalog import STUDIES
     ],
     ids=["calibration", "poster"],
 )
+@pytest.mark.slow
 def test_workers_change_nothing(study):
     pd.testing.assert_frame_equal(study(reps=2, n_jobs=1), study(reps=2, n_jobs=2))
 
