@@ -1,6 +1,6 @@
-import pytest
-
 """The studies of three arms and of missing outcomes."""
+
+import pytest
 
 from gpsvar.studies.cohort_coverage import arms_coverage, dropout_coverage
 

@@ -1,6 +1,6 @@
-import pytest
-
 """A short run of the simulation. The margins allow for its few replicates."""
+
+import pytest
 
 from gpsvar.studies.variance_model import variance_study
 
