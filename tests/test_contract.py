@@ -260,6 +260,7 @@ def test_several_arms_refuse_matching_and_strata(name, design):
         designed("arms", name, design)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "design"), EVERY_DESIGN)
 def test_every_result_has_a_summary_a_plot_and_subgroups(kind, design):
     for result in answers(designed(kind, "model", design), "Surv(years, died)", horizon=1, by="z"):

@@ -143,6 +143,7 @@ def small_frames(draw):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
 @given(plans, small_frames())
 @settings(max_examples=400)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -31,6 +32,7 @@ def numbers(data, terms):
     return [gps.gps, *(design.weights for design in designs)]
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from(EXTRAS), st.lists(changes, min_size=4, max_size=4), st.data())
 def test_order_origin_sign_and_unit_change_nothing(seed, extras, moves, draws):
     data, terms = simulate(seed), MAIN + extras

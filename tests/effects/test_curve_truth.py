@@ -20,6 +20,7 @@ def check(design, true, outcome="y", *, within, **options):
     assert (frame["estimate"] - true).abs().max() < within
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "within"),
     [("misfit", 0.2), ("wrong GPS", 0.08), ("kink", 0.08), ("skewed dose", 0.08), ("binary outcome", 0.03)],

@@ -52,6 +52,7 @@ def test_a_row_that_supplies_much_of_the_variance_is_named():
     assert "its y, 40" in text
 
 
+@pytest.mark.slow
 def test_unequal_clusters_keep_their_error_rate(kind):
     rng = np.random.default_rng(0)
     site = np.r_[np.zeros(200, int), np.ones(100, int), 2 + np.arange(200) % 28]
@@ -61,6 +62,7 @@ def test_unequal_clusters_keep_their_error_rate(kind):
     assert sum(unit_effect(estimate(design, y)).pvalue < 0.05 for y in outcomes) <= 4
 
 
+@pytest.mark.slow
 def test_rare_outcomes_with_many_covariates_keep_their_error_rate(kind):
     data, rng = trial(1000, 15)
     data["a"], data["dose"] = rng.random(1000) < expit(data.x0 + data.x1), 10 + data.x0 + 1.5 * data.noise
@@ -93,6 +95,7 @@ def test_one_tiny_subgroup_does_not_sink_the_others(kind, terms):
     result.plot()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", ["", " ~ x"])
 def test_rates_whose_person_time_ends_at_the_first_event(kind, terms):
     data, rng = cohort(20_000)

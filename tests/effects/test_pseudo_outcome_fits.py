@@ -14,6 +14,7 @@ def test_pseudo_outcomes_keep_their_mean_and_a_finite_fit():
     assert LOGIT.mean(fit.coef) == pytest.approx([0.3, 0, 1], abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "seed"),
     [("dependent censoring", 10017), ("dependent censoring", 10077), ("whole years", 173), ("curved treatment", 22)],

@@ -6,6 +6,7 @@ import gpsvar as gv
 from tests.analyses import fit
 
 
+@pytest.mark.slow
 def test_errors_agree_with_the_closed_forms(sample):
     def mean(data):
         return data.y.mean()

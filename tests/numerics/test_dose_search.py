@@ -173,6 +173,7 @@ def test_levels_follow_the_span_and_empty_ones_are_counted():
     assert_array_equal(found.uses.toarray(), [[0, 0, 0], [1.5, 1.5, 0], [0, 0, 0], [0, 0, 3]])
 
 
+@pytest.mark.slow
 def test_standard_matching_does_not_import_numba():
     code = (
         "import sys, numpy as np; from gpsvar.numerics.dose_search import *; x = np.arange(1.0, 9);"

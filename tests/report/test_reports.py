@@ -56,6 +56,7 @@ def test_the_curve_that_is_drawn_is_the_frames(sample):
     np.testing.assert_array_equal(np.isnan(solid.get_ydata()), frame.unreachable >= 0.01)
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_heavy():
     code = "import sys, gpsvar; assert not {'matplotlib', 'sklearn', 'numba'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

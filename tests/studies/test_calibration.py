@@ -41,6 +41,7 @@ def test_change_table_pairs_before_with_after():
     )
 
 
+@pytest.mark.slow
 def test_all_five_learners_track_the_share_treated():
     curves = studies.curve_study(n=600, folds=2)
     assert curves["scores"].nunique() == 6
@@ -59,6 +60,7 @@ def test_hiding_a_confounder_biases_the_estimate_by_its_known_amount():
     assert all(len(figure.axes) == 4 for figure in STUDIES["learners"].figures(runs).values())
 
 
+@pytest.mark.slow
 def test_calibration_leaves_quantile_strata_as_they_are():
     runs = studies.design_study(learners=["logistic"], folds=2, n=500, reps=1)
     quantile = runs[runs["estimator"].str.contains("quantile")]

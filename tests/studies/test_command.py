@@ -37,6 +37,7 @@ def test_every_study_takes_the_commands_options():
         assert {"reps", "seed", "n_jobs"} <= takes or {"data", "n_jobs"} <= takes
 
 
+@pytest.mark.slow
 def test_command_prints_the_table_and_saves_the_figures(tmp_path, capsys):
     main(["deformation", "--reps", "1", "--seed", "4", "--n-jobs", "1", "--out", str(tmp_path / "new")])
     expected = studies.slope_table(studies.deformation_study(reps=1, seed=4))

@@ -56,6 +56,7 @@ def test_poster_data_follow_the_poster(rng):
     assert np.sqrt(outcome.scale) == pytest.approx(1.5, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "terms"),
     [

@@ -19,6 +19,7 @@ def test_every_question_is_near_its_truth():
     assert (table["bias"].abs() < 3 * table["std_err"]).all()
 
 
+@pytest.mark.slow
 def test_the_variance_is_set_beside_a_constant_one():
     table = variance_gain(reps=1)
     assert table["rmse"].shape == (12, 2)

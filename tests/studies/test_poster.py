@@ -38,6 +38,7 @@ def test_metrics_count_each_dose_over_the_data_sets_that_reach_it():
     assert table.loc["b", "rmse_gap_se"] == pytest.approx(2 * np.std((left_out["b"] - left_out["a"])[:, 1]))
 
 
+@pytest.mark.slow
 def test_the_default_halves_the_error_of_the_posters_methods():
     runs = studies.poster_study(settings=FIRST, reps=4)
     rmse = studies.metric_table(runs).loc[FIRST[0], "rmse"]
@@ -45,6 +46,7 @@ def test_the_default_halves_the_error_of_the_posters_methods():
     assert len(STUDIES["poster"].figures(runs)["metrics"].axes) == 2
 
 
+@pytest.mark.slow
 def test_full_range_weights_are_the_density_of_the_dose():
     runs = studies.poster_study(settings=FIRST, full_range=True, reps=1).query("method == 'default'")
     doses = studies.simulate_poster(np.random.default_rng([0, 0]))["w"]
@@ -69,6 +71,7 @@ def test_unadjusted_balance_is_the_plain_correlation():
     assert len(studies.plot_balance(runs).axes) == 2
 
 
+@pytest.mark.slow
 def test_both_applications_are_heteroskedastic():
     runs = studies.application_study(reps=2)
     table = studies.application_table(runs)

@@ -1,8 +1,11 @@
 """The survey study, at a small size."""
 
+import pytest
+
 from gpsvar.studies.survey_coverage import survey_coverage
 
 
+@pytest.mark.slow
 def test_the_estimates_are_of_the_population_and_the_errors_are_of_the_right_size():
     table = survey_coverage(reps=20)
     assert (table["bias"].abs() < 4 * table["std_err"] / 20**0.5).all()

@@ -19,6 +19,7 @@ def test_true_risks_and_time_lost_are_those_of_quadrature():
     assert true_time_lost("dependent censoring", 1) == pytest.approx(5 - risks[1] / rates @ WEIGHTS, abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_true_curve_is_that_of_quadrature():
     doses = np.array([-0.4, 0.6, 1.4])
     risks = -np.expm1(-np.exp(FRAILTY - 0.4 * doses[:, None] - 0.6)) @ WEIGHTS

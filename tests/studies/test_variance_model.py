@@ -5,6 +5,7 @@ import pytest
 from gpsvar.studies.variance_model import variance_study
 
 
+@pytest.mark.slow
 def test_theta_is_recovered_on_the_posters_simulation():
     for n, reps, limit in ((200, 60, 0.08), (5000, 12, 0.015)):
         table = variance_study(forms=["poster"], errors=["normal"], sizes=[n], reps=reps)

@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from gpsvar.studies.wide_data import fixed_effects, simulate, wide_data
 
 
+@pytest.mark.slow
 def test_every_analysis_is_near_its_truth():
     table = wide_data(reps=2, cases=["uneven sites"])
     assert len(table) == 7

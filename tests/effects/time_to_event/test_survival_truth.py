@@ -62,6 +62,7 @@ def assert_near(table, target=1):
     assert (errors(table[:3], [treated, control, treated - control]) < 3.5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method", "options"),
     [
