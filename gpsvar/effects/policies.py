@@ -265,9 +265,7 @@ class Policies(Interventions):
 
     def _noise(self, stand_ins: StandIns) -> float:
         """About the standard error of their weighted residuals."""
-        assert self.model is not None
-        variance = np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.row_weights**2)
-        return float(np.sqrt(variance * stand_ins.weights @ stand_ins.weights))
+        return float(np.sqrt(self._residual_variance * stand_ins.weights @ stand_ins.weights))
 
     def _near(self, dose: float, moved: IntArray, rows: IntArray, bandwidth: float, *, line: bool) -> StandIns:
         """Those of some rows that lie near a dose, by their chance of being moved over that of being there."""
@@ -294,6 +292,11 @@ class Policies(Interventions):
         """A short scale is a normal dose that was rounded: the shape of its residuals shows only that rounding."""
         law = self.fit.of_rows(rows)
         return np.log(law.chance_between(low, high, law.errors if self.steps is None else NORMAL).clip(1e-300))
+
+    @cached_property
+    def _residual_variance(self) -> float:
+        assert self.model is not None
+        return float(np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.row_weights**2))
 
     @cached_property
     def _event(self) -> FloatArray:

@@ -29,9 +29,11 @@ def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> 
     The first shrinks no covariate, and the second finds the bends and products that the formula lacks.
     """
     expected = {f"fitted({name})": mean for name, mean in modelled.items()}
+    covariates, weights, rows = _as_assigned(sample)
+    few_clusters = np.count_nonzero(rows) < min(FEWEST_CLUSTERS, len(sample))
     for name, treatment in sample.indicators.items():
-        searched = _searched(sample, treatment)
-        expected[f"searched({name})"] = searched = modelled[name] if searched is None else searched
+        searched = modelled[name] if few_clusters else _searched(sample, treatment, covariates, weights, rows)
+        expected[f"searched({name})"] = searched
         if sample.levels:
             _check_chance(name, treatment, searched)
     return replace(sample, expected=expected)
@@ -43,12 +45,11 @@ def searched_chances(sample: Sample) -> list[FloatArray]:
     return found if len(found) > 1 else [1 - found[0], found[0]]
 
 
-def _searched(sample: Sample, treatment: FloatArray) -> FloatArray | None:
-    """The outcome's own search, with the treatment in its place. Among a few clusters there is none."""
+def _searched(
+    sample: Sample, treatment: FloatArray, covariates: Matrix, weights: FloatArray, rows: BoolArray
+) -> FloatArray:
+    """The outcome's own search, with the treatment in its place."""
     n, family = len(sample), LOGIT if sample.levels else GAUSSIAN
-    covariates, weights, rows = _as_assigned(sample)
-    if np.ndim(rows) and np.count_nonzero(rows) < FEWEST_CLUSTERS:
-        return None
     flipped = _leans_low(treatment, covariates)
     values = 1 - treatment if flipped else treatment
     outcome = Outcome(sample.name, values, np.ones(n, dtype=bool), np.ones(n), family, covariates)
@@ -59,7 +60,7 @@ def _searched(sample: Sample, treatment: FloatArray) -> FloatArray | None:
     return 1 - fitted if flipped else fitted
 
 
-def _as_assigned(sample: Sample) -> tuple[Matrix, FloatArray, BoolArray | bool]:
+def _as_assigned(sample: Sample) -> tuple[Matrix, FloatArray, BoolArray]:
     """The covariates to search, the weights, and the rows to fit.
 
     If whole clusters are treated, one row stands for each, with its means. A search would else learn each by heart.
@@ -72,7 +73,7 @@ def _as_assigned(sample: Sample) -> tuple[Matrix, FloatArray, BoolArray | bool]:
             totals = group_totals(to_array(covariates.values) * sample.weights[:, None], cluster, len(first))
             means = replace(covariates, values=(totals / mass[:, None])[cluster])
             return means, np.ones(len(sample)), np.isin(np.arange(len(sample)), first)
-    return covariates, sample.weights, True
+    return covariates, sample.weights, np.ones(len(sample), dtype=bool)
 
 
 def _leans_low(treatment: FloatArray, covariates: Matrix) -> bool:

@@ -57,6 +57,7 @@ def search(
 ) -> Found:
     """Find the terms of a model. `spline` gives further columns that it must have, from the standardized treatment."""
     found: Found | None = None
+    flags = wild_flags(variables, data.weights)
     y, rare = data.y, np.zeros(len(data.y), dtype=bool)
     if data.family is not GAUSSIAN:
         rare = y < 1 if data.family is LOGIT and data.mean > 0.5 else y > 0
@@ -64,10 +65,11 @@ def search(
     for size in np.unique(np.minimum(stages, most)):
         rows, weights = subsample(variables, y, data.weights, rare, size)
         some, chosen = data.take(rows, weights), list(found.chosen if found else ())
-        stage = _Stage(variables.take(rows), some, wild_flags(variables, data.weights), spline, chosen)
+        stage = _Stage(variables.take(rows), some, flags, spline, chosen)
         if found is None and (index := stage.bent_index()):
             variables = variables.with_index(*index)
-            stage = _Stage(variables.take(rows), some, wild_flags(variables, data.weights), spline, chosen)
+            flags = wild_flags(variables, data.weights)  # as the index has renumbered some variables
+            stage = _Stage(variables.take(rows), some, flags, spline, chosen)
         found = stage.run()
         del stage  # its columns, before the next has more
         variables = replace(variables, curve=found.variables.curve)
