@@ -1,11 +1,11 @@
 """Treatment effects and dose-response curves from observational data."""
 
 from gpsvar import datasets, variance
-from gpsvar.comparison import compare
 from gpsvar.data.errors import GpsvarWarning, InputError
 from gpsvar.design.given_weights import balance
 from gpsvar.inference.bootstrap import bootstrap
 from gpsvar.pooling import pool
+from gpsvar.results.comparison import compare
 from gpsvar.treatment.binary.model import PropensityModel
 from gpsvar.treatment.cross_fitting import cross_fit
 from gpsvar.treatment.dose.model import GPSModel

@@ -8,11 +8,12 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.matrix import Matrix
+from gpsvar.description.treatment import Origin
 from gpsvar.design.balance import Balance
 from gpsvar.design.pooled_balance import PooledBalance, balance_settings
-from gpsvar.effects.poolable import Poolable
 from gpsvar.numerics.threads import one_thread
-from gpsvar.stages import DoseFit, Origin, Request
+from gpsvar.results.poolable import Poolable
+from gpsvar.stages import DoseFit, Request
 
 FREE = ("_fit", "seed", "n_jobs")  # of a design's fields
 

@@ -1,39 +1,19 @@
 """The frozen records that a treatment model hands to a design, and a design to an effect."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
 
-from gpsvar.data.records import Learner, Outcome, Sample
+from gpsvar.data.errors import InputError
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
-from gpsvar.numerics.dose_law import DoseLaw
-from gpsvar.numerics.folds import innermost
-
-
-@dataclass(frozen=True)
-class Origin:
-    """How a treatment was modelled, for a Methods paragraph. No estimate depends on it."""
-
-    model: str = "given"  # or "logit", "probit", "multinomial", "linear" or "learner"
-    learner: str = ""
-    folds: int = 0
-    unfilled: bool = False  # whether the learner was given the gaps as they were
-    calibrations: tuple[str, ...] = ()  # their methods, first to last
-    mean_terms: tuple[str, ...] = ()  # of a dose, as are the rest
-    variance: str = ""  # "auto", or the class of the function
-    variance_terms: tuple[str, ...] = ()
-    floored: bool = False
-    method: str = "iwls"
-
-    @classmethod
-    def of(cls, learner: Learner) -> Self:
-        """A pipeline or a search is known by the estimator within it."""
-        return cls("learner", type(innermost(learner.estimator)[0]).__name__, learner.folds)
+from gpsvar.numerics.dose_distribution import DoseDistribution
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +50,7 @@ class TreatmentFit:
 
 
 @dataclass(frozen=True, eq=False)
-class DoseFit(DoseLaw, TreatmentFit):
+class DoseFit(DoseDistribution, TreatmentFit):
     """The distribution of the dose in each of a sample's rows."""
 
 
@@ -176,3 +156,22 @@ class ArmWeighting(Weighting):
     @cached_property
     def arms(self) -> IntArray:
         return self.sample.treatment.astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis[Kind: Weighting]:
+    """A design and the outcome on its rows: for everyone, or for one subgroup."""
+
+    design: Kind  # as the estimator of this outcome takes it
+    outcome: Outcome
+    original: Kind  # with the weights that the user sees
+    # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
+    name_and_notes: Callable[[], tuple[str, Sequence[str]]]
+    request: Request
+
+    def __post_init__(self) -> None:
+        if self.design.sample.n_clusters == 1:
+            raise InputError(
+                "Clustered errors need at least two clusters, and these rows have 1. "
+                "Merge subgroups, widen the range, or cluster on smaller units."
+            )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpsvar import demo
-from gpsvar.paper.references import REFERENCES
+from gpsvar.report.methods.references import REFERENCES
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {

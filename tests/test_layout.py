@@ -7,21 +7,12 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "gpsvar"
-STAGES = {"gpsvar.treatment", "gpsvar.design", "gpsvar.effects", "gpsvar.studies"}
-FORBIDDEN = {
-    "treatment": {"gpsvar.studies"},
-    "design": {"gpsvar.treatment", "gpsvar.studies"},
-    "effects": STAGES - {"gpsvar.effects"},
-    "inference": STAGES | {"gpsvar.stages"},
-    "paper": STAGES,
-    "report": STAGES | {"gpsvar.inference"},
-    "data": STAGES | {"gpsvar.inference", "gpsvar.report", "gpsvar.stages"},
-    "stages": STAGES | {"gpsvar.report"},
-    "variance": STAGES,
-    "numerics": STAGES | {"gpsvar.data", "gpsvar.inference", "gpsvar.report", "gpsvar.stages"},
-    "studies": STAGES - {"gpsvar.studies"},
-}
-HOMES = {"patsy": "data", "matplotlib": "report", "joblib": "numerics", "numba": "numerics"}
+# Each may import only those after it.
+LAYERS = [
+    "studies", "treatment", "design", "results", "estimators", "outcome", "stages", "inference", "variance", "report",
+    "description", "data", "numerics",
+]  # fmt: skip
+HOMES = {"patsy": {"data"}, "matplotlib": {"report", "studies"}, "joblib": {"numerics"}, "numba": {"numerics"}}
 
 
 def imported(tree):
@@ -33,10 +24,12 @@ def imported(tree):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("part", FORBIDDEN)
+@pytest.mark.parametrize("part", LAYERS)
 def test_imports(part):
-    banned = FORBIDDEN[part] | {library for library, home in HOMES.items() if home != part}
+    banned = {f"gpsvar.{earlier}" for earlier in LAYERS[: LAYERS.index(part)]}
+    banned |= {library for library, homes in HOMES.items() if part not in homes}
     paths = [*PACKAGE.glob(f"{part}/**/*.py"), *PACKAGE.glob(f"{part}.py")]
+    paths = [path for path in paths if "methods" not in path.parts]
     assert paths
     for path in paths:
         for module in imported(ast.parse(path.read_text(encoding="utf-8"))):

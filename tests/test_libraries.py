@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeClassifier
 from statsmodels.graphics.regressionplots import plot_fit
 
 import gpsvar as gv
-from tests.effects.cohorts import cohort
+from tests.estimators.cohorts import cohort
 
 DATA = cohort(300)[0].assign(
     sw=1 + np.arange(300) % 3, site=np.arange(300) % 8, sex=lambda d: np.where(d.z > 0, "F", "M")

@@ -15,7 +15,7 @@ from scipy.special import expit
 import gpsvar as gv
 from gpsvar.data import limits, model_columns, variables
 from gpsvar.design import density_ratio
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.partly_sparse import PartlySparse
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
 
@@ -97,7 +97,7 @@ def both(monkeypatch):
 
     def run(analysis):
         fit, *found = analysis()
-        assert isinstance(fit.model.matrix.values, Mixed)
+        assert isinstance(fit.model.matrix.values, PartlySparse)
         with monkeypatch.context() as patch:
             for module in (model_columns, variables):
                 patch.setattr(module, "FEWEST_SPARSE", 10**9)

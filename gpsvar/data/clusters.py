@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpsvar.data.columns import categorize, check_not_rounded, clean
 from gpsvar.data.errors import InputError, counted, listed, warn
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.numerics.arrays import IntArray
 
 FEW = 4  # clusters. Surveys number theirs from 1 in each stratum, and seldom pass this
@@ -49,7 +49,7 @@ def _unstratified(name: Hashable, values: Any) -> Clusters:
     note = Note(
         f"{name!r} has only {len(levels)} clusters, so a standard error may be far too small or too large. If they are "
         "numbered within the strata of a survey, as in NHANES, name the strata with survey_strata=.",
-        Gravity.CAUTION,
+        Severity.CAUTION,
     )
     return Clusters(codes, notes=(warn(note),))
 

@@ -17,7 +17,7 @@ from gpsvar.data.factor import Factor, Flag, read_factor
 from gpsvar.data.formula import Term
 from gpsvar.data.limits import check_columns, check_dense_columns
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import FEWEST_SPARSE, Assembler, Column, Part
+from gpsvar.data.model_columns import FEWEST_SPARSE, Analysis, Assembler, Column
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import gram, independent_columns
@@ -158,7 +158,7 @@ def _compact(numbers: FloatArray) -> Any:
     return numbers
 
 
-def _labelled_parts(factor: Factor) -> list[tuple[str, Part]]:
+def _labelled_parts(factor: Factor) -> list[tuple[str, Analysis]]:
     code = factor.expression.code
     if factor.levels is not None:
         return [(f"{code}[{level}]", (factor, j)) for j, level in enumerate(factor.levels)]

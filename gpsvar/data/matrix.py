@@ -15,7 +15,7 @@ from gpsvar.data.limits import check_dense
 from gpsvar.data.model_columns import Assembler, Column
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows, to_array
 from gpsvar.numerics.matrices import all_sparse, is_sparse, origins, side_by_side, take_columns, with_gaps
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.standardized import Standardized, constant_columns
 
 
@@ -62,7 +62,7 @@ class Matrix:
 
     def as_dense(self, keep: BoolArray) -> Self:
         """Some of the columns, as a plain array."""
-        if isinstance(self.values, Mixed) and np.array_equal(keep, ~self.values.is_sparse):  # share the memory
+        if isinstance(self.values, PartlySparse) and np.array_equal(keep, ~self.values.is_sparse):  # share the memory
             return replace(self, values=self.values.dense, columns=tuple(self.columns[j] for j in self.values.at))
         part = self.select(keep)
         return replace(part, values=to_array(part.values))

@@ -9,13 +9,13 @@ from scipy import sparse
 
 from gpsvar.data.factor import Factor
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.mixed import FILLED, Block, Mixed
+from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse
 
 FEWEST_SPARSE = 100  # columns. With fewer that could be sparse, none is
 SCATTERED = np.arange(255) * (5**0.5 - 1) / 2 % 1  # places among the rows that follow no period
 
 # A factor with the position of a numeric column or of a level's dummy; or with a contrast's number for each level.
-type Part = tuple[Factor, int | FloatArray]
+type Analysis = tuple[Factor, int | FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Column:
 
     name: str
     term: str
-    parts: tuple[Part, ...]
+    parts: tuple[Analysis, ...]
     plain: bool = False  # a bare numeric column with more than two values, which may get a square or a log
     complement: str | None = None  # the name of 1 minus this, if it stands for a factor of two levels
 
@@ -66,9 +66,11 @@ class Assembler:
         rows, entries = zip(*map(self._departures, columns, bases, strict=True), strict=True)
         starts = np.cumsum([0, *map(len, rows)])
         layout = np.concatenate(entries), np.concatenate(rows, dtype=np.int32), starts.astype(np.int32)
-        return Mixed(dense, at, sparse.csc_array(layout, shape=(self._n, len(columns))).tocsr(), np.nan_to_num(bases))
+        return PartlySparse(
+            dense, at, sparse.csc_array(layout, shape=(self._n, len(columns))).tocsr(), np.nan_to_num(bases)
+        )
 
-    def _product(self, parts: Sequence[Part], rows: IntArray | slice = slice(None)) -> Any:
+    def _product(self, parts: Sequence[Analysis], rows: IntArray | slice = slice(None)) -> Any:
         product: Any = 1.0
         for k, (factor, part) in enumerate(parts):
             own = self._values[factor][rows]

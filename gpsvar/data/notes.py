@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from typing import Any
 
 
-class Gravity(IntEnum):
+class Severity(IntEnum):
     """The gravest comes first. Those before `PLAIN` say that the number may be wrong."""
 
     UNTRUSTED = auto()
@@ -23,26 +23,26 @@ class Gravity(IntEnum):
 
 
 class Note(str):
-    """A sentence with its gravity. Of several like it, the one of the largest `size` is the worst."""
+    """A sentence with its severity. Of several like it, the one of the largest `size` is the worst."""
 
-    gravity: Gravity
+    severity: Severity
     size: float
     body: str  # the sentence without its subgroup
     where: tuple[Hashable, Any] | None  # the column and the level of that subgroup
 
-    def __new__(cls, text: str, gravity: Gravity = Gravity.PLAIN, size: float = 0) -> Note:
+    def __new__(cls, text: str, severity: Severity = Severity.PLAIN, size: float = 0) -> Note:
         note = super().__new__(cls, text)
-        note.gravity, note.size, note.body, note.where = gravity, size, str(text), None
+        note.severity, note.size, note.body, note.where = severity, size, str(text), None
         return note
 
     def within(self, by: Hashable, level: Any, text: str | None = None) -> Note:
         """As it is said of one subgroup."""
-        note = Note(text or f"Where {by} is {level}: {self}", self.gravity, self.size)
+        note = Note(text or f"Where {by} is {level}: {self}", self.severity, self.size)
         note.body, note.where = self.body, (by, level)
         return note
 
     def followed_by(self, words: str) -> Note:
-        note = Note(f"{self} {words}", self.gravity, self.size)
+        note = Note(f"{self} {words}", self.severity, self.size)
         note.body, note.where = f"{self.body} {words}", self.where
         return note
 
@@ -53,4 +53,4 @@ def as_note(text: str) -> Note:
 
 def fact(label: str, words: str) -> Note:
     """A routine note, which a result's summary lists among its facts."""
-    return Note(f"{label}: {words}", Gravity.ROUTINE)
+    return Note(f"{label}: {words}", Severity.ROUTINE)

@@ -10,7 +10,7 @@ from gpsvar.data.errors import InputError, listed
 from gpsvar.data.expression import Expression, Table
 from gpsvar.data.formula import Formula
 from gpsvar.data.functions import Categories
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
 
@@ -78,7 +78,7 @@ def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tupl
     arms = values.codes if evident is None else evident
     arm = arms == arms[np.argmax(values.codes == chosen[0])]
     return arm.astype(float), (
-        Note(f"The treated are the rows where {name} is {listed([levels[chosen[0]]])}.", Gravity.DESCRIPTION),
+        Note(f"The treated are the rows where {name} is {listed([levels[chosen[0]]])}.", Severity.DESCRIPTION),
     )
 
 

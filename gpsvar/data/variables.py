@@ -22,7 +22,7 @@ from gpsvar.data.subjects import subject
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import side_by_side
-from gpsvar.numerics.mixed import FILLED, Mixed
+from gpsvar.numerics.partly_sparse import FILLED, PartlySparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ def as_matrix(sample: Sample, variables: Sequence[Variable]) -> Matrix:
             parts.append(sparse.csc_array(~variable.present[:, None], dtype=float))
             columns.append(Column(name, name, ()))
     if len(columns) >= FEWEST_SPARSE:
-        matrix = Mixed.of(sparse.hstack(list(map(sparse.csc_array, parts)), format="csc"), FILLED)
+        matrix = PartlySparse.of(sparse.hstack(list(map(sparse.csc_array, parts)), format="csc"), FILLED)
     else:
         matrix = side_by_side(np.empty((len(sample), 0)), *map(to_array, parts))
     return Matrix(matrix, tuple(columns), sample.frame, sample.rows)

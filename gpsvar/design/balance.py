@@ -10,11 +10,11 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.labels import GivenLabels, Labels
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.design.covariate_names import CovariateNames
-from gpsvar.effects.subgroups import Subgroups
 from gpsvar.report import balance_plots
 from gpsvar.report.summary import Reported, Summary
+from gpsvar.results.subgroups import Subgroups
 
 THRESHOLD = 0.1
 MOST_PRINTED, LEAST_BALANCED = 500, 50  # rows. Of a longer table, a summary has only the latter
@@ -31,7 +31,7 @@ class Finding:
 def sentences(findings: Sequence[Finding], threshold: float, opening: str = "The design is") -> list[str]:
     """A note for each finding beyond the threshold."""
     return [
-        Note(f"{opening} {finding.words}", Gravity.IMBALANCE, finding.excess)
+        Note(f"{opening} {finding.words}", Severity.IMBALANCE, finding.excess)
         for finding in findings
         if finding.excess > threshold
     ]

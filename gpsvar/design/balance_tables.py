@@ -16,8 +16,8 @@ from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.recorded import among_recorded, recorded_correlations
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.imbalance import describe, ks_distances, two_valued, whitened_correlations
-from gpsvar.numerics.mixed import Block
 from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.numerics.partly_sparse import Block
 
 
 def arm_statistics(x: Block, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:

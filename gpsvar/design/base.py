@@ -12,7 +12,7 @@ from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.data.rows import Loss
@@ -20,15 +20,14 @@ from gpsvar.data.variables import as_matrix, read_variables
 from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.design.flow import Flow
 from gpsvar.design.table_one import TableOne
-from gpsvar.effects.missing_outcomes import weigh_missing
-from gpsvar.effects.models.expected_treatment import with_expected_treatment
-from gpsvar.effects.result import Part
-from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.threads import one_thread
+from gpsvar.outcome.expected_treatment import with_expected_treatment
+from gpsvar.outcome.missingness import weigh_missing
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.stages import Request, TreatmentFit, Weighting
+from gpsvar.results.subgroups import Subgroups
+from gpsvar.stages import Analysis, Request, TreatmentFit, Weighting
 
 type Range = tuple[float | None, float | None]
 
@@ -211,7 +210,7 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
             notes.append(
                 Note(
                     f"The design is not balanced: {exceeding(imbalance, sample.covariates)}. See balance().",
-                    Gravity.IMBALANCE,
+                    Severity.IMBALANCE,
                     imbalance.max(),
                 )
             )
@@ -245,17 +244,17 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
     def _with_expected_treatment(self) -> Sample:
         return with_expected_treatment(self._weighting.sample, self._weighting.expected_treatment)
 
-    def _parts(self, outcome: str, options: OutcomeOptions, by: Hashable | None) -> Subgroups[Part[Kind]]:
+    def _parts(self, outcome: str, options: OutcomeOptions, by: Hashable | None) -> Subgroups[Analysis[Kind]]:
         """The design and the outcome, for each subgroup."""
         sample = self._weighting.sample
         values = options.read(sample, outcome)
         idle = sample.rows[values.person_time == 0]
 
-        def part(design: Self) -> Part[Kind]:
+        def part(design: Self) -> Analysis[Kind]:
             own = values.take(sample.among(design._weighting.sample))
             weighting, own = weigh_missing(design._prepared_for(own), own)
             request = Request(self, design, values)
-            return Part(weighting, own, design._weighting, partial(design._name_and_notes, own), request)
+            return Analysis(weighting, own, design._weighting, partial(design._name_and_notes, own), request)
 
         return self._subgroups(by, ~np.isin(self._fit.sample.rows, idle) if idle.size else True).map(part)
 

@@ -5,11 +5,11 @@ from typing import Any, Literal
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.records import Sample
 from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
-from gpsvar.numerics.dose_law import on_scale
+from gpsvar.numerics.dose_distribution import on_scale
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.error_shapes import NORMAL, Residuals, Shape
 from gpsvar.numerics.heaps import above_heap
@@ -62,7 +62,7 @@ def dose_weights(
         if notes:
             notes[0] += f" After rebalancing, the largest is {np.max(weights / sample.weights):.3g}."
         if not maximum.converged:
-            notes.append(Note("Rebalancing did not converge: check the balance table.", Gravity.IMBALANCE))
+            notes.append(Note("Rebalancing did not converge: check the balance table.", Severity.IMBALANCE))
     return weights, tuple(notes)
 
 

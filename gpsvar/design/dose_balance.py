@@ -9,14 +9,14 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.design.balance import Finding
 from gpsvar.design.recorded import recorded_correlations
-from gpsvar.effects.doses import central_doses
+from gpsvar.estimators.dose_grid import central_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import standardized, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.matrices import is_sparse
-from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.partly_sparse import PartlySparse
 
 CHANCE = 3  # standard errors
 APART = 20  # bandwidths by which a heap is set apart, so that no kernel reaches across
@@ -93,7 +93,7 @@ class DoseBalance:
         count = len(self.covariates.columns) + len(self._squared)
         x, totals = self.covariates.values, np.zeros((len(self.doses), count))
         together = np.pad(is_sparse(x), (0, len(self._squared)))
-        if isinstance(x, Mixed):
+        if isinstance(x, PartlySparse):
             totals[:, : x.shape[1]] = self._sparse_totals(x, np.ones(len(x), dtype=bool))
             for columns, present in self._gaps:
                 own = [j for j in columns if together[j]]
@@ -105,7 +105,7 @@ class DoseBalance:
             totals[:, j] = self.smoother.totals(self._column(j)) @ self.kernel
         return over(totals, self._coverage)
 
-    def _sparse_totals(self, x: Mixed, present: BoolArray) -> FloatArray:
+    def _sparse_totals(self, x: PartlySparse, present: BoolArray) -> FloatArray:
         """Doses by columns: the kernel's totals of each sparse one, standardized among the rows that are `present`."""
         mean, sd = mean_and_sd(x, self.sample.weights * present)
         binned = group_totals(x.sparse * (self.shares * present)[:, None], self.smoother.codes, len(self.kernel))

@@ -10,7 +10,7 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, check_flag, counted
 from gpsvar.data.labels import GivenLabels, Labels, treatment_name
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.records import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.design.balance import THRESHOLD, Tables, sentences
@@ -19,9 +19,9 @@ from gpsvar.design.base import Range, exceeding, in_range
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.dose_questions import DoseQuestions
 from gpsvar.design.recorded import recorded_correlations
-from gpsvar.effects.doses import NEAR
+from gpsvar.estimators.dose_grid import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.dose_law import TAIL
+from gpsvar.numerics.dose_distribution import TAIL
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.report import design_plots
 from gpsvar.stages import DoseFit
@@ -112,7 +112,7 @@ class DoseDesign(DoseQuestions):
             notes.append(
                 Note(
                     f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.",
-                    Gravity.SMALL,
+                    Severity.SMALL,
                     -self.ess,
                 )
             )
@@ -129,4 +129,4 @@ class DoseDesign(DoseQuestions):
         if sizes.max(initial=0) <= THRESHOLD:
             return notes
         verdict = "not balanced" if balance.correlation_excess() > 0 else "uneven, though within chance"
-        return [Note(f"{opening} {verdict}: {exceeding(sizes, covariates)}.", Gravity.IMBALANCE, sizes.max()), *notes]
+        return [Note(f"{opening} {verdict}: {exceeding(sizes, covariates)}.", Severity.IMBALANCE, sizes.max()), *notes]

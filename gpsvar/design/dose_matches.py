@@ -22,9 +22,9 @@ from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, count_dose_pa
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import whitened_correlations
-from gpsvar.numerics.mixed import Block
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.progress import working
 from gpsvar.stages import DoseWeighting
 

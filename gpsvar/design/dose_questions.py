@@ -11,16 +11,15 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, check_number, counted
 from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.design.base import Design
-from gpsvar.effects.dose_response import DoseResponse
-from gpsvar.effects.policies import read_policy
-from gpsvar.effects.policy import Policy
-from gpsvar.effects.result import Part
-from gpsvar.effects.shared_doses import check_shared_doses
-from gpsvar.effects.subgroups import Subgroups
-from gpsvar.effects.time_to_event.pseudo_outcomes import at_horizon
-from gpsvar.effects.trend import Trend
+from gpsvar.estimators.policy import read_policy
+from gpsvar.estimators.survival import at_horizon
+from gpsvar.inference.shared_doses import check_shared_doses
 from gpsvar.numerics.threads import one_thread
-from gpsvar.stages import DoseFit, DoseWeighting
+from gpsvar.results.dose_response import DoseResponse
+from gpsvar.results.policy import Policy
+from gpsvar.results.subgroups import Subgroups
+from gpsvar.results.trend import Trend
+from gpsvar.stages import Analysis, DoseFit, DoseWeighting
 
 
 class DoseQuestions(Design[DoseFit, DoseWeighting]):
@@ -181,10 +180,10 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
 
     def _populations(
         self, outcome: str, options: OutcomeOptions, by: Hashable | None
-    ) -> Subgroups[Part[DoseWeighting]]:
+    ) -> Subgroups[Analysis[DoseWeighting]]:
         """The parts without the design's weights, or what it says of them."""
 
-        def unweighted(part: Part[DoseWeighting]) -> Part[DoseWeighting]:
+        def unweighted(part: Analysis[DoseWeighting]) -> Analysis[DoseWeighting]:
             return replace(
                 part, design=part.design.population, name_and_notes=partial(self._of_population, part.design)
             )
@@ -199,7 +198,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
 
 
 @one_thread
-def _checked(parts: Subgroups[Part[DoseWeighting]]) -> Subgroups[Part[DoseWeighting]]:
+def _checked(parts: Subgroups[Analysis[DoseWeighting]]) -> Subgroups[Analysis[DoseWeighting]]:
     """The completed parts. Clusters that one subgroup shows are in the others too, so it refuses them all."""
     parts = parts.map(_completed)
     for part in parts.values.values():
@@ -207,6 +206,6 @@ def _checked(parts: Subgroups[Part[DoseWeighting]]) -> Subgroups[Part[DoseWeight
     return parts
 
 
-def _completed(part: Part[DoseWeighting]) -> Part[DoseWeighting]:
+def _completed(part: Analysis[DoseWeighting]) -> Analysis[DoseWeighting]:
     """A time to an event is replaced by its pseudo-outcome, which is then like any other."""
     return replace(part, outcome=at_horizon(part.design, part.outcome)) if part.outcome.follow_up else part

@@ -11,9 +11,9 @@ from gpsvar.data.intake import RowOptions, read_formula
 from gpsvar.design.balance import THRESHOLD, Balance, gap_notes
 from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.design.dose_balance import DoseBalance
-from gpsvar.effects.subgroups import Subgroups
 from gpsvar.numerics.heaps import lowest_heap
 from gpsvar.numerics.threads import one_thread
+from gpsvar.results.subgroups import Subgroups
 
 
 @one_thread

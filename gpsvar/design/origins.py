@@ -9,7 +9,7 @@ from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import to_array
 from gpsvar.numerics.linalg import COLLINEAR, cross, gram, inverse, product
 from gpsvar.numerics.matrices import side_by_side
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.standardized import Standardized
 
 
@@ -32,7 +32,7 @@ def origin_free(sample: Sample) -> Block:
         coef = inverse(gram(basis, sample.weights)) @ cross(basis, sample.weights * centred)
         rest = centred - product(basis, coef)
         free[:, j] = rest if rest @ rest > COLLINEAR * (centred @ centred) else 0
-    return replace(x, dense=free) if isinstance(x, Mixed) else free
+    return replace(x, dense=free) if isinstance(x, PartlySparse) else free
 
 
 def _simpler(column: Column, columns: tuple[Column, ...]) -> list[int]:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from gpsvar.design.balance import Balance, Tables
 from gpsvar.design.covariate_names import CovariateNames
-from gpsvar.effects.subgroups import Subgroups, shared
 from gpsvar.report.merging import merged_notes
 from gpsvar.report.summary import Summary
+from gpsvar.results.subgroups import Subgroups, shared
 
 SHOWN = ["before", "after", "worst_after", "variance_ratio_after", "ks_after", "spread_correlation_after"]
 

@@ -9,7 +9,7 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import dose_correlations
-from gpsvar.numerics.mixed import Block
+from gpsvar.numerics.partly_sparse import Block
 
 # From some columns, their rows and the weights after a design, to statistics whose last axis runs over those columns.
 type Measure = Callable[[Block, Sample, FloatArray], dict[str, FloatArray]]

@@ -14,20 +14,20 @@ from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.notes import Gravity, Note, fact
+from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome_options import OutcomeOptions
 from gpsvar.data.records import Outcome
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.design.overlap import plot_overlap
-from gpsvar.effects.comparisons import Comparisons
-from gpsvar.effects.effect import Effect
-from gpsvar.effects.models.expected_treatment import searched_chances
-from gpsvar.effects.time_to_event.survival import Survival
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.outcome.expected_treatment import searched_chances
+from gpsvar.results.comparisons import Comparisons
+from gpsvar.results.effect import Effect
+from gpsvar.results.survival import Survival
 from gpsvar.stages import ArmWeighting, ScoreFit
 
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
@@ -87,7 +87,7 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             Note(
                 f"Because of {cause} of the target population ({100 * share:.2g}%). Such rows stay in, and only an "
                 "outcome model can speak for their outcome in that arm.",
-                Gravity.NO_COUNTERPART,
+                Severity.NO_COUNTERPART,
                 share,
             ),
         )
@@ -267,4 +267,4 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         if self._estimand.follows_chances or share <= allowed:
             return []
         finding = f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm"
-        return [Note(finding + ending, Gravity.OVERLAP, share)]
+        return [Note(finding + ending, Severity.OVERLAP, share)]

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_flag, check_number, counted, listed
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.records import Outcome, Sample
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.inference.factors import Tilt, WeightFactor
+from gpsvar.inference.factors import EntropyBalancing, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.matrices import origins, rows_beyond
-from gpsvar.numerics.mixed import Block
 from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.standardized import Centred
 from gpsvar.stages import ArmWeighting, ScoreFit
 
@@ -40,7 +40,7 @@ class ScoreWeights(ScoreDesign):
         weights, free = self._estimand.weights(fit.chances, sample.treatment), np.ones(len(sample), dtype=bool)
         if not fit.learned and (wild := weights > WILD * len(fit.chain.sample)).any():
             weights, free = _tamed(weights, wild, sample.treatment), ~wild
-            notes = (Note(_wild_note(sample, wild), Gravity.WILD), *notes)
+            notes = (Note(_wild_note(sample, wild), Severity.WILD), *notes)
         _check_finite(weights)
         weights[fit.isolated & (weights < SEPARATED)] = 0  # its limit, of which a solver stops short
         if ceilings is not None:
@@ -62,9 +62,9 @@ class ScoreWeights(ScoreDesign):
         factors: list[WeightFactor] = [self._factor(fit, weights, None if free.all() else free)]
         if self.rebalance:
             factors += _rebalanced(sample, weights, target, self._stranded(fit, target))
-            if not all(isinstance(factor, Tilt) for factor in factors[1:]):
+            if not all(isinstance(factor, EntropyBalancing) for factor in factors[1:]):
                 notes = (
-                    Note("No weights balance the covariates exactly, so these only come close.", Gravity.IMBALANCE),
+                    Note("No weights balance the covariates exactly, so these only come close.", Severity.IMBALANCE),
                     *notes,
                 )
         if self.stabilize:
@@ -152,5 +152,5 @@ def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, strande
             )
         values = np.divide(tilted, weights, out=np.ones(len(x)), where=(sample.treatment == arm) & (weights > 0))
         stage = columns, means, maximum.inverse, tilted / tilted.sum(), shares
-        factors.append(Tilt(values, *stage) if exact else WeightFactor(values))
+        factors.append(EntropyBalancing(values, *stage) if exact else WeightFactor(values))
     return factors

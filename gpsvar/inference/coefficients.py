@@ -10,7 +10,7 @@ from gpsvar.inference.sampling import Sampling
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, to_array
 from gpsvar.numerics.elimination import SparseInverse
 from gpsvar.numerics.linalg import Square, quadratic, with_ridge
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.partly_sparse import PartlySparse
 
 
 def in_raw_terms(to_raw: Square, times: Callable[[FloatArray], FloatArray]) -> FloatArray:
@@ -25,7 +25,7 @@ def in_raw_terms(to_raw: Square, times: Callable[[FloatArray], FloatArray]) -> F
 
 def variances(to_raw: Square, inverse: Square) -> FloatArray:
     """The diagonal of to_raw·inverse·to_raw'."""
-    return quadratic(Mixed.of(to_raw) if sparse.issparse(to_raw) else to_raw, inverse)
+    return quadratic(PartlySparse.of(to_raw) if sparse.issparse(to_raw) else to_raw, inverse)
 
 
 def whole_inverse(information: Square) -> Square:

@@ -54,7 +54,7 @@ class ScoreFactor(WeightFactor):
 
 
 @dataclass(frozen=True, eq=False)
-class Tilt(WeightFactor):
+class EntropyBalancing(WeightFactor):
     """Entropy rebalancing of one arm's weights to the target's covariate means."""
 
     x: RowBlocks  # the covariates

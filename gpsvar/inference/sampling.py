@@ -23,7 +23,7 @@ from gpsvar.numerics.arrays import (
 )
 from gpsvar.numerics.linalg import Square, gram, leverages, quadratic
 from gpsvar.numerics.matrices import GroupTotals
-from gpsvar.numerics.mixed import Block
+from gpsvar.numerics.partly_sparse import Block
 
 # A row that decides its own fit has a residual of zero, which no factor can restore.
 MAX_LEVERAGE = 0.9

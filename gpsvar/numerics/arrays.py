@@ -23,7 +23,7 @@ np.empty(31 * 2**20, np.uint8)
 class RowBlocks(Protocol):
     """A matrix that hands out a block of rows at a time: an array, or something that computes them.
 
-    A block may be a `Mixed` matrix, which has the same operators.
+    A block may be a `PartlySparse` matrix, which has the same operators.
     """
 
     @property

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.dose_law import DoseLaw, on_scale
+from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.line_search import nearest_on_line
@@ -39,7 +39,7 @@ class Gps:
     heap_chance: FloatArray
 
     @classmethod
-    def of(cls, law: DoseLaw, chance: FloatArray | float = 1.0) -> Self:
+    def of(cls, law: DoseDistribution, chance: FloatArray | float = 1.0) -> Self:
         """Among the doses of a range, of which each row has this `chance`."""
         at_heap = np.broadcast_to(law.heap_chance / chance, law.sd.shape)
         return cls(law.mean, 1 / law.sd, law.height(NORMAL) / chance / law.sd, law.log, law.heap, at_heap)

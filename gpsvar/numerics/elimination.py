@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 
 from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
 from gpsvar.numerics.matrices import as_mixed
-from gpsvar.numerics.mixed import FILLED, Block, Mixed
+from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse
 
 SHORTEST_RUN = 50  # columns that are worth a round of elimination
 SMALL = 400  # columns, up to which plain arrays are quicker than scipy's sparse ones
@@ -47,7 +47,7 @@ def eliminate(matrix: Any, tolerance: float) -> Eliminated:
             explained = border.T @ border
         else:
             root, border = root @ sparse.diags_array(scale), sparse.diags_array(scale) @ border
-            explained = Mixed.of(border, FILLED).gram(np.ones(len(run)))
+            explained = PartlySparse.of(border, FILLED).gram(np.ones(len(run)))
         kept.append(rest[run])
         roots.append(root)
         rest, basis, matrix = rest[others], basis[:, others] - root @ border, matrix[others][:, others] - explained

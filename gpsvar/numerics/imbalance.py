@@ -7,14 +7,14 @@ import numpy as np
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, over
 from gpsvar.numerics.linalg import cross, gram, inverse_root, root_solve
 from gpsvar.numerics.matrices import origins, take_columns
-from gpsvar.numerics.mixed import Block, Mixed
 from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.standardized import Centred
 
 
 def two_valued(x: Block) -> BoolArray:
     """Which columns have at most two distinct values."""
-    if isinstance(x, Mixed):
+    if isinstance(x, PartlySparse):
         low, high, columns = x.min(), x.max(), x.sparse.indices
         values = x.base[columns] + x.sparse.data
         between = np.bincount(columns, (values > low[columns]) & (values < high[columns]), len(low))
@@ -54,7 +54,7 @@ def ks_distances(x: Block, arm: BoolArray, before: FloatArray, after: FloatArray
 
 def _values_and_weights(x: Block, j: int, signed: FloatArray) -> tuple[FloatArray, FloatArray]:
     """A column and its signed weights, which add up to zero. A sparse one has one entry for the rows at its base."""
-    if not (isinstance(x, Mixed) and x.is_sparse[j]):
+    if not (isinstance(x, PartlySparse) and x.is_sparse[j]):
         return x[:, j], signed
     own = slice(*x.by_column.indptr[j : j + 2])
     weights = signed[x.by_column.indices[own]]
@@ -88,7 +88,7 @@ def whitened_correlations(x: Block, dose: FloatArray, weights: FloatArray) -> Fl
     unit = _unit_spread(x, shares)
     products = gram(unit, shares)
     mean, plain = cross(unit, np.array([shares, shares * standardized(dose, shares)]).T).T
-    if isinstance(x, Mixed):
+    if isinstance(x, PartlySparse):
         return root_solve(lambda v: products @ v - mean * (mean @ v), plain)
     return inverse_root(products) @ plain
 

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag, lapack, solve_triangular
 from gpsvar.numerics.arrays import NARROW, WIDE, BoolArray, FloatArray, RowBlocks, blocks
 from gpsvar.numerics.elimination import SparseFactors, SparseInverse, eliminate
 from gpsvar.numerics.matrices import blocks_of
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 
 # A column is collinear when the others leave less than this share of its sum of squares unexplained.
 COLLINEAR = 1e-11
@@ -28,7 +28,7 @@ def gram(x: RowBlocks, weights: FloatArray) -> Square:
 
 def block_gram(block: Block, weights: FloatArray) -> Square:
     """X'WX for one block, as a matrix times its own transpose, for which BLAS does half the work."""
-    if isinstance(block, Mixed):
+    if isinstance(block, PartlySparse):
         return block.gram(weights)
     root = block.T * np.sqrt(weights)
     return root @ root.T
@@ -54,7 +54,7 @@ def quadratic(block: Block, matrix: Square) -> FloatArray:
     """x'·matrix·x for each row x."""
     if isinstance(matrix, SparseInverse):
         return matrix.quadratic(block)
-    if isinstance(block, Mixed):
+    if isinstance(block, PartlySparse):
         return block.quadratic(matrix)
     return np.einsum("ji,ji->i", matrix @ block.T, block.T)
 
@@ -71,7 +71,7 @@ def product(x: RowBlocks, coef: FloatArray) -> FloatArray:
 
 def combine(block: FloatArray, coef: FloatArray) -> FloatArray:
     """block @ coef, laid out along its longer side, as numpy is slow to run along a few columns."""
-    return block @ coef if coef.shape[1] > NARROW or isinstance(block, Mixed) else (coef.T @ block.T).T
+    return block @ coef if coef.shape[1] > NARROW or isinstance(block, PartlySparse) else (coef.T @ block.T).T
 
 
 def outer(column: FloatArray, row: FloatArray) -> FloatArray:

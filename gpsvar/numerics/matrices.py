@@ -17,46 +17,46 @@ from gpsvar.numerics.arrays import (
     stored,
     to_array,
 )
-from gpsvar.numerics.mixed import Block, Mixed, with_entries
+from gpsvar.numerics.partly_sparse import Block, PartlySparse, with_entries
 
 
 def is_sparse(x: Block) -> BoolArray:
     """Which columns are."""
-    return x.is_sparse if isinstance(x, Mixed) else np.zeros(x.shape[1], dtype=bool)
+    return x.is_sparse if isinstance(x, PartlySparse) else np.zeros(x.shape[1], dtype=bool)
 
 
 def departures(x: Block) -> IntArray:
     """For each column, in how many rows it differs from its base: for a dense one, from its median."""
-    if isinstance(x, Mixed):
+    if isinstance(x, PartlySparse):
         return x.merged(departures(x.dense), np.bincount(x.sparse.indices[x.sparse.data != 0], minlength=x.shape[1]))
     return np.array([np.count_nonzero(column != np.median(column)) for column in x.T], dtype=np.intp)
 
 
-def all_sparse(x: Block) -> Mixed:
+def all_sparse(x: Block) -> PartlySparse:
     """The same values, with each dense column stored as its departures from its median."""
     x = as_mixed(x)
     medians = np.median(x.dense, axis=0)
     moved = sparse.csr_array(x.dense - medians) @ sparse.eye_array(x.shape[1], format="csr")[x.at]
-    return replace(Mixed.of(x.sparse + moved), base=x.merged(medians, x.base.copy()))
+    return replace(PartlySparse.of(x.sparse + moved), base=x.merged(medians, x.base.copy()))
 
 
 def origins(x: Block, center: FloatArray) -> FloatArray:
     """A `center` for each column, but for a sparse one its base: any other would fill it."""
-    return np.where(x.is_sparse, x.base, center) if isinstance(x, Mixed) else center
+    return np.where(x.is_sparse, x.base, center) if isinstance(x, PartlySparse) else center
 
 
 def take_columns(x: Block, columns: IntArray | BoolArray | list[int]) -> Block:
     """Columns of a matrix, kept in column-major order."""
-    return x[:, columns] if isinstance(x, Mixed) else x.T[columns].T
+    return x[:, columns] if isinstance(x, PartlySparse) else x.T[columns].T
 
 
 def side_by_side(*parts: Block) -> Any:
     """One matrix from some others, and from single columns."""
-    if not any(isinstance(part, Mixed) for part in parts):
+    if not any(isinstance(part, PartlySparse) for part in parts):
         return np.vstack([part.T for part in parts]).T
     mixed = list(map(as_mixed, parts))
     starts = np.cumsum([0, *(part.shape[1] for part in mixed)])
-    return Mixed(
+    return PartlySparse(
         side_by_side(*(part.dense for part in mixed)),
         np.concatenate([start + part.at for start, part in zip(starts, mixed, strict=False)]),
         sparse.hstack([part.sparse for part in mixed], format="csr"),
@@ -64,18 +64,18 @@ def side_by_side(*parts: Block) -> Any:
     )
 
 
-def as_mixed(x: Block) -> Mixed:
-    if isinstance(x, Mixed):
+def as_mixed(x: Block) -> PartlySparse:
+    if isinstance(x, PartlySparse):
         return x
     x = x[:, None] if x.ndim == 1 else x
-    return Mixed(x, np.arange(x.shape[1]), sparse.csr_array(x.shape), np.zeros(x.shape[1]))
+    return PartlySparse(x, np.arange(x.shape[1]), sparse.csr_array(x.shape), np.zeros(x.shape[1]))
 
 
 def with_gaps(x: Block, present: BoolArray) -> Block:
     """The rows of x in the places that are `present`, and between them rows with NaN."""
     if present.all():
         return x
-    if not isinstance(x, Mixed):
+    if not isinstance(x, PartlySparse):
         whole = np.full((len(present), x.shape[1]), np.nan)
         whole[present] = x
         return whole
@@ -88,7 +88,7 @@ def with_gaps(x: Block, present: BoolArray) -> Block:
 
 def squares(x: Block, weights: FloatArray) -> FloatArray:
     """Each column's weighted sum of squares."""
-    if not isinstance(x, Mixed):
+    if not isinstance(x, PartlySparse):
         return weights @ x**2
     entries = x.sparse.data * (x.sparse.data + 2 * x.base[x.sparse.indices])
     return x.merged(weights @ x.dense**2, weights @ with_entries(x.sparse, entries) + weights.sum() * x.base**2)
@@ -96,12 +96,12 @@ def squares(x: Block, weights: FloatArray) -> FloatArray:
 
 def sparse_product(left: Any, x: Block) -> FloatArray:
     """left @ x, for a sparse matrix on the left."""
-    if not isinstance(x, Mixed):
+    if not isinstance(x, PartlySparse):
         return left @ x
     return x.merged(left @ x.dense, (left @ x.sparse).toarray() + np.outer(left.sum(axis=1), x.base))
 
 
-def lone_columns(x: Mixed, groups: IntArray | None) -> BoolArray:
+def lone_columns(x: PartlySparse, groups: IntArray | None) -> BoolArray:
     """The sparse columns that depart from their base in one group of rows alone, or with no groups in one row."""
     pattern = abs(x.sparse) if groups is None else group_totals(abs(x.sparse), groups, groups.max() + 1)
     return np.diff(pattern.tocsc().indptr) == 1
@@ -109,7 +109,7 @@ def lone_columns(x: Mixed, groups: IntArray | None) -> BoolArray:
 
 def rows_beyond(x: Block, low: FloatArray, high: FloatArray) -> BoolArray:
     """The rows in which some column lies outside its limits."""
-    if not isinstance(x, Mixed):
+    if not isinstance(x, PartlySparse):
         return np.logical_or.reduce((x < low) | (x > high), axis=1)
     at_base, columns = (x.base < low) | (x.base > high), x.sparse.indices
     values = x.base[columns] + x.sparse.data
@@ -119,7 +119,7 @@ def rows_beyond(x: Block, low: FloatArray, high: FloatArray) -> BoolArray:
 
 
 def is_mixed(x: RowBlocks) -> bool:
-    return isinstance(x[0:1], Mixed)
+    return isinstance(x[0:1], PartlySparse)
 
 
 def blocks_of(x: RowBlocks) -> list[slice]:
@@ -143,7 +143,7 @@ class GroupTotals:
 
     def add(self, block: Block, present: IntArray, codes: IntArray) -> None:
         """`codes` are the rows' places among the groups that are `present`."""
-        if isinstance(block, Mixed):
+        if isinstance(block, PartlySparse):
             self._last = block = block.without_base()
             self._sparse.append(block.sparse)
             self._groups.append(present[codes])

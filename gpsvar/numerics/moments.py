@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.matrices import squares
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 
 
 def effective_sample_size(weights: FloatArray) -> float:
@@ -16,7 +16,7 @@ def effective_sample_size(weights: FloatArray) -> float:
 def mean_and_sd(x: Block, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Weighted mean and standard deviation of a vector or of each column, with no small-sample factor."""
     total = weights.sum()
-    if isinstance(x, Mixed):
+    if isinstance(x, PartlySparse):
         shift, square = weights @ x.sparse / total, weights @ x.sparse.power(2) / total
         sd = np.sqrt(np.where(square - shift**2 > 1e-12 * square, square - shift**2, 0))
         mean, sd = x.merged(mean_and_sd(x.dense, weights), np.array([x.base + shift, sd]))

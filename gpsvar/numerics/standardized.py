@@ -9,7 +9,7 @@ from scipy import sparse
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks, to_array
 from gpsvar.numerics.linalg import cross, gram, solve, with_ridge
 from gpsvar.numerics.matrices import is_sparse, origins, squares
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 
 
 def constant_columns(x: Block) -> BoolArray:
@@ -51,7 +51,7 @@ class Standardized(Centred):
         self.scale = np.where(sizes > 0, np.sqrt(sizes / n), 1)
         shift = np.zeros((p, 1))
         shift[intercept, 0] = -1 / first[intercept]
-        layout = sparse.csr_array if isinstance(x, Mixed) else np.asarray
+        layout = sparse.csr_array if isinstance(x, PartlySparse) else np.asarray
         self.to_raw = with_ridge(layout(shift) @ layout((self.center / self.scale)[None]), 1 / self.scale)
 
 
@@ -79,7 +79,7 @@ class Whitened(Centred):
         block = super().transform(x)
         if self.rotation is None:
             return block
-        if isinstance(block, Mixed):
+        if isinstance(block, PartlySparse):
             return replace(block, dense=(self.rotation.T @ block.dense.T).T)
         return (self.rotation.T @ block.T).T
 

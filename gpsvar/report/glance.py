@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import check_option, counted
-from gpsvar.data.notes import Gravity, Note, as_note
+from gpsvar.data.notes import Note, Severity, as_note
 from gpsvar.report.formats import LIMITS, capital, confidence, interval_format, p_equals
 from gpsvar.report.merging import alike, over_subgroups
 from gpsvar.report.summary import Summary
@@ -30,8 +30,8 @@ class Glance(Summary):
         shown: str,
     ) -> None:
         check_option("notes", shown, ("gravest", "all"))
-        every = sorted(map(as_note, dict.fromkeys(notes)), key=lambda note: note.gravity)
-        stated, listed = _routine_facts([note for note in every if note.gravity is Gravity.ROUTINE])
+        every = sorted(map(as_note, dict.fromkeys(notes)), key=lambda note: note.severity)
+        stated, listed = _routine_facts([note for note in every if note.severity is Severity.ROUTINE])
         super().__init__(title, _beside_estimator(facts, stated), tables, every)
         rest = [note for note in every if note not in listed]
         self._answer = list(answer)
@@ -59,7 +59,7 @@ def abridged(lines: list[str]) -> list[str]:
 def _gravest(notes: Sequence[Note]) -> tuple[list[str], list[str]]:
     """The notes to print, and a line on the rest."""
     groups = alike(notes)
-    chosen = [group for group in groups if group[0].gravity is not Gravity.ROUTINE][:MOST_NOTES]
+    chosen = [group for group in groups if group[0].severity is not Severity.ROUTINE][:MOST_NOTES]
     printed = [over_subgroups(group) for group in chosen]
     if more := len(groups) - len(chosen):
         return printed, [f'{counted(more, "more note")}: see summary(notes="all").']

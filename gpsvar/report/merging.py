@@ -6,7 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from gpsvar.data.notes import Gravity, Note, as_note
+import pandas as pd
+
+from gpsvar.data.notes import Note, Severity, as_note
 from gpsvar.report.formats import number
 
 # A number that stands alone, and is neither part of a name nor an arm's.
@@ -60,7 +62,7 @@ def alike(notes: Sequence[Note]) -> list[list[Note]]:
     """The notes in their order, with those together that say the like of different subgroups."""
     groups, seen = defaultdict[Hashable, list[Note]](list), Counter[Hashable]()
     for note in notes:
-        topic = note.gravity, note.where is None, _opening(note.body)
+        topic = note.severity, note.where is None, _opening(note.body)
         seen[topic, note.where] += 1  # one subgroup's notes are never copies of each other
         groups[topic, seen[topic, note.where]].append(note)
     return list(groups.values())
@@ -73,7 +75,7 @@ def over_subgroups(notes: Sequence[Note]) -> str:
         return worst
     pieces = [NUMBER.split(body) for body in bodies]
     differing = sum(len(set(column)) > 1 for column in zip_longest(*pieces))
-    names_rows = worst.gravity in (Gravity.WILD, Gravity.HEAVY_ROW)  # whose labels make no range
+    names_rows = worst.severity in (Severity.WILD, Severity.HEAVY_ROW)  # whose labels make no range
     if not differing or (differing == 1 and len({tuple(own[::2]) for own in pieces}) == 1 and not names_rows):
         return f"Where {worst.where[0]} is {_levels(notes)}: {ranged(bodies)}"
     others = [note for note in notes if note is not worst]
@@ -98,3 +100,14 @@ def _quoted(versions: Mapping[int, str], count: int) -> str:
 
 def _value(text: str) -> float:
     return float(text.replace(",", ""))
+
+
+def same_levels(frames: Sequence[Any]) -> Sequence[Any]:
+    """Tables that can be stacked. A level that only some have, as models of one arm do, is blank in the others."""
+    deepest_first = sorted(frames, key=lambda frame: -frame.index.nlevels)
+    names = list(dict.fromkeys(name for frame in deepest_first for name in frame.index.names[:-1]))
+    if all(frame.index.names[:-1] == names for frame in frames):
+        return frames
+    names.append(frames[0].index.names[-1])
+    indexes = (frame.index.to_frame().reindex(columns=names, fill_value="") for frame in frames)
+    return [frame.set_axis(pd.MultiIndex.from_frame(index)) for frame, index in zip(frames, indexes, strict=True)]

@@ -17,7 +17,8 @@ from gpsvar.data.learner import (
     with_gaps,
 )
 from gpsvar.data.records import Learner
-from gpsvar.stages import Origin, TreatmentFit, two_arms
+from gpsvar.description.treatment import Origin
+from gpsvar.stages import TreatmentFit, two_arms
 from gpsvar.treatment.dose.learned import learned_dose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import read_variance

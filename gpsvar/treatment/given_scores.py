@@ -8,11 +8,12 @@ import pandas as pd
 from gpsvar.data.columns import check_scores
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import RowOptions, read_formula
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.records import Sample
+from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.stages import Origin, ScoreFit, two_arms
+from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.scores import GivenScores
 from gpsvar.treatment.binary.separation import isolated_by_level, report_isolation
 from gpsvar.treatment.multinomial.scores import GivenArms, as_chances
@@ -25,7 +26,7 @@ def held_fixed(
     isolated, names = isolated_by_level(sample)
     notes = (
         *report_isolation(sample, isolated, names),
-        Note(f"Standard errors hold the scores ({source}) fixed.", Gravity.DESCRIPTION),
+        Note(f"Standard errors hold the scores ({source}) fixed.", Severity.DESCRIPTION),
     )
     fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes, without=again)
     fit = fit.made_by(origin or Origin())

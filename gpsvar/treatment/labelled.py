@@ -23,7 +23,7 @@ from gpsvar.data.records import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
-from gpsvar.numerics.mixed import Block
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.formats import p_value
 from gpsvar.report.summary import Reported
 

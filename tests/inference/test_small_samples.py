@@ -11,11 +11,11 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 from statsmodels.stats.rates import confint_poisson
 
 import gpsvar as gv
-from gpsvar.effects.doses import borne
+from gpsvar.estimators.dose_grid import borne
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Clustered, Independent
 from tests.analyses import fit
-from tests.effects.cohorts import cohort, said, trial
+from tests.estimators.cohorts import cohort, said, trial
 
 LIMITS = ["ci_lower", "ci_upper"]
 

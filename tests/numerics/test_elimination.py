@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gpsvar.numerics.elimination import SparseFactors, SparseInverse, eliminate
 from gpsvar.numerics.linalg import COLLINEAR, independent_columns, is_definite, root_solve
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.partly_sparse import PartlySparse
 
 ROWS, LEVELS = 300, 60
 few = settings(max_examples=15)
@@ -65,7 +65,7 @@ def test_the_inverse_gives_least_squares_whatever_the_units(case):
     assert inverse.rank == rank
     assert_allclose(x @ (inverse @ (x.T @ y)), hat @ y, atol=1e-7)
     assert_allclose(y.T @ x @ inverse @ x.T, y.T @ hat, atol=1e-7)
-    for block in (x, Mixed.of(sparse.csr_array(x), 0.1)):
+    for block in (x, PartlySparse.of(sparse.csr_array(x), 0.1)):
         assert_allclose(inverse.quadratic(block), hat.diagonal(), atol=1e-7)
     assert_allclose(inverse.diagonal(), inverse[:, :].diagonal())
     kept = independent_columns(products)

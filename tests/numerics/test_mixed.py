@@ -10,8 +10,8 @@ from gpsvar.numerics import matrices as either
 from gpsvar.numerics.arrays import to_array
 from gpsvar.numerics.imbalance import dose_correlations, ks_distances, two_valued, whitened_correlations
 from gpsvar.numerics.linalg import gram
-from gpsvar.numerics.mixed import Mixed
 from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.standardized import Standardized
 
 few = settings(max_examples=25)
@@ -26,7 +26,7 @@ def matrices(draw):
     base = ~dense * rng.choice([0.0, 0, 1, -2], p) * draw(st.booleans())
     entries = ~dense * rng.choice([1.0, 1, -1, 3], (n, p)) * (rng.random((n, p)) < rng.choice([0, 0.1, 0.4, 1], p))
     array = np.where(dense, rng.normal(size=(n, p)), base + entries)
-    return Mixed(array[:, dense], np.flatnonzero(dense), sparse.csr_array(entries), base), array, rng
+    return PartlySparse(array[:, dense], np.flatnonzero(dense), sparse.csr_array(entries), base), array, rng
 
 
 def same(found, expected):
@@ -76,7 +76,7 @@ def test_taking_and_joining(case, filled):
     for columns in (0, p - 1, slice(1, None), rng.permutation(p), rng.random(p) < 0.5):
         same(x[:, columns], array[:, columns])
     same(either.side_by_side(array[:, 0], x, array, x), np.column_stack([array[:, 0], array, array, array]))
-    same(Mixed.of(sparse.csr_array(array), filled), array)
+    same(PartlySparse.of(sparse.csr_array(array), filled), array)
 
 
 @few

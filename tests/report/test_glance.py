@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import gpsvar as gv
-from gpsvar.data.notes import Gravity, Note, fact
-from gpsvar.effects.subgroups import Subgroups
+from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.report.forest import forest
 from gpsvar.report.formats import LIMITS, format_for, interval_format
 from gpsvar.report.glance import Glance
 from gpsvar.report.summary import Summary
+from gpsvar.results.subgroups import Subgroups
 
 
 def table(seed=0, n=900):
@@ -100,7 +100,7 @@ def test_the_spread_of_the_weights_is_a_fact():
 
 def test_five_notes_are_printed_the_gravest_first():
     plain = [f"Plain {word}." for word in "abcde"]
-    notes = [Note("Described.", Gravity.DESCRIPTION), *plain, Note("Wild.", Gravity.WILD), fact("Model", "a line.")]
+    notes = [Note("Described.", Severity.DESCRIPTION), *plain, Note("Wild.", Severity.WILD), fact("Model", "a line.")]
     brief = pickle.loads(pickle.dumps(glance(notes)))
     assert re.findall(r"\* (.*)", str(brief)) == ["Wild.", *plain[:4]]
     assert "2 more notes" in str(brief) and "Model: a line" in said(brief) and set(brief.notes) == set(notes)
@@ -111,8 +111,8 @@ def test_five_notes_are_printed_the_gravest_first():
 
 def test_one_note_names_all_its_subgroups():
     def own(size, row):
-        heavy = Note(f"Row {row} alone supplies {size}% of the variance.", Gravity.HEAVY_ROW, size)
-        return [Note(f"The size is {size}.", Gravity.CAUTION), heavy]
+        heavy = Note(f"Row {row} alone supplies {size}% of the variance.", Severity.HEAVY_ROW, size)
+        return [Note(f"The size is {size}.", Severity.CAUTION), heavy]
 
     groups = Subgroups("site", list("abcde"), dict.fromkeys("abc"), {"d": "Too few.", "e": "Too few."})
     summary = glance(groups.merged([own(30, 7), own(45, 2), []]))

@@ -11,6 +11,7 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResu
 from gpsvar.data.errors import check_option, warn
 from gpsvar.data.intake import Intake
 from gpsvar.data.limits import check_dense
+from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
 from gpsvar.inference.sampling import sampling_of
@@ -20,7 +21,7 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import Square, gram, inverse, rowwise_product
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
-from gpsvar.stages import Origin, ScoreFit, two_arms
+from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.binary.glm import BinaryGLM
 from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, score_test, stock_method

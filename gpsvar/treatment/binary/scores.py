@@ -103,7 +103,7 @@ class Scores(Reported):
         cap : float, optional
             Cap the weights at this quantile of them, such as 0.99. For the ATT and ATC, only the other arm's.
         rebalance : bool
-            Tilt the weights until each arm has the target population's covariate means.
+            EntropyBalancing the weights until each arm has the target population's covariate means.
         score_range : (low, high), optional
             Keep only the rows with these scores, in the target population too.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, counted, listed, warn
 from gpsvar.data.matrix import Matrix
-from gpsvar.data.notes import Gravity, Note
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
 from gpsvar.numerics.imbalance import two_valued
@@ -71,7 +71,7 @@ def report_isolation(sample: Sample, isolated: BoolArray, names: tuple[str, ...]
             warn(
                 Note(
                     f"Because of {listed(names)}, some arm has no one like {counted(isolated.sum())} (separation).",
-                    Gravity.NO_COUNTERPART,
+                    Severity.NO_COUNTERPART,
                 )
             ),
         )
@@ -85,7 +85,7 @@ def report_isolation(sample: Sample, isolated: BoolArray, names: tuple[str, ...]
         warn(
             Note(
                 f"Because of {listed(names)}, no one in the other arm is like {' and '.join(who)} (separation).",
-                Gravity.NO_COUNTERPART,
+                Severity.NO_COUNTERPART,
             )
         ),
     )

@@ -11,7 +11,7 @@ from gpsvar.data.matrix import Matrix
 from gpsvar.data.records import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.linalg import gram, solve_scaled
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.standardized import Standardized, Whitened
 from gpsvar.treatment.dose.candidates import Candidates
@@ -85,7 +85,7 @@ def select(constant: DoseEquations, sample: Sample) -> tuple[SelectedTerms, Dose
 
 def _offered(sample: Sample, residuals: FloatArray) -> Matrix:
     """The dense covariates, and the few sparse ones in whose rows the spread differs most."""
-    if not isinstance(x := sample.covariates.values, Mixed):
+    if not isinstance(x := sample.covariates.values, PartlySparse):
         return sample.covariates
     excess = residuals**2 - np.average(residuals**2, weights=sample.weights)
     return sample.covariates.narrow(strongest(x.sparse, (sample.weights * excess)[None], MOST_SPARSE))

@@ -45,7 +45,7 @@ class DoseDesigns:
         cap : "auto", float or None
             Cap the weights at √n times their median, at this quantile of them, or not at all.
         rebalance : bool
-            Tilt the weights until the dose is uncorrelated with each covariate.
+            EntropyBalancing the weights until the dose is uncorrelated with each covariate.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
         common_support : bool

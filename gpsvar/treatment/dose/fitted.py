@@ -13,12 +13,13 @@ from gpsvar.data.columns import aligned, as_numbers, categorize, clean, take
 from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.gaps import filled, gap_level, typical
 from gpsvar.data.records import Sample
+from gpsvar.description.treatment import Origin
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.dose_law import DoseLaw, on_scale
+from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
 from gpsvar.numerics.error_shapes import Residuals
 from gpsvar.report import variance_plots
-from gpsvar.stages import DoseFit, Origin
+from gpsvar.stages import DoseFit
 from gpsvar.treatment.dose.designs import DoseDesigns
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution
@@ -72,12 +73,12 @@ class FittedDose(DoseDesigns):
             floored=bool(self._solution.floor),
         )
 
-    def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseLaw:
+    def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseDistribution:
         """From the modelled mean and spread of the whole sample's rows, or of new data."""
         parts, fitted = self._parts, self._solution.sd
         if parts.heap is not None:  # rows like those at the heap may lie far beyond the ones that were fitted
             mean, sd = np.maximum(mean, on_scale(parts.heap, log=parts.log)), sd.clip(fitted.min(), fitted.max())
-        return DoseLaw(mean, sd, log=parts.log, heap=parts.heap, heap_chance=parts.heap_chance(data))
+        return DoseDistribution(mean, sd, log=parts.log, heap=parts.heap, heap_chance=parts.heap_chance(data))
 
     @property
     def theta(self) -> pd.Series:
@@ -241,7 +242,7 @@ def _covariate(sample: Sample, name: Hashable) -> variance_plots.Covariate:
     return filled(levels, gap_level(levels.categories)) if levels.isna().any() else levels
 
 
-def density(dose: Any, index: pd.Index, law: DoseLaw) -> pd.Series:
+def density(dose: Any, index: pd.Index, law: DoseDistribution) -> pd.Series:
     """The GPS at one dose for all rows, or at one for each."""
     column = aligned(pd.DataFrame(index=index), dose if np.ndim(dose) else np.full(len(index), dose), "dose")
     doses = clean(column)

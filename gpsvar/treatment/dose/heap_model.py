@@ -11,7 +11,7 @@ from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import gram, inverse_root
 from gpsvar.numerics.matrices import side_by_side
-from gpsvar.numerics.mixed import Mixed
+from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.standardized import Standardized
 from gpsvar.numerics.threads import one_thread
 
@@ -28,7 +28,7 @@ class HeapModel:
         self._covariates, n = sample.covariates, len(sample)
         x = Standardized(side_by_side(np.ones(n), sample.covariates.values))
         heaped = (sample.treatment == dose).astype(float)
-        if isinstance(x.x, Mixed):  # such columns are nearly orthogonal as they are
+        if isinstance(x.x, PartlySparse):  # such columns are nearly orthogonal as they are
             coef = fit_glm(x, heaped, sample.weights, LOGIT, ridge=np.full(x.shape[1], RIDGE)).coef
         else:
             root = inverse_root(gram(x, sample.weights) / n)

@@ -5,10 +5,10 @@ import pandas as pd
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.records import Learner
+from gpsvar.description.treatment import Origin
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.stages import Origin
 from gpsvar.treatment.dose.fitted import FittedDose
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.problem import DoseProblem

@@ -11,7 +11,7 @@ from gpsvar.data.errors import InputError, check_option, counted, listed
 from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
-from gpsvar.numerics.dose_law import on_scale
+from gpsvar.numerics.dose_distribution import on_scale
 from gpsvar.numerics.heaps import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
 from gpsvar.numerics.linalg import gram, independent_columns
 from gpsvar.treatment.dose.heap_model import HeapModel

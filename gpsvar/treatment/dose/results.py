@@ -9,12 +9,12 @@ from statsmodels.regression.linear_model import PredictionResults
 
 from gpsvar.data.columns import snapshot
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
+from gpsvar.description.treatment import Origin
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.mixed import Block
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.summary import Summary
-from gpsvar.stages import Origin
 from gpsvar.treatment.dose.fitted import FittedDose, density
 from gpsvar.treatment.dose.parts import DoseParts
 from gpsvar.treatment.dose.solution import DoseSolution

@@ -25,7 +25,7 @@ from gpsvar.numerics.linalg import (
     rowwise_product,
 )
 from gpsvar.numerics.matrices import lone_columns
-from gpsvar.numerics.mixed import Block, Mixed
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.dose.equations import evaluate_form
 from gpsvar.treatment.dose.problem import DoseProblem
@@ -106,7 +106,7 @@ class DoseSolution:
 
     @property
     def _is_sparse(self) -> bool:
-        return isinstance(self.x.x, Mixed)
+        return isinstance(self.x.x, PartlySparse)
 
     @property
     def _is_survey(self) -> bool:
@@ -153,7 +153,7 @@ class DoseSolution:
     @property
     def unsupported(self) -> BoolArray:
         """The parameters that cannot be estimated without some one row or cluster."""
-        if isinstance(self.x.x, Mixed):
+        if isinstance(self.x.x, PartlySparse):
             lone = lone_columns(self.x.x, self.problem.sample.clusters) | _set_by_one_row(self.x)
             return np.pad(lone, (0, len(self.params) - len(lone)))
         reach = np.einsum("ij,ij->i", self._slope @ self._covariance[1], self._slope)

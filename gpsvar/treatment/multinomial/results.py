@@ -12,12 +12,13 @@ from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, Mul
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.intake import Intake
+from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, ScoreModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.multinomial import softmax
 from gpsvar.report.summary import Summary
-from gpsvar.stages import Origin, ScoreFit
+from gpsvar.stages import ScoreFit
 from gpsvar.treatment.binary.results import score_facts
 from gpsvar.treatment.binary.separation import in_any_arm, isolated_by_fit, report_isolation
 from gpsvar.treatment.labelled import (

@@ -1,1 +1,0 @@
-"""The third stage: what the treatment does."""

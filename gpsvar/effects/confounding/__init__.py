@@ -1,1 +1,0 @@
-"""What a confounder that was not measured could do to an estimate."""

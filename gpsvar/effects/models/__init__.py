@@ -1,1 +1,0 @@
-"""Outcome models: searched, written or learned."""

@@ -1,1 +1,0 @@
-"""Risks from censored times: hazards, pseudo-outcomes, and what is reported of them."""

@@ -1,0 +1,1 @@
+"""Estimators: a design and an outcome in, estimates out. They write no prose."""

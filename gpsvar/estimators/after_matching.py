@@ -1,0 +1,101 @@
+"""The part of an outcome that matching balances, and that is therefore not noise."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from gpsvar.data.records import Outcome
+from gpsvar.estimators.augmented import Arms
+from gpsvar.inference.chain import OnRows
+from gpsvar.inference.factors import Slopes, WeightFactor
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, group_totals, over, stored
+from gpsvar.numerics.linalg import inverse
+from gpsvar.outcome.per_arm import Given, PerArm
+from gpsvar.stages import ArmWeighting
+
+ROWS_A_TERM = 10  # in each arm
+MOST_CURVED = 6  # among more continuous covariates, matches are too far apart to balance squares and products
+
+
+@dataclass(frozen=True, eq=False)
+class CloserMatching(ArmWeighting):
+    """Matches that agree in more than their scores."""
+
+    cells: IntArray | None = None
+    on_covariates: bool = False
+
+    def explained(self, values: FloatArray, weights: FloatArray, logit: FloatArray) -> PerArm:
+        """Least squares on what was matched, with a slope for each arm and an intercept for each cell.
+
+        A large cell has an intercept for each arm. The residuals are scaled up for their leverage.
+        """
+        arms = self.arms
+        cells = np.zeros_like(arms) if self.cells is None else self.cells
+        counts = np.bincount(2 * cells + arms, weights > 0, 2 * cells.max() + 2).reshape(-1, 2)
+        large = (counts.min(axis=1) >= ROWS_A_TERM)[cells]
+        groups, terms = 2 * cells + arms * large, self._terms(logit, counts.sum(axis=0).min())
+
+        def columns(arm: IntArray) -> FloatArray:
+            return np.column_stack([arm * ~large, terms * arm[:, None], terms * (1 - arm[:, None])])
+
+        both, mass = np.column_stack([columns(arms), values]), np.bincount(groups, weights, counts.size)
+        means = over(group_totals(both * weights[:, None], groups, counts.size), mass[:, None])
+        both -= means[groups]
+        x, y = both[:, :-1], both[:, -1]
+        x[:, np.abs(x).max(axis=0) < 1e-9] = 0  # constant within cells, but for rounding
+        bread = inverse(x.T * weights @ x)
+        coef = bread @ (weights * y @ x)
+        levels = means[:, -1] - means[:, :-1] @ coef
+        levels[mass == 0] = np.average(levels, weights=mass)  # a cell whose outcomes are all missing
+        fits = [Given(levels[2 * cells + arm * large] + columns(np.full_like(arms, arm)) @ coef) for arm in (0, 1)]
+        leverage = weights * np.sum(x @ bread * x, axis=1) + over(weights, mass[groups]) * self._spans(groups)
+        model = PerArm(self.sample, fits)
+        model.leverage_correction = (values - model.fitted) * (1 / np.sqrt(1 - leverage.clip(max=0.9)) - 1)
+        return model
+
+    def _terms(self, logit: FloatArray, rows: float) -> FloatArray:
+        """The score; and after matching on the covariates, those too, with any products that the `rows` allow."""
+        covariates = self.sample.covariates
+        x = (
+            np.column_stack([logit, covariates.dense("Matching on the covariates")])
+            if self.on_covariates
+            else logit[:, None]
+        )
+        x = over(x - x.mean(axis=0), np.maximum(x.std(axis=0), 1e-9 * np.abs(x).max(axis=0)))
+        if not self.on_covariates or covariates.plain.sum() > MOST_CURVED:
+            return x
+        products = [a * b for a, b in combinations_with_replacement(x.T[1:][covariates.plain], 2)]
+        return np.column_stack([x, *products]) if ROWS_A_TERM * (x.shape[1] + len(products)) <= rows else x
+
+    def _spans(self, groups: IntArray) -> BoolArray | bool:
+        """Whether each row's group has several clusters. Within one, its intercept cancels from the cluster's sum."""
+        clusters = self.sample.clusters
+        if clusters is None:
+            return True
+        one = np.zeros(groups.max() + 1, dtype=clusters.dtype)
+        one[groups] = clusters
+        return np.bincount(groups, clusters != one[groups])[groups] > 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Added(WeightFactor):
+    """A factor of 1 that adds to the slopes."""
+
+    slopes: FloatArray
+
+    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
+        return Slopes(stored(slopes.by_weight) + self.slopes, slopes.by_target), []
+
+
+def with_gaps(design: ArmWeighting, outcome: Outcome, explained: FloatArray) -> ArmWeighting:
+    """Matching balances what it explains over all the rows. What differs among those with an outcome is noise again."""
+    if outcome.observed.all():
+        return design
+    sample, (matches, *later) = design.sample, design.factors
+    whole, seen = (
+        stored(Arms(weights * outcome.person_time, sample.treatment, list(sample.levels)).slopes(explained))
+        for weights in (matches.values, design.weights * outcome.observed)
+    )
+    ones = np.ones(len(sample))
+    return replace(design, factors=(matches, _Added(ones, -whole), *later, _Added(ones, seen)))

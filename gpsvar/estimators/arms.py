@@ -1,0 +1,129 @@
+"""The mean outcome had everyone in the target population been treated, or not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from gpsvar.data.errors import InputError, counted
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.estimators.after_matching import CloserMatching, with_gaps
+from gpsvar.estimators.augmented import Arms, Estimator
+from gpsvar.estimators.rates import estimator_for
+from gpsvar.inference.linearized import Linearized
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.logits import safe_logit
+from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.learned import learned_arm
+from gpsvar.outcome.per_arm import Given, PerArm
+from gpsvar.outcome.searched import searched_model
+from gpsvar.outcome.written import written_model
+from gpsvar.stages import ArmWeighting
+
+
+@dataclass(frozen=True, eq=False)
+class ArmMeans:
+    """One set of the arms' means, or a set for each of some times. Arms are in the order of the sample's `levels`."""
+
+    means: Linearized
+    model: OutcomeModel | None
+    sizes: FloatArray  # the effective numbers of rows
+    exposures: FloatArray  # in each set, the effective person-time, or without any the rows that are followed
+    at_end: BoolArray  # in each set, whether an arm has no events, or nothing else
+    notes: Sequence[str] = ()
+
+
+def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
+    sample, family, time = design.sample, outcome.family, outcome.person_time
+    weights = design.weights * time * outcome.observed
+    check_arms(design, outcome)
+    arms = Arms(weights, sample.treatment, list(sample.levels))
+    estimator = estimator_for(design, outcome, partial(arm_model, design))
+    if estimator.outcome is not outcome:  # person-time is modelled, and so no part of the weights
+        means = estimator.means(Arms(estimator.weights, sample.treatment, list(sample.levels)))
+    elif estimator.model is None and design.matched:
+        means = replace(on_the_score(design, outcome).means(arms), values=arms.mean(outcome.values))
+    else:
+        means = estimator.means(arms)
+
+    ends = np.array([_end(outcome, (sample.treatment == arm) & (weights > 0)) for arm in sample.levels])
+    squares = np.square(arms.weights[:])
+    values = np.where(np.isnan(ends), family.inside(means.values), ends)
+    means = replace(means, values=values)
+    return ArmMeans(
+        means, estimator.model, 1 / squares.sum(axis=0), 1 / (1 / time @ squares)[None], ~np.isnan(ends)[None]
+    )
+
+
+def _end(outcome: Outcome, rows: BoolArray) -> float:
+    """The end of the family's range at which all these rows' outcomes lie, or NaN."""
+    if outcome.family is GAUSSIAN:
+        return np.nan
+    values = outcome.values[rows]
+    return values[0] if values.max() == outcome.family.lowest or values.min() == outcome.family.highest else np.nan
+
+
+def arm_model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
+    """One searched model for all the arms, or else one in each."""
+    sample = design.sample
+    members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]
+    ends = [_end(outcome, rows) for rows in members]
+    fit = (
+        learned_arm if outcome.learner else written_model if outcome.as_written else partial(searched_model, dose=False)
+    )
+    if not (outcome.learner or outcome.as_written) and np.isnan(ends).all():
+        return searched_model(sample, outcome, dose=False)
+
+    def model(arm: int, rows: BoolArray) -> OutcomeModel:
+        # For the arm that is the target population itself, the model's two means would cancel.
+        whole = arm == design.focal and np.array_equal(rows & (design.weights > 0), design.target > 0)
+        if whole or not np.isnan(ends[arm]):
+            return Given(np.full(len(rows), outcome.values[rows].mean()))
+        return fit(sample, outcome, rows=rows)
+
+    return PerArm(sample, [model(*pair) for pair in enumerate(members)])
+
+
+def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
+    """For errors alone. Held fixed, matches would count as noise all of the outcome that the score explains."""
+    sample, logit = design.sample, score_logit(design)
+    x, weights = (
+        np.array([np.ones(len(logit)), logit - logit.mean()]).T,
+        sample.weights * outcome.person_time * outcome.observed,
+    )
+    if isinstance(design, CloserMatching):
+        model = design.explained(outcome.values, weights, logit)
+    else:
+        own = (weights * (sample.treatment == arm) for arm in sorted(sample.levels))
+        model = PerArm(sample, [Given(x @ fit_glm(x, outcome.values, w, GAUSSIAN).coef) for w in own])
+    design = with_gaps(design, outcome, model.fitted)
+    return Estimator(design, replace(outcome, family=GAUSSIAN, small_sample=False), model)
+
+
+def score_logit(design: ArmWeighting) -> FloatArray:
+    """That of a row which its covariates isolate is wherever the solver left it, and is brought in."""
+    logit, others = safe_logit(design.fit.scores)[0], ~design.fit.isolated
+    return logit.clip(logit[others].min(), logit[others].max()) if others.any() else logit
+
+
+def check_arms(design: ArmWeighting, outcome: Outcome) -> None:
+    used = design.weights * outcome.person_time * outcome.observed > 0
+    for arm, name in design.sample.levels.items():
+        _check_arm(name, design.sample, outcome, used & (design.arms == arm))
+
+
+def _check_arm(name: str, sample: Sample, outcome: Outcome, used: BoolArray) -> None:
+    count = np.count_nonzero(used)
+    if count < 2:
+        raise InputError(
+            f"A standard error needs at least two rows in each arm, but the design has {counted(count)} with a "
+            f"value of {outcome.name!r} in the {name} arm. Use more data, or a wider caliper or range."
+        )
+    if sample.clusters is not None and not np.ptp(sample.clusters[used]):
+        raise InputError(
+            f"Clustered errors need each arm in at least two clusters, but the {name} arm is in one, so its "
+            "effect cannot be told from that cluster's own. Use more clusters, or cluster on smaller units."
+        )

@@ -1,0 +1,166 @@
+"""The shape of one curve: its trend, its slopes, and whether it is flat or straight."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gpsvar.data.errors import InputError
+from gpsvar.estimators.dose_grid import neighbours, typical_doses
+from gpsvar.estimators.dose_response import Curve
+from gpsvar.estimators.rates import Events
+from gpsvar.estimators.trend import Slope
+from gpsvar.inference.contrasts import contrast, report
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
+from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.rubin import pooled
+from gpsvar.numerics.arrays import Computed, FloatArray
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.heaps import above_heap
+from gpsvar.outcome.dose_models import dose_model
+from gpsvar.report.formats import p_equals
+
+SLOPE_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
+EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
+LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
+
+
+class CurveShape:
+    """Of one curve, or of one from each imputed data set.
+
+    Each part is computed on first use, and none depends on the doses at which the curve is reported.
+    """
+
+    def __init__(self, *curves: Curve) -> None:
+        self.curves, self.family = curves, curves[0].outcome.family
+        self.heap = max((curve.heap for curve in curves if curve.heap is not None), default=None)
+
+    @cached_property
+    def trends(self) -> dict[str, Estimates]:
+        """The slope for one unit of dose, on each scale that it has. It is empty if the covariates fix the dose."""
+        found = [_trends(curve) for curve in self.curves]
+        scales = [scale for scale in found[0] if all(scale in own for own in found)]
+        return {scale: pooled([own[scale] for own in found]) for scale in scales}
+
+    def trend_frame(self, alpha: float) -> pd.DataFrame:
+        """A slope of a risk may pass 1, so it is reported as any other number."""
+        rows = [report(trend, GAUSSIAN, scale, alpha).iloc[0] for scale, trend in self.trends.items()]
+        return pd.DataFrame(rows, index=pd.Index(list(self.trends), name="trend"))
+
+    def slopes(self, doses: FloatArray, scale: str) -> Estimates:
+        return pooled([_slopes(curve, doses, scale) for curve in self.curves])
+
+    def _typical(self, tail: float) -> tuple[FloatArray, FloatArray]:
+        """The doses at which the shape is tested, and their shares of the rows."""
+        first, (lows, highs) = self.curves[0], np.transpose([curve.span for curve in self.curves])
+        return typical_doses(first.design.sample, first.outcome, first.heap, (lows.max(), highs.min()), tail)
+
+    @cached_property
+    def linear(self) -> HypothesisTest | None:
+        """The largest |t| among the scores for adding a corner or a step to the best line. None with two doses."""
+        doses, shares = self._typical(tail=0.05)
+        if len(doses) < 3:
+            return None
+        bends = _bends(doses, shares, self.curves[0].heap)
+        title = f"Test that the curve is a straight line{LINK_WORDS[self.family.name]}"
+        return max_t_test(title, pooled([_scores(curve, doses, shares, bends) for curve in self.curves]))
+
+    @cached_property
+    def flat(self) -> HypothesisTest:
+        """A flat curve has no slope and no bend. The two tests share the level, by a weighted Bonferroni rule.
+
+        The slope is that of the best line through the curve. The trend would not do: it counts each row by how far its
+        dose could vary, so it is not zero where the dose helps some and harms others.
+        """
+        tests = {}
+        if self.trends:
+            doses, shares = self._typical(tail=0.02)  # the ends tell most of a slope
+            slope = pooled([_line_slope(curve, doses, shares) for curve in self.curves])
+            tests["slope"] = SLOPE_SHARE, max_t_test("", slope)
+        if self.linear is not None:
+            tests["bends"] = 1 - SLOPE_SHARE, self.linear
+        if not tests:
+            raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
+        total = sum(share for share, _ in tests.values())
+        share, best = min(tests.values(), key=lambda pair: pair[1].pvalue / pair[0])
+        notes = tuple(f"For the {name} alone, {p_equals(test.pvalue)}." for name, (_, test) in tests.items())
+        pvalue = min(best.pvalue * total / share, 1.0)
+        return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
+
+
+def _trends(curve: Curve) -> dict[str, Estimates]:
+    design, outcome, model = curve.design, curve.outcome, curve.model
+    if model is not None and outcome.as_written:
+        model = dose_model(design, outcome, straight=True)
+    try:
+        slope = Slope(design, outcome, model.rate if isinstance(model, Events) else model)
+    except InputError:
+        return {}
+    found = {"difference": slope.difference(), "ratio": None if outcome.family is GAUSSIAN else slope.log_ratio()}
+    return {k: v.estimates(curve.sampling, outcome) for k, v in found.items() if v is not None}
+
+
+def _line_slope(curve: Curve, doses: FloatArray, shares: FloatArray) -> Estimates:
+    """That of the least-squares line through the curve."""
+    centered, means = doses - shares @ doses, curve.means(doses, curve.share)
+    matrix = (shares * centered)[:, None] / (shares @ centered**2)
+    slope = replace(_under_null(curve, means, matrix), values=means.values @ matrix)
+    return slope.plus(matrix.T @ means.bias @ matrix)  # shrinking the covariates' terms can tilt even a flat curve
+
+
+def _slopes(curve: Curve, doses: FloatArray, scale: str) -> Estimates:
+    """Central differences over the curve's finest detail, or over the gap between the doses on either side."""
+    low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
+    doses = doses.clip(low, high)
+    before, after = neighbours(doses, curve.seen)
+    ends = np.array([np.minimum(doses - curve.detail / 2, before), np.maximum(doses + curve.detail / 2, after)])
+    ends = ends.clip(low, high)
+    if low >= high:
+        raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
+    steps = np.diag(1 / (ends[1] - ends[0]))
+    return contrast(curve.at(ends.ravel()), curve.outcome.family, scale, np.hstack([-steps, steps]))
+
+
+def _scores(curve: Curve, doses: FloatArray, shares: FloatArray, bends: FloatArray) -> Estimates:
+    """For adding each bend. The curve takes its whole correction, which undoes the smoothing that would hide one."""
+    family = curve.outcome.family
+    means, line = curve.means(doses, share=1), np.vander((doses - doses[0]) / np.ptp(doses), 2)
+    start = np.r_[0, family.link(family.inside(shares[None] @ means.values))]
+    fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
+    weighted = line.T * shares * family.variance(fitted)
+    matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
+    return replace(_under_null(curve, means, matrix), values=(means.values - fitted) @ matrix)
+
+
+def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatArray:
+    """A column for a corner at each dose and for a step after it, but not near the ends; and for a heap's jump."""
+    rest = shares * above_heap(doses, heap)
+    upto = np.cumsum(rest) / rest.sum()
+    corners = np.minimum(upto - rest / rest.sum(), 1 - upto)[1:-1]  # the share on the smaller side
+    steps = np.where(above_heap(doses, heap), np.minimum(upto, 1 - upto), 1)[:-1]
+    bends = np.hstack([np.abs(doses[:, None] - doses[1:-1]) / np.ptp(doses), doses[:, None] > doses[:-1]])
+    sides = np.r_[corners, steps]
+    return bends[:, sides >= min(EDGE, sides.max())]
+
+
+def _under_null(curve: Curve, means: Linearized, matrix: FloatArray) -> Estimates:
+    """Combinations of the means that are truly zero, and so owe nothing to smoothing.
+
+    Their values are the sums of their terms' sizes, from which the small-sample rules count the events behind them.
+    """
+    n, m = means.influence.shape[0], matrix.shape[1]
+    tied = bool(means.dispersion.any())
+    scaled = matrix * np.sqrt(means.dispersion)[:, None] if tied else matrix
+    estimates = Linearized(
+        np.minimum(means.values, curve.outcome.family.highest - means.values) @ np.abs(matrix),
+        Computed(n, m, lambda rows: means.influence[rows] @ matrix),
+        Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
+        np.full(m, float(tied)),
+        np.zeros((m, m)),
+        np.full(m, means.left_out.all()),
+    ).estimates(curve.sampling, curve.outcome)
+    # If the model is exact they are rounding error, which must not pass for an effect.
+    return estimates.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))

@@ -1,0 +1,113 @@
+"""The searched model's spline in the dose: a plain one while terms are chosen, then a smoothed one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import Computed, FloatArray, blocks
+from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.heaps import lowest_heap
+from gpsvar.numerics.linalg import inverse
+from gpsvar.numerics.matrices import sparse_product
+from gpsvar.numerics.smoothing import average_priors
+from gpsvar.numerics.splines import LinearSpline, choose_knots, hat_functions, log_origin, waves
+from gpsvar.outcome.basis import standardized_dose
+from gpsvar.outcome.linear import LinearModel
+
+MAX_KNOTS = 128
+# A jump is a ramp from one knot to the next. Where one is this likely, the ramp is cut in pieces, a few times over.
+LIKELY, PIECES, CUTS = 0.15, 8, 3
+FAR = 4  # standard deviations, beyond which a residual counts for no more in choosing the smoothness
+
+
+def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> tuple[LinearSpline, FloatArray | None]:
+    """A few smooth functions, on knots close enough to place a corner within the noise of `size` rows.
+
+    If the dose is skewed, the knots come on a log scale too.
+    """
+    count, logs, used = min(round(12 * size**0.2), MAX_KNOTS), None, weights > 0
+    if (origin := log_origin(dose, weights)) is None:
+        knots = choose_knots(dose, weights, count)
+    else:  # most rows then lie in a sliver of the range, which is where such curves bend most
+        side = np.sign(dose[used][0] - origin)
+        logs = choose_knots(side * np.log(np.abs(dose[used] - origin)), weights[used], count)
+        knots = origin + side * np.exp(side * logs)
+    return LinearSpline(knots, waves(knots, min(round(size**0.2), int(size / 10)))), logs
+
+
+def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
+    """Refit with a spline that may change slope at every knot, smoothed as much as the data suggest."""
+    basis, k, spline = pilot.basis, pilot.basis.sparse_columns.stop, pilot.basis.spline
+    assert isinstance(spline, LinearSpline)
+    if len(spline.knots) < 3:
+        return pilot
+    profile, dispersion = inverse(pilot.information[:k, :k]), _dispersion(pilot)
+    # A corner turns by about one row's noise for each standard deviation of the dose.
+    corner = dispersion / pilot.precision[pilot.weights > 0].mean()
+    # Or one large cost would pass for two jumps. A single event is never cut down.
+    most = np.maximum(FAR * np.sqrt(dispersion * pilot.precision), dispersion * (pilot.family is not GAUSSIAN))
+    scores = np.clip(pilot.weights * pilot.residuals, -most, most)
+    # The other terms move with what is cut off. Else a direction with no information would have a score.
+    cut = scores - pilot.weights * pilot.residuals
+    moved = profile @ (cut[far] @ basis.take(far)[:])[:k] if (far := np.flatnonzero(cut)).size else np.zeros(k)
+
+    knots, heaped = spline.knots, _heaped_ends(pilot)
+    for cuts_left in range(CUTS, -1, -1):
+        # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
+        products, overlap, score = _sums(pilot, knots, scores)
+        information = products - overlap @ profile @ overlap.T
+        if np.trace(information) <= 1e-9 * np.trace(products):  # the covariates leave nothing to tell a bend by
+            return pilot
+        score += information @ spline(knots) @ pilot.coef[k:] - overlap @ moved
+        on_logs = None if logs is None else np.interp(knots, spline.knots, logs)
+        smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, on_logs, heaped)
+        has_rows = np.diag(products, 1) > 1e-9 * np.trace(products)  # between one knot and the next
+        ramps = np.flatnonzero((smoothing.jump_chances > LIKELY) & has_rows)
+        if not ramps.size or not cuts_left:
+            break
+        knots = np.union1d(knots, np.linspace(knots[ramps], knots[ramps + 1], PIECES + 1))
+
+    # Columns that the data cannot tell from a straight line would be lost to rounding, so take that line out.
+    line = np.vander(knots, 2)
+    heights = smoothing.heights - line @ inverse(line.T @ products @ line) @ line.T @ products @ smoothing.heights
+    penalty = np.concatenate([pilot.penalty[:k], dispersion * smoothing.ridge])
+    model = LinearModel(pilot.training, replace(basis, spline=LinearSpline(knots, heights)), pilot.coef[:k], penalty)
+    # The other terms make up for what they can of an error in the spline.
+    response = np.vstack([profile @ (-overlap.T @ heights), np.eye(heights.shape[1])])
+    model.bias = response, smoothing.bias
+    return model
+
+
+def _heaped_ends(pilot: LinearModel) -> tuple[bool, bool]:
+    """Whether many rows share the spline's first dose, and its last, as when doses are top-coded."""
+    dose = standardized_dose(pilot.basis.variables)
+    dose = dose[(pilot.weights > 0) & (dose == dose.clip(*pilot.basis.bounds))]
+    return lowest_heap(dose) is not None, lowest_heap(-dose) is not None
+
+
+def _sums(pilot: LinearModel, knots: FloatArray, scores: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The weighted products of the knots' hat functions with themselves, the other terms and the rows' scores."""
+    terms, precision, score = replace(pilot.basis, spline=None), pilot.precision, np.zeros(len(knots))
+    dose = standardized_dose(terms.variables).clip(*terms.bounds)
+    products, overlap = np.zeros((len(knots), len(knots))), np.zeros((len(knots), terms.shape[1]))
+    for rows in blocks(len(dose)):
+        hats = hat_functions(dose[rows], knots)
+        weighted = hats.T * precision[rows]
+        products += (weighted @ hats).toarray()
+        overlap += sparse_product(weighted, terms[rows])
+        score += scores[rows] @ hats
+    return products, overlap, score
+
+
+def _dispersion(pilot: LinearModel) -> float:
+    """The dispersion along functions of the dose. Clusters raise it, and would else pass for real bends."""
+    sample = pilot.training.sample
+    if sample.clusters is None:
+        return pilot.dispersion
+    along = [1, *range(pilot.basis.sparse_columns.stop, len(pilot.coef))]  # the line, and the spline
+    directions, sampling = pilot.inverse[:, along], sampling_of(sample)
+    scores = sampling.left_out(pilot.basis, pilot.inverse, pilot.precision, pilot.weights * pilot.residuals)
+    influence = Computed(len(sample), len(along), lambda rows: pilot.basis[rows] @ directions * scores[rows, None])
+    ratio = inverse(directions[along]) @ sampling.covariance(influence)
+    return max(float(np.trace(ratio)) / len(along), pilot.dispersion)

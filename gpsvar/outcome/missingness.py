@@ -1,0 +1,80 @@
+"""Weights for missing outcomes: 1 over the chance that a row's outcome is seen (Robins, Rotnitzky and Zhao 1994)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpsvar.data.notes import Note, Severity, fact
+from gpsvar.data.records import Outcome, Sample
+from gpsvar.inference.chain import OnRows
+from gpsvar.inference.factors import Slopes, WeightFactor, most_weight
+from gpsvar.numerics.arrays import BoolArray, Computed
+from gpsvar.numerics.families import LOGIT
+from gpsvar.numerics.threads import one_thread
+from gpsvar.outcome.linear import LinearModel, Training
+from gpsvar.outcome.searched import search_terms
+from gpsvar.outcome.written import weak_ridge, written_basis, written_model
+from gpsvar.stages import Weighting
+
+RARE = 0.05  # a chance of being seen, below which a row's outcome is mostly extrapolated
+
+
+@dataclass(frozen=True, eq=False)
+class MissingnessWeights(WeightFactor):
+    """The inverse of a logit model's chances, of which those that are not `free` were bounded."""
+
+    model: LinearModel
+    free: BoolArray
+
+    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
+        (n, m), sample, slope = slopes.by_weight.shape, self.model.training.sample, -self.values * self.free
+        by_chance = Computed(n, m, lambda rows: slopes.by_weight[rows] * slope[rows, None])
+        (fit,) = self.model.backward(lambda rows: sample.treatment[rows, None], None, by_chance)
+        return slopes, [
+            OnRows(sample.rows, Computed(n, m, lambda rows: fit.loadings[rows] * fit.residuals[rows, None]))
+        ]
+
+
+@one_thread
+def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind, Outcome]:
+    """The design with one more factor, and the outcome with notes on it. The design alone gets none unasked."""
+    if (
+        outcome.observed.all()
+        or not outcome.observed.any()
+        or (outcome.covariates is None and outcome.censoring is None)
+    ):
+        return design, outcome
+    model, words = _model(design.sample, outcome)
+    most = most_weight(len(design.sample), bounded=outcome.searched)
+    chances = model.fitted.clip(1 / most)
+    notes = [
+        fact(
+            "Missing outcomes",
+            "rows with an outcome are weighted by the inverse of their chance of having one, "
+            f"from a logit model {words}.",
+        )
+    ]
+    if (share := np.average(model.fitted < RARE, weights=design.target)) > 0.01:
+        notes.append(
+            Note(
+                f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of having an "
+                "outcome. Theirs rests on the outcome model.",
+                Severity.OVERLAP,
+                share,
+            )
+        )
+    factor = MissingnessWeights(1 / chances, model, model.fitted >= chances)
+    return replace(design, factors=(*design.factors, factor)), replace(outcome, notes=(*outcome.notes, *notes))
+
+
+def _model(sample: Sample, outcome: Outcome) -> tuple[LinearModel, str]:
+    everyone, terms = np.ones(len(sample)), outcome.censoring or sample.covariates
+    seen = Outcome("seen", 1.0 * outcome.observed, everyone > 0, everyone, LOGIT, terms, small_sample=False)
+    if outcome.censoring is not None:
+        return written_model(sample, seen, straight=True), f"of {' + '.join([sample.name, *terms.terms])}"
+    training = Training(sample, seen)
+    if outcome.searched:
+        return search_terms(training, dose=False), "whose terms are searched for"
+    basis = written_basis(training, products=True)
+    words = f"of the covariates and their products with {sample.name}"
+    return LinearModel(training, basis, penalty=weak_ridge(training, basis)), words

@@ -1,1 +1,0 @@
-"""The Methods paragraph. It reads a finished result, and imports none of the stages that made it."""

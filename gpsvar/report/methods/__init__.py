@@ -1,0 +1,1 @@
+"""The Methods paragraph, written from a result's description."""

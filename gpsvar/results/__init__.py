@@ -1,0 +1,1 @@
+"""What users hold: estimates, with a description of how they were made."""

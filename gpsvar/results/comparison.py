@@ -1,0 +1,233 @@
+"""Several results side by side: outcomes, designs or cohorts."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+lazy from matplotlib.figure import Figure
+
+from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
+from gpsvar.data.labels import GivenLabels, read_labels
+from gpsvar.numerics.threads import one_thread
+from gpsvar.report.forest_panels import Panel, forests
+from gpsvar.report.formats import COLUMNS, LIMITS, capital, interval_column, p_value
+from gpsvar.report.summary import Reported, Summary
+from gpsvar.results.dose_response import DoseResponse
+from gpsvar.results.effect import Effect
+from gpsvar.results.one_number import OneNumber
+from gpsvar.results.policy import Policy
+from gpsvar.results.survival import Survival
+from gpsvar.results.tally import Tally
+from gpsvar.results.trend import Trend
+
+COUNTS = [
+    f"{name}{arm}" for arm in ("", "_treated", "_control") for name in ("events", "rows", "person_time", "trials")
+]
+REMEDIES = {
+    Survival: 'Pass the risks by one time, as in design.effect("Surv(time, event)", horizon=5).',
+    DoseResponse: "Pass design.trend(...) or design.policy(...), which are one number each.",
+}
+
+
+def compare(results: Mapping[Hashable, Any]) -> Comparison:
+    """Put several outcomes, designs or cohorts in one table and one forest plot.
+
+    Parameters
+    ----------
+    results : dict
+        From a label to the result of ``effect``, ``trend`` or a single ``policy``, or to a pool of those.
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit()
+    >>> table = gv.compare({"Weights": fit.weight().effect("death"), "Strata": fit.stratify().effect("death")})
+    >>> table.summary_frame(scale="ratio")["events_treated"].to_dict()
+    {'Weights': 91, 'Strata': 91}
+    """
+    if not isinstance(results, Mapping) or not results:
+        found = "an empty one" if isinstance(results, Mapping) else f"a {type(results).__name__}"
+        raise InputError(f'compare takes a dict from labels to results, not {found}. Pass {{"Death": effect, ...}}.')
+    for label, result in results.items():
+        if type(result) in REMEDIES:
+            raise InputError(f"compare takes single estimates, but {label!r} is a curve. {REMEDIES[type(result)]}")
+        if not isinstance(result, OneNumber):
+            raise InputError(
+                f"compare takes the results of effect, trend or policy, but {label!r} is of type "
+                f"{type(result).__name__}. Call one of those on a design."
+            )
+        if isinstance(result, Policy) and len(result._values) > 1:
+            raise InputError(
+                f"compare takes single policies, but {label!r} has {len(result._values)}. Give each its own label, "
+                f"with one {result._option}=."
+            )
+    return Comparison(results)
+
+
+class _Entry(NamedTuple):
+    """One result on one scale."""
+
+    label: Hashable
+    result: OneNumber[Any]
+    table: pd.DataFrame  # the usual columns, indexed by words for the subgroup and the contrast
+    labels: GivenLabels  # those of the plot's that this result knows
+
+
+class Comparison(Reported):
+    """Several results side by side, from ``gv.compare``.
+
+    Its methods take `scale`: "difference", or "ratio" or "odds_ratio" where every result has one.
+    """
+
+    def __init__(self, results: Mapping[Hashable, OneNumber[Any]]) -> None:
+        self._results = dict(results)
+
+    @one_thread
+    def _entries(self, alpha: float, scale: str, labels: GivenLabels = None) -> list[_Entry]:
+        check_number("alpha", alpha, 0, 1)
+        check_option("scale", scale, ("difference", "ratio", "odds_ratio"))
+        entries, lacking, shared = [], [], _shared_out(labels, list(self._results.values()))
+        for (label, result), own in zip(self._results.items(), shared, strict=True):
+            try:
+                table = result._contrast_frame(scale, alpha)[COLUMNS]
+            except InputError:
+                if scale == "difference":
+                    raise
+                table = pd.DataFrame(columns=COLUMNS)
+            if table["estimate"].isna().all():
+                lacking.append(label)
+            else:
+                entries.append(_Entry(label, result, table.set_axis(result._row_names(own)), own))
+        if lacking:
+            raise InputError(
+                f'scale="{scale}" needs one in every result, and there is none for {listed(lacking)}. Use '
+                'scale="difference", or compare the others alone.'
+            )
+        return entries
+
+    def summary_frame(self, alpha: float = 0.05, *, scale: str = "difference") -> pd.DataFrame:
+        """A row for each label, with that result's own numbers. A ratio's `std_err` is that of its log.
+
+        If any result has subgroups or several arms, a second level of the index names them. After the usual columns
+        come the `measure`, and the unweighted `events`, `rows`, `person_time` and `trials` that apply, in all and by
+        arm. Among several arms, `_treated` is the arm compared and `_control` its reference. A pool has mean counts.
+        """
+        entries = self._entries(alpha, scale)
+        frames = [
+            pd.concat([table.reset_index(drop=True).assign(measure=_unit(result, scale)), _counts(result)], axis=1)
+            for _, result, table, _ in entries
+        ]
+        frame = pd.concat(frames, ignore_index=True)
+        counts = [name for name in COUNTS if name in frame]
+        frame = frame.astype({name: int for name in counts if (frame[name] % 1 == 0).all()})
+        index = pd.Index(
+            [entry.label for entry in entries for _ in entry.table.index], name="label", tupleize_cols=False
+        )
+        if any(lines := [line for entry in entries for line in entry.table.index]):
+            index = pd.MultiIndex.from_arrays([index, lines], names=["label", "row"])
+        return frame[[*COLUMNS, "measure", *counts]].set_axis(index)
+
+    def _panels(self, alpha: float, scale: str, labels: GivenLabels = None) -> list[Panel]:
+        """The estimates that can share an axis. Ratios have no unit, but for the step of a trend."""
+        groups: dict[str, list[_Entry]] = {}
+        for entry in self._entries(alpha, scale, labels):
+            key = _unit(entry.result, scale) if scale == "difference" else _step(entry.result)
+            groups.setdefault(key, []).append(entry)
+        return [_panel(entries, scale) for entries in groups.values()]
+
+    def summary(self, alpha: float = 0.05, *, scale: str = "difference") -> Summary:
+        """The estimates with their events and rows, under a heading for each unit."""
+        tables = {}
+        for title, table, counts in self._panels(alpha, scale):
+            cells = interval_column(table[LIMITS].to_numpy(float), float(scale != "difference"), alpha)
+            cells["p"] = list(map(p_value, table["pvalue"]))
+            cells |= {heading.replace("\n", " "): list(column) for heading, column in counts.items()}
+            tables[title] = pd.DataFrame(cells, index=table.index)
+        notes = [
+            "Counts are of the rows in use, without their weights. Nothing is adjusted for multiple comparisons.",
+            "Each result's own summary() has its notes on balance and overlap.",
+        ]
+        if any(result.members for result in self._results.values()):
+            notes.append("A pool's counts are the means over its data sets.")
+        designs = {str(label): _analysis(result) for label, result in self._results.items()}
+        facts = {"Analysis": next(iter(designs.values()))} if len(set(designs.values())) == 1 else designs
+        return Summary(f"Comparison of {counted(len(self._results), 'result')}", facts, tables, notes)
+
+    def plot(
+        self, *, scale: str = "difference", alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None
+    ) -> Figure:
+        """A forest plot with its numbers. Each unit has a panel of its own, so `ax` needs one for each.
+
+        `labels` renames columns, levels and arms, as for ``table_one``. Each must be known to one of the results.
+        """
+        return forests(self._panels(alpha, scale, labels), ratio=scale != "difference", alpha=alpha, ax=ax)
+
+    def _headline(self) -> str:
+        return listed(self._results)
+
+
+def _shared_out(labels: GivenLabels, results: Sequence[OneNumber[Any]]) -> list[dict[Hashable, str]]:
+    """For each result the labels that it knows, as cohorts may differ in their columns."""
+    shares: list[dict[Hashable, str]] = [{} for _ in results]
+    for key, label in read_labels(labels).items():
+        refusals = []
+        for result, own in zip(results, shares, strict=True):
+            try:
+                result._words({key: label})
+                own[key] = label
+            except InputError as error:
+                refusals.append(error)
+        if len(refusals) == len(results):
+            raise refusals[0]
+    return shares
+
+
+def _step(result: OneNumber[Any], labels: GivenLabels = None) -> str:
+    return f" for {result._step(labels)}" if isinstance(result, Trend) else ""
+
+
+def _unit(result: OneNumber[Any], scale: str, labels: GivenLabels = None) -> str:
+    """Such as "risk difference", or "mean difference in weight for 10 more dose"."""
+    outcome, measure, words = result._outcome, result._measure(scale), result._words(labels)
+    if scale == "difference" and outcome.is_rate:
+        measure += f" per unit of {words.of(outcome.time_name)}"
+    elif scale == "difference" and outcome.family.name != "binomial":
+        measure += f" in {words.of(outcome.name)}"
+    return measure + _step(result, labels)
+
+
+def _panel(entries: list[_Entry], scale: str) -> Panel:
+    first, mixed = entries[0], len({_unit(entry.result, scale) for entry in entries}) > 1
+    lines = [(entry, line) for entry in entries for line in entry.table.index]
+    names = [f"{entry.label}, {line}" if line else str(entry.label) for entry, line in lines]
+    cells = pd.concat([entry.result._count_columns(entry.labels) for entry in entries], ignore_index=True).fillna("")
+    counts = {str(heading): column.tolist() for heading, column in cells.items()}
+    if mixed:
+        counts = {"Measure": [entry.result._measure(scale) for entry, _ in lines], **counts}
+    title = f"ratio{_step(first.result, first.labels)}" if mixed else _unit(first.result, scale, first.labels)
+    return Panel(capital(title), pd.concat([entry.table for entry in entries]).set_axis(names), counts)
+
+
+def _analysis(result: OneNumber[Any]) -> str:
+    design = result._parts[0].request.whole._name if isinstance(result, Effect) else type(result).__name__.lower()
+    words = [design, "with no outcome model" if result._outcome.covariates is None else "with an outcome model"]
+    return ", ".join([*words, f"pooled over {len(result.members)} data sets"] if result.members else words)
+
+
+def _counts(result: OneNumber[Any]) -> pd.DataFrame:
+    """A row for each contrast in each subgroup, which is empty if that has no estimate."""
+    outcome, found = result._outcome, dict(zip(result._groups.values, result._counts(), strict=True))
+    size = "person_time" if outcome.is_rate else "trials" if outcome.trials_name else None
+    names = ["events" if Tally.of(outcome).has_events else None, "rows", size]
+    pairs = result._compared.pairs if isinstance(result, Effect) else [None]
+
+    def row(arms: Any, pair: tuple[int, int] | None) -> dict[str, float]:
+        parts = {"": arms[0]}
+        if pair is not None:
+            parts = {"": arms[pair[0]] + arms[pair[1]], "_treated": arms[pair[0]], "_control": arms[pair[1]]}
+        return {
+            name + arm: n for arm, own in parts.items() for name, n in zip(names, own.round(9), strict=True) if name
+        }
+
+    levels = result._groups.levels
+    return pd.DataFrame([row(found[level], pair) if level in found else {} for level in levels for pair in pairs])

@@ -1,0 +1,184 @@
+"""Bounds on an effect under a hidden confounder of some strength, as the user reads them."""
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+lazy from matplotlib.figure import Figure
+
+from gpsvar.data.errors import InputError, check_number
+from gpsvar.data.labels import GivenLabels, check_distinct
+from gpsvar.estimators.sensitivity import Moment
+from gpsvar.inference.chain import OnRows, total_over
+from gpsvar.inference.contrasts import critical_t
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import FloatArray, over, stored
+from gpsvar.report import sensitivity_plots
+from gpsvar.report.formats import confidence
+from gpsvar.report.summary import Reported, Summary
+from gpsvar.stages import Weighting
+
+USUAL_SHARE = 0.03
+
+
+def with_scale(reported: Estimates, influence: FloatArray, scale: Moment, design: Weighting) -> Estimates:
+    """A contrast as it was reported, and σν beside it. The `influence` on the contrast gives their correlation."""
+    everyone = design.fitted_sample
+    both = np.column_stack([influence, stored(total_over(everyone, [OnRows(design.sample.rows, scale.influence)]))])
+    covariance = sampling_of(everyone).covariance(both)
+    factors = np.r_[over(reported.std_err, np.sqrt(covariance[:1, 0])), 1]
+    covariance *= np.outer(factors, factors)
+    covariance[0, 0] = reported.covariance[0, 0]
+    return Estimates(np.r_[reported.values, scale.values], covariance, np.full((2, 2), reported.concentration[0, 0]))
+
+
+def read_shares(outcome_share: float | None, treatment_share: float | None) -> FloatArray:
+    given = {"outcome_share": outcome_share, "treatment_share": treatment_share}
+    shares = [
+        check_number(name, USUAL_SHARE if share is None else share, 0, np.inf, closed=True)
+        for name, share in given.items()
+    ]
+    for name, share in zip(given, shares, strict=True):
+        if share >= 1:
+            raise InputError(f"{name} is a share of a variance, below 1, not {share:g}. For 3% pass 0.03.")
+    return np.array(shares)
+
+
+def _strength(outcome: Any, treatment: Any) -> Any:
+    """The most bias, in units of σν."""
+    return np.sqrt(outcome * treatment / (1 - treatment))
+
+
+class Wording(NamedTuple):
+    """What a result calls things."""
+
+    title: str
+    treatment_variance: str  # what `treatment_share` is a share of
+    benchmark: Callable[[GivenLabels], str | None]
+    rows: Callable[[GivenLabels], list[str]]  # a name for each difference, even one that has no estimate
+
+
+class Sensitivity(Reported):
+    """Bounds on a difference under a hidden confounder, from a result's ``sensitivity``.
+
+    The attributes are numbers, or Series if the result has several differences.
+
+    Attributes
+    ----------
+    outcome_share, treatment_share
+        The confounder's strength: the share that it explains of what the covariates leave of the outcome's variance,
+        and the share of the weights' variance that would be due to it.
+    robustness_value
+        The least strength, if equal in both, that could bring the estimate to zero.
+    robustness_limit
+        The same for its one-sided 95% limit.
+    """
+
+    def __init__(
+        self,
+        estimates: Sequence[Estimates],
+        shares: FloatArray,
+        labelled: Callable[[pd.DataFrame], pd.DataFrame] | None,
+        wording: Wording,
+    ) -> None:
+        """Each of `estimates` is a difference and its σν, and has a row of `shares`. `labelled` indexes such rows."""
+        self._estimates, self._shares, self._wording = estimates, shares, wording
+        table = pd.DataFrame(shares, columns=["outcome_share", "treatment_share"]).assign(
+            estimate=[each.values[0] for each in estimates],
+            robustness_value=[_robustness(each, 0) for each in estimates],
+            robustness_limit=[_robustness(each, critical_t(each.df[0], 0.1)) for each in estimates],
+            place=range(len(estimates)),
+        )
+        self._one, self._table = labelled is None, table if labelled is None else labelled(table)
+        self._places = self._table.pop("place")
+        self.outcome_share, self.treatment_share, _, self.robustness_value, self.robustness_limit = (
+            float(column.iloc[0]) if self._one else column for _, column in self._table.items()
+        )
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The rows `lower` and `upper`, which bound the difference.
+
+        Each limit is one-sided. So the effect lies above the lower bound's `ci_lower` with confidence 1 − alpha, and
+        below the upper bound's `ci_upper` with the same.
+        """
+        check_number("alpha", alpha, 0, 0.5)
+        frames = []
+        for each, shares in zip(self._estimates, self._shares, strict=True):
+            bounds, errors = _bounds(each, _strength(*shares) * np.array([-1, 1]))
+            reach = critical_t(each.df[0], 2 * alpha) * errors
+            columns = {"estimate": bounds, "std_err": errors, "ci_lower": bounds - reach, "ci_upper": bounds + reach}
+            frames.append(pd.DataFrame(columns, index=["lower", "upper"]))
+        if self._one:
+            return frames[0]
+        ordered = [frames[0] * np.nan if np.isnan(place) else frames[int(place)] for place in self._places]
+        return pd.concat(ordered, keys=self._places.index)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The bounds, and how strong a confounder would have to be to explain the estimate away."""
+        table, benchmark = self._table.dropna(), self._wording.benchmark(None)
+        shares = table.drop(columns="estimate").map("{:.1%}".format)
+        tables = {f"Bounds, with one-sided {confidence(alpha)} limits": self.summary_frame(alpha).dropna()}
+        facts: dict[str, Any] = {"Confounder": benchmark or "as strong as the shares given"}
+        if self._one:
+            outcome, treatment, value, limit = shares.iloc[0]
+            facts["Its shares"] = f"{outcome} of the outcome, {treatment} of the treatment"
+            facts["Difference"] = float(table["estimate"].iloc[0])
+            facts["Robustness value"] = f"{value}, and {limit} for the one-sided 95% limit"
+        else:
+            tables["Strengths"] = shares.assign(estimate=table["estimate"])
+        notes = [
+            "A share is the part that the confounder explains of what the covariates leave: of the outcome's variance, "
+            f"and of {self._wording.treatment_variance}. The bounds take its worst possible form.",
+            "A confounder whose two shares are both below the robustness value cannot bring the difference to zero.",
+        ]
+        if benchmark and not self._shares.all():
+            notes.insert(
+                0,
+                "The benchmark adds nothing to one of the two models, so its bounds can be the estimate itself. That "
+                "shows no robustness: choose a covariate that predicts both the treatment and the outcome.",
+            )
+        return Summary(f"Sensitivity of {self._wording.title}", facts, tables, notes)
+
+    def plot(self, *, alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None) -> Figure:
+        """Contours of the bound that lies toward zero, over the confounder's two shares.
+
+        `labels` renames the benchmark, subgroups and arms, as for ``table_one``.
+        """
+        check_number("alpha", alpha, 0, 0.5)
+        panels, titles = {}, list(compress(self._wording.rows(labels), self._places.notna()))
+        check_distinct(titles)
+        for title, place in zip(titles, self._places.dropna().astype(int), strict=True):
+            each, shares = self._estimates[place], self._shares[place]
+            grid = np.linspace(0, min(1.6 * max(*shares, _robustness(each, 0), 0.02), 0.95), 120)
+            side = np.copysign(1, each.values[0])
+            bounds, errors = _bounds(each, -side * _strength(grid[:, None], grid))
+            limits = bounds - side * critical_t(each.df[0], 2 * alpha) * errors
+            panels[title] = sensitivity_plots.Surface(grid, bounds, limits, shares)
+        return sensitivity_plots.contours(panels, self._wording.benchmark(labels) or "The shares given", alpha, ax)
+
+    def _headline(self) -> str:
+        return self._wording.title + (f", robustness value {self.robustness_value:.1%}" if self._one else "")
+
+
+def _bounds(estimates: Estimates, factors: Any) -> tuple[FloatArray, FloatArray]:
+    """The difference plus some multiples of σν, with their standard errors."""
+    (difference, scale), ((first, shared), (_, second)) = estimates.values, estimates.covariance
+    return difference + factors * scale, np.sqrt(np.maximum(first + 2 * factors * shared + factors**2 * second, 0))
+
+
+def _robustness(estimates: Estimates, critical: Any) -> float:
+    """The equal shares at which the bound toward zero is so many of its standard errors from zero."""
+    (difference, scale), side = estimates.values, np.copysign(1, estimates.values[0])
+
+    def margin(strength: float) -> float:
+        bound, error = _bounds(estimates, -side * strength)
+        return float(side * bound - critical * error)
+
+    if margin(0) <= 0 or not scale:
+        return float(margin(0) > 0)
+    f = optimize.brentq(margin, 0, 2 * abs(difference) / scale, xtol=1e-14)
+    return float(2 * f / (np.sqrt(f**2 + 4) + f))  # (√(f⁴ + 4f²) − f²)/2, without the cancellation
