@@ -6,12 +6,12 @@ from gpsvar.design.given_weights import balance
 from gpsvar.inference.bootstrap import bootstrap
 from gpsvar.pooling import pool
 from gpsvar.results.comparison import compare
-from gpsvar.treatment.binary.model import PropensityModel
 from gpsvar.treatment.cross_fitting import cross_fit
-from gpsvar.treatment.dose.model import GPSModel
-from gpsvar.treatment.dose.results import GPSResults
-from gpsvar.treatment.given_scores import from_scores
-from gpsvar.treatment.multinomial.model import MultinomialModel
+from gpsvar.treatment.gps.model import GPSModel
+from gpsvar.treatment.gps.results import GPSResults
+from gpsvar.treatment.multinomial import MultinomialModel
+from gpsvar.treatment.propensity import PropensityModel
+from gpsvar.treatment.scores import from_scores
 
 __all__ = [
     "GPSModel",

@@ -36,12 +36,12 @@ def test_imports(part):
             assert not any(f"{module}.".startswith(f"{name}.") for name in banned), f"{path.name} imports {module}"
 
 
-def test_the_files_of_the_binary_treatment_import_each_other_in_no_cycle():
-    paths, prefix = (PACKAGE / "treatment" / "binary").glob("*.py"), "gpsvar.treatment.binary."
+def test_the_files_of_the_scores_import_each_other_in_no_cycle():
+    paths, prefix = (PACKAGE / "treatment").glob("*.py"), "gpsvar.treatment."
     graph = {}
     for path in paths:
         tree = ast.parse(path.read_text(encoding="utf-8"))
         modules = {module for module in imported(tree) if module.startswith(prefix)}
         graph[path.stem] = {module.removeprefix(prefix).split(".")[0] for module in modules}
-    assert graph["model"]
+    assert graph["propensity"]
     TopologicalSorter(graph).prepare()

@@ -11,7 +11,7 @@ from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.dose_distribution import on_scale
 from gpsvar.numerics.entropy import tilt
-from gpsvar.numerics.error_shapes import NORMAL, Residuals, Shape
+from gpsvar.numerics.error_shapes import NORMAL, ErrorShape, Residuals
 from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
 from gpsvar.numerics.matrices import origins, side_by_side, squares
@@ -66,7 +66,7 @@ def dose_weights(
     return weights, tuple(notes)
 
 
-def chance_within(fit: DoseFit, within: BoolArray, errors: Shape) -> FloatArray:
+def chance_within(fit: DoseFit, within: BoolArray, errors: ErrorShape) -> FloatArray:
     """The chance of a dose in the range, for each of the rows `within` it."""
     dose = fit.sample.treatment
     low, high = dose[within].min(), dose[within].max()
@@ -76,13 +76,13 @@ def chance_within(fit: DoseFit, within: BoolArray, errors: Shape) -> FloatArray:
     return fit.chance_between(start, (high + above) / 2, errors)[within]
 
 
-def _log_ratio(fit: DoseFit, density: str) -> tuple[FloatArray, Shape]:
+def _log_ratio(fit: DoseFit, density: str) -> tuple[FloatArray, ErrorShape]:
     """Each row's log of f(T) / f(T | X), and the shape of the errors in it. The ratio is the same on any scale."""
     sample = fit.sample
     above = above_heap(sample.treatment, fit.heap)
     rows = slice(None) if fit.heap is None else above
     residual, weights = fit.standardized(sample.treatment)[rows], sample.weights[rows]
-    errors: Shape = Residuals(residual, weights) if density == "kernel" else NORMAL
+    errors: ErrorShape = Residuals(residual, weights) if density == "kernel" else NORMAL
     log_ratio = _log_density(on_scale(sample.treatment[rows], log=fit.log), weights) + np.log(fit.sd[rows])
     log_ratio -= _log_density(residual, weights) if density == "kernel" else NORMAL.log_density(residual)
     if fit.heap is None:

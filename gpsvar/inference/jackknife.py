@@ -20,7 +20,7 @@ SINGULAR = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class RowEquations:
     """The estimating equations of m rows. Rows run along the last axis."""
 
     designs: list[FloatArray]  # for each of the k indices, its parameters by m
@@ -57,7 +57,7 @@ class Terms:
         return tiled(tiles)
 
 
-type Equations = Callable[[slice | IntArray], Terms]
+type Equations = Callable[[slice | IntArray], RowEquations]
 type Steps = Iterator[tuple[FloatArray, FloatArray]]  # H·d, and H times lost directions, each in a column
 
 

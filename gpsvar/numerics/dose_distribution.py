@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.error_shapes import NORMAL, Mixture, Residuals, Shape
+from gpsvar.numerics.error_shapes import NORMAL, ErrorShape, Mixture, Residuals
 
 TAIL = float(special.ndtr(-3))  # a normal dose's chance of lying three standard deviations out, on one side
 
@@ -74,13 +74,13 @@ class DoseDistribution:
         beyond = errors.between(self.standardized(dose), np.array(np.inf)) * self.height(errors)
         return np.where(np.less(dose, self.heap), 0, np.maximum(1 - beyond, self.heap_chance))
 
-    def chance_between(self, low: float, high: float, errors: Shape) -> FloatArray:
+    def chance_between(self, low: float, high: float, errors: ErrorShape) -> FloatArray:
         """The chance of a dose from `low` to `high`, which is above any heap, if the errors have some shape."""
         start = low if self.heap is None else max(low, self.heap)
         chance = errors.between(self.standardized(start), self.standardized(high)) * self.height(errors)
         return chance + self.heap_chance if start == self.heap else chance
 
-    def height(self, errors: Shape) -> FloatArray | float:
+    def height(self, errors: ErrorShape) -> FloatArray | float:
         """What multiplies the density, so that above the heap it holds the chance that the heap leaves."""
         if self.heap is None:
             return 1.0

@@ -17,7 +17,7 @@ BINS_TO_A_SPREAD = 16
 MOST_STEPS = 200
 
 
-class Shape(Protocol):
+class ErrorShape(Protocol):
     def between(self, lower: FloatArray, upper: FloatArray) -> FloatArray:
         """The chance of an error between two limits, which may be infinite."""
 

@@ -19,11 +19,11 @@ from gpsvar.data.learner import (
 from gpsvar.data.records import Learner
 from gpsvar.description.treatment import Origin
 from gpsvar.stages import TreatmentFit, two_arms
-from gpsvar.treatment.dose.learned import learned_dose
-from gpsvar.treatment.dose.parts import DoseParts
-from gpsvar.treatment.dose.problem import read_variance
-from gpsvar.treatment.given_scores import held_fixed
-from gpsvar.treatment.refitting import Refit
+from gpsvar.treatment.base import Refit
+from gpsvar.treatment.gps.fitting import read_variance
+from gpsvar.treatment.gps.results import learned_dose
+from gpsvar.treatment.gps.two_part import DoseParts
+from gpsvar.treatment.scores import held_fixed
 from gpsvar.variance import VarianceFunction
 
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gpsvar.inference.jackknife import Terms, jackknife
+from gpsvar.inference.jackknife import RowEquations, jackknife
 
 
 def least_squares(x, y):
     residuals = y - x @ np.linalg.lstsq(x, y)[0]
-    return lambda rows: Terms([x[rows].T], residuals[None, rows], np.ones((1, 1, len(residuals[rows]))))
+    return lambda rows: RowEquations([x[rows].T], residuals[None, rows], np.ones((1, 1, len(residuals[rows]))))
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.sampled_from([0, 3, 15, 50]), st.integers(0, 99))
@@ -28,7 +28,7 @@ def test_equals_brute_force(widths, groups, seed):
     )
 
     def equations(rows):
-        return Terms([design[:, rows] for design in designs], score[:, rows], curvature[:, :, rows])
+        return RowEquations([design[:, rows] for design in designs], score[:, rows], curvature[:, :, rows])
 
     assert_allclose(equations(slice(n)).total_curvature(), parts.sum(2), atol=1e-9)
     covariance, lost = jackknife(equations, n, parts.sum(2), labels if groups else None)

@@ -8,11 +8,9 @@ from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.threads import one_thread
-from gpsvar.treatment.dose.candidates import Candidates
-from gpsvar.treatment.dose.problem import DoseProblem
-from gpsvar.treatment.dose.solution import DoseSolution
-from gpsvar.treatment.dose.variance_forms import LinearForm
-from gpsvar.treatment.dose.variance_score import is_complex, koenker_test
+from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution
+from gpsvar.treatment.gps.variance_forms import LinearForm
+from gpsvar.treatment.gps.variance_selection import Candidates, is_complex, koenker_test
 
 
 class _Departures:

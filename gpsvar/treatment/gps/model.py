@@ -15,12 +15,10 @@ from gpsvar.numerics.arrays import FloatArray, blocks, to_array
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
 from gpsvar.stages import DoseFit
-from gpsvar.treatment.dose.parts import DoseParts
-from gpsvar.treatment.dose.problem import DoseProblem, read_variance
-from gpsvar.treatment.dose.results import GPSResults
-from gpsvar.treatment.dose.solution import DoseSolution
-from gpsvar.treatment.exog import LazyExog
-from gpsvar.treatment.refitting import Refit
+from gpsvar.treatment.base import LazyExog, Refit
+from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution, read_variance
+from gpsvar.treatment.gps.results import GPSResults
+from gpsvar.treatment.gps.two_part import DoseParts
 from gpsvar.variance import VarianceFunction
 
 

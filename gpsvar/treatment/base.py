@@ -1,10 +1,15 @@
 """statsmodels' `exog`, for a model whose matrix may be sparse."""
 
 import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, Self
 
+from gpsvar.data.errors import quietly
+from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Matrix
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.stages import TreatmentFit
 
 
 class LazyExog:
@@ -31,3 +36,27 @@ class LazyExog:
     @exog.setter
     def exog(self, given: Any) -> None:
         pass
+
+
+# How a treatment model is fitted again without some of its covariates, to measure their strength.
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """A model's data, and the steps from them to its fit. It is what `TreatmentFit.without` holds."""
+
+    intake: Intake
+    steps: tuple[Callable[[Any], Any], ...]
+
+    def __call__(self, names: frozenset[Hashable]) -> TreatmentFit:
+        sample, mean, variance = self.intake.sample, self.intake.mean, self.intake.variance
+        made: Any = Intake(sample.without(names), mean.without(names), variance and variance.without(names))
+        with quietly():  # they were given for the whole model
+            for step in self.steps:
+                made = step(made)
+        return made
+
+
+def then(refit: Any, step: Callable[[Any], Any]) -> Refit | None:
+    """With a further step, such as a calibration."""
+    return None if refit is None else Refit(refit.intake, (*refit.steps, step))

@@ -1,16 +1,20 @@
-"""A fitted GLM for a binary treatment: statsmodels' results, labelled."""
+"""A statsmodels GLM on checked rows, for a propensity score or for its calibration."""
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
-from gpsvar.data.errors import check_option, warn
+from gpsvar.data.errors import InputError, check_option, warn
 from gpsvar.data.intake import Intake
 from gpsvar.data.limits import check_dense
+from gpsvar.data.matrix import Matrix
+from gpsvar.data.records import Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
@@ -18,14 +22,59 @@ from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, to_array
 from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import Square, gram, inverse, rowwise_product
+from gpsvar.numerics.linalg import Square, gram, inverse, on_diagonal, rowwise_product
+from gpsvar.numerics.multinomial import fit_multinomial, softmax
 from gpsvar.numerics.threads import one_thread
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ScoreFit, two_arms
-from gpsvar.treatment.binary.glm import BinaryGLM
-from gpsvar.treatment.binary.separation import isolated_by_fit, report_isolation
+from gpsvar.treatment.base import LazyExog, Refit
 from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, score_test, stock_method
-from gpsvar.treatment.refitting import Refit
+from gpsvar.treatment.separation import isolated_by_fit, report_isolation
+
+_LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
+
+
+class BinaryGLM(LazyExog, GLM):
+    """A logit or probit model. Its results read `sample`, `matrix` (the labelled columns) and `link_name`."""
+
+    # statsmodels' scratch array for its Hessian, which it would else hold from the start.
+    _tmp_like_exog = property(lambda self: np.empty_like(self.exog), lambda self, given: None)
+
+    @classmethod
+    def from_intake(cls, intake: Intake, link: str) -> Self:
+        """The model of rows that have been read and checked already."""
+        model = cls.__new__(cls)
+        model._set_up(intake, link)
+        return model
+
+    def _set_up(self, intake: Intake, link: str) -> None:
+        check_option("link", link, _LINKS)
+        self.sample, self.link_name, family = intake.sample, link, families.Binomial(_LINKS[link]())
+        self._start(self.sample.treatment, intake.mean, family=family, var_weights=self.sample.weights)
+        self.initialize()
+        constant = np.flatnonzero(intake.mean.standardized.constant)
+        self.k_constant = self.data.k_constant = constant.size
+        self.data.const_idx = int(constant[0]) if constant.size else None
+        self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
+
+    def initialize(self) -> None:
+        """Count the degrees of freedom. The columns are known to be independent, so no rank is computed."""
+        self.wnobs, columns = self.matrix.values.shape
+        self.df_model, self.df_resid = columns - 1, self.wnobs - columns
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.endog_names}, {self.nobs:,} rows, {len(self.matrix.columns)} parameters>"
+
+    def fit_regularized(self, *args: Any, **options: Any) -> None:
+        """Not available: use ``cross_fit`` with a penalized classifier."""
+        raise InputError("fit_regularized does not apply here. Use cross_fit with LogisticRegression.")
+
+    def fit_constrained(self, *args: Any, **options: Any) -> None:
+        """Not available: use ``from_scores`` with the scores of a constrained GLM."""
+        raise InputError("fit_constrained does not apply here. Fit statsmodels' GLM, and use from_scores.")
+
+
+# A fitted GLM for a binary treatment: statsmodels' results, labelled.
 
 
 def _labelled_rows(name: str) -> property:
@@ -211,3 +260,45 @@ class BinaryResults(Labelled, GLMResults):
 
 def _scores(intake: Intake, link: str) -> ScoreFit:
     return BinaryResults(BinaryGLM.from_intake(intake, link), None)._fit
+
+
+# A multinomial logit of the arms, as the first stage of some scores or as their calibration.
+
+
+class MultinomialLogit:
+    """`coef` is of the standardized columns and `params` of the matrix's own. Each has a row for each later arm."""
+
+    @one_thread
+    def __init__(self, sample: Sample, matrix: Matrix) -> None:
+        self.sample, self.x, arms = sample, matrix.standardized, sample.treatment.astype(np.intp)
+        self.maximum = fit_multinomial(self.x, arms, sample.weights)
+        self.coef = self.maximum.coef.reshape(-1, self.x.shape[1])
+        self.params = self.coef @ self.x.to_raw.T
+        self.chances = softmax(np.array([rowwise_product(self.x, coef) for coef in self.coef])).T
+        residuals = (arms == np.arange(1, len(sample.levels))[:, None]) - self.chances.T[1:]
+        self.regression = Regression(self.x, self.maximum.inverse, (sample.weights * residuals).T)
+        failure = f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."
+        self.notes = () if self.maximum.converged else (warn(failure),)
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        """Of `params`, arm by arm, as the inverse information."""
+        return in_raw_terms(self._to_raw, self._inverse.__matmul__)
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """The diagonal of that."""
+        return variances(self._to_raw, self._inverse)
+
+    @cached_property
+    def _inverse(self) -> Square:
+        return whole_inverse(self.maximum.information)
+
+    @cached_property
+    @one_thread
+    def sandwich(self) -> FloatArray:
+        return sandwich(sampling_of(self.sample), self.regression.equations, self.maximum.inverse, self._to_raw)
+
+    @property
+    def _to_raw(self) -> Square:
+        return on_diagonal(*[self.x.to_raw] * len(self.coef))

@@ -6,15 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from gpsvar.data.errors import InputError, check_option, counted, listed
 from gpsvar.data.intake import Intake
 from gpsvar.data.matrix import Matrix
-from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
+from gpsvar.data.records import Sample
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks, take_rows
 from gpsvar.numerics.dose_distribution import on_scale
+from gpsvar.numerics.families import LOGIT
+from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.heaps import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
-from gpsvar.numerics.linalg import gram, independent_columns
-from gpsvar.treatment.dose.heap_model import HeapModel
+from gpsvar.numerics.linalg import gram, independent_columns, inverse_root
+from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.partly_sparse import PartlySparse
+from gpsvar.numerics.standardized import Standardized
+from gpsvar.numerics.threads import one_thread
 
 
 class DoseParts:
@@ -91,3 +98,34 @@ def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
     """Some of the rows, without each column that the earlier ones then determine."""
     part = replace(matrix, values=take_rows(matrix.values, rows))
     return part.select(independent_columns(gram(part.standardized, np.ones(len(part.values)))))
+
+
+# The chance of a heap at the lowest dose: the first part of a two-part model (Cragg 1971).
+
+
+# On orthonormal columns. It only keeps the fit finite where some covariates occur on one side alone.
+RIDGE = 1e-4
+LARGEST_LOGIT = 30
+
+
+class HeapModel:
+    """A logit model of being at the heap, on all the covariates."""
+
+    @one_thread
+    def __init__(self, sample: Sample, dose: float) -> None:
+        self._covariates, n = sample.covariates, len(sample)
+        x = Standardized(side_by_side(np.ones(n), sample.covariates.values))
+        heaped = (sample.treatment == dose).astype(float)
+        if isinstance(x.x, PartlySparse):  # such columns are nearly orthogonal as they are
+            coef = fit_glm(x, heaped, sample.weights, LOGIT, ridge=np.full(x.shape[1], RIDGE)).coef
+        else:
+            root = inverse_root(gram(x, sample.weights) / n)
+            white = Computed(n, len(root), lambda rows: x[rows] @ root)
+            coef = root @ fit_glm(white, heaped, sample.weights, LOGIT, ridge=np.full(len(root), RIDGE)).coef
+        self._intercept, self._center, self._slopes = coef[0], x.center[1:], coef[1:] / x.scale[1:]
+
+    def chance(self, data: Any = None) -> FloatArray:
+        """For the sample's rows, or for new data."""
+        x = self._covariates.values if data is None else self._covariates.transform(data)
+        logits = np.concatenate([np.empty(0), *((x[rows] - self._center) @ self._slopes for rows in blocks(len(x)))])
+        return special.expit((self._intercept + logits).clip(-LARGEST_LOGIT, LARGEST_LOGIT))

@@ -5,9 +5,8 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from gpsvar.data.intake import RowOptions, read_arrays, read_formula
-from gpsvar.treatment.binary.glm import BinaryGLM
-from gpsvar.treatment.binary.results import BinaryResults
-from gpsvar.treatment.binary.scores import Scores
+from gpsvar.treatment.regression import BinaryGLM, BinaryResults
+from gpsvar.treatment.scores import Scores
 
 
 class PropensityResults(Scores, BinaryResults):

@@ -1,1 +1,0 @@
-"""Propensity scores for a binary treatment, and their calibration."""

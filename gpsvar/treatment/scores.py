@@ -1,0 +1,520 @@
+"""What can be done with propensity scores, wherever they came from.
+
+Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
+
+from gpsvar.data.columns import as_numbers, check_scores, clean
+from gpsvar.data.errors import InputError, check_converged, check_option, counted, listed
+from gpsvar.data.intake import RowOptions, read_formula
+from gpsvar.data.labels import GivenLabels
+from gpsvar.data.notes import Note, Severity
+from gpsvar.data.records import Sample
+from gpsvar.description.treatment import Origin
+from gpsvar.design.base import Range
+from gpsvar.design.cells import Exact, exact_names
+from gpsvar.design.overlap import plot_overlap
+from gpsvar.design.score_matches import ScoreMatching
+from gpsvar.design.score_weights import ScoreWeights
+from gpsvar.design.strata import Strata
+from gpsvar.inference.chain import Chain
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.report.summary import Reported, Summary
+from gpsvar.stages import ScoreFit, two_arms
+from gpsvar.treatment.base import Refit, then
+from gpsvar.treatment.calibration import (
+    ArmsCalibrationCheck,
+    CalibrationCheck,
+    IsotonicArms,
+    IsotonicCalibration,
+    LogitCalibration,
+    MultinomialCalibration,
+    transform,
+)
+from gpsvar.treatment.regression import BinaryResults, score_facts, score_headline
+from gpsvar.treatment.separation import isolated_by_level, report_isolation
+
+
+class Scores(Reported):
+    """Propensity scores: of a GLM, of a learner, made elsewhere, or calibrated."""
+
+    converged = True
+    _fit: ScoreFit
+
+    @property
+    def scores(self) -> pd.Series:
+        """Each row's probability of treatment, for the rows in use."""
+        return self._fit.sample.series(self._fit.scores, "score")
+
+    @property
+    def _usable(self) -> ScoreFit:
+        check_converged(self.converged)
+        return self._fit
+
+    def calibrate(self, method: str = "logit") -> Scores:
+        """Refit the treatment on the scores, so that among those with a score of e, a share e is treated.
+
+        Parameters
+        ----------
+        method : {"logit", "platt", "isotonic"}
+            A logit GLM on the logit of the score, which leaves a correct logistic model as it is; the same on
+            the score itself; or a monotone fit.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit()
+        >>> fit.calibrate().params.round(6).abs().to_dict()
+        {'Intercept': 0.0, 'logit(score)': 1.0}
+        """
+        check_option("method", method, ("logit", "platt", "isotonic"))
+        calibrated = _calibrated(self._usable, method)
+        calibrated._fit = replace(
+            calibrated._fit, without=then(self._fit.without, partial(_recalibrated, method=method))
+        )
+        return calibrated
+
+    def check_calibration(self, *, robust_iterations: int = 0) -> CalibrationCheck:
+        """Measure how far the scores are from the share treated: ICI, Brier score, intercept and slope.
+
+        Parameters
+        ----------
+        robust_iterations : int
+            Of the lowess smooth. They treat the rarer arm as outliers, so use them only to match other software.
+        """
+        return CalibrationCheck(self._fit, robust_iterations)
+
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
+        """Mirrored histograms of the scores in the two arms. `labels` is as for ``table_one``."""
+        return plot_overlap(self._fit, None, labels, ax)
+
+    def weight(
+        self,
+        *,
+        estimand: str = "ATE",
+        stabilize: bool = False,
+        cap: float | None = None,
+        rebalance: bool = False,
+        score_range: Range | None = None,
+    ) -> ScoreWeights:
+        """Weight each row by the inverse of its probability of the treatment that it got.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATC", "ATO"}
+            The effect in everyone, in the treated, in the controls, or in everyone weighted by e(1 − e).
+        stabilize : bool
+            Multiply the weights by their arm's share, which changes no estimate.
+        cap : float, optional
+            Cap the weights at this quantile of them, such as 0.99. For the ATT and ATC, only the other arm's.
+        rebalance : bool
+            EntropyBalancing the weights until each arm has the target population's covariate means.
+        score_range : (low, high), optional
+            Keep only the rows with these scores, in the target population too.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + sex", gv.datasets.load_nhefs()).fit()
+        >>> fit.weight(estimand="ATT").balance().balanced
+        True
+        """
+        return ScoreWeights(
+            self._usable, estimand=estimand, stabilize=stabilize, cap=cap, rebalance=rebalance, score_range=score_range
+        )
+
+    def match(
+        self,
+        *,
+        estimand: str = "ATE",
+        k: int = 1,
+        replace: bool = True,
+        caliper: float | None = None,
+        distance: str = "logit",
+        exact: Exact = None,
+        ties: str = "share",
+        seed: int = 0,
+        score_range: Range | None = None,
+    ) -> ScoreMatching:
+        """Match each unit of the target population to its nearest neighbours in the other arm.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATC"}
+            Match everyone, the treated, or the controls.
+        k : int
+            The number of neighbours.
+        replace : bool
+            Whether a neighbour may serve again. If not, matching is greedy, from the highest score down for the
+            ATT and from the lowest up for the ATC.
+        caliper : float, optional
+            The furthest that a match may be, in standard deviations of the score's logit, or with
+            ``distance="score"`` of the score.
+        distance : {"logit", "score", "mahalanobis"}
+            The last is between the covariates, by their pooled covariance within the arms.
+        exact : str or list of str, optional
+            Columns in which a unit and its matches must agree.
+        ties : {"share", "random"}
+            Equally near neighbours share a match, or one is drawn with `seed`. With whole matches and no
+            replacement, ``to_frame()`` numbers each matched `set`.
+        score_range : (low, high), optional
+            Keep only the rows with these scores, in the target population too.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + wt71", gv.datasets.load_nhefs()).fit()
+        >>> round(fit.match(estimand="ATT", replace=False).weights.sum())
+        806
+        """
+        return ScoreMatching(
+            self._usable,
+            estimand=estimand,
+            k=k,
+            replace=replace,
+            caliper=caliper,
+            distance=distance,
+            exact=exact_names(exact),
+            ties=ties,
+            seed=seed,
+            score_range=score_range,
+        )
+
+    def stratify(
+        self,
+        *,
+        estimand: str = "ATE",
+        strata: int | Sequence[float] = 10,
+        cut: str = "quantile",
+        score_range: Range | None = None,
+    ) -> Strata:
+        """Compare the arms within strata of the score.
+
+        One that lacks an arm is merged with a neighbour, or left out if it has none of the target population.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATC", "ATO"}
+        strata : int or list of float
+            How many, or the scores at which to cut. A score on such a cut is in the stratum above.
+        cut : {"quantile", "interval"}
+            Cut at quantiles of the score, or into equal intervals of [0, 1]. For the ATT the quantiles are those
+            of the treated, and for the ATC of the controls.
+        score_range : (low, high), optional
+            Keep only the rows with these scores, in the target population too.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> fit = gv.PropensityModel.from_formula("qsmk ~ age + wt71", gv.datasets.load_nhefs()).fit()
+        >>> fit.stratify(strata=5).to_frame()["stratum"].nunique()
+        5
+        """
+        return Strata(self._usable, estimand=estimand, strata=strata, cut=cut, score_range=score_range)
+
+    def _headline(self) -> str:
+        return score_headline(self._fit)
+
+
+class GivenScores(Scores):
+    """Scores that standard errors hold fixed, from ``cross_fit`` or ``from_scores``."""
+
+    def __init__(self, fit: ScoreFit, source: str) -> None:
+        self._fit, self._source = fit, source
+
+    def summary(self) -> Summary:
+        """Where the scores came from, their range, and their calibration."""
+        check = self.check_calibration()
+        facts = {"Source": self._source, **score_facts(self._fit), "ICI": check.ici, "Brier score": check.brier}
+        facts["Scores of 0 or 1"] = int(np.isin(self._fit.scores, (0, 1)).sum()) or None
+        return Summary("Propensity scores", facts, notes=[*self._fit.notes, *self._fit.sample.notes])
+
+
+class CalibrationResults(Scores, BinaryResults):
+    """The second-stage logit GLM, from ``calibrate``. Its `params` are the intercept and the slope.
+
+    Their standard errors hold the first-stage scores fixed. An effect's carry both stages.
+    """
+
+    _title = "Calibration of the propensity score"
+
+    def __init__(self, before: ScoreFit, method: str) -> None:
+        self._calibration = LogitCalibration(before, on_logit=method == "logit")
+        super().__init__(self._calibration.model, None)
+        self._fit = self._calibration.chained(before, self._fit, self._regression, self.params.iloc[1])
+        self._fit = self._fit.calibrated_by(method)
+
+    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
+        """Calibrate new scores from the same model. A Series keeps its index."""
+        return transform(scores, lambda values: self._calibration.apply(values, *self.params))
+
+    def _new_rows(self, data: Any) -> Any:
+        if data is None or (np.shape(data)[1:] == (2,) and isinstance(data, np.ndarray)):
+            return data
+        raise InputError("Predicting from covariates does not apply to a calibration. Pass new scores to transform().")
+
+
+class IsotonicScores(GivenScores):
+    """Scores calibrated by a monotone fit, from ``calibrate("isotonic")``."""
+
+    def __init__(self, before: ScoreFit) -> None:
+        self._calibration = IsotonicCalibration(before)
+        fit = self._calibration.fit.calibrated_by("isotonic")
+        super().__init__(fit, f"isotonic calibration, in {self._calibration.steps} steps")
+
+    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
+        """Calibrate new scores from the same model. A Series keeps its index."""
+        return transform(scores, self._calibration.apply)
+
+
+def _calibrated(before: ScoreFit, method: str) -> Scores:
+    return IsotonicScores(before) if method == "isotonic" else CalibrationResults(before, method)
+
+
+def _recalibrated(before: ScoreFit, method: str) -> ScoreFit:
+    return _calibrated(before, method)._fit if before.sample.covariates.columns else before
+
+
+# What can be done with the scores of several arms, wherever they came from.
+
+
+ROUNDING = 0.011  # by how much the scores of a row may miss a sum of 1, as they do when kept to two decimals
+
+
+class ArmScores(Reported):
+    """Each row's chance of each of several arms: from a multinomial logit or a learner, imported, or calibrated."""
+
+    converged = True
+    _fit: ScoreFit
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A column for each level, for the rows in use."""
+        return self._labelled(self._fit.chances, self._fit.sample.index)
+
+    def _labelled(self, chances: FloatArray, index: pd.Index | None) -> pd.DataFrame:
+        sample = self._fit.sample
+        return pd.DataFrame(chances, index, pd.Index(sample.levels.values(), name=sample.name), copy=True)
+
+    def calibrate(self, method: str = "logit") -> CalibratedArms:
+        """Refit the arms on their scores, so that among those with a score of e for an arm, a share e is in it.
+
+        Parameters
+        ----------
+        method : {"logit", "platt", "isotonic"}
+            A multinomial logit on the logs of the scores; the same on the scores themselves; or a monotone fit for
+            each arm against the rest.
+        """
+        check_option("method", method, ("logit", "platt", "isotonic"))
+        check_converged(self.converged)
+        return CalibratedArms(self._fit, method)
+
+    def check_calibration(self, *, robust_iterations: int = 0) -> ArmsCalibrationCheck:
+        """Measure how far each arm's scores are from its share, as for a binary treatment."""
+        return ArmsCalibrationCheck(self._fit, robust_iterations)
+
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
+        """For each arm a panel, with its score among the rows of every arm. `labels` is as for ``table_one``."""
+        return plot_overlap(self._fit, None, labels, ax)
+
+    def weight(
+        self,
+        *,
+        estimand: str = "ATE",
+        focal: Any = None,
+        stabilize: bool = False,
+        cap: float | None = None,
+        rebalance: bool = False,
+        score_range: Range | None = None,
+    ) -> ScoreWeights:
+        """Weight each row by the inverse of its chance of its own arm. The other options are as for two arms.
+
+        Parameters
+        ----------
+        estimand : {"ATE", "ATT", "ATO"}
+            The effects in everyone, in the `focal` arm, or in everyone weighted by 1/Σ(1/e), where all arms overlap.
+        focal : optional
+            For the ATT, the level whose rows are the target population.
+        score_range : (low, high), optional
+            Keep only the rows whose every score lies within these limits.
+        """
+        check_converged(self.converged)
+        options: dict[str, Any] = {
+            "stabilize": stabilize,
+            "cap": cap,
+            "rebalance": rebalance,
+            "score_range": score_range,
+        }
+        return ScoreWeights(self._fit, estimand=estimand, focal=focal, **options)
+
+    def match(self, *args: Any, **options: Any) -> NoReturn:
+        """Not available: use `weight`."""
+        raise self._needs_one_score("Matching")
+
+    def stratify(self, *args: Any, **options: Any) -> NoReturn:
+        """Not available: use `weight`."""
+        raise self._needs_one_score("Stratifying")
+
+    def _needs_one_score(self, what: str) -> InputError:
+        return InputError(
+            f"{what} needs two arms and their one score, and {self._fit.sample.name!r} has a score for each of "
+            f'{len(self._fit.sample.levels)}. Use weight(), whose estimand="ATO" keeps to where all arms overlap; or '
+            "keep two arms, and use PropensityModel."
+        )
+
+    def _headline(self) -> str:
+        return score_headline(self._fit)
+
+
+class GivenArms(ArmScores):
+    """The scores of several arms, from ``cross_fit`` or ``from_scores``."""
+
+    def __init__(self, fit: ScoreFit, source: str) -> None:
+        self._fit, self._source = fit, source
+
+    def summary(self) -> Summary:
+        """Where the scores came from, their range, and their calibration."""
+        facts, notes = {"Source": self._source, **score_facts(self._fit)}, [*self._fit.notes, *self._fit.sample.notes]
+        return Summary("Propensity scores", facts, {"Each arm against the rest": self.check_calibration().table}, notes)
+
+
+class CalibratedArms(GivenArms):
+    """The calibrated scores of several arms, from ``calibrate``."""
+
+    def __init__(self, before: ScoreFit, method: str) -> None:
+        self._calibration = (
+            IsotonicArms(before) if method == "isotonic" else MultinomialCalibration(before, on_logs=method == "logit")
+        )
+        again = then(before.without, partial(_recalibrated_arms, method=method))
+        super().__init__(replace(self._calibration.fit, without=again).calibrated_by(method), f"{method} calibration")
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients of the second-stage multinomial logit, with a column for each arm but the first."""
+        if isinstance(self._calibration, IsotonicArms):
+            raise AttributeError("An isotonic calibration has no coefficients. Use transform().")
+        return self._calibration.params.copy()
+
+    def transform(self, scores: Any) -> pd.DataFrame:
+        """Calibrate new scores from the same model: a frame or an array, with a column for each level."""
+        frame = pd.DataFrame(scores)
+        columns = {name: as_numbers(name, clean(frame[name]), "scores") for name in frame}
+        return self._labelled(self._calibration.apply(as_chances(self._fit.sample, columns)), frame.index)
+
+
+def _recalibrated_arms(before: ScoreFit, method: str) -> ScoreFit:
+    return CalibratedArms(before, method)._fit if before.sample.covariates.columns else before
+
+
+def as_chances(sample: Sample, columns: dict[Any, FloatArray]) -> FloatArray:
+    """Columns named for the levels, or else numbered from 0 in their order, as a checked matrix."""
+    levels, named = list(sample.levels.values()), {str(name): values for name, values in columns.items()}
+    if set(named) == set(map(str, levels)):
+        chances = np.array([named[str(level)] for level in levels])
+    elif list(columns) == list(sample.levels):
+        chances = np.array(list(columns.values()))
+    else:
+        raise InputError(
+            f"The scores need a column for each level of {sample.name!r}, named {listed(levels, 20)}, but have "
+            f"{listed(columns)}. Rename them."
+        )
+    for level, values in zip(levels, chances, strict=True):
+        check_scores(f"the score of {level}", values)
+    sums = chances.sum(axis=0)
+    if (wrong := np.abs(sums - 1) > ROUNDING * len(levels) / 2).any():
+        raise InputError(
+            f"A row's chances of the arms add up to 1, but in {counted(wrong.sum())} the scores add up to "
+            f"{listed(sums[wrong].tolist(), 3)}. Divide each row by its sum, if they come from a model for each arm."
+        )
+    return (chances / sums).T
+
+
+# Scores with no equations behind them: a learner's, or those made elsewhere.
+
+
+def held_fixed(
+    sample: Sample, chances: FloatArray, source: str, again: Refit | None = None, origin: Origin | None = None
+) -> GivenScores | GivenArms:
+    isolated, names = isolated_by_level(sample)
+    notes = (
+        *report_isolation(sample, isolated, names),
+        Note(f"Standard errors hold the scores ({source}) fixed.", Severity.DESCRIPTION),
+    )
+    fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes, without=again)
+    fit = fit.made_by(origin or Origin())
+    return GivenArms(fit, source) if sample.several_arms else GivenScores(fit, source)
+
+
+def from_scores(
+    formula: str,
+    data: Any,
+    scores: Any,
+    *,
+    treated: Any = None,
+    sampling_weights: Any = None,
+    cluster: Any = None,
+    survey_strata: Any = None,
+    missing: str = "drop",
+) -> Any:
+    """Use propensity scores that were made elsewhere.
+
+    Parameters
+    ----------
+    formula : str
+        ``"treatment ~ covariates"``. The covariates serve the balance table and the default outcome model.
+    data : DataFrame
+    scores : str, Series, array or DataFrame
+        Each row's probability of treatment. A Series is aligned on its index. For three or more arms, a frame with a
+        column named for each level, or an array with the levels in order.
+    treated, sampling_weights, cluster, survey_strata, missing
+        As for :meth:`PropensityModel.from_formula`.
+
+    Examples
+    --------
+    >>> import gpsvar as gv
+    >>> data = gv.datasets.load_nhefs()
+    >>> scores = gv.from_scores("qsmk ~ age + sex", data, data["age"] / 100)
+    >>> round(float(scores.calibrate().scores.mean()), 4) == round(float(data["qsmk"].mean()), 4)
+    True
+    """
+    if scores is None:
+        raise InputError("from_scores needs scores: a column name, a Series or an array.")
+    options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
+    if np.ndim(scores) == 2 and np.shape(scores)[1] > 1:
+        frame = scores if isinstance(scores, pd.DataFrame) else pd.DataFrame(np.asarray(scores))
+        roles = {f"scores[{name!r}]": name for name in frame.columns}
+        columns = {role: frame[name] if frame is scores else frame[name].to_numpy() for role, name in roles.items()}
+        intake = read_formula(formula, data, options, kinds=("arms",), extras=columns)
+        sample, chances = (
+            intake.sample,
+            as_chances(intake.sample, {name: intake.extras[role] for role, name in roles.items()}),
+        )
+        for arm in sample.levels:
+            _check_direction(sample.one_against_rest(arm), chances[:, arm], "Check that each column is its level's.")
+        return held_fixed(sample, chances, "made elsewhere")
+    intake = read_formula(formula, data, options, kinds=("binary",), extras={"scores": scores})
+    values = intake.extras["scores"]
+    check_scores(scores if isinstance(scores, str) else "scores", values)
+    _check_direction(
+        intake.sample, values, "If they are chances of being a control, pass 1 - scores, or change treated=."
+    )
+    return held_fixed(intake.sample, two_arms(values), "made elsewhere")
+
+
+def _check_direction(sample: Sample, scores: FloatArray, remedy: str) -> None:
+    """Refuse scores that are lower in the treated by several standard errors."""
+    means = [np.average(scores, weights=sample.weights * (sample.treatment == arm)) for arm in (0, 1)]
+    if means[0] - means[1] > 1e-9 + 4 * scores.std() / np.sqrt(np.bincount(sample.treatment.astype(int)).min()):
+        raise InputError(
+            f"Scores are chances of treatment, but those of {sample.name!r} average {means[1]:.3g} in the treated and "
+            f"{means[0]:.3g} in the controls. {remedy}"
+        )
