@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.matrix import Matrix
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.description.treatment import Origin
 from gpsvar.design.balance import Balance
 from gpsvar.design.pooled_balance import PooledBalance, balance_settings
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.poolable import Poolable
 from gpsvar.stages import DoseFit, Request
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor

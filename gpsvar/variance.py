@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpsvar.data.formula import parse
+from gpsvar.data.formula.parsing import parse
 from gpsvar.numerics.arrays import FloatArray
 
 __all__ = ["Exponential", "Linear", "Power", "VarianceFunction"]

@@ -45,3 +45,12 @@ def test_the_files_of_the_scores_import_each_other_in_no_cycle():
         graph[path.stem] = {module.removeprefix(prefix).split(".")[0] for module in modules}
     assert graph["propensity"]
     TopologicalSorter(graph).prepare()
+
+
+def test_only_the_formula_folder_knows_patsy():
+    folders = set()
+    for path in PACKAGE.rglob("*.py"):
+        modules = imported(ast.parse(path.read_text(encoding="utf-8")))
+        if any(module.partition(".")[0] == "patsy" for module in modules):
+            folders.add(path.parent)
+    assert folders == {PACKAGE / "data" / "formula"}

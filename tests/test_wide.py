@@ -13,7 +13,9 @@ from scipy import sparse
 from scipy.special import expit
 
 import gpsvar as gv
-from gpsvar.data import limits, model_columns, variables
+from gpsvar.data import variables
+from gpsvar.data.formula import limits
+from gpsvar.data.formula import matrix as model_columns
 from gpsvar.design import density_ratio
 from gpsvar.numerics.partly_sparse import PartlySparse
 

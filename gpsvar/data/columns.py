@@ -16,6 +16,8 @@ from pandas.io.stata import StataMissingValue
 from gpsvar.data.errors import InputError, NoColumnError, counted, listed, suggestion
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
+type Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
+
 _NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*(?: [a-z/µ]+)?", re.IGNORECASE)
 _DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d\d?([-/.]\d\d?[-/.]|[- ]?[a-z]{3}[- ]?)(\d\d){1,2}\b.*", re.IGNORECASE

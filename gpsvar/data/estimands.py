@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_option, listed
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 
 NO_CHANCE = 1e-100  # the inverse of anything less could not be squared and summed

@@ -2,7 +2,9 @@
 
 import ast
 import re
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,11 +20,46 @@ from gpsvar.data.columns import (
     take,
 )
 from gpsvar.data.errors import InputError, check_number, counted, listed
-from gpsvar.data.expression import Expression
-from gpsvar.data.formula import Formula
-from gpsvar.data.records import FollowUp, Sample
-from gpsvar.data.response import response_values
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.data.formula.expression import Expression, response_values
+from gpsvar.data.formula.parsing import Formula
+from gpsvar.data.sample import Sample
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    """When and how each row's follow-up ended."""
+
+    time_name: str
+    event_name: str  # with its cause, if one was chosen
+    time: FloatArray
+    event: BoolArray  # the one that counts
+    censored: BoolArray  # a row that is neither had a competing event
+    by_cause: bool  # whether a cause was chosen
+    horizon: float | None = None
+
+    @cached_property
+    def _distinct(self) -> tuple[FloatArray, IntArray]:
+        times, place = np.unique(self.time, return_inverse=True)
+        return times, 2 * place + self.censored
+
+    @property
+    def times(self) -> FloatArray:
+        """The distinct times, of which rank r of `order` has number r // 2."""
+        return self._distinct[0]
+
+    @property
+    def order(self) -> IntArray:
+        """Ranks of the exits, in which an event comes just before a censoring at the same time."""
+        return self._distinct[1]
+
+    def rank_after(self, times: FloatArray) -> IntArray:
+        """For each time, the first rank that follows its events. A censoring at that very time comes later."""
+        return np.searchsorted(self.times, times) + np.searchsorted(self.times, times, side="right")
+
+    def take(self, keep: BoolArray) -> Self:
+        return replace(self, time=self.time[keep], event=self.event[keep], censored=self.censored[keep])
+
 
 MOST_CAUSES = 50
 SINGLE = ("float32", "Float32", "float[pyarrow]")

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import clean, take
-from gpsvar.data.expression import Table
+from gpsvar.data.columns import Table, clean, take
 from gpsvar.numerics.arrays import BoolArray
 
 METHOD = (

@@ -9,9 +9,10 @@ import pandas as pd
 
 from gpsvar.data.columns import categorize, clean, find
 from gpsvar.data.errors import InputError, listed, suggestion
-from gpsvar.data.formula import quote
-from gpsvar.data.records import Outcome, Sample
-from gpsvar.data.subjects import subject
+from gpsvar.data.formula.expression import subject
+from gpsvar.data.formula.parsing import quote
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.families import LOGIT
 
 type GivenLabels = Mapping[Hashable, str] | None

@@ -5,10 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from gpsvar.data.clusters import identifiers
-from gpsvar.data.coding import Coder
 from gpsvar.data.columns import (
     Cleaned,
+    Table,
     aligned,
     categorize,
     check_spelling,
@@ -16,12 +15,13 @@ from gpsvar.data.columns import (
     take,
 )
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.expression import Expression, Table
-from gpsvar.data.formula import Formula, parse, quote
+from gpsvar.data.formula.coding import Coder
+from gpsvar.data.formula.expression import Expression, columns_of, expressions_of
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.formula.parsing import Formula, parse, quote
 from gpsvar.data.gaps import count_gaps, filling_notes
-from gpsvar.data.intake import columns_of, expressions_of
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.rows import identifiers
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray
 
 MAX_SUBGROUPS = 200

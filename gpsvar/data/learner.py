@@ -9,9 +9,19 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_count, counted, listed, require
-from gpsvar.data.records import Learner, Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.folds import assign_folds, fit_folds, innermost, parts_of, predict_folds
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """A scikit-learn estimator, and how to cross-fit it."""
+
+    estimator: Any
+    folds: int
+    seed: int
+    n_jobs: int | None = None
 
 
 def is_classifier(estimator: Any) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gpsvar.data.errors import counted, listed
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd

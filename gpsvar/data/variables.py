@@ -9,16 +9,13 @@ from scipy import sparse
 
 from gpsvar.data.columns import as_binary, categorize
 from gpsvar.data.errors import InputError
-from gpsvar.data.expression import Expression
-from gpsvar.data.factor import Factor, read_factor
-from gpsvar.data.formula import quote
+from gpsvar.data.formula.expression import Expression, columns_of, expressions_of, subject
+from gpsvar.data.formula.factor import Factor, read_factor
+from gpsvar.data.formula.matrix import FEWEST_SPARSE, Column, Matrix
+from gpsvar.data.formula.parsing import quote
 from gpsvar.data.gaps import complete_rows
-from gpsvar.data.intake import columns_of, expressions_of
 from gpsvar.data.later_columns import cleaned_columns, parse_terms
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import FEWEST_SPARSE, Column
-from gpsvar.data.records import Sample
-from gpsvar.data.subjects import subject
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import side_by_side

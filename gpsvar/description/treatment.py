@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from gpsvar.data.records import Learner
+from gpsvar.data.learner import Learner
 from gpsvar.numerics.folds import innermost
 
 

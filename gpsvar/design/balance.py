@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels, Labels
-from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Note, Severity
 from gpsvar.design.covariate_names import CovariateNames
-from gpsvar.report import balance_plots
+from gpsvar.report.plots.balance import draw_balance, least_balanced
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.subgroups import Subgroups
 
@@ -160,7 +160,7 @@ class Balance(Reported):
     def _printed(self, columns: Sequence[str]) -> pd.DataFrame:
         table = self._shown
         if len(table) > MOST_PRINTED:
-            table = table[balance_plots.least_balanced(table.get("worst_after", table["after"]), LEAST_BALANCED)]
+            table = table[least_balanced(table.get("worst_after", table["after"]), LEAST_BALANCED)]
         return table.filter(columns).map("{:z.3f}".format).replace("nan", "")
 
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
@@ -185,7 +185,7 @@ class Balance(Reported):
 
         tables = [(title(level), *part.labelled(words)) for level, part in parts.items()]
         notes = [f"There is no design where {title(level)}." for level in self._tables.failures]
-        return balance_plots.balance(tables, self.threshold, self._measure, notes, ax)
+        return draw_balance(tables, self.threshold, self._measure, notes, ax)
 
     def _headline(self) -> str:
         verdict = self.verdict

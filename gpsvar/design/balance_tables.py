@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.estimands import Estimand
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import Sample
 from gpsvar.design.balance import Tables
 from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.design.dose_balance import DoseBalance

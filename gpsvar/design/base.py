@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, counted
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.later_columns import read_groups, read_terms
-from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.outcome_options import OutcomeOptions
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome, OutcomeOptions
 from gpsvar.data.rows import Loss
+from gpsvar.data.sample import Sample
 from gpsvar.data.variables import as_matrix, read_variables
 from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.design.flow import Flow
 from gpsvar.design.table_one import TableOne
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.expected_treatment import with_expected_treatment
 from gpsvar.outcome.missingness import weigh_missing
 from gpsvar.report.summary import Reported, Summary

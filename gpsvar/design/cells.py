@@ -8,7 +8,7 @@ import pandas as pd
 from gpsvar.data.columns import categorize, check_spelling
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.later_columns import complete_column
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import IntArray
 
 type Exact = Hashable | Sequence[Hashable] | None

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import pandas as pd
 
-from gpsvar.data.factor import Factor, Flag
+from gpsvar.data.formula.expression import subject
+from gpsvar.data.formula.factor import Factor, Flag
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import Labels, Vocabulary
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
-from gpsvar.data.subjects import subject
+from gpsvar.data.sample import Sample
 from gpsvar.data.variables import is_yes_or_no, telling_level
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.design.origins import origin_free
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.dose_distribution import on_scale
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.error_shapes import NORMAL, ErrorShape, Residuals
-from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
 from gpsvar.numerics.matrices import origins, side_by_side, squares
 from gpsvar.numerics.moments import mean_and_sd, quantile

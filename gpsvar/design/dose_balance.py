@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import Sample
 from gpsvar.design.balance import Finding
 from gpsvar.design.recorded import recorded_correlations
 from gpsvar.estimators.dose_grid import central_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
-from gpsvar.numerics.heaps import above_heap
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.imbalance import standardized, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.matrices import is_sparse

@@ -8,10 +8,10 @@ lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag, counted
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels, Labels, treatment_name
-from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.design.balance import THRESHOLD, Tables, sentences
 from gpsvar.design.balance_tables import dose_counts, dose_tables
@@ -23,7 +23,7 @@ from gpsvar.estimators.dose_grid import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.dose_distribution import TAIL
 from gpsvar.numerics.imbalance import more_than_two_values
-from gpsvar.report import design_plots
+from gpsvar.report.plots.scores import draw_dose_weights
 from gpsvar.stages import DoseFit
 
 
@@ -85,7 +85,7 @@ class DoseDesign(DoseQuestions):
         """The weights against the dose, which `labels` may rename."""
         sample = self._weighting.sample
         name = treatment_name(sample, Labels(labels, sample.frame, sample.names))
-        return design_plots.dose_weights(sample.treatment, self._weighting.weights, name, ax)
+        return draw_dose_weights(sample.treatment, self._weighting.weights, name, ax)
 
     def _added_columns(self) -> dict[str, Any]:
         return {"gps": self._weighting.fit.density(self._weighting.sample.treatment)}

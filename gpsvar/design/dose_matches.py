@@ -19,8 +19,8 @@ from gpsvar.design.pairs import check_pairs, pair_frame
 from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, count_dose_pairs, dose_pairs, match_doses_grid
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.error_shapes import NORMAL
-from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.imbalance import whitened_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number, counted
-from gpsvar.data.outcome_options import OutcomeOptions
+from gpsvar.data.outcome import OutcomeOptions
 from gpsvar.design.base import Design
 from gpsvar.estimators.policy import read_policy
 from gpsvar.estimators.survival import at_horizon
 from gpsvar.inference.shared_doses import check_shared_doses
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.dose_response import DoseResponse
 from gpsvar.results.policy import Policy
 from gpsvar.results.subgroups import Subgroups

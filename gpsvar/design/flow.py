@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from gpsvar.data.input_arms import input_arms
 from gpsvar.data.labels import GivenLabels, Labels, arm_names, check_distinct, treatment_name
-from gpsvar.data.records import Sample
 from gpsvar.data.rows import Loss
+from gpsvar.data.sample import Sample, input_arms
 from gpsvar.numerics.arrays import BoolArray
-from gpsvar.report import flow_plots
-from gpsvar.report.paper_table import INDENT, PaperTable
-from gpsvar.report.summary import Summary
+from gpsvar.report.plots.flow import draw_flow
+from gpsvar.report.summary import INDENT, PaperTable, Summary
 
 ALL, NO_ARM, LEFT_OUT = "all", "no arm", "Left out: "
 
@@ -67,7 +65,7 @@ class Flow(PaperTable):
 
     def plot(self, *, ax: Any = None) -> Figure:
         """A diagram with a box for each stage, and the losses beside the arrows."""
-        return flow_plots.flow(self._steps, self._lost, ax)
+        return draw_flow(self._steps, self._lost, ax)
 
     def _named(self, lead: str) -> pd.DataFrame:
         names = [lead + text if lost else text for text, lost in zip(self._steps.index, self._lost, strict=True)]

@@ -7,12 +7,12 @@ import numpy as np
 from gpsvar.data.columns import check_not_negative
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.estimands import Everyone, read_estimand
-from gpsvar.data.intake import RowOptions, read_formula
+from gpsvar.data.sample import RowOptions, read_formula
 from gpsvar.design.balance import THRESHOLD, Balance, gap_notes
 from gpsvar.design.balance_tables import arm_tables, dose_tables
 from gpsvar.design.dose_balance import DoseBalance
-from gpsvar.numerics.heaps import lowest_heap
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.doses import lowest_heap
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.subgroups import Subgroups
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpsvar.data.model_columns import Column
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.matrix import Column
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import to_array
 from gpsvar.numerics.linalg import COLLINEAR, cross, gram, inverse, product
 from gpsvar.numerics.matrices import side_by_side

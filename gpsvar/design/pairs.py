@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
 MOST_PAIRS = 10**8  # which take some 12 GB

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import dose_correlations
 from gpsvar.numerics.partly_sparse import Block

@@ -12,11 +12,10 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels
-from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import Note, Severity, fact
-from gpsvar.data.outcome_options import OutcomeOptions
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome, OutcomeOptions
 from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
 from gpsvar.design.base import Design, Range, in_range

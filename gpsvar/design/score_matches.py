@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_count, check_flag, check_number, check_option, counted, warn
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.pairs import check_pairs, pair_frame

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, check_flag, check_number, counted, listed
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.factors import EntropyBalancing, WeightFactor

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.labels import GivenLabels, Labels, arm_names, check_distinct, treatment_name
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.data.variables import Variable, is_yes_or_no
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.doses import quarters
 from gpsvar.numerics.imbalance import describe
 from gpsvar.numerics.moments import effective_sample_size, mean_and_sd, quantile
-from gpsvar.numerics.quarters import quarters
-from gpsvar.report import cells
-from gpsvar.report.paper_table import INDENT, PaperTable
-from gpsvar.report.summary import Summary
+from gpsvar.report.formats import count_cell, figure, mean_cells, median_cells, range_names
+from gpsvar.report.summary import INDENT, PaperTable, Summary
 
 SKEWED = 1.0  # the absolute skewness beyond which a median is shown
 STAGES = ("Before", "After")
@@ -72,7 +71,7 @@ class TableOne(PaperTable):
         groups = _groups(members, sample.weights, weights)
         sizes = list(_sizes(groups))
         self._lines = sizes + [line for v in variables for line in _lines(v, groups, sample.weights, words)]
-        measured = [["", ""]] * len(sizes) + [[cells.figure(value, 3) for value in pair] for pair in imbalance]
+        measured = [["", ""]] * len(sizes) + [[figure(value, 3) for value in pair] for pair in imbalance]
         filled, k = [line for line in self._lines if line.cells], len(names)
         self._frame = pd.DataFrame(
             [[*line.cells[:k], b, *line.cells[k:], a] for line, (b, a) in zip(filled, measured, strict=True)],
@@ -104,7 +103,7 @@ def _arms(sample: Sample, words: Labels) -> tuple[list[str], list[BoolArray]]:
 def _quarters(sample: Sample) -> tuple[list[str], list[BoolArray]]:
     dose, group = sample.treatment, quarters(sample.treatment, sample.weights)
     members = [group == k for k in range(group.max() + 1)]
-    return cells.range_names(np.array([[dose[own].min(), dose[own].max()] for own in members])), members
+    return range_names(np.array([[dose[own].min(), dose[own].max()] for own in members])), members
 
 
 def _groups(members: Sequence[BoolArray], before: FloatArray, after: FloatArray) -> list[Group]:
@@ -155,7 +154,7 @@ def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[G
         x, w = group.of(codes, present)
         percents = 100 * np.bincount(x, w, levels) / w.sum() if len(x) else np.full(levels, np.nan)
         counts = np.bincount(x, minlength=levels).tolist()
-        return [cells.count_cell(*pair, counted=group.counted) for pair in zip(counts, percents, strict=True)]
+        return [count_cell(*pair, counted=group.counted) for pair in zip(counts, percents, strict=True)]
 
     return list(map(list, zip(*map(column, groups), strict=True)))
 
@@ -168,8 +167,8 @@ def _number_cells(variable: Variable, groups: Sequence[Group], weights: FloatArr
     parts = [group.of(variable.values, variable.present) for group in groups]
     if width > 0 and abs(np.average(((x - mean) / sd) ** 3, weights=w)) > SKEWED:
         numbers = [quantile(own, [0.5, 0.25, 0.75], u) if len(own) else np.full(3, np.nan) for own, u in parts]
-        return MEDIAN, cells.median_cells(np.array(numbers), width)
-    return MEAN, cells.mean_cells(np.array([_mean_and_sd(*part) for part in parts]), float(sd) if np.ptp(x) else 0)
+        return MEDIAN, median_cells(np.array(numbers), width)
+    return MEAN, mean_cells(np.array([_mean_and_sd(*part) for part in parts]), float(sd) if np.ptp(x) else 0)
 
 
 def _mean_and_sd(x: FloatArray, weights: FloatArray) -> Any:

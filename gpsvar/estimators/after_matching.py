@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.augmented import Arms
 from gpsvar.inference.chain import OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor

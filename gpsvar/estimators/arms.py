@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.estimators.after_matching import CloserMatching, with_gaps
 from gpsvar.estimators.augmented import Arms, Estimator
 from gpsvar.estimators.rates import estimator_for

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.odd_values import wild_notes
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized

@@ -17,9 +17,9 @@ from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.rubin import pooled
 from gpsvar.numerics.arrays import Computed, FloatArray
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.heaps import above_heap
 from gpsvar.outcome.dose_models import dose_model
 from gpsvar.report.formats import p_equals
 

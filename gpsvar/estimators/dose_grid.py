@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.heaps import above_heap
+from gpsvar.numerics.doses import above_heap, round_grid
 from gpsvar.numerics.moments import quantile
-from gpsvar.numerics.round_numbers import round_grid
 from gpsvar.stages import DoseWeighting
 
 MAX_DOSES = 1000

@@ -6,15 +6,16 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.estimators.augmented import Interventions, with_half_event
 from gpsvar.estimators.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, RowBlocks
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
 from gpsvar.outcome.dose_models import dose_model

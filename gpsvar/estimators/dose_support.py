@@ -10,7 +10,7 @@ from gpsvar.estimators.dose_grid import neighbours
 from gpsvar.estimators.dose_response import Curve
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.dose_distribution import TAIL
-from gpsvar.numerics.heaps import above_heap
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.stages import DoseFit
 

@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
-from gpsvar.data.follow_up import ROUND_OFF
-from gpsvar.data.records import FollowUp
+from gpsvar.data.follow_up import ROUND_OFF, FollowUp
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.round_numbers import round_down, round_grid
+from gpsvar.numerics.doses import round_down, round_grid
 from gpsvar.stages import Weighting
 
 FEWEST = 5  # rows at risk in an arm, below which no risk is estimated

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.arms import on_the_score
 from gpsvar.estimators.augmented import Arms
 from gpsvar.inference.arm_contrasts import Pair

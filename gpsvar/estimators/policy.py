@@ -14,15 +14,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, listed
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.augmented import Estimator, Interventions, with_half_event
 from gpsvar.estimators.policy_weights import StandIns
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks
 from gpsvar.numerics.dose_distribution import TAIL
-from gpsvar.numerics.dose_steps import Steps
+from gpsvar.numerics.doses import LEAST_ROWS, DiscreteDose, above_heap, lowest_heap
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.heaps import LEAST_ROWS, above_heap, lowest_heap
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.outliers import FEW
 from gpsvar.stages import DoseFit
@@ -93,7 +92,7 @@ class Policies(Interventions):
         self.fit, self.rules = fit, [Rule(), *rules]
         self.model, self.outcome = estimator.model, estimator.outcome
         self.dose, self.used = fit.sample.treatment, self.row_weights > 0
-        self.span, self.steps = (self.dose.min(), self.dose.max()), Steps.of(self.dose, fit.heap)
+        self.span, self.steps = (self.dose.min(), self.dose.max()), DiscreteDose.of(self.dose, fit.heap)
         self.top = None if lowest_heap(-self.dose) is None else self.span[1]
         heaps = [heap for heap in (fit.heap, self.top) if heap is not None]
         self.heaps = [heap for heap in heaps if np.sum(self.used & (self.dose == heap)) >= LEAST_ROWS]

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.estimators.augmented import Estimator, Interventions
 from gpsvar.inference.hypothesis import wald_test
 from gpsvar.inference.linearized import Linearized

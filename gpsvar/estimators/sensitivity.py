@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpsvar.data.estimands import ESTIMANDS
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.estimators.arms import arm_model
 from gpsvar.estimators.augmented import Estimator
 from gpsvar.estimators.policy import Policies

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.matrix import Matrix
+from gpsvar.data.follow_up import FollowUp
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.notes import Note, Severity, fact
-from gpsvar.data.records import FollowUp, Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.after_matching import CloserMatching
 from gpsvar.estimators.arms import ArmMeans, check_arms, score_logit
 from gpsvar.estimators.augmented import Arms, Estimator, Interventions

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.clusters import read_clusters
 from gpsvar.data.columns import aligned, as_numbers, clean, find, snapshot
 from gpsvar.data.errors import InputError, check_count, check_number, counted, quietly, warn
+from gpsvar.data.rows import read_clusters
 from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.numerics.ties import expand

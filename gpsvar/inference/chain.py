@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, computed
 from gpsvar.numerics.linalg import Square, combine, cross
 from gpsvar.numerics.matrices import side_by_side

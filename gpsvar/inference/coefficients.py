@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from gpsvar.data.limits import check_covariance
+from gpsvar.data.formula.limits import check_covariance
 from gpsvar.inference.sampling import Sampling
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, to_array
 from gpsvar.numerics.elimination import SparseInverse

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Sampling, inflation
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, computed, over

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import (
     NARROW,

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.error_shapes import NORMAL
-from gpsvar.numerics.heaps import above_heap
 from gpsvar.numerics.line_search import nearest_on_line
 from gpsvar.numerics.ties import TIE, merge_ties, rounding, rows_by_code
 lazy from gpsvar.numerics import plane_search

@@ -1,9 +1,13 @@
 """The one solver behind the propensity, calibration and outcome models."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, RowBlocks
-from gpsvar.numerics.families import Family
+from gpsvar.numerics.arrays import FloatArray, IntArray, RowBlocks
+from gpsvar.numerics.families import LOGIT, Family
 from gpsvar.numerics.linalg import block_gram, inverse, with_ridge
 from gpsvar.numerics.matrices import at_hand, blocks_of
 from gpsvar.numerics.newton import Maximum, maximize, thinned
@@ -52,3 +56,44 @@ def fit_glm(
         return Maximum(coef + step, value + float(step @ gradient) / 2, information, bread, 1, converged=True)
     unit = min(y.max(initial=0), 1) or 1  # amounts may all be tiny
     return maximize(objective, coef, tolerance=gain or 1e-17 * (unit * weights.sum() + weights @ y))
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Every array has one entry for each row. A row of weight zero is not fitted."""
+
+    y: FloatArray
+    weights: FloatArray
+    family: Family
+    offset: FloatArray
+    clusters: IntArray | None
+    size: float  # what limits a model: the rows, or for a rare outcome the events
+
+    def take(self, rows: IntArray, weights: FloatArray) -> Self:
+        clusters = None if self.clusters is None else np.unique(self.clusters[rows], return_inverse=True)[1]
+        return replace(self, y=self.y[rows], weights=weights, offset=self.offset[rows], clusters=clusters)
+
+    def dispersion(self, scores: FloatArray, precision: FloatArray, parameters: float) -> float:
+        """The variance of a typical score over its information: the residual variance, if Gaussian and unweighted."""
+        rows = np.count_nonzero(self.weights)
+        # A yes or no cannot vary less than its chance says. If it seemed to, ridges would fade until the fit separated.
+        least = self.weights @ precision if self._binary else self._rounding
+        return float(max(scores @ scores * rows / max(rows - parameters, 1), least) / precision.sum())
+
+    @cached_property
+    def _binary(self) -> bool:
+        return self.family is LOGIT and not np.any(self.y * (1 - self.y))
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.average(self.y, weights=self.weights))
+
+    @cached_property
+    def beyond_range(self) -> bool:
+        """Whether some values pass the ends of the mean's range, as pseudo-outcomes do. Those separate easily."""
+        return bool(self.y.min() < self.family.lowest or self.y.max() > self.family.highest)
+
+    @cached_property
+    def _rounding(self) -> float:
+        """After an exact fit the scores are rounding error, in which no pattern must be found."""
+        return float(self.weights**2 @ (1e-12 * (self.y - self.mean) ** 2 + 1e-22 * self.y**2) + 1e-100)

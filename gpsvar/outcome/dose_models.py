@@ -1,6 +1,6 @@
 """The outcome model of a dose."""
 
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.outcome.contract import OutcomeModel
 from gpsvar.outcome.learned import learned_along_dose
 from gpsvar.outcome.searched import searched_model

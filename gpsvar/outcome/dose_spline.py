@@ -6,8 +6,8 @@ import numpy as np
 
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
+from gpsvar.numerics.doses import lowest_heap
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.heaps import lowest_heap
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.matrices import sparse_product
 from gpsvar.numerics.smoothing import average_priors

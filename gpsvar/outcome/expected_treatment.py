@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over, to_array
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.outcome.basis import Basis

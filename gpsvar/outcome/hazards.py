@@ -12,8 +12,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import FollowUp, Outcome, Sample
+from gpsvar.data.follow_up import FollowUp
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks, over, take_rows
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import WEAK_PRIOR

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.glm import Observations
 from gpsvar.numerics.imbalance import more_than_two_values
-from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import ABOVE, BELOW, TREATMENT, Piece, Product, Variables
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.products import ABOVE, AT, BELOW, CURVE, INDEX, LINE, RISE, Piece, Product, Variables
 from gpsvar.outcome.basis import Basis

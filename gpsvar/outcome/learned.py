@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.learner import fit_out_of_fold
-from gpsvar.data.matrix import Matrix
 from gpsvar.data.notes import fact
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.matrices import departures

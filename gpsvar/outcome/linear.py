@@ -8,15 +8,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, computed, group_totals, to_array
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.glm import fit_glm
+from gpsvar.numerics.glm import Observations, fit_glm
 from gpsvar.numerics.linalg import combine, product, rank
 from gpsvar.numerics.matrices import at_hand
-from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import Variables
 from gpsvar.numerics.search.variables import canonical
 from gpsvar.outcome.basis import Basis

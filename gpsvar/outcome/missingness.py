@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpsvar.data.notes import Note, Severity, fact
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.inference.chain import OnRows
 from gpsvar.inference.factors import Slopes, WeightFactor, most_weight
 from gpsvar.numerics.arrays import BoolArray, Computed
 from gpsvar.numerics.families import LOGIT
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.linear import LinearModel, Training
 from gpsvar.outcome.searched import search_terms
 from gpsvar.outcome.written import weak_ridge, written_basis, written_model

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.errors import counted
-from gpsvar.data.matrix import Matrix
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.notes import fact
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over
 from gpsvar.numerics.families import GAUSSIAN

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpsvar.data.learner import fit_out_of_fold
 from gpsvar.data.notes import fact
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.risk_sets import RiskSets
 from gpsvar.outcome.hazards import PERIODS, Periods

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpsvar.data.errors import counted
 from gpsvar.data.notes import fact
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.outcome.basis import Basis, standardized_dose

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpsvar.data.matrix import Matrix
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.products import Piece, Product, Variables

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpsvar.data.records import FollowUp
+from gpsvar.data.follow_up import FollowUp
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, stored
 from gpsvar.numerics.risk_sets import CERTAIN
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
 from gpsvar.numerics.outliers import LONE, tame_range
 from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments

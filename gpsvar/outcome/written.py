@@ -6,7 +6,8 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.notes import Note, Severity, fact
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
@@ -19,7 +20,7 @@ from gpsvar.outcome.basis import Basis, standardized_dose
 from gpsvar.outcome.jump import jump_at
 from gpsvar.outcome.linear import LinearModel, Training
 from gpsvar.outcome.sparse_terms import SparseTerms
-from gpsvar.report.lists import abridged
+from gpsvar.report.formats import abridged
 
 TIE_BREAK = 1e-10  # a ridge's share of the information
 

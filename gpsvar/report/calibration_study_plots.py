@@ -10,7 +10,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 lazy from matplotlib.lines import Line2D
 
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, panels
+from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, panels
 
 LABELS = {
     "ici": "Calibration error (ICI)",

@@ -9,7 +9,7 @@ import pandas as pd
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
-from gpsvar.report.canvas import GREY, PALETTE, literal, panels
+from gpsvar.report.plots.canvas import GREY, PALETTE, literal, panels
 
 SHAPES = "os^vDPX"  # so that methods differ in more than colour
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Outcome, Sample
+from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.estimators.arms import ArmMeans
 from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.linearized import Linearized, side_by_side

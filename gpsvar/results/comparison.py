@@ -8,9 +8,9 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
 from gpsvar.data.labels import GivenLabels, read_labels
-from gpsvar.numerics.threads import one_thread
-from gpsvar.report.forest_panels import Panel, forests
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import COLUMNS, LIMITS, capital, interval_column, p_value
+from gpsvar.report.plots.forest import Panel, draw_forests
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.dose_response import DoseResponse
 from gpsvar.results.effect import Effect
@@ -160,7 +160,7 @@ class Comparison(Reported):
 
         `labels` renames columns, levels and arms, as for ``table_one``. Each must be known to one of the results.
         """
-        return forests(self._panels(alpha, scale, labels), ratio=scale != "difference", alpha=alpha, ax=ax)
+        return draw_forests(self._panels(alpha, scale, labels), ratio=scale != "difference", alpha=alpha, ax=ax)
 
     def _headline(self) -> str:
         return listed(self._results)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.bands import band_alpha
 

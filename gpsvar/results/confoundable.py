@@ -14,8 +14,8 @@ from gpsvar.estimators.sensitivity import Moment, Moments
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.rubin import pooled
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.round_numbers import round_down
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.doses import round_down
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.one_number import OneNumber
 from gpsvar.results.sensitivity import Sensitivity, Wording, read_shares, with_scale
 from gpsvar.stages import Analysis, Weighting

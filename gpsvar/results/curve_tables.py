@@ -25,9 +25,9 @@ from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import check_scale, contrast, linked, report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.heaps import above_heap
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.poolable import Poolable
 from gpsvar.results.subgroups import Subgroups
 from gpsvar.stages import Analysis, DoseWeighting

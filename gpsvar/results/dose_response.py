@@ -14,12 +14,11 @@ from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.heaps import above_heap
-from gpsvar.numerics.threads import one_thread
-from gpsvar.report import effect_plots
+from gpsvar.numerics.doses import above_heap
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import LIMITS, confidence
-from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
-from gpsvar.report.summary import Summary
+from gpsvar.report.plots.dose_response import draw_dose_response
+from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary, answers, first_answers
 from gpsvar.results.curve_tables import CurveTables
 from gpsvar.results.poolable import Description
 
@@ -117,7 +116,7 @@ class DoseResponse(CurveTables):
         table["unreachable"] = table["unreachable"].map("{:.1%}".format)
         facts["Intervals"] = "hold the design's weights fixed"
         title = f"Dose-response curve of {self._outcome.name} on {self._treatment}"
-        return Glance(title, self._answer(alpha), facts, tables | {caption: table}, said, notes)
+        return ResultSummary(title, self._answer(alpha), facts, tables | {caption: table}, said, notes)
 
     def _answer(self, alpha: float) -> list[str]:
         """The trend in words, and the tests of the curve's shape."""
@@ -129,7 +128,7 @@ class DoseResponse(CurveTables):
             openings = self._openings(
                 [f"Trend for each unit of {self._treatment}" if self._by is None else "trend for each unit"]
             )
-            lines += abridged(answers(rows, self._measure(scale), alpha, openings))
+            lines += first_answers(answers(rows, self._measure(scale), alpha, openings))
         lines += self._test_lines([shape.flat if shape.trends or shape.linear else None for shape in shapes])
         return [*lines, *self._test_lines([shape.linear for shape in shapes]), self._counted()]
 
@@ -176,7 +175,7 @@ class DoseResponse(CurveTables):
         mean = {"rate": "Rate of", "risk": "Risk of", "mean": "Mean"}[quantity(self._outcome)]
         dose, outcome = self._names(labels)
         names = dose, f"{mean} {outcome}"
-        return effect_plots.curves(curves, self._omitted, observed, names, reference, scale, alpha, band, ax)
+        return draw_dose_response(curves, self._omitted, observed, names, reference, scale, alpha, band, ax)
 
     def _headline(self) -> str:
         span = f"{self.doses.min():.4g} to {self.doses.max():.4g}"

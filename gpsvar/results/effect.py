@@ -20,11 +20,10 @@ from gpsvar.inference.contrasts import SCALES, check_scale
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, joint_test
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.time_steps import RiskTimes
 from gpsvar.report.formats import confidence
-from gpsvar.report.glance import LOG_ERROR, Glance
-from gpsvar.report.summary import Summary
+from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary
 from gpsvar.results.arm_result import ArmResult
 from gpsvar.results.comparisons import Comparisons
 from gpsvar.results.confoundable import Confoundable
@@ -166,7 +165,7 @@ class Effect(ArmResult, Confoundable[ArmWeighting]):
         if len(SCALES[self._family.name]) > 1:
             caption += LOG_ERROR
         title = f"Effect of {self._treatment} on {self._outcome.name}"
-        return Glance(title, answer, facts, {caption: self.summary_frame(alpha)}, said, notes)
+        return ResultSummary(title, answer, facts, {caption: self.summary_frame(alpha)}, said, notes)
 
     def _description(self, found: list[list[str]]) -> Description:
         facts, notes = self._arm_overview([self._cautions(k, own) for k, own in enumerate(found)], self._sizes)

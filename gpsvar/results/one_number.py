@@ -13,9 +13,9 @@ from gpsvar.data.errors import InputError, quietly
 from gpsvar.data.labels import GivenLabels
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, joint_test
-from gpsvar.report.forest import forest
 from gpsvar.report.formats import capital, p_equals
-from gpsvar.report.glance import abridged, answers
+from gpsvar.report.plots.forest import draw_forest
+from gpsvar.report.summary import answers, first_answers
 from gpsvar.results.poolable import Poolable
 from gpsvar.results.subgroups import Subgroups
 from gpsvar.results.tally import Tally
@@ -130,7 +130,9 @@ class OneNumber[Kind: Weighting](Poolable[Kind]):
         """The estimates in words, with the events and rows and any test of interaction."""
         openings, lines = self._openings(names, every=True), []
         for scale in self._leading_scales:
-            lines += abridged(answers(self._contrast_frame(scale, alpha), self._measure(scale), alpha, openings, end))
+            lines += first_answers(
+                answers(self._contrast_frame(scale, alpha), self._measure(scale), alpha, openings, end)
+            )
         if found := [f"{words} for the {scale}" for scale, words in self._interactions().items()]:
             lines.append(f"Test of interaction: {', '.join(found)}")
         return [*lines, self._counted()]
@@ -157,7 +159,7 @@ class OneNumber[Kind: Weighting](Poolable[Kind]):
                 else [f"Overall: {name}" for name in overall._line_names("", labels)]
             )
         test = self._interaction(scale)
-        return forest(
+        return draw_forest(
             pd.concat(frames, ignore_index=True).set_axis(pd.Index(names, name=by)),
             label,
             ratio=scale.endswith("ratio"),

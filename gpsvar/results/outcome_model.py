@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.report.summary import Reported, Summary
 
 LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}

@@ -10,7 +10,7 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, check_flag, check_option, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity, fact
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.estimators import sensitivity as moments
 from gpsvar.estimators.augmented import Estimator
 from gpsvar.estimators.dose_response import check_data
@@ -23,13 +23,12 @@ from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, over, stored
 from gpsvar.numerics.families import GAUSSIAN, Family
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.contract import OutcomeModel
 from gpsvar.outcome.dose_models import dose_model
-from gpsvar.report import policy_plots
 from gpsvar.report.formats import confidence
-from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
-from gpsvar.report.summary import Summary
+from gpsvar.report.plots.dose_response import draw_policy_effects
+from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary, answers, first_answers
 from gpsvar.results.confoundable import Confoundable
 from gpsvar.results.subgroups import Subgroups
 from gpsvar.stages import Analysis, DoseWeighting
@@ -179,11 +178,11 @@ class Policy(Confoundable[DoseWeighting]):
             caption += f", and a band for all {len(self._values)} policies at once"
             rows = pd.concat([row.frame(alpha) for row in self._rows("difference")])
             openings = self._openings([f"{self._option} = {value:g}" for value in self._values])
-            answer = [*abridged(answers(rows, self._measure("difference"), alpha, openings)), self._counted()]
+            answer = [*first_answers(answers(rows, self._measure("difference"), alpha, openings)), self._counted()]
         else:
             answer, caption = self._answer(alpha), caption + LOG_ERROR
         title = f"{self._outcome.name} with {self._rule}, against the doses observed"
-        return Glance(title, answer, facts, {caption: frame}, said, notes)
+        return ResultSummary(title, answer, facts, {caption: frame}, said, notes)
 
     @property
     def _total(self) -> str:
@@ -234,7 +233,7 @@ class Policy(Confoundable[DoseWeighting]):
             name: row.frame(alpha, band=True).set_axis(self._values).sort_index()
             for name, row in zip(self._curve_names(labels), self._rows(scale), strict=True)
         }
-        return policy_plots.curves(curves, (WORDS[self._option].format(dose), label), scale, alpha, band, ax)
+        return draw_policy_effects(curves, (WORDS[self._option].format(dose), label), scale, alpha, band, ax)
 
     @property
     def _rule(self) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError
 from gpsvar.data.labels import GivenLabels, Labels, check_distinct, quantity, treatment_name
 from gpsvar.data.odd_values import wild_notes
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.outcome.contract import OutcomeModel

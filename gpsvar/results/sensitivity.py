@@ -17,8 +17,8 @@ from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, over, stored
-from gpsvar.report import sensitivity_plots
 from gpsvar.report.formats import confidence
+from gpsvar.report.plots.sensitivity import Surface, draw_sensitivity_contours
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import Weighting
 
@@ -157,8 +157,8 @@ class Sensitivity(Reported):
             side = np.copysign(1, each.values[0])
             bounds, errors = _bounds(each, -side * _strength(grid[:, None], grid))
             limits = bounds - side * critical_t(each.df[0], 2 * alpha) * errors
-            panels[title] = sensitivity_plots.Surface(grid, bounds, limits, shares)
-        return sensitivity_plots.contours(panels, self._wording.benchmark(labels) or "The shares given", alpha, ax)
+            panels[title] = Surface(grid, bounds, limits, shares)
+        return draw_sensitivity_contours(panels, self._wording.benchmark(labels) or "The shares given", alpha, ax)
 
     def _headline(self) -> str:
         return self._wording.title + (f", robustness value {self.robustness_value:.1%}" if self._one else "")

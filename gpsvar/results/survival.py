@@ -26,12 +26,11 @@ from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import POISSON
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.time_steps import RiskTimes
-from gpsvar.report import survival_plots
 from gpsvar.report.formats import COLUMNS, confidence, p_equals
-from gpsvar.report.glance import LOG_ERROR, Glance, abridged, answers
-from gpsvar.report.summary import Summary
+from gpsvar.report.plots.survival import ArmCurve, draw_survival_curves
+from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary, answers, first_answers
 from gpsvar.results.arm_result import ArmResult
 from gpsvar.results.comparisons import Comparisons
 from gpsvar.results.poolable import Description
@@ -239,7 +238,7 @@ class Survival(ArmResult):
         answer += [*self._test_lines(self._equality()), f"Over all follow-up, {self._counted()}"]
         facts["Counts"] = "of the rows in use, without their weights"
         title = f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}"
-        return Glance(title, answer, facts, tables, said, notes)
+        return ResultSummary(title, answer, facts, tables, said, notes)
 
     def _table(self, alpha: float) -> pd.DataFrame:
         """At all the times asked for. Else at a few, with the last, of which the answer speaks."""
@@ -259,7 +258,7 @@ class Survival(ArmResult):
                 for _, own in self._curves
                 for pair in pairs
             ]
-            lines += abridged(
+            lines += first_answers(
                 [
                     line
                     for row, opening, when in zip(rows, self._openings(self._pair_names), whens, strict=True)
@@ -318,12 +317,12 @@ class Survival(ArmResult):
             times, exits = _drawn_times(self._risks[k], self._end(k)), self._exits(k)
             rows = self._compared.rows(self._curve(k, times), (), alpha, band=band)
             panels[None if self._by is None else f"{words.of(self._by)}: {words.level(self._by, level)}"] = [
-                survival_plots.Arm(names[name], times, _drawn_limits(rows[name], band), exits.times[arm])
+                ArmCurve(names[name], times, _drawn_limits(rows[name], band), exits.times[arm])
                 for arm, name in self._parts[k].design.sample.levels.items()
             ]
         shading = f"{confidence(alpha)} {'simultaneous band' if band else 'pointwise interval'}"
         treatment = None if len(labelled_arms(sample, words)) == len(names) else treatment_name(sample, words)
-        return survival_plots.curves(
+        return draw_survival_curves(
             panels, words.of(follow_up.time_name), words.of(follow_up.event_name), treatment, shading, survival, ax
         )
 

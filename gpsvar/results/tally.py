@@ -6,7 +6,7 @@ import numpy as np
 
 from gpsvar.data.errors import counted
 from gpsvar.data.labels import Labels
-from gpsvar.data.records import Outcome
+from gpsvar.data.outcome import Outcome
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.stages import Weighting

@@ -19,11 +19,10 @@ from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, IntArray, stored
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.dose_models import dose_model
 from gpsvar.report.formats import confidence
-from gpsvar.report.glance import LOG_ERROR, Glance
-from gpsvar.report.summary import Summary
+from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary
 from gpsvar.results.confoundable import Confoundable
 from gpsvar.results.subgroups import Subgroups
 from gpsvar.stages import Analysis, DoseWeighting
@@ -115,7 +114,7 @@ class Trend(Confoundable[DoseWeighting]):
         facts["Estimand"] = "a weighted mean of the slopes. dose_response() shows whether a line would do"
         caption = f"{confidence(alpha)} intervals{LOG_ERROR if 'ratio' in self._slopes else ''}"
         title = f"Effect on {self._outcome.name} of {self._cause}"
-        return Glance(title, self._answer(alpha), facts, {caption: self.summary_frame(alpha)}, said, notes)
+        return ResultSummary(title, self._answer(alpha), facts, {caption: self.summary_frame(alpha)}, said, notes)
 
     def _cautions(self, found: list[list[str]]) -> list[list[str]]:
         models = self._groups.values.values()

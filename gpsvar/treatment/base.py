@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gpsvar.data.errors import quietly
-from gpsvar.data.intake import Intake
-from gpsvar.data.matrix import Matrix
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import ModelData
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.stages import TreatmentFit
 
@@ -45,12 +45,12 @@ class LazyExog:
 class Refit:
     """A model's data, and the steps from them to its fit. It is what `TreatmentFit.without` holds."""
 
-    intake: Intake
+    intake: ModelData
     steps: tuple[Callable[[Any], Any], ...]
 
     def __call__(self, names: frozenset[Hashable]) -> TreatmentFit:
         sample, mean, variance = self.intake.sample, self.intake.mean, self.intake.variance
-        made: Any = Intake(sample.without(names), mean.without(names), variance and variance.without(names))
+        made: Any = ModelData(sample.without(names), mean.without(names), variance and variance.without(names))
         with quietly():  # they were given for the whole model
             for step in self.steps:
                 made = step(made)

@@ -12,9 +12,8 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError, check_converged, check_count
-from gpsvar.data.intake import Intake
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import Column
+from gpsvar.data.formula.matrix import Column, Matrix
+from gpsvar.data.sample import ModelData
 from gpsvar.inference.chain import Recalibration, Regression
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
@@ -23,10 +22,10 @@ from gpsvar.numerics.logits import inner_limits, safe_logit
 from gpsvar.numerics.lowess import lowess
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.multinomial import softmax
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.ties import TIE, Pools
-from gpsvar.report import design_plots
-from gpsvar.report.canvas import panels
+from gpsvar.report.plots.canvas import panels
+from gpsvar.report.plots.scores import draw_calibration
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.regression import BinaryGLM, MultinomialLogit
@@ -52,7 +51,7 @@ class LogitCalibration:
         regressor, self._moved = safe_logit(scores) if on_logit else (scores, ())
         columns = tuple(Column(name, name, ()) for name in ("Intercept", "logit(score)" if on_logit else "score"))
         matrix = Matrix(np.array([np.ones(len(scores)), regressor]).T, columns, sample.frame, sample.rows)
-        self.model = BinaryGLM.from_intake(Intake(sample, matrix, None), "logit")
+        self.model = BinaryGLM.from_intake(ModelData(sample, matrix, None), "logit")
 
     def chained(self, before: ScoreFit, after: ScoreFit, regression: Regression, slope: float) -> ScoreFit:
         """The model's fit, `after`, as one more stage behind the earlier scores."""
@@ -159,7 +158,7 @@ class CalibrationCheck(Reported):
         tenth = np.searchsorted(quantile(scores, np.arange(1, 10) / 10, sample.weights), scores)
         sums = np.array([np.bincount(tenth, sample.weights * v) for v in (1, scores, sample.treatment)])
         sums = sums[:, sums[0] > 0]
-        return design_plots.calibration(self.curve, sums[1:] / sums[0], self.ici, sample.name, ax)
+        return draw_calibration(self.curve, sums[1:] / sums[0], self.ici, sample.name, ax)
 
     def _headline(self) -> str:
         return f"ICI {self.ici:.4f}, Brier {self.brier:.4f}, intercept {self.intercept:.3f}, slope {self.slope:.3f}"

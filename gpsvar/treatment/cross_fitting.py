@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.intake import Intake, RowOptions, read_formula
 from gpsvar.data.learner import (
+    Learner,
     check_learner_fits,
     fit_out_of_fold,
     is_classifier,
@@ -16,7 +16,7 @@ from gpsvar.data.learner import (
     takes_gaps,
     with_gaps,
 )
-from gpsvar.data.records import Learner
+from gpsvar.data.sample import ModelData, RowOptions, read_formula
 from gpsvar.description.treatment import Origin
 from gpsvar.stages import TreatmentFit, two_arms
 from gpsvar.treatment.base import Refit
@@ -113,7 +113,7 @@ class _Recipe:
     variance: VarianceFunction | None
     transform: str | None
 
-    def fit(self, intake: Intake, again: Refit | None) -> Any:
+    def fit(self, intake: ModelData, again: Refit | None) -> Any:
         sample, x, settings = intake.sample, intake.sample.covariates.dense("A learner"), self.settings
         name, cross_fitted = (
             type(settings.estimator).__name__,
@@ -135,6 +135,6 @@ class _Recipe:
         fitted._refit = again
         return fitted
 
-    def refit(self, intake: Intake) -> TreatmentFit:
+    def refit(self, intake: ModelData) -> TreatmentFit:
         fitted = self.fit(intake, None)
         return fitted._fit if intake.sample.levels else fitted._dose_fit

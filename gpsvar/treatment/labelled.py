@@ -16,10 +16,10 @@ from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from gpsvar.data.errors import InputError, check_number, check_option, listed
-from gpsvar.data.formula import read_hypothesis
-from gpsvar.data.limits import check_covariance, check_dense
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.limits import check_covariance, check_dense
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.formula.parsing import read_hypothesis
+from gpsvar.data.sample import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse

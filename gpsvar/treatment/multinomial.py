@@ -12,7 +12,7 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.intake import Intake, RowOptions, read_arrays, read_formula
+from gpsvar.data.sample import ModelData, RowOptions, read_arrays, read_formula
 from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, ScoreModel
 from gpsvar.inference.sampling import sampling_of
@@ -90,7 +90,7 @@ class MultinomialModel(LazyExog, MNLogit):
         model.formula = formula
         return model
 
-    def _set_up(self, intake: Intake) -> None:
+    def _set_up(self, intake: ModelData) -> None:
         self.sample = intake.sample
         self._start(intake.sample.treatment.astype(np.intp), intake.mean, check_rank=False)
         self.K = len(intake.mean.columns)
@@ -161,7 +161,7 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
             (*report_isolation(sample, isolated, names), *logit.notes),
             Chain(sample, (ScoreModel(logit.regression),)),
         )
-        again = Refit(Intake(sample, matrix, None), (_scores,))
+        again = Refit(ModelData(sample, matrix, None), (_scores,))
         self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes, without=again)
         self._fit = self._fit.made_by(Origin("multinomial"))
         params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
@@ -304,7 +304,7 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         return Summary("Multinomial propensity score model", facts, tables, notes)
 
 
-def _scores(intake: Intake) -> ScoreFit:
+def _scores(intake: ModelData) -> ScoreFit:
     sample = intake.sample
     chances, isolated = MultinomialLogit(sample, intake.mean).chances, np.zeros(len(sample), dtype=bool)
     return ScoreFit(sample, chances, Chain(sample), False, isolated, ())

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from gpsvar.data.intake import RowOptions, read_arrays, read_formula
+from gpsvar.data.sample import RowOptions, read_arrays, read_formula
 from gpsvar.treatment.regression import BinaryGLM, BinaryResults
 from gpsvar.treatment.scores import Scores
 

@@ -11,10 +11,9 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
 from gpsvar.data.errors import InputError, check_option, warn
-from gpsvar.data.intake import Intake
-from gpsvar.data.limits import check_dense
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.limits import check_dense
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import ModelData, Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
@@ -24,7 +23,7 @@ from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import Square, gram, inverse, on_diagonal, rowwise_product
 from gpsvar.numerics.multinomial import fit_multinomial, softmax
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ScoreFit, two_arms
 from gpsvar.treatment.base import LazyExog, Refit
@@ -41,13 +40,13 @@ class BinaryGLM(LazyExog, GLM):
     _tmp_like_exog = property(lambda self: np.empty_like(self.exog), lambda self, given: None)
 
     @classmethod
-    def from_intake(cls, intake: Intake, link: str) -> Self:
+    def from_intake(cls, intake: ModelData, link: str) -> Self:
         """The model of rows that have been read and checked already."""
         model = cls.__new__(cls)
         model._set_up(intake, link)
         return model
 
-    def _set_up(self, intake: Intake, link: str) -> None:
+    def _set_up(self, intake: ModelData, link: str) -> None:
         check_option("link", link, _LINKS)
         self.sample, self.link_name, family = intake.sample, link, families.Binomial(_LINKS[link]())
         self._start(self.sample.treatment, intake.mean, family=family, var_weights=self.sample.weights)
@@ -130,7 +129,7 @@ class BinaryResults(Labelled, GLMResults):
             x, maximum.inverse, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
         )
         chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
-        again = Refit(Intake(sample, matrix, None), (functools.partial(_scores, link=model.link_name),))
+        again = Refit(ModelData(sample, matrix, None), (functools.partial(_scores, link=model.link_name),))
         self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes, without=again)
         self._fit = self._fit.made_by(Origin(model.link_name))
 
@@ -258,7 +257,7 @@ class BinaryResults(Labelled, GLMResults):
         return Summary(self._title, facts, {"": self._coefficient_frame(alpha)}, notes)
 
 
-def _scores(intake: Intake, link: str) -> ScoreFit:
+def _scores(intake: ModelData, link: str) -> ScoreFit:
     return BinaryResults(BinaryGLM.from_intake(intake, link), None)._fit
 
 

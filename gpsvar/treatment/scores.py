@@ -15,10 +15,9 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError, check_converged, check_option, counted, listed
-from gpsvar.data.intake import RowOptions, read_formula
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import RowOptions, Sample, read_formula
 from gpsvar.description.treatment import Origin
 from gpsvar.design.base import Range
 from gpsvar.design.cells import Exact, exact_names

@@ -6,9 +6,9 @@ from itertools import chain
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted, listed, warn
-from gpsvar.data.matrix import Matrix
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
 from gpsvar.numerics.imbalance import two_valued
 from gpsvar.numerics.linalg import gram, inverse, product

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpsvar as gv
-from gpsvar.data.codes import codes_among
+from gpsvar.data.outcome import codes_among
 
 
 def design(y):

@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gpsvar as gv
-from gpsvar.data.formula import quote, respell
-from gpsvar.data.intake import read_formula
+from gpsvar.data.formula.parsing import quote, respell
+from gpsvar.data.sample import read_formula
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"t": RNG.normal(size=40), "x": RNG.uniform(1, 2, 40), "g": list("ab") * 20})

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
 import gpsvar as gv
-from gpsvar.data.intake import RowOptions, read_formula
 from gpsvar.data.learner import fit_out_of_fold, read_learner
+from gpsvar.data.sample import RowOptions, read_formula
 
 
 def test_fold_models_predict_changed_covariates_as_least_squares_does(sample):

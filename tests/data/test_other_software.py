@@ -12,7 +12,7 @@ from pandas.io.stata import StataMissingValue
 
 import gpsvar as gv
 from gpsvar.data.columns import snapshot
-from gpsvar.data.intake import read_formula
+from gpsvar.data.sample import read_formula
 from tests.analyses import assert_same, estimate, fit, numbers
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpsvar as gv
-from gpsvar.numerics.quarters import quarters
-from gpsvar.report import cells
+from gpsvar.numerics.doses import quarters
+from gpsvar.report.formats import range_names
 
 TERMS = "bs(age, df=4) + log(cost) + smoker + sex + C(stage) + age:log(cost)"
 
@@ -130,7 +130,7 @@ def test_groups_rise_with_the_dose_and_have_different_names(steps, unit):
     group = quarters(dose, np.ones(len(dose)))
     assert set(np.diff(group)) <= {0, 1}
     assert not np.diff(group)[np.diff(dose) == 0].any()
-    names = cells.range_names(pd.Series(dose).groupby(group).agg(["min", "max"]).to_numpy())
+    names = range_names(pd.Series(dose).groupby(group).agg(["min", "max"]).to_numpy())
     assert len(set(names)) == group.max() + 1 > 1
 
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
-from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
+from gpsvar.numerics.glm import WEAK_PRIOR, Observations, fit_glm
 from gpsvar.numerics.moments import mean_and_sd
-from gpsvar.numerics.observations import Observations
 from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables
 from gpsvar.numerics.progress import working
 from gpsvar.numerics.search.bars import TERM, bars

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gpsvar.numerics.arrays import FloatArray, group_totals
-from gpsvar.numerics.observations import Observations
+from gpsvar.numerics.glm import Observations
 
 ROWS_PER_COLUMN = 10
 MOST_STEPS = 20

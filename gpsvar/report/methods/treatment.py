@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from gpsvar.data.records import Sample
+from gpsvar.data.sample import Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.report.methods.references import cite
 from gpsvar.report.methods.subject import Subject

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpsvar.data.errors import counted
 from gpsvar.description.treatment import Origin
-from gpsvar.report.lists import abridged
+from gpsvar.report.formats import abridged
 
 
 def series(items: Iterable[Any]) -> str:

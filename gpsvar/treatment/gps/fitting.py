@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse, special
 
 from gpsvar.data.errors import InputError, counted, listed, suggestion, warn
-from gpsvar.data.intake import Intake
-from gpsvar.data.limits import check_covariance
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.limits import check_covariance
+from gpsvar.data.sample import ModelData, Sample
 from gpsvar.inference.coefficients import around, in_raw_terms, sandwich
 from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
@@ -30,9 +29,9 @@ from gpsvar.numerics.linalg import (
     rowwise_product,
 )
 from gpsvar.numerics.matrices import lone_columns
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.standardized import Standardized, Whitened
-from gpsvar.numerics.threads import one_thread
 from gpsvar.treatment.gps.likelihood import (
     DoseEquations,
     Root,
@@ -95,7 +94,7 @@ class DoseProblem:
     """
 
     @one_thread
-    def __init__(self, intake: Intake, variance: VarianceFunction | None, learned: FloatArray | None = None):
+    def __init__(self, intake: ModelData, variance: VarianceFunction | None, learned: FloatArray | None = None):
         assert intake.variance is not None
         self.sample, self.variance = intake.sample, variance
         self.z: Columns = intake.variance

@@ -9,8 +9,8 @@ from scipy.linalg import block_diag
 from statsmodels.base.model import LikelihoodModel
 
 from gpsvar.data.errors import InputError, check_option, listed
-from gpsvar.data.intake import Intake, RowOptions, read_arrays, read_formula
-from gpsvar.data.limits import check_covariance, check_dense
+from gpsvar.data.formula.limits import check_covariance, check_dense
+from gpsvar.data.sample import ModelData, RowOptions, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray, blocks, to_array
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
@@ -120,7 +120,7 @@ class GPSModel(LazyExog, LikelihoodModel):
         model.formula = formula
         return model
 
-    def _set_up(self, intake: Intake, variance: VarianceFunction | None, transform: str | None) -> None:
+    def _set_up(self, intake: ModelData, variance: VarianceFunction | None, transform: str | None) -> None:
         self._parts, self._intake = DoseParts(intake, transform), intake
         self._options: dict[str, Any] = {"variance": variance, "transform": transform}
         intake = self._parts.modelled
@@ -222,7 +222,7 @@ class GPSModel(LazyExog, LikelihoodModel):
         return x @ np.asarray(params, dtype=float)[: len(self.matrix.columns)]
 
 
-def _dose_fit(intake: Intake, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
+def _dose_fit(intake: ModelData, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
     model = GPSModel.__new__(GPSModel)
     model._set_up(intake, variance, transform)
     return model.fit(method=method)._dose_fit

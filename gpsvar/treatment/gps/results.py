@@ -14,7 +14,8 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.columns import aligned, as_numbers, categorize, clean, snapshot, take
 from gpsvar.data.errors import InputError, check_converged, check_number, check_option, counted, listed, suggestion
 from gpsvar.data.gaps import filled, gap_level, typical
-from gpsvar.data.records import Learner, Sample
+from gpsvar.data.learner import Learner
+from gpsvar.data.sample import Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.design.base import Range
 from gpsvar.design.cells import Exact, exact_names
@@ -27,7 +28,7 @@ from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
 from gpsvar.numerics.error_shapes import Residuals
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.partly_sparse import Block
-from gpsvar.report import variance_plots
+from gpsvar.report.plots.residuals import Covariate, draw_diagnostics, draw_variance
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import DoseFit
 from gpsvar.treatment.base import Refit
@@ -302,14 +303,14 @@ class FittedDose(DoseDesigns):
         """
         sample, solution = self._sample, self._solution
         names = [name for name, role in sample.roles.items() if role == "covariate"]
-        shown: dict[str, variance_plots.Covariate] = {}
+        shown: dict[str, Covariate] = {}
         if terms is None and (not names or np.ptp(self._mean) > 1e-9 * solution.sd.min()):
             shown[f"Fitted mean of {sample.name}"] = self._mean
         for name in names if terms is None else [terms] if isinstance(terms, str) else terms or [""]:
             if name not in names:
                 raise InputError(f"terms must name covariates' columns, not {name!r}. {suggestion(name, names)}")
             shown[str(name)] = _covariate(sample, name)
-        return variance_plots.plot_variance(shown, solution.residuals, solution.sd, sample.weights, ax=ax)
+        return draw_variance(shown, solution.residuals, solution.sd, sample.weights, ax=ax)
 
     def plot_diagnostics(self, *, ax: Any = None) -> Figure:
         """Plot the standardized residuals against normal quantiles, and against the fitted mean.
@@ -328,7 +329,7 @@ class FittedDose(DoseDesigns):
         """
         sample, solution = self._sample, self._solution
         standardized = solution.residuals / solution.sd
-        return variance_plots.plot_diagnostics(self._mean, standardized, sample.weights, sample.name, ax=ax)
+        return draw_diagnostics(self._mean, standardized, sample.weights, sample.name, ax=ax)
 
     @property
     def _variance_label(self) -> str:
@@ -362,7 +363,7 @@ class FittedDose(DoseDesigns):
         ]
 
 
-def _covariate(sample: Sample, name: Hashable) -> variance_plots.Covariate:
+def _covariate(sample: Sample, name: Hashable) -> Covariate:
     """A column on the sample's rows: its levels if it is a factor or has few values, or else its numbers.
 
     A gap is shown as the model has it: at the median, or as a level of its own.

@@ -9,25 +9,24 @@ import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import InputError, check_option, counted, listed
-from gpsvar.data.intake import Intake
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import ModelData, Sample
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks, take_rows
 from gpsvar.numerics.dose_distribution import on_scale
+from gpsvar.numerics.doses import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.heaps import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
 from gpsvar.numerics.linalg import gram, independent_columns, inverse_root
 from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.numerics.threads import one_thread
 
 
 class DoseParts:
     """The whole `sample`, and the `modelled` part of it: the rows `above` any heap, with the dose `scaled`."""
 
-    def __init__(self, intake: Intake, transform: str | None) -> None:
+    def __init__(self, intake: ModelData, transform: str | None) -> None:
         if transform is not None:
             check_option("transform", transform, ("log",))
         self.sample = sample = intake.sample

@@ -10,9 +10,8 @@ import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import warn
-from gpsvar.data.matrix import Matrix
-from gpsvar.data.model_columns import Column
-from gpsvar.data.records import Sample
+from gpsvar.data.formula.matrix import Column, Matrix
+from gpsvar.data.sample import Sample
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, to_array
 from gpsvar.numerics.linalg import cross, gram, independent_columns, inverse, inverse_root, solve_scaled

@@ -7,7 +7,7 @@ from gpsvar.data.errors import InputError, listed
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.families import normal_log_density
-from gpsvar.numerics.threads import one_thread
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution
 from gpsvar.treatment.gps.variance_forms import LinearForm
 from gpsvar.treatment.gps.variance_selection import Candidates, is_complex, koenker_test

@@ -12,8 +12,8 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import gpsvar as gv
 from gpsvar.data.errors import InputError
+from gpsvar.numerics.doses import lowest_heap
 from gpsvar.numerics.error_shapes import NORMAL, Residuals
-from gpsvar.numerics.heaps import lowest_heap
 
 
 def cohort(n=1500, seed=0):

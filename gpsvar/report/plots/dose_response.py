@@ -10,14 +10,14 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
 from gpsvar.report.formats import confidence
+from gpsvar.report.plots.canvas import BLUE, GREY, PALETTE, literal, log_axis, panels
 
 DASHES = (0, (2, 2))
 FOOT = 0.12  # the share of the axes' height that the doses may take
 
 
-def curves(
+def draw_dose_response(
     frames: Mapping[str, pd.DataFrame],
     omitted: FloatArray,
     observed: Sequence[FloatArray],
@@ -119,3 +119,27 @@ def _view(frame: pd.DataFrame, kind: str, null: float | None, log: bool) -> tupl
     span = high - low or 1
     view = np.array([low - (0.05 + 1.1 * FOOT) * span, high + 0.05 * span])
     return tuple(np.exp(view) if log else view)
+
+
+def draw_policy_effects(
+    frames: Mapping[str, pd.DataFrame], labels: tuple[str, str], scale: str, alpha: float, band: bool, ax: Any
+) -> Figure:
+    """Each policy's effect and interval, within any band for them all."""
+    figure, (ax,) = panels(ax)
+    ax.axhline(float(scale == "ratio"), color=GREY, linewidth=0.8, zorder=0)
+    for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
+        if band:
+            ax.fill_between(
+                frame.index, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0
+            )
+        ax.vlines(frame.index, frame["ci_lower"], frame["ci_upper"], color=colour, linewidth=1)
+        ax.plot(frame["estimate"], "o-", color=colour, markersize=4, label=literal(name))
+    key, level = BLUE if len(frames) == 1 else GREY, confidence(alpha)
+    ax.plot([], [], "|", color=key, markersize=10, label=f"{level} interval")
+    if scale == "ratio":
+        log_axis(ax, "y")
+    if band:
+        ax.fill_between([], [], color=key, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
+    ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
+    ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return figure

@@ -12,8 +12,8 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import counted
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
-from gpsvar.report.survival_plots import COLOURS
+from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, literal, panels
+from gpsvar.report.plots.survival import COLOURS
 
 MOST_POINTS = 4000
 PILED = 0.1  # scores are piled if half of them lie this near 0 or 1
@@ -22,7 +22,7 @@ LOW_TICKS = (0.00001, 0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.25)
 TICKS = (*LOW_TICKS, 0.5, *(round(1 - tick, 5) for tick in reversed(LOW_TICKS)))
 
 
-def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> Figure:
+def draw_dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> Figure:
     """Weights against the dose. Of very many, the largest and an even selection of the rest are drawn."""
     figure, (ax,) = panels(ax)
     shown = np.flatnonzero(weights > 0)
@@ -35,7 +35,7 @@ def dose_weights(dose: FloatArray, weights: FloatArray, name: str, ax: Any) -> F
     return figure
 
 
-def overlap(
+def draw_overlap(
     scores: FloatArray,
     treatment: FloatArray,
     before: FloatArray,
@@ -90,7 +90,7 @@ def _bins(ax: Axes, scores: FloatArray, arms: FloatArray) -> tuple[FloatArray, F
     return edges, expit(logits).clip(edges[0], edges[-1]), f"\n({words})"
 
 
-def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> Figure:
+def draw_calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> Figure:
     """A calibration curve, and the mean score and share treated in each tenth of the scores."""
     figure, (ax,) = panels(ax, size=(4.8, 4.6))
     ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=0.8)
@@ -102,7 +102,7 @@ def calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax:
     return figure
 
 
-def arms_overlap(
+def draw_arms_overlap(
     chances: FloatArray, arms: FloatArray, weights: FloatArray, name: str, levels: Mapping[int, Any], ax: Any
 ) -> Figure:
     """A panel for each arm's score, with its histogram among the rows of each arm."""

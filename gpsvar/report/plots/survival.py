@@ -12,8 +12,8 @@ lazy from matplotlib.text import Text
 lazy from matplotlib.transforms import Bbox
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.round_numbers import round_grid
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
+from gpsvar.numerics.doses import round_grid
+from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
 
 COLOURS = (ORANGE, BLUE, *PALETTE[2:])
 STYLES = ("-", (0, (4, 1.5)), (0, (1, 1)), "-.")  # for print in grey
@@ -22,15 +22,15 @@ NAME, LABEL = 16, 40  # the most characters in a line of an arm's name, and of a
 MOST_TICKS = 8
 
 
-class Arm(NamedTuple):
+class ArmCurve(NamedTuple):
     name: str
     times: FloatArray
     risks: FloatArray  # three rows: the estimate, and its lower and upper limits
     exits: FloatArray  # every row's time, sorted
 
 
-def curves(
-    groups: Mapping[str | None, list[Arm]],
+def draw_survival_curves(
+    groups: Mapping[str | None, list[ArmCurve]],
     time: str,
     event: str,
     treatment: str | None,
@@ -66,7 +66,7 @@ def curves(
     return figure
 
 
-def _height(arm: Arm) -> float:
+def _height(arm: ArmCurve) -> float:
     """The highest risk to show. Limits that flare as the last rows leave must not flatten the curves."""
     estimate, _, upper = arm.risks
     return float(min(upper.max(), 2 * max(estimate.max(), np.median(upper))))
@@ -76,7 +76,7 @@ def _wrapped(text: str, width: int = LABEL) -> str:
     return literal(textwrap.fill(text, width))
 
 
-def _numbers_at_risk(axes: list[Axes], groups: list[list[Arm]], end: float) -> None:
+def _numbers_at_risk(axes: list[Axes], groups: list[list[ArmCurve]], end: float) -> None:
     """A table under each panel. Its names go in first, since the room that they leave decides the ticks."""
     widest = DIGIT * max(len(f"{len(arm.exits):,}") for arms in groups for arm in arms)
     margin, names = -widest / 2 - 0.8, [_wrapped(arm.name, NAME) for arm in groups[0]]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.columns import (
+    Table,
     as_numbers,
     categorize,
     check_not_labelled,
@@ -18,9 +19,9 @@ from gpsvar.data.columns import (
     take,
 )
 from gpsvar.data.errors import InputError, counted, listed
-from gpsvar.data.expression import Expression, Table
-from gpsvar.data.formula import quote
-from gpsvar.data.functions import Categories
+from gpsvar.data.formula.expression import Expression
+from gpsvar.data.formula.functions import Categories
+from gpsvar.data.formula.parsing import quote
 from gpsvar.data.gaps import complete_rows, count_gaps, filled, gap_level, typical
 from gpsvar.numerics.arrays import BoolArray
 

@@ -1,7 +1,7 @@
 """The forest plot: an estimate and its interval on each line, with the numbers beside them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,13 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.report.canvas import BLUE, GREY, literal, log_axis, panels
 from gpsvar.report.formats import LIMITS, interval_column
+from gpsvar.report.plots.canvas import BLUE, GREY, literal, log_axis, panels
 
 FONT, GAP = 9, 14  # points
 
 
-def forest(
+def draw_forest(
     frame: pd.DataFrame,
     label: str,
     *,
@@ -109,3 +109,24 @@ def _make_room(ax: Axes, inches: float) -> None:
     box = ax.get_position()
     taken = inches * ax.figure.dpi / ax.figure.bbox.width
     ax.set_position((box.x0, box.y0, max(box.width - taken, box.width / 4), box.height))
+
+
+class Panel(NamedTuple):
+    title: str
+    table: pd.DataFrame
+    counts: Mapping[str, Sequence[str]]
+
+
+def draw_forests(parts: Sequence[Panel], *, ratio: bool, alpha: float, ax: Any) -> Figure:
+    if ax is None and len(parts) == 1:
+        return draw_forest(parts[0].table, parts[0].title, ratio=ratio, alpha=alpha, counts=parts[0].counts)
+    figure, axes = panels(ax, len(parts), columns=1)
+    if ax is None:
+        lines = [len(part.table) for part in parts]
+        letters = max(len(name) for part in parts for name in part.table.index)
+        width = 5.8 + 0.08 * letters + 1.1 * max(len(part.counts) for part in parts)
+        figure.set_size_inches(width, 1.15 * len(parts) + 0.3 * sum(lines))
+        axes[0].get_gridspec().set_height_ratios([count + 0.2 for count in lines])  # type: ignore[union-attr]
+    for (title, table, counts), own in zip(parts, axes, strict=True):
+        draw_forest(table, title, ratio=ratio, alpha=alpha, counts=counts, ax=own)
+    return figure

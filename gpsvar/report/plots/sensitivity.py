@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
 from gpsvar.report.formats import confidence
+from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, literal, panels
 
 
 class Surface(NamedTuple):
@@ -17,7 +17,7 @@ class Surface(NamedTuple):
     shares: FloatArray  # of the confounder in question
 
 
-def contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax: Any) -> Figure:
+def draw_sensitivity_contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax: Any) -> Figure:
     figure, axes = panels(ax, len(surfaces), size=(5.2, 5.0))
     for own, (title, (grid, bounds, limits, shares)) in zip(axes, surfaces.items(), strict=True):
         percent = 100 * grid

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import gpsvar as gv
-from gpsvar.report.balance_plots import MOST_ROWS
+from gpsvar.report.plots.balance import MOST_ROWS
 
 
 def drawn(ax, label="After"):

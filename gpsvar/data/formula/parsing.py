@@ -16,9 +16,8 @@ from patsy import DesignInfo, ModelDesc, PatsyError
 from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
-from gpsvar.data import r_spellings
 from gpsvar.data.errors import InputError, listed
-from gpsvar.data.limits import MAX_BESIDE, check_columns
+from gpsvar.data.formula.limits import MAX_BESIDE, check_columns
 
 type Term = tuple[str, ...]  # the code of each factor; none for the intercept
 
@@ -61,9 +60,9 @@ def respell(formula: str, columns: Collection[Hashable], not_in_dot: Collection[
         nonlocal past_tilde
         text, kind = match[match.lastgroup or 0], match.lastgroup
         if kind == "foreign":
-            raise InputError(f"A formula cannot have R's {text}. {r_spellings.SIGNS[text]}")
-        if kind == "name" and "." in text and text in r_spellings.FUNCTIONS and text not in columns:
-            raise InputError(f"There is no function {text!r}. {r_spellings.FUNCTIONS[text]}")
+            raise InputError(f"A formula cannot have R's {text}. {R_SIGNS[text]}")
+        if kind == "name" and "." in text and text in R_FUNCTIONS and text not in columns:
+            raise InputError(f"There is no function {text!r}. {R_FUNCTIONS[text]}")
         if kind == "sign":
             past_tilde |= text == "~"
             return {"^": "**", "\n": " "}.get(text, text)
@@ -115,7 +114,7 @@ def _expand(formula: str) -> Formula:
         for side in (description.lhs_termlist, description.rhs_termlist)
     )
     if barred := [code for term in terms for code in term if _has_bar(code)]:
-        raise InputError(f"Cannot use the term {barred[0]!r}. {r_spellings.BAR}")
+        raise InputError(f"Cannot use the term {barred[0]!r}. {R_BAR}")
     return Formula(response, terms, tuple(mentioned))
 
 
@@ -168,3 +167,34 @@ def read_hypothesis(hypothesis: Any, names: list[str]) -> tuple[Any, Any]:
             f"The parameters are {listed(names, 20)}."
         ) from None
     return constraint.coefs, constraint.constants
+
+
+R_SIGNS = {
+    "!": 'For "not" write I(x == 0), I(x != "a") or I(~(x > 3)).',
+    "%in%": 'Write I(x.isin(["a", "b"])). For nested terms write a / b.',
+    "%%": "For a remainder write I(x % 2).",
+    "%/%": "For whole division write I(x // 2).",
+    "&&": "Write &, with each comparison in parentheses, as in I((age > 30) & (bmi > 25)).",
+    "||": "Write |, with each comparison in parentheses. For groups of rows write C(site), or pass cluster=.",
+}
+
+_NUMERIC = (
+    "A number or a boolean needs no conversion, and I(1 * (x > 3)) is 0 or 1. Convert text with pd.to_numeric, and "
+    "give levels their numbers with .map(), in the data."
+)
+R_FUNCTIONS = {
+    "offset": (
+        'For a rate, leave it out and pass the time itself, not its log: effect("events", person_time="years"). '
+        "A treatment model takes no offset."
+    ),
+    "relevel": 'Write C(x, Treatment("b")) to make "b" the reference.',
+    "cut": "Write pd.cut(x, [0, 18, 65, np.inf]), which is closed on the right as in R.",
+    **dict.fromkeys(["as.numeric", "as.integer", "as.double"], _NUMERIC),
+    "as.character": "Write C(x) for a level for each value.",
+    "is.na": 'Pass missing="indicator" to keep the rows with gaps, and flag them.',
+}
+
+R_BAR = (
+    "A formula has no random effects, and no | before fixed effects. Write C(site) for a term for each site, and pass "
+    'cluster="site" for errors that allow for it. For "or" write I(a | b).'
+)

@@ -10,14 +10,14 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import BoolArray
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
+from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
 
 MOST_ROWS = 120  # beyond this, covariates that the design balances may be left out
 MOST_UNBALANCED = 200  # beyond this, so are the least unbalanced
 POINTS, ROW, CHARACTER = 9, 0.18, 0.068  # the size of the names, and the inches that a row and a letter take
 
 
-def balance(
+def draw_balance(
     tables: Sequence[tuple[str | None, pd.DataFrame, pd.DataFrame | None]],
     threshold: float,
     measure: str,

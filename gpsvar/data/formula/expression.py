@@ -7,7 +7,7 @@ import datetime
 import difflib
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from types import LazyImportType
 from typing import Any
 
@@ -16,13 +16,33 @@ import numpy as np
 import pandas as pd
 from patsy import EvalEnvironment, EvalFactor, PatsyError
 
-from gpsvar.data import r_spellings
-from gpsvar.data.columns import as_numbers, clean, find, take
+from gpsvar.data.columns import (
+    Table,
+    as_numbers,
+    categorize,
+    clean,
+    find,
+    take,
+)
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
-from gpsvar.data.functions import FUNCTIONS, Categories
+from gpsvar.data.formula.functions import FUNCTIONS, Categories
+from gpsvar.data.formula.parsing import R_FUNCTIONS, Formula
 from gpsvar.numerics.parallel import pickled
 
-type Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
+
+def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str, Expression]:
+    """The factors on the right sides, by their code."""
+    expressions: dict[str, Expression] = {}
+    for formula in formulas:
+        expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
+        for code in set(formula.mentioned).difference(expressions, *formula.response):
+            Expression(code, frame)  # a misspelt name after "-" would otherwise leave its column in
+    return expressions
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
+    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
+
 
 _LOGIC = "Put each comparison in parentheses and join them with & or |, as in I((age > 30) & (smoker == 1))."
 
@@ -132,7 +152,7 @@ class _Binder(ast.NodeTransformer):
         if called and not callable(value):
             near = difflib.get_close_matches(node.id, [name for name in FUNCTIONS if name.islower()], n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "Make it a column first, or define the function."
-            raise InputError(f"There is no function {node.id!r}. {r_spellings.FUNCTIONS.get(node.id, hint)}")
+            raise InputError(f"There is no function {node.id!r}. {R_FUNCTIONS.get(node.id, hint)}")
         if node.id not in scope:
             find(self.frame, node.id)
         if isinstance(value, np.ndarray | pd.Series | list) and np.shape(value)[:1] == (len(self.frame),):
@@ -201,3 +221,28 @@ def _summable(values: Any) -> Any:
     if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
         return values.astype(object)
     return 1 * values if np.asarray(values).dtype == bool else _dated(values)
+
+
+def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
+    if len(formula.response) != 1 or len(formula.response[0]) != 1:
+        raise InputError(f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex".')
+    return Expression(formula.response[0][0], frame)
+
+
+def response_values(expression: Expression, table: Table) -> Any:
+    values = expression.evaluate(table)
+    if isinstance(values, Categories):
+        return categorize(values.values)
+    if values.ndim > 1:
+        raise InputError(f"The left side of the formula must be one column, and {expression.code!r} is several.")
+    return values
+
+
+def subject(expression: Expression) -> Hashable:
+    """The column, if the expression is that alone or declares it a factor, as ``C(x)`` does. Otherwise its code."""
+    if expression.bare:
+        return expression.columns[0]
+    match ast.parse(expression.code, mode="eval").body:
+        case ast.Call(ast.Name("C" | "factor"), [ast.Name() | ast.Call(ast.Name("Q")), *_]):
+            return expression.columns[0]
+    return expression.code

@@ -8,7 +8,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError
-lazy from gpsvar.report.ratio_ticks import RatioTicks, plain
+lazy from gpsvar.report.plots.ratio_ticks import RatioTicks, plain
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#7F7F7F"

@@ -12,7 +12,7 @@ lazy from matplotlib.figure import Figure
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
-from gpsvar.report.canvas import BLUE, GREY, ORANGE, literal, panels
+from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, literal, panels
 
 MAX_PANELS = 12
 MAX_POINTS = 3000  # drawn in a panel; the smooths use every row
@@ -21,7 +21,7 @@ MAX_LABELS = 12
 type Covariate = FloatArray | pd.Categorical
 
 
-def plot_variance(
+def draw_variance(
     covariates: Mapping[str, Covariate],
     residuals: FloatArray,
     sd: FloatArray,
@@ -58,7 +58,7 @@ def plot_variance(
     return figure
 
 
-def plot_diagnostics(mean: FloatArray, standardized: FloatArray, weights: FloatArray, name: str, *, ax: Any) -> Figure:
+def draw_diagnostics(mean: FloatArray, standardized: FloatArray, weights: FloatArray, name: str, *, ax: Any) -> Figure:
     """A normal QQ plot of the standardized residuals, and these against the mean. One axes gets the first."""
     figure, axes = panels(ax, 2 if ax is None else min(np.size(ax), 2), size=(4.2, 3.8))
     order = np.argsort(standardized)

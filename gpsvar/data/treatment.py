@@ -7,29 +7,11 @@ import pandas as pd
 
 from gpsvar.data.columns import as_binary, as_numbers, categorize, check_spelling
 from gpsvar.data.errors import InputError, listed
-from gpsvar.data.expression import Expression, Table
-from gpsvar.data.formula import Formula
-from gpsvar.data.functions import Categories
 from gpsvar.data.notes import Note, Severity
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
 
 MAX_ARMS = 20
-
-
-def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
-    if len(formula.response) != 1 or len(formula.response[0]) != 1:
-        raise InputError(f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex".')
-    return Expression(formula.response[0][0], frame)
-
-
-def response_values(expression: Expression, table: Table) -> Any:
-    values = expression.evaluate(table)
-    if isinstance(values, Categories):
-        return categorize(values.values)
-    if values.ndim > 1:
-        raise InputError(f"The left side of the formula must be one column, and {expression.code!r} is several.")
-    return values
 
 
 def as_dose(name: str, values: Any) -> FloatArray:

@@ -13,10 +13,9 @@ from scipy.special import expit
 
 import gpsvar as gv
 from gpsvar.data.notes import Note, Severity, fact
-from gpsvar.report.forest import forest
 from gpsvar.report.formats import LIMITS, format_for, interval_format
-from gpsvar.report.glance import Glance
-from gpsvar.report.summary import Summary
+from gpsvar.report.plots.forest import draw_forest
+from gpsvar.report.summary import ResultSummary, Summary
 from gpsvar.results.subgroups import Subgroups
 
 
@@ -63,7 +62,7 @@ def cell(rows):
 
 
 def glance(notes, shown="gravest"):
-    return Glance("Title", ["Answer"], {"Estimator": "some"}, {}, notes, shown)
+    return ResultSummary("Title", ["Answer"], {"Estimator": "some"}, {}, notes, shown)
 
 
 def test_the_answer_comes_first_with_its_events():
@@ -191,7 +190,7 @@ def test_a_limit_that_is_missing_is_an_arrow(empty, arrow):
 
 def test_a_vast_interval_does_not_flatten_the_others():
     rows = [[1.1, 0.9, 1.3], [1.2, 1.0, 1.5], [0.5, 0.001, 225], [np.inf, 30, np.inf]]
-    ax = forest(pd.DataFrame(rows, columns=LIMITS), "", ratio=True).axes[0]
+    ax = draw_forest(pd.DataFrame(rows, columns=LIMITS), "", ratio=True).axes[0]
     ends = np.array(ax.collections[0].get_segments())[:, :, 0]
     assert ends[:2] == pytest.approx(np.array(rows)[:2, 1:]) and ends[3, 0] == 30 < ends[3, 1]
     assert ends[2, 0] > 0.1 and "0.50 (<0.01 to 225.00)" in texts(ax.figure)

@@ -10,7 +10,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from gpsvar.numerics.arrays import BoolArray
-from gpsvar.report.canvas import literal, panels
+from gpsvar.report.plots.canvas import literal, panels
 
 # Across, the unit is a character; down, a line. These are their sizes in inches, for type of 9 points.
 POINTS, CHARACTER, LINE = 9, 0.075, 0.19
@@ -20,7 +20,7 @@ ARROW = {"arrowstyle": "-|>", "color": "0.2", "linewidth": 0.8, "shrinkA": 0, "s
 type Box = list[tuple[str, dict[str, Any]]]  # each line, with its style
 
 
-def flow(steps: pd.DataFrame, lost: BoolArray, ax: Any) -> Figure:
+def draw_flow(steps: pd.DataFrame, lost: BoolArray, ax: Any) -> Figure:
     """From a row for each stage or loss, and a column for each arm and then for all."""
     stages = np.flatnonzero(~lost)
     boxes = [_stage(steps.iloc[k]) for k in stages]
