@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpsvar as gv
 from gpsvar.numerics.parallel import parallel_map
-from gpsvar.studies.binary_coverage import binary_coverage
+from gpsvar.studies.arms import binary_coverage
 from tests.analyses import TERMS, fit
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 import gpsvar as gv
-from gpsvar.data.errors import listed
-from gpsvar.studies.intervals import ANSWER, Row, answer, attempt, collect, main_effects, summarize
+from gpsvar.data.errors import listed, quietly
+from gpsvar.studies.runner import ANSWER, answer, collect, main_effects, score, summarize
 
 KEYS = ["setting", "replicate"]
 
@@ -65,11 +65,15 @@ def _entrants(path: Path, truths: pd.DataFrame) -> pd.DataFrame:
     return every.merge(answers, how="left").rename(columns={"lower": "ci_lower", "upper": "ci_upper"})
 
 
-def _instance(covariates: pd.DataFrame, a: np.ndarray, y: np.ndarray, _: str, k: int) -> list[Row]:
+def _instance(covariates: pd.DataFrame, a: np.ndarray, y: np.ndarray, method: str, k: int) -> pd.DataFrame:
+    """The answer on the k-th instance, or gaps if it is refused."""
     formula, data = f"a ~ {main_effects(covariates)}", covariates.assign(a=a[k], y=y[k])
-    return attempt(
-        lambda: [answer(gv.PropensityModel.from_formula(formula, data).fit().weight(estimand="ATT").effect("y"))]
-    )
+    try:
+        with quietly():
+            row = answer(gv.PropensityModel.from_formula(formula, data).fit().weight(estimand="ATT").effect("y"))
+    except gv.InputError:
+        row = dict.fromkeys(ANSWER, np.nan)
+    return pd.DataFrame([row]).assign(method=method)
 
 
 def acic_record(data: str | Path, *, n_jobs: int | None = None) -> pd.DataFrame:
@@ -97,7 +101,7 @@ def acic_record(data: str | Path, *, n_jobs: int | None = None) -> pd.DataFrame:
     entrants = [_entrants(path, truths)] if (path := folder / "entrants.csv").exists() else []
 
     ours = collect(partial(_instance, covariates, a, y), ["gpsvar"], len(truths), n_jobs)
-    runs = pd.concat([ours.rename(columns={"case": "method"}).merge(truths), *entrants], ignore_index=True)
+    runs = pd.concat([ours[["method", "rep", *ANSWER]].merge(truths), *entrants], ignore_index=True)
     runs[[*ANSWER, "truth"]] /= y.std(axis=1, ddof=1)[runs["rep"], None]
     return runs
 
@@ -107,5 +111,5 @@ def record_table(runs: pd.DataFrame) -> pd.DataFrame:
 
     gpsvar's intervals are for the population's ATT, so they are longer than those made for the sample's.
     """
-    table = summarize(runs, ["method"]).assign(instances=runs["rep"].nunique())
+    table = summarize(score(runs), ["method"]).assign(instances=runs["rep"].nunique())
     return table[["instances", "refused", "rmse", "worst", "coverage", "length"]].sort_values("rmse")

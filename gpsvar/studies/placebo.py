@@ -21,8 +21,7 @@ from scipy.special import expit, softmax
 
 import gpsvar as gv
 from gpsvar.data.errors import check_count, quietly, require
-from gpsvar.numerics.arrays import FloatArray
-from gpsvar.studies.intervals import Row, collect
+from gpsvar.studies.runner import Row, collect, stream
 
 HORIZON, IMPUTATIONS, FOLDS, POPULATION = 6, 5, 5, 50_000
 CLUSTERS = 30  # where there are no sites to serve as them
@@ -117,7 +116,7 @@ def draw_scenario(seed: int, number: int) -> Scenario:
     scenario = Scenario()
     for name, options in OPTIONS.items():
         values, odds = zip(*options(scenario).items(), strict=True)
-        rng = np.random.default_rng([seed, number, zlib.crc32(name.encode())])
+        rng = stream(seed, number, zlib.crc32(name.encode()))
         scenario = replace(scenario, **{name: values[rng.choice(len(values), p=np.divide(odds, sum(odds)))]})
     return scenario
 
@@ -131,7 +130,7 @@ def _nhefs() -> pd.DataFrame:
     return table.assign(x=stats.zscore(table["x"]), z=table["z"] == 1)
 
 
-def _people(scenario: Scenario, sites: FloatArray, rows: int, rng: Generator) -> pd.DataFrame:
+def _people(scenario: Scenario, sites: np.ndarray, rows: int, rng: Generator) -> pd.DataFrame:
     """Covariates, with how far each row leans to the treatment and how ill it is. `sites` has two rows of effects."""
     if scenario.covariates == "NHEFS":
         data = _nhefs().sample(3 * rows, replace=True, random_state=rng)
@@ -150,14 +149,14 @@ def _people(scenario: Scenario, sites: FloatArray, rows: int, rng: Generator) ->
     )
 
 
-def _chances(scenario: Scenario, data: pd.DataFrame) -> FloatArray:
+def _chances(scenario: Scenario, data: pd.DataFrame) -> np.ndarray:
     """Of each arm."""
     if scenario.treatment == "two arms":
         return softmax(np.outer(data["lean"] - 0.3, [0, 1]), axis=1)
     return softmax(np.outer(data["lean"], [-0.5, 0, 0.5]), axis=1)
 
 
-def _treatment(scenario: Scenario, data: pd.DataFrame, rng: Generator) -> FloatArray:
+def _treatment(scenario: Scenario, data: pd.DataFrame, rng: Generator) -> np.ndarray:
     if scenario.has_arms:
         return np.sum(rng.random((len(data), 1)) > _chances(scenario, data).cumsum(axis=1)[:, :-1], axis=1)
     latent = 1.5 * data["lean"].to_numpy() + rng.normal(size=len(data))
@@ -170,19 +169,19 @@ def _treatment(scenario: Scenario, data: pd.DataFrame, rng: Generator) -> FloatA
     }[scenario.treatment]
 
 
-def _predictor(scenario: Scenario, data: pd.DataFrame, a: Any) -> FloatArray:
+def _predictor(scenario: Scenario, data: pd.DataFrame, a: Any) -> np.ndarray:
     """The outcome's, under a treatment. Any effect is half as large again where z holds, so the population matters."""
     size = {"two arms": 0.4 * a, "dose": 0.15 * (a - 10), "skewed dose": 0.3 * np.log1p(np.abs(a))}
     return np.asarray(data["ill"] + scenario.effect * size.get(scenario.treatment, 0.15 * a) * (1 + data["z"] / 2))
 
 
-def _hazards(scenario: Scenario, data: pd.DataFrame, a: Any) -> tuple[FloatArray, FloatArray]:
+def _hazards(scenario: Scenario, data: pd.DataFrame, a: Any) -> tuple[np.ndarray, np.ndarray]:
     """Of the event, and of any that competes."""
     competing = np.exp(0.3 * data["x"].to_numpy()) / 15 * (scenario.outcome == "competing events")
     return np.exp(_predictor(scenario, data, a)) / 10, competing
 
 
-def _mean(scenario: Scenario, data: pd.DataFrame, a: Any) -> FloatArray:
+def _mean(scenario: Scenario, data: pd.DataFrame, a: Any) -> np.ndarray:
     """Each row's expected outcome under a treatment."""
     if scenario.timed:
         event, competing = _hazards(scenario, data, a)
@@ -227,11 +226,11 @@ def _quartiles(data: pd.DataFrame) -> list[float]:
     return data["a"].quantile([0.25, 0.75], interpolation="nearest").tolist()
 
 
-def _truth(scenario: Scenario, data: pd.DataFrame, sites: FloatArray, rng: Generator) -> float:
+def _truth(scenario: Scenario, data: pd.DataFrame, sites: np.ndarray, rng: Generator) -> float:
     """The contrast, in a large draw from the same population."""
     everyone = _people(replace(scenario, weighted=False), sites, POPULATION, rng)
 
-    def change(to: Any, start: Any) -> FloatArray:
+    def change(to: Any, start: Any) -> np.ndarray:
         return _mean(scenario, everyone, to) - _mean(scenario, everyone, start)
 
     if scenario.has_arms:
@@ -346,11 +345,11 @@ def placebo_study(
     check_count("designs", designs, 1)
     chosen = [draw_scenario(seed, number) for number in range(designs)] if scenarios is None else scenarios
 
-    def run(number: int, rep: int) -> list[Row]:
-        return [_trial(chosen[number], np.random.default_rng([seed, number, rep]))]
+    def run(number: int, rep: int) -> pd.DataFrame:
+        return pd.DataFrame([_trial(chosen[number], stream(seed, number, rep))])
 
     runs = collect(run, range(len(chosen)), reps, n_jobs)
-    rows = [_judged(own) for _, own in runs.groupby("case")]
+    rows = [_judged(own) for _, own in runs.groupby("case_number")]
     return pd.DataFrame(rows, index=pd.Index(map(str, chosen), name="scenario"))
 
 

@@ -1,6 +1,8 @@
 """How often the default curve's band, and the default effect's interval, cover the means of a log-normal cost."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from numpy.random import Generator
 from scipy.special import expit
 
 import gpsvar as gv
-from gpsvar.studies.replicates import replicate
+from gpsvar.studies.runner import Analysis, Scenario, along_doses, average, run
 
 ROWS = 2000
 SLOPE, EFFECT = 0.1, 0.3  # on the log of the cost: of a unit of dose, and of the treatment
@@ -28,21 +30,28 @@ def base_mean(log_sd: float) -> float:
     return float(np.exp((0.3**2 + 0.2**2 + log_sd**2) / 2))
 
 
-def _run(rng: Generator, log_sd: float, family: str | None) -> pd.DataFrame:
-    data, base = simulate(rng, log_sd), base_mean(log_sd)
-    curve = gv.GPSModel.from_formula("dose ~ x + z", data).fit().weight().dose_response("cost", family=family)
-    frame = curve.summary_frame()
-    truth = pd.Series(base * np.exp(SLOPE * (curve.doses - 8)), index=frame.index)
-    effect = gv.PropensityModel.from_formula("treated ~ x + z", data).fit().weight().effect("bill", family=family)
-    difference, ratio = effect.contrast(), effect.contrast(scale="ratio")
-    scores = {
-        "band": truth.between(frame["band_lower"], frame["band_upper"]).all(),
-        "pointwise": truth.between(frame["ci_lower"], frame["ci_upper"]).mean(),
-        "length": (frame["ci_upper"] - frame["ci_lower"]).mean(),
-        "difference": difference["ci_lower"] <= base * np.expm1(EFFECT) <= difference["ci_upper"],
-        "ratio": ratio["ci_lower"] <= np.exp(EFFECT) <= ratio["ci_upper"],
-    }
-    return pd.DataFrame([scores], dtype=float)
+class Results(NamedTuple):
+    curve: Any
+    effect: Any
+
+
+def _results(family: str | None, data: pd.DataFrame) -> Results:
+    doses = gv.GPSModel.from_formula("dose ~ x + z", data).fit().weight()
+    arms = gv.PropensityModel.from_formula("treated ~ x + z", data).fit().weight()
+    return Results(doses.dose_response("cost", family=family), arms.effect("bill", family=family))
+
+
+def _scenario(log_sd: float, family: str | None) -> Scenario:
+    base = base_mean(log_sd)
+    return Scenario(
+        simulate=partial(simulate, log_sd=log_sd),
+        fit=partial(_results, family),
+        analyses={
+            "curve": Analysis(lambda fit: along_doses(fit.curve), lambda doses: base * np.exp(SLOPE * (doses - 8))),
+            "difference": Analysis(lambda fit: fit.effect.contrast(), base * np.expm1(EFFECT)),
+            "ratio": Analysis(lambda fit: fit.effect.contrast(scale="ratio"), np.exp(EFFECT)),
+        },
+    )
 
 
 def skewed_costs(
@@ -58,9 +67,9 @@ def skewed_costs(
     `band` and `pointwise` are the curve's coverage, and `length` that of its pointwise intervals. `difference` and
     `ratio` are the coverage for two arms.
     """
-
-    def scores(log_sd: float) -> pd.Series:
-        runs = replicate(lambda rng: _run(rng, log_sd, family), f"Log-sd {log_sd:g}", reps, seed, n_jobs)
-        return runs.drop(columns="rep").mean()
-
-    return pd.DataFrame([scores(log_sd) for log_sd in log_sds], index=pd.Index(log_sds, name="log_sd"))
+    by = ["log_sd", "analysis"]
+    runs = run({log_sd: _scenario(log_sd, family) for log_sd in log_sds}, by, reps, seed, n_jobs)
+    table = average(runs, by, ["band", "covered", "length"])
+    curve, difference, ratio = (table.xs(name, level="analysis") for name in ("curve", "difference", "ratio"))
+    curve = curve.rename(columns={"covered": "pointwise"})
+    return curve.assign(difference=difference["covered"], ratio=ratio["covered"])

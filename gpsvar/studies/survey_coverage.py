@@ -1,6 +1,6 @@
 """How often 95% intervals cover the truth in a stratified, clustered and weighted survey."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,7 @@ from numpy.random import Generator
 from scipy.special import expit
 
 import gpsvar as gv
-from gpsvar.data.errors import quietly
-from gpsvar.studies.intervals import summarize
-from gpsvar.studies.replicates import replicate
+from gpsvar.studies.runner import Analysis, Row, Scenario, answer, evaluate
 
 STRATA, CLUSTERS, ROWS = 15, 2, 50  # as in a cycle of NHANES; the rows are those of each cluster
 SURVEY = {"sampling_weights": "weight", "cluster": "psu", "survey_strata": "stratum"}
@@ -43,34 +41,44 @@ def simulate(rng: Generator) -> pd.DataFrame:
     )
 
 
-def _run(rng: Generator) -> pd.DataFrame:
-    data = simulate(rng)
-    fit = gv.PropensityModel.from_formula("treated ~ x + old", data, **SURVEY).fit()
+class Fits(NamedTuple):
+    """The two treatment models and their weights, and the arms' weights with the strata ignored."""
+
+    logit: Any
+    gps: Any
+    arms: Any
+    doses: Any
+    unstratified: Any
+
+
+def _fits(data: pd.DataFrame) -> Fits:
+    logit = gv.PropensityModel.from_formula("treated ~ x + old", data, **SURVEY).fit()
     gps = gv.GPSModel.from_formula("dose ~ x + old", data, variance="~ 1", **SURVEY).fit()
-    with quietly():
-        naive = gv.PropensityModel.from_formula(
-            "treated ~ x + old", data, sampling_weights="weight", cluster="psu"
-        ).fit()
-    arms, doses, written = fit.weight(), gps.weight(), "response ~ x + old"
-    results = {
-        "logit coefficient": (0.5, _coefficient(fit)),
-        "GPS coefficient": (0.5, _coefficient(gps)),
-        "effect": (1 + OLD, arms.effect("y").contrast()),
-        "effect, design alone": (1 + OLD, arms.effect("y ~ 1").contrast()),
-        "effect in a subgroup": (2, arms.effect("y ~ x", by="old").contrast().loc[True]),
-        "trend": (SLOPE, doses.trend(written).summary_frame().loc["difference"]),
-        "policy": (SLOPE / 2, doses.policy(written, shift=0.5).summary_frame().loc["difference"]),
-        "effect, strata ignored": (1 + OLD, naive.weight().effect("y ~ x + old").contrast()),
-    }
-    return pd.DataFrame({"result": name, "truth": truth, **row} for name, (truth, row) in results.items())
+    naive = gv.PropensityModel.from_formula("treated ~ x + old", data, sampling_weights="weight", cluster="psu").fit()
+    return Fits(logit, gps, logit.weight(), gps.weight(), naive.weight())
 
 
-def _coefficient(fit: Any) -> dict[str, float]:
+def _coefficient(fit: Any) -> Row:
     lower, upper = fit.conf_int().loc["x"]
     return {"estimate": fit.params["x"], "std_err": fit.bse["x"], "ci_lower": lower, "ci_upper": upper}
 
 
+SCENARIO = Scenario(
+    simulate=simulate,
+    fit=_fits,
+    analyses={
+        "logit coefficient": Analysis(lambda fits: _coefficient(fits.logit), 0.5),
+        "GPS coefficient": Analysis(lambda fits: _coefficient(fits.gps), 0.5),
+        "effect": Analysis(lambda fits: answer(fits.arms.effect("y")), 1 + OLD),
+        "effect, design alone": Analysis(lambda fits: answer(fits.arms.effect("y ~ 1")), 1 + OLD),
+        "effect in a subgroup": Analysis(lambda fits: fits.arms.effect("y ~ x", by="old").contrast().loc[True], 2),
+        "trend": Analysis(lambda fits: answer(fits.doses.trend("response ~ x + old")), SLOPE),
+        "policy": Analysis(lambda fits: answer(fits.doses.policy("response ~ x + old", shift=0.5)), SLOPE / 2),
+        "effect, strata ignored": Analysis(lambda fits: answer(fits.unstratified.effect("y ~ x + old")), 1 + OLD),
+    },
+)
+
+
 def survey_coverage(*, reps: int = 1000, seed: int = 0, n_jobs: int | None = None) -> pd.DataFrame:
     """A row for each result: its bias, true spread and mean standard error, and its coverage and length."""
-    table = summarize(replicate(_run, "Surveys", reps, seed, n_jobs), ["result"])
-    return table[["bias", "sd", "std_err", "coverage", "length"]]
+    return evaluate(SCENARIO, ["result"], reps, seed, n_jobs)[["bias", "sd", "std_err", "coverage", "length"]]

@@ -7,58 +7,86 @@ Propensity Score Model".
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
 import gpsvar as gv
-from gpsvar.data.errors import check_count, check_option
-from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.parallel import parallel_map
-from gpsvar.studies.poster_data import DOSE_SLOPES, NAMES, THETAS, VARIANCE, covariates, spread
+from gpsvar.data.errors import check_option
+from gpsvar.studies.poster import DOSE_SLOPES, NAMES, THETAS, VARIANCE, covariates, spread
+from gpsvar.studies.runner import Analysis, Scenario, average, run
 
 FORMULA = f"dose ~ {' + '.join(NAMES)}"
 
 # Each has mean 0 and variance 1.
-ERRORS: dict[str, Callable[[np.random.Generator, int], FloatArray]] = {
+ERRORS: dict[str, Callable[[Generator, int], np.ndarray]] = {
     "normal": lambda rng, n: rng.standard_normal(n),
     "heavy-tailed": lambda rng, n: rng.standard_t(5, n) * np.sqrt(3 / 5),
     "skewed": lambda rng, n: (rng.gamma(2, size=n) - 2) / np.sqrt(2),
 }
 
 
-def _replicate(form: str, errors: str, n: int, seed: int, rep: int) -> dict[str, float]:
-    """Fit one simulated data set with the right form, and compare with the truth."""
-    rng = np.random.default_rng([seed, rep, n, *f"{form} {errors}".encode()])
-    x = covariates(rng, n)
-    beta = np.append(10, DOSE_SLOPES / 2 if form == "power" else DOSE_SLOPES)  # Power needs a positive mean
-    mean, x4, x6 = beta[0] + x @ beta[1:], x[:, 3], x[:, 5]
+# variance: the fit is given the right form.
+
+
+class Form(NamedTuple):
+    """A variance function, its true θ and the mean's true slopes; and the dose's sd, from x, the mean and θ."""
+
     variance: gv.variance.VarianceFunction
-    if form == "poster":
-        theta, variance = np.array(THETAS[0]), VARIANCE
-        sd = spread(x, THETAS[0])
-    elif form == "exponential":
-        theta, variance = np.array([0.3, 0.2]), gv.variance.Exponential("~ x4 + x6")
-        sd = 1.5 * np.exp(theta @ [x4, x6])
-    else:
-        theta, variance = np.array([1.5]), gv.variance.Power()
-        sd = 0.05 * mean ** theta[0]
-    data = pd.DataFrame(x, columns=NAMES).assign(dose=mean + sd * ERRORS[errors](rng, n))
-    fit = gv.GPSModel.from_formula(FORMULA, data, variance=variance).fit()
-    truth = np.append(beta, theta)
-    low, high = fit.conf_int().to_numpy()[: len(truth)].T
-    covered = (low <= truth) & (truth <= high)
-    return {
-        "error": float(np.linalg.norm(fit.theta - theta) / np.linalg.norm(theta)),
-        "beta": covered[: len(beta)].mean(),
-        "theta": covered[len(beta) :].mean(),
-        "converged": fit.converged,
-    }
+    theta: Sequence[float]
+    slopes: np.ndarray
+    sd: Callable[..., np.ndarray]
+
+
+INTERCEPT = 10
+FORMS = {
+    "poster": Form(VARIANCE, THETAS[0], DOSE_SLOPES, lambda x, mean, theta: spread(x, theta)),
+    "exponential": Form(
+        gv.variance.Exponential("~ x4 + x6"),
+        (0.3, 0.2),
+        DOSE_SLOPES,
+        lambda x, mean, theta: 1.5 * np.exp(np.dot(theta, [x[:, 3], x[:, 5]])),
+    ),
+    # The slopes are halved, since a power needs a positive mean.
+    "power": Form(gv.variance.Power(), (1.5,), DOSE_SLOPES / 2, lambda x, mean, theta: 0.05 * mean ** theta[0]),
+}
+
+
+def _coefficients(fit: gv.GPSResults) -> pd.DataFrame:
+    """The intercept, the slopes and θ, with their intervals."""
+    lower, upper = fit.conf_int().to_numpy().T
+    return pd.DataFrame({"estimate": fit.params, "ci_lower": lower, "ci_upper": upper, "converged": fit.converged})
+
+
+def _recovery_scenario(name: str, errors: str, n: int) -> Scenario:
+    check_option("Each of forms", name, FORMS)
+    check_option("Each of errors", errors, ERRORS)
+    form = FORMS[name]
+    beta = np.append(INTERCEPT, form.slopes)
+    betas, thetas = slice(len(beta)), slice(len(beta), len(beta) + len(form.theta))
+
+    def simulate(rng: Generator) -> pd.DataFrame:
+        x = covariates(rng, n)
+        mean = INTERCEPT + x @ form.slopes
+        dose = mean + form.sd(x, mean, form.theta) * ERRORS[errors](rng, n)
+        return pd.DataFrame(x, columns=NAMES).assign(dose=dose)
+
+    return Scenario(
+        simulate=simulate,
+        fit=lambda data: _coefficients(gv.GPSModel.from_formula(FORMULA, data, variance=form.variance).fit()),
+        analyses={
+            "beta": Analysis(lambda coefficients: coefficients.iloc[betas], beta),
+            "theta": Analysis(lambda coefficients: coefficients.iloc[thetas], form.theta),
+        },
+        key=(n, f"{name} {errors}"),
+    )
 
 
 def variance_study(
     *,
-    forms: Sequence[str] = ("poster", "exponential", "power"),
+    forms: Sequence[str] = tuple(FORMS),
     errors: Sequence[str] = tuple(ERRORS),
     sizes: Sequence[int] = (200, 5000),
     reps: int = 1000,
@@ -88,38 +116,48 @@ def variance_study(
     >>> list(variance_study(forms=["poster"], errors=["normal"], sizes=[200], reps=2))
     ['theta_error', 'beta_coverage', 'theta_coverage', 'converged']
     """
-    check_count("reps", reps, 1)
-    rows = {}
-    for form, kind, n in product(forms, errors, sizes):
-        check_option("Each of forms", form, ("poster", "exponential", "power"))
-        check_option("Each of errors", kind, ERRORS)
-        replicate = partial(_replicate, form, kind, n, seed)
-        runs = pd.DataFrame(parallel_map(replicate, range(reps), n_jobs=n_jobs, label=f"{form}, {kind}, {n}"))
-        rows[form, kind, n] = {
-            "theta_error": runs["error"].median(),
-            "beta_coverage": runs["beta"].mean(),
-            "theta_coverage": runs["theta"].mean(),
-            "converged": runs["converged"].mean(),
+    by = ["form", "errors", "n"]
+    scenarios = {case: _recovery_scenario(*case) for case in product(forms, errors, sizes)}
+    runs = run(scenarios, [*by, "parameter"], reps, seed, n_jobs)
+    beta, theta = (runs[runs["parameter"] == name] for name in ("beta", "theta"))
+
+    sums = theta.assign(size=theta["truth"] ** 2).groupby([*by, "rep"], sort=False)[["square", "size"]].sum()
+    relative_error = np.sqrt(sums["square"] / sums["size"])
+    return pd.DataFrame(
+        {
+            "theta_error": relative_error.groupby(by, sort=False).median(),
+            "beta_coverage": average(beta, by, ["covered"])["covered"],
+            "theta_coverage": average(theta, by, ["covered"])["covered"],
+            "converged": average(theta, by, ["converged"])["converged"],
         }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["form", "errors", "n"])
+    )
 
 
-def _null_replicate(sampling: str, errors: str, n: int, seed: int, rep: int) -> dict[str, float]:
-    """The default fit, where no covariate affects the variance."""
-    rng = np.random.default_rng([seed, rep, n, *f"{sampling} {errors}".encode()])
+# constant-variance: the default fit, where no covariate affects the variance.
+
+
+def _constant_variance(sampling: str, errors: str, n: int, rng: Generator) -> pd.DataFrame:
     x, noise, site = covariates(rng, n), ERRORS[errors](rng, n), np.arange(n) % 40
     if sampling == "clustered":  # two covariates, part of the error and its spread belong to the cluster
         x[:, :2] = x[site, :2]
         noise = noise * rng.lognormal(0, 0.3, 40)[site] + rng.normal(0, 0.5, 40)[site]
-    data = pd.DataFrame(x, columns=NAMES).assign(dose=x @ DOSE_SLOPES + noise, site=site, w=rng.lognormal(0, 0.7, n))
-    weights, cluster = "w" if sampling == "weighted" else None, "site" if sampling == "clustered" else None
-    fit = gv.GPSModel.from_formula(FORMULA, data, sampling_weights=weights, cluster=cluster).fit()
-    low, high = fit.conf_int().loc[NAMES].to_numpy().T
-    return {
-        "test_rejects": fit.test_variance().pvalue < 0.05,
-        "auto_keeps_constant": fit.theta.empty,
-        "beta_coverage": np.mean((low <= DOSE_SLOPES) & (high >= DOSE_SLOPES)),
-    }
+    return pd.DataFrame(x, columns=NAMES).assign(dose=x @ DOSE_SLOPES + noise, site=site, w=rng.lognormal(0, 0.7, n))
+
+
+def _null_scenario(sampling: str, errors: str, n: int) -> Scenario:
+    weights = "w" if sampling == "weighted" else None
+    cluster = "site" if sampling == "clustered" else None
+
+    def slopes_and_tests(data: pd.DataFrame) -> pd.DataFrame:
+        fit = gv.GPSModel.from_formula(FORMULA, data, sampling_weights=weights, cluster=cluster).fit()
+        slopes = _coefficients(fit).loc[NAMES]
+        return slopes.assign(test_rejects=fit.test_variance().pvalue < 0.05, auto_keeps_constant=fit.theta.empty)
+
+    return Scenario(
+        simulate=partial(_constant_variance, sampling, errors, n),
+        analyses=Analysis(slopes_and_tests, DOSE_SLOPES),
+        key=(n, f"{sampling} {errors}"),
+    )
 
 
 def constant_variance_study(
@@ -135,10 +173,8 @@ def constant_variance_study(
     >>> list(constant_variance_study(n=200, reps=1))
     ['test_rejects', 'auto_keeps_constant', 'beta_coverage']
     """
-    check_count("reps", reps, 1)
-    rows = {}
-    for sampling, kind in product(("independent", "weighted", "clustered"), ERRORS):
-        replicate = partial(_null_replicate, sampling, kind, n, seed)
-        runs = parallel_map(replicate, range(reps), n_jobs=n_jobs, label=f"{sampling}, {kind}")
-        rows[sampling, kind] = pd.DataFrame(runs).mean()
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["rows", "errors"])
+    by = ["rows", "errors"]
+    cases = product(("independent", "weighted", "clustered"), ERRORS)
+    runs = run({case: _null_scenario(*case, n) for case in cases}, by, reps, seed, n_jobs)
+    table = average(runs, by, ["test_rejects", "auto_keeps_constant", "covered"])
+    return table.rename(columns={"covered": "beta_coverage"})

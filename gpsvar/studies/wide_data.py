@@ -9,7 +9,7 @@ it is, the sites are drawn anew, and the truth is the effect over all sites.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from scipy import linalg, sparse
 from scipy.special import expit
 
 import gpsvar as gv
-from gpsvar.data.errors import check_option, quietly
-from gpsvar.studies.intervals import ANSWER, Row, answer, attempt, beside_truth, collect, summarize
+from gpsvar.data.errors import check_option
+from gpsvar.studies.runner import ANSWER, Analysis, Row, Scenario, answer, evaluate
 
 DOSES = np.array([-1.0, 0.0, 1.0])
 BEND = -0.1  # the coefficient of the dose's square
@@ -161,28 +161,49 @@ def fixed_effects(data: pd.DataFrame, clustered: bool) -> dict[str, Row]:
     return {analysis: slope(left[y], left[t]) for analysis, (y, t) in pairs.items()}
 
 
-def _run(case: str, rep: int, seed: int) -> list[Row]:
-    data, truth = simulate(case, np.random.default_rng([seed, rep])), truths(case)
-    terms, cluster = " + ".join(data.loc[:, :"treated"].columns[:-1]), "site" if "clustered" in case else None
-    with quietly():
-        scores = gv.PropensityModel.from_formula(f"treated ~ {terms}", data, cluster=cluster).fit()
-        doses = cache(gv.GPSModel.from_formula(f"dose ~ {terms}", data, cluster=cluster).fit().weight)
-    arms = cache(partial(scores.weight, estimand="ATO" if case in OVERLAP_ONLY else "ATE"))
-    analyses = {
-        "y": lambda: [answer(arms().effect("y"))],
-        "event": lambda: [answer(arms().effect("event"))],
-        "trend": lambda: [answer(doses().trend("response"))],
-        "curve": lambda: beside_truth(doses().dose_response("response", doses=DOSES).summary_frame(), truth["curve"]),
-    }
-    found = [(name, "default", row) for name, analysis in analyses.items() for row in attempt(analysis)]
-    found += [(name, "fixed effects", row) for name, row in fixed_effects(data, cluster is not None).items()]
-    return [{"analysis": name, "method": method, "truth": np.mean(truth[name]), **row} for name, method, row in found]
+class Fits(NamedTuple):
+    """The designs are made when first called for, so that one's refusal leaves the other analyses their answers."""
+
+    arms: Callable[[], Any]
+    doses: Callable[[], Any]
+    fixed_effects: dict[str, Row]
+
+
+def _fits(case: str, data: pd.DataFrame) -> Fits:
+    terms = " + ".join(data.loc[:, :"treated"].columns[:-1])
+    cluster = "site" if "clustered" in case else None
+    scores = gv.PropensityModel.from_formula(f"treated ~ {terms}", data, cluster=cluster).fit()
+    gps = gv.GPSModel.from_formula(f"dose ~ {terms}", data, cluster=cluster).fit()
+    arms = partial(scores.weight, estimand="ATO" if case in OVERLAP_ONLY else "ATE")
+    return Fits(cache(arms), cache(gps.weight), fixed_effects(data, cluster is not None))
+
+
+# By the name of the truth, and the method.
+ANALYSES: dict[tuple[str, str], Callable[[Fits], Any]] = {
+    ("y", "default"): lambda fits: answer(fits.arms().effect("y")),
+    ("event", "default"): lambda fits: answer(fits.arms().effect("event")),
+    ("trend", "default"): lambda fits: answer(fits.doses().trend("response")),
+    ("curve", "default"): lambda fits: fits.doses().dose_response("response", doses=DOSES).summary_frame(),
+    ("y", "fixed effects"): lambda fits: fits.fixed_effects["y"],
+    ("event", "fixed effects"): lambda fits: fits.fixed_effects["event"],
+    ("trend", "fixed effects"): lambda fits: fits.fixed_effects["trend"],
+}
+
+
+def _scenario(case: str) -> Scenario:
+    check_option("cases", case, CASES)
+    true = truths(case)
+    return Scenario(
+        simulate=partial(simulate, case),
+        fit=partial(_fits, case),
+        analyses={(name, method): Analysis(estimates, true[name]) for (name, method), estimates in ANALYSES.items()},
+        may_refuse=True,
+    )
 
 
 def wide_data(
     *, reps: int = 1000, seed: int = 0, n_jobs: int | None = None, cases: Sequence[str] = tuple(CASES)
 ) -> pd.DataFrame:
     """A row for each case, analysis and method. The curve's figures are over three doses."""
-    for case in cases:
-        check_option("cases", case, CASES)
-    return summarize(collect(partial(_run, seed=seed), cases, reps, n_jobs), ["case", "analysis", "method"])
+    table = evaluate({case: _scenario(case) for case in cases}, ["case", "analysis", "method"], reps, seed, n_jobs)
+    return table.drop(columns=["band", "rejects"])

@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import gpsvar as gv
-from gpsvar.studies.matching_coverage import draw, matching_coverage
+from gpsvar.studies.arms import draw_for_matching, matching_coverage
 from tests.analyses import assert_same, fit, numbers
 from tests.conftest import REFERENCE
 
@@ -161,7 +161,7 @@ def test_bad_options(cohort):
 @pytest.mark.parametrize("estimand", ["ATE", "ATT"])
 def test_errors_are_near_abadie_and_imbens(estimand):
     """Theirs (2006) take each row's variance from its nearest neighbours in its own arm, here four."""
-    data = draw(2000, np.random.default_rng(0))
+    data = draw_for_matching(2000, np.random.default_rng(0))
     design = fit("binary", data, TERMS).match(estimand=estimand, distance="mahalanobis")
     a, y = data.a.to_numpy(int), data.y.to_numpy()
     gap = mahalanobis(data[["x1", "x2", "male", "region"]].to_numpy(float), a) + np.diag(np.full(len(a), np.inf))
@@ -188,7 +188,7 @@ def test_twins_have_the_error_of_the_paired_test(cluster):
 def test_missing_outcomes_undo_some_of_the_balance(options):
     """Without noise or effect, all the error is from which outcomes happen to be missing."""
     rng = np.random.default_rng(0)
-    data = draw(4000, rng)
+    data = draw_for_matching(4000, rng)
     data["y"] = 100 + data.x1
     gaps = rng.random((300, len(data))) < 0.3
     design = fit("binary", data.assign(y=data.y.mask(gaps[0])), "x1").match(estimand="ATT", **options)

@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import gpsvar as gv
-from gpsvar.studies.accuracy import Case
-from gpsvar.studies.curve_shape import shape_study
+from gpsvar.studies.doses import Case, shape_study
 from tests.analyses import fit
 
 

@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 
 import gpsvar as gv
-from gpsvar.studies.scenarios import TERMS, simulate, truth
+from gpsvar.studies.doses import TERMS, simulate, truth
 
 
 def fit(data, **options):

@@ -4,7 +4,7 @@ import pytest
 import gpsvar as gv
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.studies.survival_scenarios import simulate, true_curve
+from gpsvar.studies.survival import simulate, true_curve
 
 
 def test_pseudo_outcomes_keep_their_mean_and_a_finite_fit():

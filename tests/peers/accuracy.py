@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpsvar.studies.accuracy import BENCHMARK_CASES, Case, accuracy_study
-from gpsvar.studies.scenarios import simulate, truth
+from gpsvar.studies.doses import BENCHMARK_CASES, Case, accuracy_study, simulate, truth
 
 REPS = 60
 

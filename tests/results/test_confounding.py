@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpsvar as gv
-from gpsvar.studies.hidden_confounder import hidden_confounder
+from gpsvar.studies.missing_data import hidden_confounder
 from tests.estimators.cohorts import cohort, said
 
 DATA = cohort(500)[0].assign(

@@ -4,12 +4,39 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from scipy.special import expit, logit
 
 import gpsvar as gv
 from gpsvar import studies
-from gpsvar.studies.calibration_data import load_acic
-from gpsvar.studies.catalog import STUDIES
+from gpsvar.studies.__main__ import STUDIES
+from gpsvar.studies.calibration import load_acic, views
+from tests.studies.generators import N, recovers
+
+
+def test_binary_data_follow_the_paper():
+    rng = np.random.default_rng(0)
+    case = studies.simulate_binary(rng, N)
+    data = case.data.assign(logit=logit(case.data["score"]))
+    score = smf.ols("logit ~ x1 + x2 + x3 + x4", data).fit()
+    outcome = smf.ols("y ~ a + x1 + x2 + x3 + x4", data).fit()
+    assert recovers(score, [0, -0.1, 0.05, 0.2, -0.05])
+    assert recovers(outcome, [0, case.effect, 1.2, 3.6, 1.2, 1.2])
+    assert recovers(smf.ols("a ~ score", data).fit(), [0, 1])
+    assert np.sqrt([score.scale, outcome.scale]) == pytest.approx(0.5, rel=0.02)
+    assert data[case.covariates].std().to_numpy() == pytest.approx(3, rel=0.02)
+    assert case.effect == 5
+
+
+def test_views_change_only_what_the_models_see():
+    rng = np.random.default_rng(0)
+    case = studies.simulate_binary(rng, N)
+    seen = views(case, rng)
+    assert seen["hidden"].formula == "a ~ x2 + x3 + x4"
+    for name, shift in {"noisy proxy": 0, "shifted proxy": 2}.items():
+        error = seen[name].data["x1"] - case.data["x1"]
+        assert (error.mean(), error.std()) == pytest.approx((shift, 2), abs=0.04)
+        assert seen[name].data.drop(columns="x1").equals(case.data.drop(columns="x1"))
 
 
 def test_a_deformation_run_agrees_with_statsmodels():

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from gpsvar import studies
-from gpsvar.studies.__main__ import main
-from gpsvar.studies.catalog import STUDIES
+from gpsvar.studies.__main__ import STUDIES, main
+from gpsvar.studies.survey_coverage import survey_coverage
 
 
 @pytest.mark.parametrize(
@@ -16,8 +16,9 @@ from gpsvar.studies.catalog import STUDIES
     [
         partial(studies.curve_study, learners=["boosted trees"], folds=2, n=300),
         partial(studies.poster_study, settings=["(0.3, 1.2, 1.2)"]),
+        survey_coverage,
     ],
-    ids=["calibration", "poster"],
+    ids=["calibration", "poster", "scenarios"],
 )
 @pytest.mark.slow
 def test_workers_change_nothing(study):

@@ -3,12 +3,44 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import gpsvar as gv
 from gpsvar import studies
-from gpsvar.studies.catalog import STUDIES
+from gpsvar.studies.__main__ import STUDIES
+from gpsvar.studies.poster import SETTINGS
+from tests.studies.generators import N, recovers
 
 FIRST = ["(0.3, 1.2, 1.2)"]
+
+
+def test_poster_data_follow_the_poster():
+    data = studies.simulate_poster(np.random.default_rng(0), N, (0.5, 1.4, 1.4))
+    terms = "x1 + x2 + x3 + x4 + x5 + x6"
+    assert recovers(smf.ols(f"w ~ {terms}", data).fit(cov_type="HC0"), [10, 0.9, 1.8, -0.9, 0.9, 0.9, 0.9])
+    errors = data.eval("(w - 10 - 0.9 * (x1 + 2 * x2 - x3 + x4 + x5 + x6)) / (0.5 * x4**2 + 1.4 * x4 + 1.68 * x6)")
+    assert errors.std() == pytest.approx(1, rel=0.02)
+    outcome = smf.ols(f"y ~ {terms} + w + I(w**2) + x2:w + x5:w", data).fit()
+    assert recovers(outcome, [15, 1.2, 1.2, 1.2, 1.2, 1.2, 1, 0.1, 0.1, 0.25, 0.1])
+    assert np.sqrt(outcome.scale) == pytest.approx(1.5, rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "terms"),
+    [
+        ("(1.0, 2.0, 2.0)", "x1 + x2 + x3 + x4 + x5 + x6 + x2:w + x5:w"),
+        ("skewed", "x1 * x3 + x2"),
+        ("spread only", "x1 * x2 + x3 + x4 + x5 + x6 + x7 + x8 + x9 + x10"),
+    ],
+)
+def test_true_curve_is_the_mean_outcome_at_a_set_dose(name, terms):
+    setting = SETTINGS[name]
+    data = setting.simulate(np.random.default_rng(0), N)
+    fit = smf.ols(f"y ~ bs(w, df=30) + {terms}", data).fit()
+    for dose in data["w"].quantile([0.1, 0.5, 0.9]):
+        outcomes = fit.predict(data.assign(w=dose))
+        assert abs(outcomes.mean() - setting.curve(dose)) < 4 * np.hypot(outcomes.sem(), 0.03)
 
 
 def by_loops(runs):

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 
-from gpsvar.studies.policy_accuracy import Case, policy_accuracy, variance_gain
-from gpsvar.studies.policy_scenarios import SCENARIOS
+from gpsvar.studies.policies import PROCESSES, Case, policy_accuracy, variance_gain
 
 
 def test_the_truths_of_a_straight_line():
-    scenario = SCENARIOS["bent dose"]
-    assert scenario.trend() == pytest.approx(0.5)
-    assert scenario.change(lambda dose: dose - 1, 10**6) == pytest.approx(-0.5, abs=1e-4)
+    process = PROCESSES["bent dose"]
+    assert process.trend() == pytest.approx(0.5)
+    assert process.change(lambda dose: dose - 1, 10**6) == pytest.approx(-0.5, abs=1e-4)
 
 
 def test_every_question_is_near_its_truth():

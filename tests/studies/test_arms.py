@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import gpsvar as gv
-from gpsvar.studies.effect_accuracy import CASES, Case, effect_accuracy
-from gpsvar.studies.effect_scenarios import SCENARIOS, effect_in, simulate, stream, truth
+from gpsvar.studies.arms import CASES, PROCESSES, Case, arms_coverage, effect_accuracy, effect_in, simulate, truth
+from gpsvar.studies.runner import stream
 
 SUMS = {
     "linear": 378.129038,
@@ -23,12 +23,12 @@ def test_data_sets_stay_the_same_so_that_versions_can_be_compared():
     assert {name: simulate(name, 0)["y"].sum() for name in SUMS} == pytest.approx(SUMS)
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", PROCESSES)
 def test_the_truth_is_that_of_the_outcomes_drawn(name):
-    scenario = SCENARIOS[name]
-    data = scenario.draw(stream(name, 0), 40_000)
-    if scenario.ate is not None:
-        assert effect_in(data, "ATE") == pytest.approx(scenario.ate, abs=0.05)
+    process = PROCESSES[name]
+    data = process.draw(stream(0, name), 40_000)
+    if process.ate is not None:
+        assert effect_in(data, "ATE") == pytest.approx(process.ate, abs=0.05)
     for arm, rows in data.groupby("a"):
         for seen, expected in (("y", f"mean{arm}"), ("years", f"years{arm}")):
             if seen in rows:
@@ -60,7 +60,7 @@ def test_weights_and_person_time_reach_the_estimator():
 
 
 def test_every_case_has_a_scenario():
-    assert {case.scenario for case in CASES} == set(SCENARIOS)
+    assert {case.scenario for case in CASES} == set(PROCESSES)
 
 
 @pytest.mark.parametrize(
@@ -69,3 +69,10 @@ def test_every_case_has_a_scenario():
 def test_bad_cases_are_explained(cases, words):
     with pytest.raises(gv.InputError, match=words):
         effect_accuracy(reps=1, cases=cases)
+
+
+@pytest.mark.slow
+def test_three_arms_are_near_their_truths():
+    table = arms_coverage(reps=2)
+    assert (table["bias"].abs() < 3 * table["std_err"]).all()
+    assert table["test_equal"].count() == 2

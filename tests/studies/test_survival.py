@@ -1,11 +1,18 @@
 import numpy as np
-import pandas as pd
 import pytest
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import gpsvar as gv
-from gpsvar.studies.survival_accuracy import CASES, Case, _rows, survival_accuracy
-from gpsvar.studies.survival_scenarios import SCENARIOS, simulate, true_curve, true_risks, true_time_lost
+from gpsvar.studies.survival import (
+    CASES,
+    PROCESSES,
+    Case,
+    simulate,
+    survival_accuracy,
+    true_curve,
+    true_risks,
+    true_time_lost,
+)
 
 TERMS = "x1 + x2 + x3 + x4 + x5"
 Z, WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
@@ -54,13 +61,6 @@ def test_a_case_is_the_analysis_that_it_names():
     assert (table["rmse"] < 3 * table["std_err"]).all()
 
 
-def test_a_band_fails_if_it_misses_anywhere():
-    frame = pd.DataFrame(0.0, [1, 2], ["estimate", "std_err", "ci_lower", "ci_upper", "band_lower"]).assign(
-        band_upper=1
-    )
-    assert [_rows("curve", frame, np.array(truth))[0]["band"] for truth in ([0.5, 0.5], [0.5, 2])] == [1, 0]
-
-
 def test_doses_matching_and_the_hazard_ratio_reach_the_table():
     table = survival_accuracy(reps=2, cases=[Case("dependent censoring", "dose", "~ ."), CASES[-1]])
     assert {"curve", "hazard ratio"} <= set(table.index.unique("quantity"))
@@ -68,7 +68,7 @@ def test_doses_matching_and_the_hazard_ratio_reach_the_table():
 
 
 def test_every_scenario_is_run_for_arms_and_doses():
-    assert {case[:2] for case in CASES} >= {(name, design) for name in SCENARIOS for design in ("weights", "dose")}
+    assert {case[:2] for case in CASES} >= {(name, design) for name in PROCESSES for design in ("weights", "dose")}
 
 
 @pytest.mark.parametrize(

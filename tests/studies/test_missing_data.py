@@ -1,6 +1,12 @@
 import pytest
 
-from gpsvar.studies.imputation import imputation_study
+from gpsvar.studies.missing_data import dropout_coverage, imputation_study
+
+
+@pytest.mark.slow
+def test_dropout_biases_only_the_analyses_with_no_right_model():
+    bias = dropout_coverage(reps=8)["bias"]["weights"].abs()
+    assert list(bias.index[bias > 0.1]) == ["both wrong", "complete rows alone"]
 
 
 @pytest.mark.slow
