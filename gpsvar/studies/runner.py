@@ -55,7 +55,7 @@ class Analysis:
     Attributes
     ----------
     estimates : callable
-        From the scenario's fit to a row or a frame, with the columns of `ANSWER`. Other columns are kept. With
+        From the scenario's fit to a row or a frame, with the columns of `ANSWER`. Other numbers are kept. With
         `band_lower` and `band_upper` the band is judged too, and `rejects` is for the verdict of a test.
     truth : float, sequence or callable
         One value, one for each row, or a function that gives them from the frame's index of doses or times.
@@ -197,11 +197,14 @@ def _beside_truth(estimates: Row | pd.Series | pd.DataFrame, truth: Any) -> list
     if not isinstance(estimates, pd.DataFrame):
         return [dict(estimates) | {"truth": truth}]
 
-    values = truth(estimates.index) if callable(truth) else truth
-    rows = estimates.assign(truth=np.broadcast_to(values, len(estimates)))
-    if "band_lower" in rows:
-        rows["band"] = float(rows["truth"].between(rows["band_lower"], rows["band_upper"]).all())
-    return rows.to_dict("records")
+    # Plain rows, since pandas would take as long over them as a quick study takes over its fit.
+    truths = np.broadcast_to(truth(estimates.index) if callable(truth) else truth, len(estimates))
+    names = [*estimates.columns, "truth"]
+    rows = [dict(zip(names, values, strict=True)) for values in np.c_[estimates.to_numpy(float), truths].tolist()]
+    if "band_lower" not in names:
+        return rows
+    holds = all(row["band_lower"] <= row["truth"] <= row["band_upper"] for row in rows)
+    return [row | {"band": float(holds)} for row in rows]
 
 
 # Tables

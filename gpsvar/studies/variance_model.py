@@ -56,8 +56,8 @@ FORMS = {
 
 def _coefficients(fit: gv.GPSResults) -> pd.DataFrame:
     """The intercept, the slopes and θ, with their intervals."""
-    lower, upper = fit.conf_int().to_numpy().T
-    return pd.DataFrame({"estimate": fit.params, "ci_lower": lower, "ci_upper": upper, "converged": fit.converged})
+    values = np.c_[fit.params, fit.conf_int(), np.full(len(fit.params), fit.converged)]
+    return pd.DataFrame(values, fit.params.index, ["estimate", "ci_lower", "ci_upper", "converged"])
 
 
 def _recovery_scenario(name: str, errors: str, n: int) -> Scenario:
