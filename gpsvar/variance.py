@@ -90,10 +90,6 @@ class VarianceFunction(ABC):
         """
         return None
 
-    @property
-    def _has_intercept(self) -> bool:
-        return self.formula is None or () in parse(self.formula, ["z"]).terms
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.formula is None else repr(self.formula)})"
 
@@ -153,10 +149,10 @@ class Linear(VarianceFunction):
         super().__init__(formula)
 
     def g(self, mu: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
-        return self._has_intercept + z @ theta
+        return has_intercept(self) + z @ theta
 
     def start_values(self, columns: list[str]) -> Mapping[str, float]:
-        return dict.fromkeys(columns, 0.0 if self._has_intercept else 1.0)
+        return dict.fromkeys(columns, 0.0 if has_intercept(self) else 1.0)
 
 
 class Power(VarianceFunction):
@@ -188,6 +184,11 @@ class Power(VarianceFunction):
         return dict.fromkeys(["mu", *('Q("mu")' if name == "mu" else name for name in columns)], 0.0)
 
 
+def has_intercept(variance: VarianceFunction) -> bool:
+    """Whether its formula keeps the intercept, as it does without ``0 +``."""
+    return variance.formula is None or () in parse(variance.formula, ["z"]).terms
+
+
 def declared_start(variance: VarianceFunction, columns: list[str]) -> Mapping[str, float] | None:
     """Its start values, unless they were written for a g that a subclass has since replaced."""
     current = issubclass(_author(variance, "start_values"), _author(variance, "g"))
@@ -201,4 +202,5 @@ def declared_form(variance: VarianceFunction) -> SolverForm:
 
 
 def _author(variance: VarianceFunction, attribute: str) -> type:
+    """The class whose definition of the attribute is in force."""
     return next(cls for cls in type(variance).__mro__ if attribute in vars(cls))

@@ -8,6 +8,7 @@ d = (H − Hᵢ)⁻¹u. By Woodbury's identity that is H⁻¹J·t, where t solve
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,9 +39,11 @@ class RowEquations:
         return side_by_side(*((design * row).T for design, row in zip(self.designs, values, strict=True))).T
 
     def total_score(self) -> FloatArray:
+        """ΣJ·a."""
         return np.concatenate([design @ row for design, row in zip(self.designs, self.score, strict=True)])
 
     def total_curvature(self) -> Square:
+        """ΣJ·C·J', a tile for each two indices, by whichever product is cheapest."""
         tiles: list[list[Square]] = []
         for a, left in enumerate(self.designs):
             tiles.append([])
@@ -61,13 +64,16 @@ type Equations = Callable[[slice | IntArray], RowEquations]
 type Steps = Iterator[tuple[FloatArray, FloatArray]]  # H·d, and H times lost directions, each in a column
 
 
-def jackknife(
-    equations: Equations, n: int, curvature: FloatArray, clusters: IntArray | None
-) -> tuple[FloatArray, FloatArray]:
+class Jackknife(NamedTuple):
+    covariance: FloatArray  # Σdd' over rows or clusters
+    lost: FloatArray  # Σvv' over the directions v that it cannot see
+
+
+def jackknife(equations: Equations, n: int, curvature: FloatArray, clusters: IntArray | None) -> Jackknife:
     """The covariance Σdd' over rows or clusters, given H, and the directions that it cannot see.
 
     A direction that one row or cluster alone determines, as for a level with one row, is lost with it. The
-    step then leaves that direction as H⁻¹u has it. The second matrix is Σvv' over the lost directions v.
+    step then leaves that direction as H⁻¹u has it.
     """
     bread = np.linalg.inv(curvature)
     covariance, lost = np.zeros_like(bread), np.zeros_like(bread)
@@ -77,7 +83,7 @@ def jackknife(
         if null.size:
             null = bread @ null
             lost += null @ null.T
-    return covariance, lost
+    return Jackknife(covariance, lost)
 
 
 def jackknife_df(
@@ -90,7 +96,8 @@ def jackknife_df(
     directions /= np.abs(directions).max(axis=1, keepdims=True)  # or a fourth power could overflow
     for step, _ in _steps(equations, n, bread, clusters):
         squares = (directions @ step) ** 2
-        second, fourth = second + squares.sum(axis=1), fourth + (squares**2).sum(axis=1)
+        second += squares.sum(axis=1)
+        fourth += (squares**2).sum(axis=1)
     return np.maximum(over(second**2, fourth), 1)
 
 
@@ -99,14 +106,15 @@ def _steps(equations: Equations, n: int, bread: FloatArray, clusters: IntArray |
 
 
 def _row_steps(equations: Equations, n: int, bread: FloatArray) -> Steps:
+    """Each row's k-by-k system is solved by elimination, and the few of high leverage as groups of one."""
     for rows in blocks(n):
-        terms = equations(rows)
-        pairs = list(zip(terms.designs, terms.spans, strict=True))
+        own = equations(rows)
+        pairs = list(zip(own.designs, own.spans, strict=True))
         leverage = np.array([[_quadratic(u, bread[i, j], v) for v, j in pairs] for u, i in pairs])
-        system = np.eye(len(pairs))[:, :, None] - np.einsum("abm,bcm->acm", terms.curvature, leverage)
-        solution, safe = _eliminate(system, terms.score.copy())
+        system = np.eye(len(pairs))[:, :, None] - np.einsum("abm,bcm->acm", own.curvature, leverage)
+        solution, safe = _eliminate(system, own.score.copy())
         solution[:, ~safe] = 0
-        yield terms.expand(solution), np.empty(0)
+        yield own.expand(solution), np.empty(0)
         if not safe.all():
             yield from _group_steps(equations, rows.start + np.flatnonzero(~safe)[:, None], bread)
 
@@ -136,7 +144,8 @@ def _eliminate(system: FloatArray, values: FloatArray) -> tuple[FloatArray, Bool
 def _cluster_steps(equations: Equations, clusters: IntArray, bread: FloatArray) -> Steps:
     """Clusters of one size are solved as a stack, so that no Python loop runs over them."""
     sizes = np.bincount(clusters)
-    order, first = np.argsort(clusters, kind="stable"), np.cumsum(sizes) - sizes
+    order = np.argsort(clusters, kind="stable")
+    first = np.cumsum(sizes) - sizes
     for size in np.unique(sizes[sizes > 0]):
         yield from _group_steps(equations, order[first[sizes == size, None] + np.arange(size)], bread)
 
@@ -158,10 +167,11 @@ def _by_group(values: FloatArray, groups: int) -> FloatArray:
 
 def _through_rows(equations: Equations, members: IntArray, bread: FloatArray) -> tuple[FloatArray, FloatArray]:
     """With U = J·C, the step H·d is u + U·t, where (I − J'H⁻¹U)·t = J'H⁻¹u."""
-    groups, terms = len(members), equations(members.ravel())
-    score = terms.expand(terms.score).reshape(len(bread), groups, -1).sum(axis=2).T
-    reach = np.stack([bread[span].T @ design for design, span in zip(terms.designs, terms.spans, strict=True)], 1)
-    curved = np.stack([terms.expand(terms.curvature[:, b]) for b in range(len(terms.designs))], axis=1)
+    groups = len(members)
+    own = equations(members.ravel())
+    score = own.expand(own.score).reshape(len(bread), groups, -1).sum(axis=2).T
+    reach = np.stack([bread[span].T @ design for design, span in zip(own.designs, own.spans, strict=True)], 1)
+    curved = np.stack([own.expand(own.curvature[:, b]) for b in range(len(own.designs))], axis=1)
     left, right = _by_group(reach, groups).mT, _by_group(curved, groups)
     solution, null, singular = _solve(left @ right, left @ score[:, :, None])
     return (score + (right @ solution)[:, :, 0]).T, (right[singular] @ null)[:, :, 0].T
@@ -172,10 +182,10 @@ def _through_parameters(equations: Equations, members: IntArray, bread: FloatArr
     groups, size = len(members), len(bread)
     score, curvature = np.zeros((groups, size)), np.zeros((groups, size, size))
     for part in blocks(members.shape[1]):
-        terms = equations(members[:, part].ravel())
-        score += terms.expand(terms.score).reshape(size, groups, -1).sum(axis=2).T
-        for a, (design, span) in enumerate(zip(terms.designs, terms.spans, strict=True)):
-            right = terms.expand(terms.curvature[a]).reshape(size, groups, -1)
+        own = equations(members[:, part].ravel())
+        score += own.expand(own.score).reshape(size, groups, -1).sum(axis=2).T
+        for a, (design, span) in enumerate(zip(own.designs, own.spans, strict=True)):
+            right = own.expand(own.curvature[a]).reshape(size, groups, -1)
             left = design.reshape(len(design), *right.shape[1:])
             curvature[:, span] += left.transpose(1, 0, 2) @ right.transpose(1, 2, 0)
     share = (curvature.reshape(-1, size) @ bread).reshape(curvature.shape)

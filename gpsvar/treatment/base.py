@@ -1,29 +1,60 @@
-"""statsmodels' `exog`, for a model whose matrix may be sparse."""
+"""What every treatment model shares: its options, its place among statsmodels' models, and how it is fitted again."""
 
 import copy
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from gpsvar.data.errors import quietly
 from gpsvar.data.formula.matrix import Matrix
-from gpsvar.data.sample import ModelData
+from gpsvar.data.sample import ModelData, RowOptions, Sample
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.stages import TreatmentFit
 
 
-class LazyExog:
-    """Mixin, placed before a statsmodels ``Model``."""
+def shared_options(arguments: Mapping[str, Any]) -> RowOptions:
+    """The options that every treatment model takes, picked by name from the arguments of a call.
 
-    def _start(self, endog: Any, matrix: Matrix, **options: Any) -> None:
-        """Run statsmodels' constructor, on the dense columns. The intake has checked them, so it need not."""
-        self.matrix = matrix.narrow()
+    Each public function spells them out in its signature, for its users, and passes its ``locals()`` here.
+    """
+    names = inspect.signature(RowOptions).parameters
+    return RowOptions(**{name: arguments[name] for name in names if name in arguments})
+
+
+class TreatmentModel:
+    """Mixin, placed before a statsmodels ``Model``, for a model whose rows have been read into an `ModelData`.
+
+    Its `matrix` may be sparse, so statsmodels' `exog` is made only when it is asked for.
+    """
+
+    data: Any
+    matrix: Matrix
+
+    @classmethod
+    def from_intake(cls, intake: ModelData, **settings: Any) -> Self:
+        """The model of rows that have been read and checked already."""
+        model = cls.__new__(cls)
+        model._set_up(intake, **settings)
+        return model
+
+    def _set_up(self, intake: ModelData, *settings: Any, **named: Any) -> None:
+        raise NotImplementedError
+
+    def _start_statsmodels(self, endog: Any, intake: ModelData, **options: Any) -> None:
+        """Run statsmodels' constructor on the dense columns. They have been checked, so it need not check them."""
+        self.matrix = intake.mean.narrow()
         super().__init__(endog, self.exog, hasconst=False, **options)  # type: ignore[call-arg]
-        self.matrix = matrix
+        self.matrix = intake.mean
 
-    @property
-    def _narrow(self) -> Self:
-        """A stand-in with the dense columns alone, for statsmodels' code that only counts the rows."""
+        self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
+        self.data.ynames = intake.sample.name
+        self.data.xnames = intake.mean.names
+
+    def with_dense_columns(self) -> Self:
+        """A stand-in without the sparse columns, for statsmodels' code that only counts the rows."""
         other = copy.copy(self)
         other.matrix = self.matrix.narrow()
         return other
@@ -35,28 +66,34 @@ class LazyExog:
 
     @exog.setter
     def exog(self, given: Any) -> None:
-        pass
-
-
-# How a treatment model is fitted again without some of its covariates, to measure their strength.
+        """statsmodels' constructor assigns it, and `matrix` holds it already."""
 
 
 @dataclass(frozen=True, eq=False)
 class Refit:
-    """A model's data, and the steps from them to its fit. It is what `TreatmentFit.without` holds."""
+    """A model's data, and the steps from them to its fit. It is what `TreatmentFit.without` holds.
+
+    A sensitivity analysis calls it to measure the strength of some covariates, by leaving them out.
+    """
 
     intake: ModelData
     steps: tuple[Callable[[Any], Any], ...]
 
     def __call__(self, names: frozenset[Hashable]) -> TreatmentFit:
-        sample, mean, variance = self.intake.sample, self.intake.mean, self.intake.variance
-        made: Any = ModelData(sample.without(names), mean.without(names), variance and variance.without(names))
-        with quietly():  # they were given for the whole model
+        intake = self.intake
+        variance = None if intake.variance is None else intake.variance.without(names)
+        made: Any = ModelData(intake.sample.without(names), intake.mean.without(names), variance)
+        with quietly():  # the warnings were given for the whole model
             for step in self.steps:
                 made = step(made)
         return made
 
 
 def then(refit: Any, step: Callable[[Any], Any]) -> Refit | None:
-    """With a further step, such as a calibration."""
+    """A refit with a further step, such as a calibration. Scores made elsewhere have none."""
     return None if refit is None else Refit(refit.intake, (*refit.steps, step))
+
+
+def is_complex(sample: Sample) -> bool:
+    """Whether the rows are clustered, or unequally weighted by more than rounding."""
+    return sample.clusters is not None or bool(np.ptp(sample.weights) > 1e-12)

@@ -1,21 +1,32 @@
-"""Calibrated scores: the treatment, refitted on the scores."""
+"""Calibration of scores: the treatment, refitted on the scores (Gutman, Karavani and Shimoni 2024).
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+Scores are calibrated if, among the rows with a score of e for an arm, a share e is in that arm.
+
+============  ==========================  ===========================================================
+method        two arms                    several
+============  ==========================  ===========================================================
+"logit"       logit e* = a + b·logit e    a multinomial logit on each log eₖ (Kull and others 2019)
+"platt"       logit e* = a + b·e          a multinomial logit on each eₖ
+"isotonic"    e* = m(e), with m monotone  mₖ(eₖ), scaled to add up to 1 (Zadrozny and Elkan 2002)
+============  ==========================  ===========================================================
+
+The checks of calibration follow the fits.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 lazy from matplotlib.figure import Figure
 
-from gpsvar.data.columns import as_numbers, check_scores, clean
-from gpsvar.data.errors import InputError, check_converged, check_count
+from gpsvar.data.errors import InputError, check_count
 from gpsvar.data.formula.matrix import Column, Matrix
-from gpsvar.data.sample import ModelData
-from gpsvar.inference.chain import Recalibration, Regression
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.inference.chain import Recalibration
+from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import inner_limits, safe_logit
@@ -28,89 +39,184 @@ from gpsvar.report.plots.canvas import panels
 from gpsvar.report.plots.scores import draw_calibration
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit, two_arms
-from gpsvar.treatment.regression import BinaryGLM, MultinomialLogit
+from gpsvar.treatment.base import then
+from gpsvar.treatment.regression import regress_arms
 
 
-def transform(scores: ArrayLike, calibrate: Callable[[FloatArray], FloatArray]) -> FloatArray | pd.Series:
-    """Check a caller's new scores, and calibrate them."""
-    if np.ndim(scores) > 1:
-        raise InputError("transform takes one score for each row. Of predict_proba, pass the column [:, 1].")
-    values = as_numbers("scores", clean(pd.Series(scores)), "scores")
-    check_scores("scores", values)
-    calibrated = calibrate(values)
-    return pd.Series(calibrated, index=scores.index, name="score") if isinstance(scores, pd.Series) else calibrated
+def calibration(before: ScoreFit, method: str) -> LogisticCalibration | IsotonicCalibration:
+    """Calibrate some scores."""
+    _check_overlap(before)
+    return IsotonicCalibration(before) if method == "isotonic" else LogisticCalibration(before, method)
 
 
-class LogitCalibration:
-    """A logit `model` of the treatment on the scores, or on their logits."""
+class LogisticCalibration:
+    """A logit or multinomial logit `regression` of the arms on functions of their scores, and its `fit`."""
 
-    def __init__(self, before: ScoreFit, *, on_logit: bool) -> None:
-        check_overlap(before)
-        sample, scores = before.sample, before.scores
-        self._on_logit, self._limits = on_logit, inner_limits(scores)
-        regressor, self._moved = safe_logit(scores) if on_logit else (scores, ())
-        columns = tuple(Column(name, name, ()) for name in ("Intercept", "logit(score)" if on_logit else "score"))
-        matrix = Matrix(np.array([np.ones(len(scores)), regressor]).T, columns, sample.frame, sample.rows)
-        self.model = BinaryGLM.from_intake(ModelData(sample, matrix, None), "logit")
+    def __init__(self, before: ScoreFit, method: str) -> None:
+        sample = before.sample
+        self._regressors = regressors = _regressors(before, method)
+        columns = tuple(Column(name, name, ()) for name in ("Intercept", *regressors.names))
+        matrix = Matrix(self._columns(before.chances), columns, sample.frame, sample.rows)
+        self.regression = regression = regress_arms(sample, matrix, "multinomial" if sample.several_arms else "logit")
 
-    def chained(self, before: ScoreFit, after: ScoreFit, regression: Regression, slope: float) -> ScoreFit:
-        """The model's fit, `after`, as one more stage behind the earlier scores."""
-        scores, scale = before.scores, self.model.matrix.standardized.scale[1]
-        slopes = (np.ones(len(scores)) if self._on_logit else scores * (1 - scores)) / scale
-        coef, weights = np.array([[slope * scale]]), before.sample.weights
-        stage = Recalibration(regression, coef, weights, after.chances[:, 1:], slopes[None, None])
-        chain = replace(before.chain, stages=(*before.chain.stages, stage))
-        return replace(before, chances=after.chances, chain=chain, notes=(*after.notes, *self._moved, *before.notes))
+        # An effect's standard error carries this stage, and through it the earlier ones.
+        slopes = regressors.slopes / matrix.standardized.scale[1:, None, None]
+        stage = Recalibration(
+            regression.stage.regression, regression.coef[:, 1:], sample.weights, regression.chances[:, 1:], slopes
+        )
+        self.fit = _calibrated(before, method, regression.chances, (*before.chain.stages, stage), regressors.notes)
 
-    def apply(self, scores: FloatArray, intercept: float, slope: float) -> FloatArray:
-        return LOGIT.mean(intercept + slope * (safe_logit(scores, self._limits)[0] if self._on_logit else scores))
+    def apply(self, chances: FloatArray) -> FloatArray:
+        """Calibrate new scores: rows by arms."""
+        return softmax(self.regression.params @ self._columns(chances).T).T
+
+    def _columns(self, chances: FloatArray) -> FloatArray:
+        return np.vstack([np.ones(len(chances)), self._regressors.values(chances).T]).T
 
 
 class IsotonicCalibration:
-    """A monotone `fit` of the treatment on the scores, in a number of `steps`."""
+    """A monotone fit of each arm on its score, and the `fit` that they give. Of two arms, the treated need one."""
 
     def __init__(self, before: ScoreFit) -> None:
-        check_overlap(before)
-        sample = before.sample
-        pools = Pools(before.scores, TIE)
-        self._knots, mass, treated = (
-            pools.values,
-            pools.totals(sample.weights),
-            pools.totals(sample.weights * sample.treatment),
-        )
-        starts = isotonic_regression(treated / mass, weights=mass).blocks[:-1]
-        # An end block of 0 or 1 would claim that its rows could not have had the other treatment.
-        shares = np.add.reduceat(treated, starts) / np.add.reduceat(mass, starts)
-        ends = [at for at, pure in ((1, shares[0] == 0), (len(starts) - 1, shares[-1] == 1)) if pure]
-        starts = np.delete(starts, ends)
-        shares = np.add.reduceat(treated, starts) / np.add.reduceat(mass, starts)
-        self._values = np.repeat(shares, np.diff(starts, append=len(mass)))
+        self.curves = [MonotoneCurve.of(each) for each in _against_rest(before)]
+
         notes = ["Standard errors hold the isotonic fit, and the scores behind it, fixed."]
-        if ends:
-            notes.append(f"End blocks of 0 or 1 ({len(ends)}) were merged with their neighbour.")
-        chain = replace(before.chain, stages=())
-        self.fit = replace(
-            before, chances=two_arms(pools.spread(self._values)), chain=chain, notes=(*notes, *before.notes)
-        )
-        self.steps = len(starts)
+        if merged := self.curves[0].merged_ends:
+            notes.append(f"End blocks of 0 or 1 ({merged}) were merged with their neighbour.")
+        chances = self.apply(before.chances) if before.sample.several_arms else two_arms(self.curves[0].fitted)
+        self.fit = _calibrated(before, "isotonic", chances, (), notes)
 
-    def apply(self, scores: FloatArray) -> FloatArray:
-        return np.interp(scores, self._knots, self._values)
-
-
-def check_overlap(fit: ScoreFit) -> None:
-    treated, controls = (fit.scores[fit.sample.treatment == arm] for arm in (1, 0))
-    if np.ptp(fit.scores) <= 1e-12 * fit.scores.max():
-        raise InputError(f"Every score is {fit.scores[0]:.4g}, so there is nothing to calibrate. Use them as they are.")
-    if treated.min() >= controls.max() or controls.min() >= treated.max():
-        raise InputError(
-            f"The scores separate the arms of {fit.sample.name!r}: the treated have {treated.min():.4g} to "
-            f"{treated.max():.4g}, and the controls {controls.min():.4g} to {controls.max():.4g}. Use out-of-fold "
-            "scores, as cross_fit makes, and drop any term that is a copy or a result of the treatment."
-        )
+    def apply(self, chances: FloatArray) -> FloatArray:
+        """Calibrate new scores: rows by arms."""
+        if len(self.curves) == 1:
+            return two_arms(self.curves[0].at(chances[:, 1]))
+        shares = np.array([curve.at(scores) for curve, scores in zip(self.curves, chances.T, strict=True)])
+        return (shares / shares.sum(axis=0)).T
 
 
-# How well scores agree with the share who are treated.
+@dataclass(frozen=True, eq=False)
+class MonotoneCurve:
+    """The isotonic regression of a binary treatment on its scores: the share treated at each distinct score."""
+
+    knots: FloatArray
+    shares: FloatArray
+    fitted: FloatArray  # for each row
+    steps: int
+    merged_ends: int
+
+    @classmethod
+    def of(cls, fit: ScoreFit) -> Self:
+        sample = fit.sample
+        pools = Pools(fit.scores, TIE)
+        mass = pools.totals(sample.weights)
+        treated = pools.totals(sample.weights * sample.treatment)
+
+        def block_shares(starts: IntArray) -> FloatArray:
+            return np.add.reduceat(treated, starts) / np.add.reduceat(mass, starts)
+
+        starts = isotonic_regression(treated / mass, weights=mass).blocks[:-1]
+
+        # An end block of 0 or 1 would claim that its rows could not have had the other treatment.
+        first, last = block_shares(starts)[[0, -1]]
+        merged = []
+        if first == 0:
+            merged.append(1)
+        if last == 1:
+            merged.append(len(starts) - 1)
+        starts = np.delete(starts, merged)
+
+        shares = np.repeat(block_shares(starts), np.diff(starts, append=len(mass)))
+        return cls(pools.values, shares, pools.spread(shares), len(starts), len(merged))
+
+    def at(self, scores: FloatArray) -> FloatArray:
+        return np.interp(scores, self.knots, self.shares)
+
+
+class _Regressors(NamedTuple):
+    """The functions of the scores on which a logistic calibration regresses the arms."""
+
+    names: list[str]
+    values: Callable[[FloatArray], FloatArray]  # from any rows by arms, to those rows by regressors
+    slopes: FloatArray  # their derivatives in the sample's earlier log odds: regressors, log odds, rows
+    notes: tuple[str, ...] = ()
+
+
+def _regressors(before: ScoreFit, method: str) -> _Regressors:
+    sample = before.sample
+    if method == "logit" and not sample.several_arms:
+        values = partial(_logit_of_treated, limits=inner_limits(before.scores))
+        return _Regressors(["logit(score)"], values, np.ones((1, 1, len(sample))), safe_logit(before.scores)[1])
+
+    chances = before.chances.T
+    names = [f"score[{level}]" if sample.several_arms else "score" for level in sample.levels.values()]
+    log_slopes = np.eye(len(chances))[:, 1:, None] - chances[1:]
+    if method == "platt":  # the scores add up to 1, so the first is left out
+        return _Regressors(names[1:], _later_scores, (log_slopes * chances[:, None])[1:])
+
+    notes: tuple[str, ...] = ()
+    if zeros := np.count_nonzero(chances == 0):
+        notes = (f"Scores of exactly 0 ({zeros:,}) were moved halfway to the nearest other score for their log.",)
+    least = np.array([inner_limits(scores)[0] for scores in chances])
+    return _Regressors([f"log({name})" for name in names], partial(_log_scores, least=least), log_slopes, notes)
+
+
+def _logit_of_treated(chances: FloatArray, limits: tuple[float, float]) -> FloatArray:
+    return safe_logit(chances[:, 1], limits)[0]
+
+
+def _log_scores(chances: FloatArray, least: FloatArray) -> FloatArray:
+    return np.log(np.where(chances > 0, chances, least))
+
+
+def _later_scores(chances: FloatArray) -> FloatArray:
+    return chances[:, 1:]
+
+
+def _calibrated(
+    before: ScoreFit, method: str, chances: FloatArray, stages: tuple[Any, ...], notes: Sequence[str]
+) -> ScoreFit:
+    """The earlier fit with new scores, and the stages that standard errors carry."""
+    return replace(
+        before,
+        chances=chances,
+        chain=replace(before.chain, stages=stages),
+        notes=(*notes, *before.notes),
+        without=then(before.without, partial(_recalibrated, method=method)),
+    ).calibrated_by(method)
+
+
+def _recalibrated(before: ScoreFit, method: str) -> ScoreFit:
+    """The same step in a refit. With no covariate left, the scores are constant and need none."""
+    if not before.sample.covariates.columns:
+        return before
+    return calibration(before, method).fit
+
+
+def _against_rest(fit: ScoreFit) -> list[ScoreFit]:
+    """Each of several arms as a binary treatment. Two arms are one already."""
+    if not fit.sample.several_arms:
+        return [fit]
+    return [
+        replace(fit, sample=fit.sample.one_against_rest(arm), chances=two_arms(scores))
+        for arm, scores in enumerate(fit.chances.T)
+    ]
+
+
+def _check_overlap(before: ScoreFit) -> None:
+    """Refuse scores that are constant, or that separate an arm from the rest."""
+    for fit in _against_rest(before):
+        scores = fit.scores
+        if np.ptp(scores) <= 1e-12 * scores.max():
+            raise InputError(f"Every score is {scores[0]:.4g}, so there is nothing to calibrate. Use them as they are.")
+
+        treated = scores[fit.sample.treatment == 1]
+        controls = scores[fit.sample.treatment == 0]
+        if treated.min() >= controls.max() or controls.min() >= treated.max():
+            raise InputError(
+                f"The scores separate the arms of {fit.sample.name!r}: the treated have {treated.min():.4g} to "
+                f"{treated.max():.4g}, and the controls {controls.min():.4g} to {controls.max():.4g}. Use out-of-fold "
+                "scores, as cross_fit makes, and drop any term that is a copy or a result of the treatment."
+            )
 
 
 class CalibrationCheck(Reported):
@@ -130,14 +236,19 @@ class CalibrationCheck(Reported):
     @one_thread
     def __init__(self, fit: ScoreFit, robust_iterations: int) -> None:
         check_count("robust_iterations", robust_iterations, 0)
-        self._fit, scores, treated, weights = fit, fit.scores, fit.sample.treatment, fit.sample.weights
+        self._fit = fit
+        scores, treated, weights = fit.scores, fit.sample.treatment, fit.sample.weights
+
         self._smooth = lowess(scores, treated, weights, robust_iterations=robust_iterations)
         self.ici = float(np.average(np.abs(self._smooth - scores), weights=weights))
         self.brier = float(np.average((treated - scores) ** 2, weights=weights))
+
         logit, self._notes = safe_logit(scores)
-        x = np.array([np.ones(len(logit)), logit - logit.mean() if np.ptp(logit) else 0 * logit]).T
-        level, self.slope = map(float, fit_glm(x, treated, weights, LOGIT).coef)
-        self.intercept = level - self.slope * float(logit.mean())
+        centred = logit - logit.mean() if np.ptp(logit) else np.zeros(len(logit))
+        x = np.array([np.ones(len(logit)), centred]).T
+        level, slope = fit_glm(x, treated, weights, LOGIT).coef
+        self.slope = float(slope)
+        self.intercept = float(level - slope * logit.mean())
 
     @property
     def curve(self) -> pd.Series:
@@ -162,62 +273,6 @@ class CalibrationCheck(Reported):
 
     def _headline(self) -> str:
         return f"ICI {self.ici:.4f}, Brier {self.brier:.4f}, intercept {self.intercept:.3f}, slope {self.slope:.3f}"
-
-
-# Calibrated scores for several arms, and how well scores agree with each arm's share.
-
-
-def _against_rest(fit: ScoreFit) -> list[ScoreFit]:
-    return [
-        replace(fit, sample=fit.sample.one_against_rest(k), chances=two_arms(e)) for k, e in enumerate(fit.chances.T)
-    ]
-
-
-class MultinomialCalibration:
-    """A multinomial logit of the arms on the logs of their scores (Kull and others 2019), or on the scores."""
-
-    def __init__(self, before: ScoreFit, *, on_logs: bool) -> None:
-        for each in _against_rest(before):
-            check_overlap(each)
-        sample, chances = before.sample, before.chances.T
-        self._on_logs, self._least = on_logs, np.array([inner_limits(scores)[0] for scores in chances])
-        names = [f"log(score[{level}])" if on_logs else f"score[{level}]" for level in sample.levels.values()]
-        names = ["Intercept", *names[not on_logs :]]
-        columns = tuple(Column(name, name, ()) for name in names)
-        matrix = Matrix(self._columns(before.chances), columns, sample.frame, sample.rows)
-        self._logit = logit = MultinomialLogit(sample, matrix)
-        check_converged(logit.maximum.converged)
-        self.params = pd.DataFrame(logit.params.T, index=names, columns=list(sample.levels.values())[1:])
-
-        slopes = np.eye(len(chances))[:, 1:, None] - chances[1:]  # of the log scores
-        slopes = (slopes if on_logs else (slopes * chances[:, None])[1:]) / logit.x.scale[1:, None, None]
-        stage = Recalibration(logit.regression, logit.coef[:, 1:], sample.weights, logit.chances[:, 1:], slopes)
-        notes = []
-        if on_logs and (zeros := np.count_nonzero(chances == 0)):
-            notes.append(
-                f"Scores of exactly 0 ({zeros:,}) were moved halfway to the nearest other score for their log."
-            )
-        chain = replace(before.chain, stages=(*before.chain.stages, stage))
-        self.fit = replace(before, chances=logit.chances, chain=chain, notes=(*notes, *before.notes))
-
-    def apply(self, chances: FloatArray) -> FloatArray:
-        return softmax(self._logit.params @ self._columns(chances).T).T
-
-    def _columns(self, chances: FloatArray) -> FloatArray:
-        regressors = np.log(np.where(chances > 0, chances, self._least)) if self._on_logs else chances[:, 1:]
-        return np.vstack([np.ones(len(chances)), regressors.T]).T
-
-
-class IsotonicArms:
-    """A monotone fit for each arm against the rest, scaled to add up to 1 (Zadrozny and Elkan 2002)."""
-
-    def __init__(self, before: ScoreFit) -> None:
-        self._each = [IsotonicCalibration(fit) for fit in _against_rest(before)]
-        self.fit = replace(self._each[0].fit, sample=before.sample, chances=self.apply(before.chances))
-
-    def apply(self, chances: FloatArray) -> FloatArray:
-        shares = np.array([each.apply(scores) for each, scores in zip(self._each, chances.T, strict=True)])
-        return (shares / shares.sum(axis=0)).T
 
 
 class ArmsCalibrationCheck(Reported):

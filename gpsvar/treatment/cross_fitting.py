@@ -1,12 +1,12 @@
-"""Treatment models from scikit-learn estimators."""
+"""Treatment models from scikit-learn estimators, with each row predicted by the folds that leave it out."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, counted
 from gpsvar.data.learner import (
     Learner,
     check_learner_fits,
@@ -16,14 +16,15 @@ from gpsvar.data.learner import (
     takes_gaps,
     with_gaps,
 )
-from gpsvar.data.sample import ModelData, RowOptions, read_formula
+from gpsvar.data.sample import ModelData, Sample, read_formula
 from gpsvar.description.treatment import Origin
-from gpsvar.stages import TreatmentFit, two_arms
-from gpsvar.treatment.base import Refit
-from gpsvar.treatment.gps.fitting import read_variance
-from gpsvar.treatment.gps.results import learned_dose
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.stages import DoseFit, ScoreFit, two_arms
+from gpsvar.treatment.base import Refit, shared_options
+from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution, read_variance
+from gpsvar.treatment.gps.results import LearnedDose
 from gpsvar.treatment.gps.two_part import DoseParts
-from gpsvar.treatment.scores import held_fixed
+from gpsvar.treatment.scores import given_scores, held_fixed
 from gpsvar.variance import VarianceFunction
 
 
@@ -85,56 +86,87 @@ def cross_fit(
     >>> len(scores.calibrate().scores)
     1566
     """
-    binary = is_classifier(learner)
-    if binary and not (isinstance(variance, str) and variance == "auto"):
+    options = shared_options(locals())
+    for_arms = is_classifier(learner)
+    if for_arms and not (isinstance(variance, str) and variance == "auto"):
         raise InputError("variance= is for a dose, and the learner is a classifier. Leave it out, or pass a regressor.")
-    if binary and transform is not None:
+    if for_arms and transform is not None:
         raise InputError(
             "transform= is for a dose, and the learner is a classifier. Leave it out, or pass a regressor."
         )
-    if not binary and treated is not None:
+    if not for_arms and treated is not None:
         raise InputError("treated= is for a binary treatment, and the learner is a regressor. Pass a classifier.")
+
     function, spread = read_variance(variance)
-    options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
-    kinds = ("binary", "arms") if binary else ("dose",)
+    kinds = ("binary", "arms") if for_arms else ("dose",)
     intake = read_formula(formula, data, options, kinds=kinds, variance=spread)
     settings = read_learner(intake.sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
     check_learner_fits(settings, len(intake.sample.covariates.columns), intake.sample.weights)
-    recipe = _Recipe(settings, intake.sample.covariates.names, function, transform)
-    return recipe.fit(intake, Refit(intake, (recipe.refit,)))
+
+    fitting = _CrossFitting(settings, intake.sample.covariates.names, function, transform)
+    if for_arms:
+        return given_scores(fitting.scores(intake), fitting.source)
+    refit = Refit(intake, (fitting.dose_fit,))
+    return LearnedDose(fitting.dose(intake), fitting.source, fitting.origin(intake.sample), refit)
 
 
 @dataclass(frozen=True, eq=False)
-class _Recipe:
-    """What is done to the data. `names` are the learner's columns."""
+class _CrossFitting:
+    """What is done to the data, so that a refit can do it again. `names` are the learner's columns."""
 
-    settings: Learner
+    learner: Learner
     names: list[str]
-    variance: VarianceFunction | None
-    transform: str | None
+    variance: VarianceFunction | None = None
+    transform: str | None = None
 
-    def fit(self, intake: ModelData, again: Refit | None) -> Any:
-        sample, x, settings = intake.sample, intake.sample.covariates.dense("A learner"), self.settings
-        name, cross_fitted = (
-            type(settings.estimator).__name__,
-            partial(fit_out_of_fold, name=sample.name, columns=self.names),
+    @property
+    def source(self) -> str:
+        return f"{self._name}, {self.learner.folds} folds"
+
+    @property
+    def _name(self) -> str:
+        return type(self.learner.estimator).__name__
+
+    def scores(self, intake: ModelData) -> ScoreFit:
+        """A classifier's chance of each arm."""
+        sample, x = self._inputs(intake.sample)
+        models = fit_out_of_fold(
+            self.learner, sample, x, sample.treatment, sample.weights, name=sample.name, columns=self.names
         )
-        if unfilled := bool(takes_gaps(settings.estimator) and sample.covariates.recorded(sample.rows)):
-            note = f"{name} takes gaps, so it was given them unfilled, beside their flags."
-            sample, x = replace(sample, notes=(*sample.notes, note)), with_gaps(sample)
+        chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
+        return held_fixed(sample, chances.clip(0, 1), self.source, self.origin(sample), Refit(intake, (self.scores,)))
+
+    def dose(self, intake: ModelData) -> DoseSolution:
+        """A regressor's mean dose, and the variance about it."""
+        sample, x = self._inputs(intake.sample)
+        parts = DoseParts(replace(intake, sample=sample), self.transform)
+        weights = sample.weights * parts.above
+        models = fit_out_of_fold(self.learner, sample, x, parts.scaled, weights, name=sample.name, columns=self.names)
+        mean = models.predict(x)
+
+        if lost := np.count_nonzero(~np.isfinite(mean)):
+            raise InputError(
+                f"The learner must predict a finite dose, but {self._name} did not for {counted(lost)}. "
+                "Check its settings, or use another."
+            )
+        return DoseProblem(parts, self.variance, mean).solve("iwls")
+
+    def dose_fit(self, intake: ModelData) -> DoseFit:
+        return self.dose(intake).dose_fit(self.origin(intake.sample))
+
+    def origin(self, sample: Sample) -> Origin:
+        return replace(Origin.of(self.learner), unfilled=self._gets_gaps(sample))
+
+    def _gets_gaps(self, sample: Sample) -> bool:
+        return bool(takes_gaps(self.learner.estimator) and sample.covariates.recorded(sample.rows))
+
+    def _inputs(self, sample: Sample) -> tuple[Sample, FloatArray]:
+        """The sample with any note on what the learner is given, and those columns."""
+        x = sample.covariates.dense("A learner")
+        if self._gets_gaps(sample):
+            x = with_gaps(sample)
+            note = f"{self._name} takes gaps, so it was given them unfilled, beside their flags."
+            sample = replace(sample, notes=(*sample.notes, note))
         if x.shape[1] < len(self.names):  # a pipeline may pick a column by name, so one left out stays as zeros
             x = pd.DataFrame(x, columns=sample.covariates.names).reindex(columns=self.names, fill_value=0.0).to_numpy()
-        origin = replace(Origin.of(settings), unfilled=unfilled)
-        if sample.levels:
-            models = cross_fitted(settings, sample, x, sample.treatment, sample.weights)
-            chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
-            return held_fixed(sample, chances.clip(0, 1), f"{name}, {settings.folds} folds", again, origin)
-        parts = DoseParts(replace(intake, sample=sample), self.transform)
-        models = cross_fitted(settings, sample, x, parts.scaled, sample.weights * parts.above)
-        fitted = learned_dose(parts, self.variance, settings, models.predict(x), origin)
-        fitted._refit = again
-        return fitted
-
-    def refit(self, intake: ModelData) -> TreatmentFit:
-        fitted = self.fit(intake, None)
-        return fitted._fit if intake.sample.levels else fitted._dose_fit
+        return sample, x

@@ -6,6 +6,7 @@ labels are on the results themselves, and the inherited methods that need plain 
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,137 +16,16 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
-from gpsvar.data.errors import InputError, check_number, check_option, listed
+from gpsvar.data.errors import InputError, check_number, listed
 from gpsvar.data.formula.limits import check_covariance, check_dense
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.formula.parsing import read_hypothesis
-from gpsvar.data.sample import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.formats import p_value
 from gpsvar.report.summary import Reported
-
-
-def stock_method(kind: type, name: str) -> Callable[..., Any]:
-    """An inherited method that refits the model or needs plain arrays, run on statsmodels' own results, `_stock`."""
-
-    @functools.wraps(getattr(kind, name))
-    def method(self: Any, *args: Any, **options: Any) -> Any:
-        return getattr(self._stock, name)(*args, **options)
-
-    return method
-
-
-class _Margins(DiscreteMargins):
-    """statsmodels' own take normal quantiles, however few the clusters."""
-
-    df: float
-
-    @property
-    def pvalues(self) -> FloatArray:
-        return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
-
-    def conf_int(self, alpha: float = 0.05) -> FloatArray:
-        return super().conf_int(2 * special.ndtr(-critical_t(self.df, alpha)))
-
-
-def marginal_effects(
-    self: Any, at: str = "overall", method: str = "dydx", atexog: Any = None, dummy: bool = False, count: bool = False
-) -> DiscreteMargins:
-    """Marginal effects, as statsmodels' method gives them, but under any sampling weights and clusters."""
-    stock, weights, at = self._stock._results, self._fit.sample.weights, at.lower()
-    weighted = np.ptp(weights) > 0 and not isinstance(atexog, np.ndarray)  # an array is a population of its own
-    if not weighted or at not in ("overall", "mean", "median"):
-        if at == "overall":  # statsmodels holds each row's Jacobian
-            check_dense('get_margeff, unless at="mean",', len(weights), len(self._flat) ** 2)
-        margins = DiscreteMargins(stock, (at, method, atexog, dummy, count))
-    else:
-        rows = stock.model.exog.copy()
-        for column, values in (atexog or {}).items():
-            rows[:, column] = values
-        typical = _medians(rows, weights) if at == "median" else np.average(rows, axis=0, weights=weights)
-        margins = DiscreteMargins(stock, (at, method, typical[None], dummy, count))
-        if at == "overall":
-            _average_over(margins, rows, weights)
-    if self.use_t:
-        margins.__class__, margins.df = _Margins, self.df_resid_inference
-    return margins
-
-
-def _medians(rows: FloatArray, weights: FloatArray) -> FloatArray:
-    """Each column's: halfway between the two middle values, where the weights split evenly."""
-    sides = (
-        np.quantile(rows, share, axis=0, weights=weights, method="inverted_cdf") for share in (0.5 - 1e-12, 0.5 + 1e-12)
-    )
-    return np.mean(list(sides), axis=0)
-
-
-def _average_over(margins: DiscreteMargins, rows: FloatArray, weights: FloatArray) -> None:
-    """Replace the effects by their weighted means over some rows, with errors by the delta method."""
-    results, method = margins.results, margins.margeff_options["method"]
-    model, params = results.model, results.params.ravel("F")
-    varying = np.tile(np.ptp(model.exog, axis=0) > 0, getattr(model, "J", 1))
-
-    def effects(coef: FloatArray) -> FloatArray:
-        each = model._derivative_exog(coef, rows, method, margins.dummy_idx, margins.count_idx)
-        return np.average(each, axis=0, weights=weights)[varying]
-
-    steps = np.resize(1e-5 / np.sqrt(np.mean(model.exog**2, axis=0)), len(params))
-    jacobian = np.transpose([(effects(params + h) - effects(params - h)) / (2 * h.sum()) for h in np.diag(steps)])
-    margins.margeff_cov = jacobian @ np.asarray(results.cov_params()) @ jacobian.T
-    margins.margeff = effects(params).reshape(margins.margeff.shape, order="F")
-    margins.margeff_se = np.sqrt(margins.margeff_cov.diagonal()).reshape(margins.margeff.shape, order="F")
-
-
-def check_plain_likelihood(results: Any, test: str) -> None:
-    """Refuse a test whose χ² distribution holds only for independent rows of equal weight."""
-    if "robust" in (results.cov_type, default_cov_type(results._fit.sample, None)):
-        raise InputError(
-            f"{test} does not apply here: it needs independent rows of equal weight, and this fit has clusters, "
-            "sampling weights or robust errors. Put the terms in the model, and use wald_test."
-        )
-
-
-def score_test(self: Any, *args: Any, **options: Any) -> Any:
-    """A score test of further columns, with the arguments of statsmodels' method. It needs a nonrobust fit."""
-    check_plain_likelihood(self, "score_test")
-    return self._stock.score_test(*args, **options)
-
-
-def default_cov_type(sample: Sample, cov_type: str | None) -> str:
-    """The inverse information, unless sampling weights or clusters call for the sandwich."""
-    if cov_type is None:
-        return "nonrobust" if sample.clusters is None and np.ptp(sample.weights) == 0 else "robust"
-    check_option("cov_type", cov_type, ("robust", "nonrobust"))
-    return cov_type
-
-
-def new_rows(matrix: Matrix, data: Any) -> tuple[Block, pd.Index | None]:
-    """A model's matrix for a frame of new data, and its index. An array is taken to be such a matrix already."""
-    if not isinstance(data, np.ndarray):
-        return matrix.transform(data), data.index if isinstance(data, pd.DataFrame) else None
-    if data.shape[1:] != (len(matrix.names),):
-        raise InputError(
-            f"An array of new rows needs a column for each of {listed(matrix.names)}, and this one has "
-            f"the shape {data.shape}. Pass a DataFrame instead."
-        )
-    return data, None
-
-
-class _Twin(LikelihoodModelResults):
-    """Unlabelled results, which ask for the whole covariance only where they need it."""
-
-    owner: Labelled
-
-    @property
-    def cov_params_default(self) -> FloatArray:
-        return self.owner.cov_params_default
-
-    @property
-    def bse(self) -> FloatArray:
-        return np.sqrt(self.owner._variances)
 
 
 class Labelled(Reported):
@@ -177,7 +57,9 @@ class Labelled(Reported):
     @property
     def _unlabelled(self) -> LikelihoodModelResults:
         twin = _Twin(self.model, self._flat.to_numpy(), use_t=self.use_t)
-        twin.owner, twin.df_resid = self, getattr(self, "df_resid_inference", self.df_resid)
+        twin.whole_covariance = partial(getattr, self, "cov_params_default")
+        twin.variances = partial(getattr, self, "_variances")
+        twin.df_resid = getattr(self, "df_resid_inference", self.df_resid)
         return twin
 
     def _by_parameter(self, values: Any) -> pd.Series:
@@ -242,7 +124,8 @@ class Labelled(Reported):
     ) -> WaldTestResults:
         """A joint test of each term's parameters, with the arguments of statsmodels' method."""
         check_covariance(len(self._flat))
-        twin, rows = self._unlabelled, np.eye(len(self._flat))
+        rows = np.eye(len(self._flat))
+        twin = self._unlabelled
         twin.wald_test = self.wald_test
         tests = [(name, rows[list(at)]) for name, at in self._terms.items() if len(at) > skip_single]
         for part in combine_terms or ():
@@ -259,7 +142,8 @@ class Labelled(Reported):
 
     def _coefficient_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The columns of a statsmodels summary."""
-        statistic, limits = "t" if self.use_t else "z", self.conf_int(alpha)
+        statistic = "t" if self.use_t else "z"
+        limits = self.conf_int(alpha)
         twin = self._unlabelled
         return pd.DataFrame(
             {
@@ -271,3 +155,103 @@ class Labelled(Reported):
                 f"{1 - alpha / 2:g}]": limits[1],
             }
         )
+
+
+class _Twin(LikelihoodModelResults):
+    """Unlabelled results, which ask for the whole covariance only where they need it."""
+
+    whole_covariance: Callable[[], FloatArray]
+    variances: Callable[[], FloatArray]
+
+    @property
+    def cov_params_default(self) -> FloatArray:
+        return self.whole_covariance()
+
+    @property
+    def bse(self) -> FloatArray:
+        return np.sqrt(self.variances())
+
+
+def stock_method(kind: type, name: str) -> Callable[..., Any]:
+    """An inherited method that refits the model or needs plain arrays, run on statsmodels' own results, `_stock`."""
+
+    @functools.wraps(getattr(kind, name))
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        return getattr(self._stock, name)(*args, **options)
+
+    return method
+
+
+def new_rows(matrix: Matrix, data: Any) -> tuple[Block, pd.Index | None]:
+    """A model's matrix for a frame of new data, and its index. An array is taken to be such a matrix already."""
+    if not isinstance(data, np.ndarray):
+        return matrix.transform(data), data.index if isinstance(data, pd.DataFrame) else None
+    if data.shape[1:] != (len(matrix.names),):
+        raise InputError(
+            f"An array of new rows needs a column for each of {listed(matrix.names)}, and this one has "
+            f"the shape {data.shape}. Pass a DataFrame instead."
+        )
+    return data, None
+
+
+def marginal_effects(
+    stock: Any, weights: FloatArray, df: float | None, at: str, method: str, atexog: Any, dummy: bool, count: bool
+) -> DiscreteMargins:
+    """The marginal effects of statsmodels' own results, under sampling weights, with t quantiles if there is a `df`."""
+    weighted = np.ptp(weights) > 0 and not isinstance(atexog, np.ndarray)  # an array is a population of its own
+    if weighted and at in ("overall", "mean", "median"):
+        rows = stock.model.exog.copy()
+        for column, values in (atexog or {}).items():
+            rows[:, column] = values
+        typical = _medians(rows, weights) if at == "median" else np.average(rows, axis=0, weights=weights)
+        margins = DiscreteMargins(stock, (at, method, typical[None], dummy, count))
+        if at == "overall":
+            _average_over(margins, rows, weights)
+    else:
+        if at == "overall":  # statsmodels holds each row's Jacobian
+            check_dense('get_margeff, unless at="mean",', len(weights), stock.params.size**2)
+        margins = DiscreteMargins(stock, (at, method, atexog, dummy, count))
+
+    if df is not None:
+        margins.__class__ = _Margins
+        margins.df = df
+    return margins
+
+
+class _Margins(DiscreteMargins):
+    """statsmodels' own take normal quantiles, however few the clusters."""
+
+    df: float
+
+    @property
+    def pvalues(self) -> FloatArray:
+        return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
+
+    def conf_int(self, alpha: float = 0.05) -> FloatArray:
+        return super().conf_int(2 * special.ndtr(-critical_t(self.df, alpha)))
+
+
+def _medians(rows: FloatArray, weights: FloatArray) -> FloatArray:
+    """Each column's weighted median: halfway between the two middle values, where the weights split evenly."""
+    lower = np.quantile(rows, 0.5 - 1e-12, axis=0, weights=weights, method="inverted_cdf")
+    upper = np.quantile(rows, 0.5 + 1e-12, axis=0, weights=weights, method="inverted_cdf")
+    return (lower + upper) / 2
+
+
+def _average_over(margins: DiscreteMargins, rows: FloatArray, weights: FloatArray) -> None:
+    """Replace the effects by their weighted means over some rows, with errors by the delta method."""
+    results = margins.results
+    method = margins.margeff_options["method"]
+    model = results.model
+    params = results.params.ravel("F")
+    varying = np.tile(np.ptp(model.exog, axis=0) > 0, getattr(model, "J", 1))
+
+    def effects(coef: FloatArray) -> FloatArray:
+        each = model._derivative_exog(coef, rows, method, margins.dummy_idx, margins.count_idx)
+        return np.average(each, axis=0, weights=weights)[varying]
+
+    steps = np.resize(1e-5 / np.sqrt(np.mean(model.exog**2, axis=0)), len(params))
+    jacobian = np.transpose([(effects(params + h) - effects(params - h)) / (2 * h.sum()) for h in np.diag(steps)])
+    margins.margeff_cov = jacobian @ np.asarray(results.cov_params()) @ jacobian.T
+    margins.margeff = effects(params).reshape(margins.margeff.shape, order="F")
+    margins.margeff_se = np.sqrt(margins.margeff_cov.diagonal()).reshape(margins.margeff.shape, order="F")

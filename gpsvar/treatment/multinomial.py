@@ -1,4 +1,7 @@
-"""The scores of several arms as a statsmodels multinomial logit."""
+"""The scores of several arms, log(eₖ/e₀) = x'βₖ, as a statsmodels multinomial logit.
+
+The fit is in ``regression.py``, and what can be done with its scores in ``scores.py``.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,30 +15,17 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete.discrete_model import MNLogit, MultinomialResults, MultinomialResultsWrapper
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.sample import ModelData, RowOptions, read_arrays, read_formula
-from gpsvar.description.treatment import Origin
-from gpsvar.inference.chain import Chain, ScoreModel
-from gpsvar.inference.sampling import sampling_of
+from gpsvar.data.sample import ModelData, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.multinomial import softmax
 from gpsvar.report.summary import Summary
-from gpsvar.stages import ScoreFit
-from gpsvar.treatment.base import LazyExog, Refit
-from gpsvar.treatment.labelled import (
-    Labelled,
-    check_plain_likelihood,
-    default_cov_type,
-    marginal_effects,
-    new_rows,
-    score_test,
-    stock_method,
-)
-from gpsvar.treatment.regression import MultinomialLogit, score_facts
+from gpsvar.treatment.base import TreatmentModel, shared_options
+from gpsvar.treatment.labelled import new_rows, stock_method
+from gpsvar.treatment.regression import RegressionResults, ScoreRegression, read_cov_type, regress_arms
 from gpsvar.treatment.scores import ArmScores
-from gpsvar.treatment.separation import in_any_arm, isolated_by_fit, report_isolation
 
 
-class MultinomialModel(LazyExog, MNLogit):
+class MultinomialModel(TreatmentModel, MNLogit):
     """A multinomial logit model of a treatment with three or more arms. Most users build it with `from_formula`.
 
     Parameters
@@ -59,8 +49,7 @@ class MultinomialModel(LazyExog, MNLogit):
         survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
-        self._set_up(read_arrays(endog, exog, options, kinds=("arms",)))
+        self._set_up(read_arrays(endog, exog, shared_options(locals()), kinds=("arms",)))
 
     @classmethod
     def from_formula(
@@ -84,19 +73,16 @@ class MultinomialModel(LazyExog, MNLogit):
         >>> list(fit.weight().effect("wt82_71").summary_frame().index)
         [0, 1, 2, '1 - 0', '2 - 0']
         """
-        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
-        model = cls.__new__(cls)
-        model._set_up(read_formula(formula, data, options, kinds=("arms",)))
+        model = cls.from_intake(read_formula(formula, data, shared_options(locals()), kinds=("arms",)))
         model.formula = formula
         return model
 
     def _set_up(self, intake: ModelData) -> None:
         self.sample = intake.sample
-        self._start(intake.sample.treatment.astype(np.intp), intake.mean, check_rank=False)
+        self._start_statsmodels(intake.sample.treatment.astype(np.intp), intake, check_rank=False)
         self.K = len(intake.mean.columns)
-        self.df_model, self.df_resid = (self.K - 1.0) * (self.J - 1), float(len(self.sample) - self.K * (self.J - 1))
-        self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
-        self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
+        self.df_model = (self.K - 1.0) * (self.J - 1)
+        self.df_resid = float(len(self.sample) - self.K * (self.J - 1))
 
     def __repr__(self) -> str:
         return f"<MultinomialModel: {self.endog_names}, {len(self.sample):,} rows, {self.J} arms>"
@@ -125,76 +111,53 @@ class MultinomialModel(LazyExog, MNLogit):
 
     def hessian(self, params: ArrayLike) -> FloatArray:
         """The second derivatives of the log-likelihood."""
-        x, weights = self.exog, self.sample.weights
-        chances = list(enumerate(self.cdf(x @ np.reshape(np.asarray(params), (self.K, -1), order="F")).T))[1:]
-        return np.block([[x.T * (weights * p * (q - (j == k))) @ x for k, q in chances] for j, p in chances])
+        x = self.exog
+        chances = self.cdf(x @ np.reshape(np.asarray(params), (self.K, -1), order="F")).T
+
+        def block(j: int, k: int) -> FloatArray:
+            return x.T * (self.sample.weights * chances[j] * (chances[k] - (j == k))) @ x
+
+        later_arms = range(1, self.J)
+        return np.block([[block(j, k) for k in later_arms] for j in later_arms])
 
     def fit(self, *, cov_type: str | None = None) -> MultinomialFit:
         """Estimate the coefficients by Newton's method. `cov_type` is as for :meth:`PropensityModel.fit`."""
-        return MultinomialFit(self, cov_type)
+        cov_type = read_cov_type(self.sample, cov_type)
+        return MultinomialFit(self, regress_arms(self.sample, self.matrix, "multinomial"), cov_type)
 
     def fit_regularized(self, *args: Any, **options: Any) -> None:
         """Not available: use ``cross_fit`` with a penalized classifier."""
         raise InputError("fit_regularized does not apply here. Use cross_fit with LogisticRegression.")
 
 
-# A fitted multinomial logit: statsmodels' results, labelled.
-
-
-class MultinomialFit(ArmScores, Labelled, MultinomialResults):
+class MultinomialFit(ArmScores, RegressionResults, MultinomialResults):
     """A fitted :class:`MultinomialModel`: a ``MultinomialResults`` with labels, and the interface of all scores.
 
     `params`, `bse`, `tvalues` and `pvalues` have a column for each arm but the first. Elsewhere, as in ``t_test``, a
     coefficient is named like ``"B:age"``.
     """
 
-    def __init__(self, model: Any, cov_type: str | None) -> None:
-        sample, matrix = model.sample, model.matrix
-        cov_type = default_cov_type(sample, cov_type)
-        self._logit = logit = MultinomialLogit(sample, matrix)
-        coef = np.pad(logit.coef, ((1, 0), (0, 0)))
-        isolated, names = in_any_arm(
-            isolated_by_fit(matrix, sample.one_against_rest(k), logit.chances[:, k], coef[k] - coef.mean(axis=0))
-            for k in sample.levels
-        )
-        notes, chain = (
-            (*report_isolation(sample, isolated, names), *logit.notes),
-            Chain(sample, (ScoreModel(logit.regression),)),
-        )
-        again = Refit(ModelData(sample, matrix, None), (_scores,))
-        self._fit = ScoreFit(sample, logit.chances, chain, False, isolated, names, notes=notes, without=again)
-        self._fit = self._fit.made_by(Origin("multinomial"))
-        params = pd.DataFrame(logit.params.T, index=matrix.names, columns=list(sample.levels.values())[1:])
-        MultinomialResults.__init__(self, model._narrow, self._maximum(model, params))
+    def __init__(self, model: MultinomialModel, regression: ScoreRegression, cov_type: str) -> None:
+        self._regression = regression
+        self._fit = regression.first_stage()
+        MultinomialResults.__init__(self, model.with_dense_columns(), self._maximum(model, regression.params_by_arm()))
         self.model = model
-        del self.normalized_cov_params  # it is computed on first use
-        self.cov_type = cov_type
-        if self.cov_type == "robust" and np.isfinite(df := sampling_of(sample).df):
-            self.use_t, self.df_resid_inference = True, df
+        self._set_inference(cov_type)
 
     def _maximum(self, model: Any, params: Any) -> LikelihoodModelResults:
         """What statsmodels' own solver hands to its results."""
         maximum = LikelihoodModelResults(model, params, use_t=False)
-        maximum.mle_retvals = {"converged": self._logit.maximum.converged, "iterations": self._logit.maximum.iterations}
+        maximum.mle_retvals = {
+            "converged": self._regression.maximum.converged,
+            "iterations": self._regression.maximum.iterations,
+        }
         maximum.mle_settings = {"optimizer": "newton"}
         return maximum
-
-    @cached_property
-    def normalized_cov_params(self) -> FloatArray:
-        return self._logit.covariance
-
-    @property
-    def cov_params_default(self) -> FloatArray:
-        return self._logit.sandwich if self.cov_type == "robust" else self._logit.covariance
-
-    @property
-    def _variances(self) -> FloatArray:
-        return super()._variances if self.cov_type == "robust" else self._logit.variances
 
     @property
     def _flat(self) -> pd.Series:
         names = [f"{level}:{name}" for level in self.params.columns for name in self.params.index]
-        return pd.Series(self._logit.params.ravel(), index=names)
+        return pd.Series(self._regression.params.ravel(), index=names)
 
     def _by_parameter(self, values: Any) -> pd.DataFrame:
         return pd.DataFrame(np.reshape(values, self.params.shape, order="F"), self.params.index, self.params.columns)
@@ -207,7 +170,7 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
     @property
     def llf(self) -> float:
         """The log-likelihood, under sampling weights scaled to a mean of 1."""
-        return self._logit.maximum.value
+        return self._regression.maximum.value
 
     @cached_property
     def llnull(self) -> float:
@@ -228,18 +191,16 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         results = MultinomialResults(model, maximum)
         results.use_t, results.df_resid_inference = self.use_t, self._unlabelled.df_resid
         results._cache.update(llf=self.llf, llnull=self.llnull)  # its model knows of no sampling weights
-        if "robust" in (self.cov_type, default_cov_type(sample, None)):
+        if not self._has_plain_likelihood:
             results._cache["llr_pvalue"] = np.nan
         return MultinomialResultsWrapper(results)
 
-    get_margeff = marginal_effects
-    score_test = score_test
     summary2 = stock_method(MultinomialResults, "summary2")
 
     @property
     def llr_pvalue(self) -> float:
         """That of the likelihood ratio test against the model with no covariates. It needs a nonrobust fit."""
-        check_plain_likelihood(self, "llr_pvalue")
+        self._check_plain_likelihood("llr_pvalue")
         return float(special.chdtrc(self.df_model, self.llr))
 
     def pred_table(self) -> FloatArray:
@@ -284,27 +245,15 @@ class MultinomialFit(ArmScores, Labelled, MultinomialResults):
         if data is None and exog is None:
             return self.scores
         x, index = new_rows(self.model.matrix, exog if data is None else data)
-        return self._labelled(softmax((x @ self._logit.params.T).T).T, index)
+        return self._labelled(softmax((x @ self._regression.params.T).T).T, index)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Each arm's coefficients against the first, and the range of the scores."""
-        facts = score_facts(self._fit) | {
-            "Log-likelihood": self.llf,
-            "Covariance": self.cov_type,
-            "Converged": self.converged,
-        }
-        table, count, first = self._coefficient_frame(alpha), len(self.params), self._fit.sample.levels[0]
+        table = self._coefficient_frame(alpha)
+        size = len(self.params)
+        first = self._fit.sample.levels[0]
         tables = {
-            f"{level} against {first}": table.iloc[k * count : (k + 1) * count].set_axis(self.params.index)
+            f"{level} against {first}": table.iloc[k * size : (k + 1) * size].set_axis(self.params.index)
             for k, level in enumerate(self.params.columns)
         }
-        notes = [*self._fit.notes, *self._fit.sample.notes]
-        if self._fit.isolated.any():
-            notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
-        return Summary("Multinomial propensity score model", facts, tables, notes)
-
-
-def _scores(intake: ModelData) -> ScoreFit:
-    sample = intake.sample
-    chances, isolated = MultinomialLogit(sample, intake.mean).chances, np.zeros(len(sample), dtype=bool)
-    return ScoreFit(sample, chances, Chain(sample), False, isolated, ())
+        return self._summary("Multinomial propensity score model", {"Log-likelihood": self.llf}, tables)

@@ -1,18 +1,16 @@
-"""The propensity score as a statsmodels generalized linear model."""
+"""The propensity score e(x) = P(treated | x), as a statsmodels generalized linear model.
+
+The fit is in ``regression.py``, and what can be done with its scores in ``scores.py``.
+"""
 
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from gpsvar.data.sample import RowOptions, read_arrays, read_formula
-from gpsvar.treatment.regression import BinaryGLM, BinaryResults
+from gpsvar.data.sample import read_arrays, read_formula
+from gpsvar.treatment.base import shared_options
+from gpsvar.treatment.regression import BinaryGLM, BinaryResults, read_cov_type, regress_arms
 from gpsvar.treatment.scores import Scores
-
-
-class PropensityResults(Scores, BinaryResults):
-    """A fitted :class:`PropensityModel`: a ``GLMResults`` with labels, and the interface of all scores."""
-
-    _title = "Propensity score model"
 
 
 class PropensityModel(BinaryGLM):
@@ -42,8 +40,8 @@ class PropensityModel(BinaryGLM):
         survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
-        self._set_up(read_arrays(endog, exog, options, kinds=("binary",)), link)
+        intake = read_arrays(endog, exog, shared_options(locals()), kinds=("binary",))
+        self._set_up(intake, link)
 
     @classmethod
     def from_formula(
@@ -81,8 +79,8 @@ class PropensityModel(BinaryGLM):
         >>> list(fit.params.index)
         ['Intercept', 'age', 'sex']
         """
-        options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
-        model = cls.from_intake(read_formula(formula, data, options, kinds=("binary",)), link)
+        intake = read_formula(formula, data, shared_options(locals()), kinds=("binary",))
+        model = cls.from_intake(intake, link=link)
         model.formula = formula
         return model
 
@@ -95,4 +93,12 @@ class PropensityModel(BinaryGLM):
             For the coefficients: the inverse information, or the sandwich, which is the default with sampling
             weights or clusters. An effect's standard error does not depend on this.
         """
-        return PropensityResults(self, cov_type)
+        cov_type = read_cov_type(self.sample, cov_type)
+        regression = regress_arms(self.sample, self.matrix, self.link_name)
+        return PropensityResults(self, regression, regression.first_stage(), cov_type)
+
+
+class PropensityResults(Scores, BinaryResults):
+    """A fitted :class:`PropensityModel`: a ``GLMResults`` with labels, and the interface of all scores."""
+
+    _title = "Propensity score model"

@@ -1,12 +1,18 @@
-"""A statsmodels GLM on checked rows, for a propensity score or for its calibration."""
+"""The regression behind propensity scores: a logit, a probit or a multinomial logit of the arms.
 
-import functools
+With K arms it has a linear predictor ηₖ = x'βₖ for each arm but the first, and maximizes Σ w·log P(own arm | x).
+It is the first stage of some scores, or on earlier scores their calibration. `ScoreRegression` has its numbers,
+and `RegressionResults` and `BinaryResults` present them as statsmodels does.
+"""
+
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 
@@ -23,43 +29,275 @@ from gpsvar.numerics.families import LOGIT, PROBIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import Square, gram, inverse, on_diagonal, rowwise_product
 from gpsvar.numerics.multinomial import fit_multinomial, softmax
+from gpsvar.numerics.newton import Maximum
 from gpsvar.numerics.parallel import one_thread
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ScoreFit, two_arms
-from gpsvar.treatment.base import LazyExog, Refit
-from gpsvar.treatment.labelled import Labelled, default_cov_type, marginal_effects, new_rows, score_test, stock_method
-from gpsvar.treatment.separation import isolated_by_fit, report_isolation
+from gpsvar.treatment.base import Refit, TreatmentModel
+from gpsvar.treatment.labelled import Labelled, marginal_effects, new_rows, stock_method
+from gpsvar.treatment.separation import Isolation, in_any_arm, isolated_by_fit, report_isolation
 
 _LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
 
 
-class BinaryGLM(LazyExog, GLM):
-    """A logit or probit model. Its results read `sample`, `matrix` (the labelled columns) and `link_name`."""
+@dataclass(frozen=True, eq=False)
+class ScoreRegression:
+    """A fitted regression of the arms. Its covariances run through one arm's coefficients, and then the next's."""
+
+    sample: Sample
+    matrix: Matrix
+    link: str  # "logit", "probit" or "multinomial"
+    maximum: Maximum
+    chances: FloatArray  # rows by arms
+    stage: ScoreModel  # its estimating equations, which an effect's standard error carries
+    expected_information: Square | None = None  # where it is not the observed one
+
+    @property
+    def coef(self) -> FloatArray:
+        """The coefficients of the standardized columns, with a row for each arm but the first."""
+        return self.maximum.coef.reshape(-1, len(self.matrix.columns))
+
+    @property
+    def params(self) -> FloatArray:
+        """The same for the matrix's own columns."""
+        return self.coef @ self.matrix.standardized.to_raw.T
+
+    def params_by_arm(self) -> pd.DataFrame:
+        """`params`, labelled, with a column for each arm but the first."""
+        return pd.DataFrame(self.params.T, index=self.matrix.names, columns=list(self.sample.levels.values())[1:])
+
+    @cached_property
+    @one_thread
+    def isolation(self) -> Isolation:
+        """The rows that it predicts perfectly."""
+        sample = self.sample
+        if not sample.several_arms:
+            return isolated_by_fit(self.matrix, sample, self.chances[:, 1], self.maximum.coef)
+        coef = np.pad(self.coef, ((1, 0), (0, 0)))
+        against_average = coef - coef.mean(axis=0)
+        return in_any_arm(
+            isolated_by_fit(self.matrix, sample.one_against_rest(arm), self.chances[:, arm], against_average[arm])
+            for arm in sample.levels
+        )
+
+    def report(self) -> tuple[str, ...]:
+        """Warn of separation and of a failure to converge. Gives the notes for later stages to repeat."""
+        notes = report_isolation(self.sample, self.isolation)
+        if not self.maximum.converged:
+            notes += (warn(f"The model of {self.sample.name!r} did not converge, so its estimates cannot be trusted."),)
+        return notes
+
+    def first_stage(self) -> ScoreFit:
+        """What a design needs of it."""
+        sample = self.sample
+        refit = Refit(ModelData(sample, self.matrix, None), (partial(_refitted, link=self.link),))
+        return ScoreFit(
+            sample,
+            self.chances,
+            Chain(sample, (self.stage,)),
+            learned=False,
+            isolated=self.isolation.rows,
+            isolating_terms=self.isolation.terms,
+            notes=self.report(),
+            without=refit,
+            origin=Origin(self.link),
+        )
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        """The covariance of `params`, as the inverse information."""
+        return in_raw_terms(self._to_raw, self._inverse_information.__matmul__)
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """The diagonal of that, which a large model can give without the whole."""
+        return variances(self._to_raw, self._inverse_information)
+
+    @cached_property
+    @one_thread
+    def robust_covariance(self) -> FloatArray:
+        """The sandwich, under any sampling weights, clusters and strata."""
+        equations = self.stage.regression.equations
+        return sandwich(sampling_of(self.sample), equations, self.maximum.inverse, self._to_raw)
+
+    @cached_property
+    def _inverse_information(self) -> Square:
+        observed = self.expected_information is None
+        information = self.maximum.information if observed else self.expected_information
+        if self.isolation.rows.any():
+            return whole_inverse(information)
+        return self.maximum.inverse if observed else inverse(information)
+
+    @property
+    def _to_raw(self) -> Square:
+        return on_diagonal(*[self.matrix.standardized.to_raw] * len(self.coef))
+
+
+@one_thread
+def regress_arms(sample: Sample, matrix: Matrix, link: str) -> ScoreRegression:
+    """Fit the regression of a sample's arms on a matrix, by Newton's method."""
+    return {"logit": _logit, "probit": _probit, "multinomial": _multinomial_logit}[link](sample, matrix)
+
+
+def _logit(sample: Sample, matrix: Matrix) -> ScoreRegression:
+    x = matrix.standardized
+    maximum = fit_glm(x, sample.treatment, sample.weights, LOGIT)
+    scores = LOGIT.mean(rowwise_product(x, maximum.coef))
+
+    stage = ScoreModel(Regression(x, maximum.inverse, sample.weights * (sample.treatment - scores)))
+    return ScoreRegression(sample, matrix, "logit", maximum, two_arms(scores), stage)
+
+
+def _probit(sample: Sample, matrix: Matrix) -> ScoreRegression:
+    x = matrix.standardized
+    maximum = fit_glm(x, sample.treatment, sample.weights, PROBIT)
+    eta = rowwise_product(x, maximum.coef)
+    scores = PROBIT.mean(eta)
+
+    eta = eta.clip(-30, 30)  # much further out, the normal's tail underflows
+    logit_slope = PROBIT.slope(eta) / (PROBIT.mean(eta) * PROBIT.mean(-eta))
+    residuals = sample.weights * (sample.treatment - scores) * logit_slope
+    stage = ScoreModel(Regression(x, maximum.inverse, residuals), logit_slope)
+    expected = gram(x, sample.weights * logit_slope * PROBIT.slope(eta))  # statsmodels' errors are from this
+    return ScoreRegression(sample, matrix, "probit", maximum, two_arms(scores), stage, expected)
+
+
+def _multinomial_logit(sample: Sample, matrix: Matrix) -> ScoreRegression:
+    x = matrix.standardized
+    arms = sample.treatment.astype(np.intp)
+    maximum = fit_multinomial(x, arms, sample.weights)
+    log_odds = np.array([rowwise_product(x, coef) for coef in maximum.coef.reshape(-1, x.shape[1])])
+    chances = softmax(log_odds)
+
+    in_later_arm = arms == np.arange(1, len(sample.levels))[:, None]
+    residuals = sample.weights * (in_later_arm - chances[1:])
+    stage = ScoreModel(Regression(x, maximum.inverse, residuals.T))
+    return ScoreRegression(sample, matrix, "multinomial", maximum, chances.T, stage)
+
+
+def _refitted(intake: ModelData, link: str) -> ScoreFit:
+    return regress_arms(intake.sample, intake.mean, link).first_stage()
+
+
+def read_cov_type(sample: Sample, cov_type: str | None) -> str:
+    """By default the inverse information, unless sampling weights or clusters call for the sandwich."""
+    if cov_type is None:
+        return "nonrobust" if sample.clusters is None and np.ptp(sample.weights) == 0 else "robust"
+    check_option("cov_type", cov_type, ("robust", "nonrobust"))
+    return cov_type
+
+
+def score_facts(fit: ScoreFit) -> dict[str, Any]:
+    """The lines with which any summary of scores begins."""
+    sample = fit.sample
+    counts = np.bincount(sample.treatment.astype(np.intp))
+    facts: dict[str, Any] = {"Treatment": sample.name, "Rows": len(sample)}
+    if sample.several_arms:
+        scores = fit.chances
+        facts["Arms"] = ", ".join(f"{level} ({counts[arm]:,})" for arm, level in sample.levels.items())
+    else:
+        scores = fit.scores
+        facts["Treated"] = int(counts[1])
+    return facts | {
+        "Clusters": sample.n_clusters,
+        "Survey strata": sample.n_survey_strata,
+        "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
+    }
+
+
+class RegressionResults(Labelled):
+    """Mixin for the statsmodels results of a `ScoreRegression`, of two arms or of more."""
+
+    _fit: ScoreFit
+    _regression: ScoreRegression
+
+    def _set_inference(self, cov_type: str) -> None:
+        """To be called after statsmodels' constructor, whose choices it replaces."""
+        del self.normalized_cov_params  # it is computed on first use
+        self.cov_type = cov_type
+        df = sampling_of(self._fit.sample).df if cov_type == "robust" else np.inf
+        if np.isfinite(df):
+            self.use_t = True
+            self.df_resid_inference = df
+
+    @property
+    def _stock(self) -> Any:
+        """The same fit as statsmodels' own wrapped results, on a dense matrix."""
+        raise NotImplementedError
+
+    @cached_property
+    def normalized_cov_params(self) -> FloatArray:
+        return self._regression.covariance
+
+    @property
+    def cov_params_default(self) -> FloatArray:
+        return self._regression.robust_covariance if self.cov_type == "robust" else self._regression.covariance
+
+    @property
+    def _variances(self) -> FloatArray:
+        return super()._variances if self.cov_type == "robust" else self._regression.variances
+
+    @property
+    def _has_plain_likelihood(self) -> bool:
+        """Whether the χ² distributions of likelihood tests hold, as they do for independent rows of equal weight."""
+        return self.cov_type == read_cov_type(self._fit.sample, None) == "nonrobust"
+
+    def _check_plain_likelihood(self, test: str) -> None:
+        if not self._has_plain_likelihood:
+            raise InputError(
+                f"{test} does not apply here: it needs independent rows of equal weight, and this fit has clusters, "
+                "sampling weights or robust errors. Put the terms in the model, and use wald_test."
+            )
+
+    def score_test(self, *args: Any, **options: Any) -> Any:
+        """A score test of further columns, with the arguments of statsmodels' method. It needs a nonrobust fit."""
+        self._check_plain_likelihood("score_test")
+        return self._stock.score_test(*args, **options)
+
+    def get_margeff(
+        self, at: str = "overall", method: str = "dydx", atexog: Any = None, dummy: bool = False, count: bool = False
+    ) -> DiscreteMargins:
+        """Marginal effects, as statsmodels' method gives them, but under any sampling weights and clusters."""
+        df = self.df_resid_inference if self.use_t else None
+        weights = self._fit.sample.weights
+        return marginal_effects(self._stock._results, weights, df, at.lower(), method, atexog, dummy, count)
+
+    def _summary(self, title: str, facts: Mapping[str, Any], tables: dict[str, pd.DataFrame]) -> Summary:
+        fit = self._fit
+        facts = {
+            **score_facts(fit),
+            **facts,
+            "Covariance": self.cov_type,
+            "Converged": self._regression.maximum.converged,
+        }
+        notes = [*fit.notes, *fit.sample.notes]
+        if fit.isolated.any():
+            notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
+        return Summary(title, facts, tables, notes)
+
+
+class BinaryGLM(TreatmentModel, GLM):
+    """A logit or probit model as a statsmodels GLM, for a propensity score or for its calibration."""
 
     # statsmodels' scratch array for its Hessian, which it would else hold from the start.
     _tmp_like_exog = property(lambda self: np.empty_like(self.exog), lambda self, given: None)
 
-    @classmethod
-    def from_intake(cls, intake: ModelData, link: str) -> Self:
-        """The model of rows that have been read and checked already."""
-        model = cls.__new__(cls)
-        model._set_up(intake, link)
-        return model
-
     def _set_up(self, intake: ModelData, link: str) -> None:
         check_option("link", link, _LINKS)
-        self.sample, self.link_name, family = intake.sample, link, families.Binomial(_LINKS[link]())
-        self._start(self.sample.treatment, intake.mean, family=family, var_weights=self.sample.weights)
+        self.sample = sample = intake.sample
+        self.link_name = link
+        family = families.Binomial(_LINKS[link]())
+        self._start_statsmodels(sample.treatment, intake, family=family, var_weights=sample.weights)
         self.initialize()
-        constant = np.flatnonzero(intake.mean.standardized.constant)
-        self.k_constant = self.data.k_constant = constant.size
-        self.data.const_idx = int(constant[0]) if constant.size else None
-        self.data.ynames, self.data.xnames = intake.sample.name, intake.mean.names
+        self.data.const_idx = int(intake.mean.standardized.constant.argmax()) if self.k_constant else None
 
     def initialize(self) -> None:
         """Count the degrees of freedom. The columns are known to be independent, so no rank is computed."""
-        self.wnobs, columns = self.matrix.values.shape
-        self.df_model, self.df_resid = columns - 1, self.wnobs - columns
+        rows, columns = self.matrix.values.shape
+        self.wnobs = rows
+        self.df_model = columns - 1
+        self.df_resid = rows - columns
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.endog_names}, {self.nobs:,} rows, {len(self.matrix.columns)} parameters>"
@@ -73,96 +311,30 @@ class BinaryGLM(LazyExog, GLM):
         raise InputError("fit_constrained does not apply here. Fit statsmodels' GLM, and use from_scores.")
 
 
-# A fitted GLM for a binary treatment: statsmodels' results, labelled.
-
-
 def _labelled_rows(name: str) -> property:
-    return property(
-        lambda self: self._fit.sample.series(getattr(super(BinaryResults, self), name), name), doc=f"{name}, labelled."
-    )
+    """An inherited attribute with a value for each row, as a Series."""
+
+    def values(self: BinaryResults) -> pd.Series:
+        return self.model.sample.series(getattr(super(BinaryResults, self), name), name)
+
+    return property(values, doc=f"{name}, labelled.")
 
 
-def score_facts(fit: ScoreFit) -> dict[str, Any]:
-    """The lines with which any summary of scores begins."""
-    sample, scores = fit.sample, fit.chances if fit.sample.several_arms else fit.scores
-    counts = np.bincount(sample.treatment.astype(np.intp))
-    arms = ", ".join(f"{level} ({counts[arm]:,})" for arm, level in sample.levels.items())
-    return {
-        "Treatment": sample.name,
-        "Rows": len(sample),
-        **({"Arms": arms} if sample.several_arms else {"Treated": int(counts[1])}),
-        "Clusters": sample.n_clusters,
-        "Survey strata": sample.n_survey_strata,
-        "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
-    }
-
-
-def score_headline(fit: ScoreFit) -> str:
-    return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(score_facts(fit))
-
-
-class BinaryResults(Labelled, GLMResults):
+class BinaryResults(RegressionResults, GLMResults):
     """A fitted logit or probit model: a ``GLMResults`` with labels."""
 
     _title: str
 
-    @one_thread
-    def __init__(self, model: BinaryGLM, cov_type: str | None) -> None:
-        sample, matrix, x = model.sample, model.matrix, model.matrix.standardized
-        family, y, weights = LOGIT if model.link_name == "logit" else PROBIT, sample.treatment, sample.weights
-        cov_type = default_cov_type(sample, cov_type)
-        maximum = fit_glm(x, y, weights, family)
-        eta = rowwise_product(x, maximum.coef)
-        scores = family.mean(eta)
-        isolated, names = isolated_by_fit(matrix, sample, scores, maximum.coef)
-        notes = report_isolation(sample, isolated, names)
-        self.converged = maximum.converged
-        if not self.converged:
-            notes += (warn(f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."),)
+    def __init__(self, model: BinaryGLM, regression: ScoreRegression, fit: ScoreFit, cov_type: str) -> None:
+        self._regression = regression
+        self._fit = fit
+        GLMResults.__init__(self, model, pd.Series(regression.params[0], index=model.matrix.names), None, 1.0)
+        self._set_inference(cov_type)
 
-        logit_slope, information = None, maximum.information
-        if family is PROBIT:
-            bounded = eta.clip(-30, 30)
-            logit_slope = PROBIT.slope(bounded) / (PROBIT.mean(bounded) * PROBIT.mean(-bounded))
-            information = gram(x, weights * logit_slope * PROBIT.slope(bounded))  # expected, as statsmodels has it
-        self._regression = Regression(
-            x, maximum.inverse, weights * (y - scores) * (1 if logit_slope is None else logit_slope)
-        )
-        chain = Chain(sample, (ScoreModel(self._regression, logit_slope),))
-        again = Refit(ModelData(sample, matrix, None), (functools.partial(_scores, link=model.link_name),))
-        self._fit = ScoreFit(sample, two_arms(scores), chain, False, isolated, names, notes=notes, without=again)
-        self._fit = self._fit.made_by(Origin(model.link_name))
-
-        self._information = information
-        GLMResults.__init__(self, model, pd.Series(x.to_raw @ maximum.coef, index=matrix.names), None, 1.0)
-        del self.normalized_cov_params  # it is computed on first use
-        self.cov_type, self.method = cov_type, "Newton"
+        self.converged = regression.maximum.converged
+        self.method = "Newton"
         self.cov_kwds = {"description": f"Standard errors are {cov_type}."}
-        self.fit_history = {"iteration": maximum.iterations}
-        if cov_type == "robust" and np.isfinite(df := sampling_of(sample).df):
-            self.use_t, self.df_resid_inference = True, df
-
-    @functools.cached_property
-    def _inverse(self) -> Square:
-        return (whole_inverse if self._fit.isolated.any() else inverse)(self._information)
-
-    @functools.cached_property
-    def normalized_cov_params(self) -> FloatArray:
-        return in_raw_terms(self.model.matrix.standardized.to_raw, self._inverse.__matmul__)
-
-    @functools.cached_property
-    @one_thread
-    def cov_params_default(self) -> FloatArray:
-        if self.cov_type == "nonrobust":
-            return self.normalized_cov_params
-        x, stage = self.model.matrix.standardized, self._regression
-        return sandwich(sampling_of(self._fit.sample), stage.equations, stage.inverse, x.to_raw)
-
-    @property
-    def _variances(self) -> FloatArray:
-        if self.cov_type == "nonrobust":
-            return variances(self.model.matrix.standardized.to_raw, self._inverse)
-        return super()._variances
+        self.fit_history = {"iteration": regression.maximum.iterations}
 
     @property
     def mu(self) -> FloatArray:
@@ -199,11 +371,9 @@ class BinaryResults(Labelled, GLMResults):
 
     get_distribution = stock_method(GLMResults, "get_distribution")
     get_influence = stock_method(GLMResults, "get_influence")
-    get_margeff = marginal_effects
     plot_added_variable = stock_method(GLMResults, "plot_added_variable")
     plot_ceres_residuals = stock_method(GLMResults, "plot_ceres_residuals")
     plot_partial_residuals = stock_method(GLMResults, "plot_partial_residuals")
-    score_test = score_test
     summary2 = stock_method(GLMResults, "summary2")
     resid_anscombe = _labelled_rows("resid_anscombe")
     resid_deviance = _labelled_rows("resid_deviance")
@@ -216,8 +386,8 @@ class BinaryResults(Labelled, GLMResults):
         """The scores."""
         return self._fit.sample.series(self._fit.scores, "score")
 
-    def _new_rows(self, data: Any) -> Any:
-        return data
+    def _new_rows(self, data: Any) -> tuple[Block, pd.Index | None]:
+        return new_rows(self.model.matrix, data)
 
     def predict(self, data: Any = None, *, which: str = "mean", exog: Any = None) -> pd.Series:
         """Scores for new data, or with ``which="linear"`` the linear predictor. An incomplete row gets NaN.
@@ -225,8 +395,11 @@ class BinaryResults(Labelled, GLMResults):
         `exog` is statsmodels' name for `data`.
         """
         check_option("which", which, ("mean", "linear"))
-        data, matrix = exog if data is None else data, self.model.matrix
-        x, index = (matrix.values, self._fit.sample.index) if data is None else new_rows(matrix, self._new_rows(data))
+        data = exog if data is None else data
+        if data is None:
+            x, index = self.model.matrix.values, self._fit.sample.index
+        else:
+            x, index = self._new_rows(data)
         linear = x @ self.params.to_numpy()
         return pd.Series(self.family.fitted(linear) if which == "mean" else linear, index=index)
 
@@ -235,7 +408,7 @@ class BinaryResults(Labelled, GLMResults):
         if data is None:
             stock = self._results
         else:  # statsmodels then reads none of the fit's rows, so two stand in for them
-            x, index = new_rows(self.model.matrix, self._new_rows(data))
+            x, index = self._new_rows(data)
             check_dense("get_prediction", *x.shape)
             data = pd.DataFrame(to_array(x), index)
             stock = self._stock_of(GLM(np.arange(2.0), np.eye(2, x.shape[1]), self.family, hasconst=False))._results
@@ -244,60 +417,5 @@ class BinaryResults(Labelled, GLMResults):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficients, and the range of the scores."""
-        facts = score_facts(self._fit) | {
-            "Link": self.model.link_name,
-            "Log-likelihood": float(self.llf),
-            "AIC": float(self.aic),
-            "Covariance": self.cov_type,
-            "Converged": self.converged,
-        }
-        notes = [*self._fit.notes, *self._fit.sample.notes]
-        if self._fit.isolated.any():
-            notes.append("Separated terms have no finite coefficient: disregard their estimates and errors.")
-        return Summary(self._title, facts, {"": self._coefficient_frame(alpha)}, notes)
-
-
-def _scores(intake: ModelData, link: str) -> ScoreFit:
-    return BinaryResults(BinaryGLM.from_intake(intake, link), None)._fit
-
-
-# A multinomial logit of the arms, as the first stage of some scores or as their calibration.
-
-
-class MultinomialLogit:
-    """`coef` is of the standardized columns and `params` of the matrix's own. Each has a row for each later arm."""
-
-    @one_thread
-    def __init__(self, sample: Sample, matrix: Matrix) -> None:
-        self.sample, self.x, arms = sample, matrix.standardized, sample.treatment.astype(np.intp)
-        self.maximum = fit_multinomial(self.x, arms, sample.weights)
-        self.coef = self.maximum.coef.reshape(-1, self.x.shape[1])
-        self.params = self.coef @ self.x.to_raw.T
-        self.chances = softmax(np.array([rowwise_product(self.x, coef) for coef in self.coef])).T
-        residuals = (arms == np.arange(1, len(sample.levels))[:, None]) - self.chances.T[1:]
-        self.regression = Regression(self.x, self.maximum.inverse, (sample.weights * residuals).T)
-        failure = f"The model of {sample.name!r} did not converge, so its estimates cannot be trusted."
-        self.notes = () if self.maximum.converged else (warn(failure),)
-
-    @cached_property
-    def covariance(self) -> FloatArray:
-        """Of `params`, arm by arm, as the inverse information."""
-        return in_raw_terms(self._to_raw, self._inverse.__matmul__)
-
-    @cached_property
-    def variances(self) -> FloatArray:
-        """The diagonal of that."""
-        return variances(self._to_raw, self._inverse)
-
-    @cached_property
-    def _inverse(self) -> Square:
-        return whole_inverse(self.maximum.information)
-
-    @cached_property
-    @one_thread
-    def sandwich(self) -> FloatArray:
-        return sandwich(sampling_of(self.sample), self.regression.equations, self.maximum.inverse, self._to_raw)
-
-    @property
-    def _to_raw(self) -> Square:
-        return on_diagonal(*[self.x.to_raw] * len(self.coef))
+        facts = {"Link": self.model.link_name, "Log-likelihood": float(self.llf), "AIC": float(self.aic)}
+        return self._summary(self._title, facts, {"": self._coefficient_frame(alpha)})

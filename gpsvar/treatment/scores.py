@@ -1,11 +1,11 @@
-"""What can be done with propensity scores, wherever they came from.
+"""Propensity scores, wherever they came from, and the step from them to a design.
 
+`Scores` are of two arms and `ArmScores` of more. Each may come from a regression, a learner or elsewhere.
 Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ from gpsvar.data.columns import as_numbers, check_scores, clean
 from gpsvar.data.errors import InputError, check_converged, check_option, counted, listed
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.sample import RowOptions, Sample, read_formula
+from gpsvar.data.sample import ModelData, RowOptions, Sample, read_formula
 from gpsvar.description.treatment import Origin
 from gpsvar.design.base import Range
 from gpsvar.design.cells import Exact, exact_names
@@ -27,37 +27,57 @@ from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.design.strata import Strata
 from gpsvar.inference.chain import Chain
 from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit, two_arms
-from gpsvar.treatment.base import Refit, then
+from gpsvar.treatment.base import Refit, shared_options
 from gpsvar.treatment.calibration import (
     ArmsCalibrationCheck,
     CalibrationCheck,
-    IsotonicArms,
     IsotonicCalibration,
-    LogitCalibration,
-    MultinomialCalibration,
-    transform,
+    LogisticCalibration,
+    calibration,
 )
-from gpsvar.treatment.regression import BinaryResults, score_facts, score_headline
+from gpsvar.treatment.regression import BinaryGLM, BinaryResults, read_cov_type, score_facts
 from gpsvar.treatment.separation import isolated_by_level, report_isolation
 
+# By how much the scores of a row may miss a sum of 1, for each two arms, as they do when kept to two decimals.
+ROUNDING = 0.011
 
-class Scores(Reported):
-    """Propensity scores: of a GLM, of a learner, made elsewhere, or calibrated."""
+
+class _AnyScores(Reported):
+    """What the scores of two arms and of several share."""
 
     converged = True
     _fit: ScoreFit
 
     @property
-    def scores(self) -> pd.Series:
-        """Each row's probability of treatment, for the rows in use."""
-        return self._fit.sample.series(self._fit.scores, "score")
-
-    @property
     def _usable(self) -> ScoreFit:
         check_converged(self.converged)
         return self._fit
+
+    def _calibration(self, method: str) -> LogisticCalibration | IsotonicCalibration:
+        check_option("method", method, ("logit", "platt", "isotonic"))
+        return calibration(self._usable, method)
+
+    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
+        """Plot the scores by arm. `labels` is as for ``table_one``.
+
+        Two arms get mirrored histograms. Of several, each has a panel, with its score among the rows of every arm.
+        """
+        return plot_overlap(self._fit, None, labels, ax)
+
+    def _headline(self) -> str:
+        return "{Treatment}, {Rows:,} rows, scores from {Scores}".format_map(score_facts(self._fit))
+
+
+class Scores(_AnyScores):
+    """Propensity scores: of a GLM, of a learner, made elsewhere, or calibrated."""
+
+    @property
+    def scores(self) -> pd.Series:
+        """Each row's probability of treatment, for the rows in use."""
+        return self._fit.sample.series(self._fit.scores, "score")
 
     def calibrate(self, method: str = "logit") -> Scores:
         """Refit the treatment on the scores, so that among those with a score of e, a share e is treated.
@@ -75,12 +95,10 @@ class Scores(Reported):
         >>> fit.calibrate().params.round(6).abs().to_dict()
         {'Intercept': 0.0, 'logit(score)': 1.0}
         """
-        check_option("method", method, ("logit", "platt", "isotonic"))
-        calibrated = _calibrated(self._usable, method)
-        calibrated._fit = replace(
-            calibrated._fit, without=then(self._fit.without, partial(_recalibrated, method=method))
-        )
-        return calibrated
+        second_stage = self._calibration(method)
+        if isinstance(second_stage, IsotonicCalibration):
+            return IsotonicScores(second_stage)
+        return CalibrationResults(second_stage)
 
     def check_calibration(self, *, robust_iterations: int = 0) -> CalibrationCheck:
         """Measure how far the scores are from the share treated: ICI, Brier score, intercept and slope.
@@ -91,10 +109,6 @@ class Scores(Reported):
             Of the lowess smooth. They treat the rarer arm as outliers, so use them only to match other software.
         """
         return CalibrationCheck(self._fit, robust_iterations)
-
-    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
-        """Mirrored histograms of the scores in the two arms. `labels` is as for ``table_one``."""
-        return plot_overlap(self._fit, None, labels, ax)
 
     def weight(
         self,
@@ -116,7 +130,7 @@ class Scores(Reported):
         cap : float, optional
             Cap the weights at this quantile of them, such as 0.99. For the ATT and ATC, only the other arm's.
         rebalance : bool
-            EntropyBalancing the weights until each arm has the target population's covariate means.
+            Tilt the weights until each arm has the target population's covariate means.
         score_range : (low, high), optional
             Keep only the rows with these scores, in the target population too.
 
@@ -220,80 +234,9 @@ class Scores(Reported):
         """
         return Strata(self._usable, estimand=estimand, strata=strata, cut=cut, score_range=score_range)
 
-    def _headline(self) -> str:
-        return score_headline(self._fit)
 
-
-class GivenScores(Scores):
-    """Scores that standard errors hold fixed, from ``cross_fit`` or ``from_scores``."""
-
-    def __init__(self, fit: ScoreFit, source: str) -> None:
-        self._fit, self._source = fit, source
-
-    def summary(self) -> Summary:
-        """Where the scores came from, their range, and their calibration."""
-        check = self.check_calibration()
-        facts = {"Source": self._source, **score_facts(self._fit), "ICI": check.ici, "Brier score": check.brier}
-        facts["Scores of 0 or 1"] = int(np.isin(self._fit.scores, (0, 1)).sum()) or None
-        return Summary("Propensity scores", facts, notes=[*self._fit.notes, *self._fit.sample.notes])
-
-
-class CalibrationResults(Scores, BinaryResults):
-    """The second-stage logit GLM, from ``calibrate``. Its `params` are the intercept and the slope.
-
-    Their standard errors hold the first-stage scores fixed. An effect's carry both stages.
-    """
-
-    _title = "Calibration of the propensity score"
-
-    def __init__(self, before: ScoreFit, method: str) -> None:
-        self._calibration = LogitCalibration(before, on_logit=method == "logit")
-        super().__init__(self._calibration.model, None)
-        self._fit = self._calibration.chained(before, self._fit, self._regression, self.params.iloc[1])
-        self._fit = self._fit.calibrated_by(method)
-
-    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
-        """Calibrate new scores from the same model. A Series keeps its index."""
-        return transform(scores, lambda values: self._calibration.apply(values, *self.params))
-
-    def _new_rows(self, data: Any) -> Any:
-        if data is None or (np.shape(data)[1:] == (2,) and isinstance(data, np.ndarray)):
-            return data
-        raise InputError("Predicting from covariates does not apply to a calibration. Pass new scores to transform().")
-
-
-class IsotonicScores(GivenScores):
-    """Scores calibrated by a monotone fit, from ``calibrate("isotonic")``."""
-
-    def __init__(self, before: ScoreFit) -> None:
-        self._calibration = IsotonicCalibration(before)
-        fit = self._calibration.fit.calibrated_by("isotonic")
-        super().__init__(fit, f"isotonic calibration, in {self._calibration.steps} steps")
-
-    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
-        """Calibrate new scores from the same model. A Series keeps its index."""
-        return transform(scores, self._calibration.apply)
-
-
-def _calibrated(before: ScoreFit, method: str) -> Scores:
-    return IsotonicScores(before) if method == "isotonic" else CalibrationResults(before, method)
-
-
-def _recalibrated(before: ScoreFit, method: str) -> ScoreFit:
-    return _calibrated(before, method)._fit if before.sample.covariates.columns else before
-
-
-# What can be done with the scores of several arms, wherever they came from.
-
-
-ROUNDING = 0.011  # by how much the scores of a row may miss a sum of 1, as they do when kept to two decimals
-
-
-class ArmScores(Reported):
+class ArmScores(_AnyScores):
     """Each row's chance of each of several arms: from a multinomial logit or a learner, imported, or calibrated."""
-
-    converged = True
-    _fit: ScoreFit
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -313,17 +256,11 @@ class ArmScores(Reported):
             A multinomial logit on the logs of the scores; the same on the scores themselves; or a monotone fit for
             each arm against the rest.
         """
-        check_option("method", method, ("logit", "platt", "isotonic"))
-        check_converged(self.converged)
-        return CalibratedArms(self._fit, method)
+        return CalibratedArms(self._calibration(method), method)
 
     def check_calibration(self, *, robust_iterations: int = 0) -> ArmsCalibrationCheck:
         """Measure how far each arm's scores are from its share, as for a binary treatment."""
         return ArmsCalibrationCheck(self._fit, robust_iterations)
-
-    def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
-        """For each arm a panel, with its score among the rows of every arm. `labels` is as for ``table_one``."""
-        return plot_overlap(self._fit, None, labels, ax)
 
     def weight(
         self,
@@ -346,14 +283,15 @@ class ArmScores(Reported):
         score_range : (low, high), optional
             Keep only the rows whose every score lies within these limits.
         """
-        check_converged(self.converged)
-        options: dict[str, Any] = {
-            "stabilize": stabilize,
-            "cap": cap,
-            "rebalance": rebalance,
-            "score_range": score_range,
-        }
-        return ScoreWeights(self._fit, estimand=estimand, focal=focal, **options)
+        return ScoreWeights(
+            self._usable,
+            estimand=estimand,
+            focal=focal,
+            stabilize=stabilize,
+            cap=cap,
+            rebalance=rebalance,
+            score_range=score_range,
+        )
 
     def match(self, *args: Any, **options: Any) -> NoReturn:
         """Not available: use `weight`."""
@@ -370,87 +308,104 @@ class ArmScores(Reported):
             "keep two arms, and use PropensityModel."
         )
 
-    def _headline(self) -> str:
-        return score_headline(self._fit)
 
-
-class GivenArms(ArmScores):
-    """The scores of several arms, from ``cross_fit`` or ``from_scores``."""
+class _Given:
+    """Mixin for scores that are known by a few words on their source, and not by coefficients."""
 
     def __init__(self, fit: ScoreFit, source: str) -> None:
-        self._fit, self._source = fit, source
+        self._fit = fit
+        self._source = source
+
+    def _summary(self, facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Summary:
+        facts = {"Source": self._source, **score_facts(self._fit), **facts}
+        return Summary("Propensity scores", facts, tables, [*self._fit.notes, *self._fit.sample.notes])
+
+
+class GivenScores(_Given, Scores):
+    """Scores that standard errors hold fixed, from ``cross_fit`` or ``from_scores``."""
 
     def summary(self) -> Summary:
         """Where the scores came from, their range, and their calibration."""
-        facts, notes = {"Source": self._source, **score_facts(self._fit)}, [*self._fit.notes, *self._fit.sample.notes]
-        return Summary("Propensity scores", facts, {"Each arm against the rest": self.check_calibration().table}, notes)
+        check = self.check_calibration()
+        certain = int(np.isin(self._fit.scores, (0, 1)).sum())
+        return self._summary({"ICI": check.ici, "Brier score": check.brier, "Scores of 0 or 1": certain or None}, {})
+
+
+class GivenArms(_Given, ArmScores):
+    """The scores of several arms, from ``cross_fit`` or ``from_scores``."""
+
+    def summary(self) -> Summary:
+        """Where the scores came from, their range, and their calibration."""
+        return self._summary({}, {"Each arm against the rest": self.check_calibration().table})
+
+
+class _CalibratedScores(Scores):
+    """The calibrated scores of two arms."""
+
+    _second_stage: LogisticCalibration | IsotonicCalibration
+
+    def transform(self, scores: ArrayLike) -> FloatArray | pd.Series:
+        """Calibrate new scores from the same model. A Series keeps its index."""
+        if np.ndim(scores) > 1:
+            raise InputError("transform takes one score for each row. Of predict_proba, pass the column [:, 1].")
+        values = as_numbers("scores", clean(pd.Series(scores)), "scores")
+        check_scores("scores", values)
+
+        calibrated = self._second_stage.apply(two_arms(values))[:, 1]
+        return pd.Series(calibrated, index=scores.index, name="score") if isinstance(scores, pd.Series) else calibrated
+
+
+class CalibrationResults(_CalibratedScores, BinaryResults):
+    """The second-stage logit GLM, from ``calibrate``. Its `params` are the intercept and the slope.
+
+    Their standard errors hold the first-stage scores fixed. An effect's carry both stages.
+    """
+
+    _title = "Calibration of the propensity score"
+
+    def __init__(self, second_stage: LogisticCalibration) -> None:
+        self._second_stage = second_stage
+        regression = second_stage.regression
+        model = BinaryGLM.from_intake(ModelData(regression.sample, regression.matrix, None), link="logit")
+        fit = replace(second_stage.fit, notes=(*regression.report(), *second_stage.fit.notes))
+        super().__init__(model, regression, fit, read_cov_type(fit.sample, None))
+
+    def _new_rows(self, data: Any) -> tuple[Block, pd.Index | None]:
+        if isinstance(data, np.ndarray) and data.shape[1:] == (2,):
+            return super()._new_rows(data)
+        raise InputError("Predicting from covariates does not apply to a calibration. Pass new scores to transform().")
+
+
+class IsotonicScores(_CalibratedScores, GivenScores):
+    """Scores calibrated by a monotone fit, from ``calibrate("isotonic")``."""
+
+    def __init__(self, second_stage: IsotonicCalibration) -> None:
+        self._second_stage = second_stage
+        super().__init__(second_stage.fit, f"isotonic calibration, in {second_stage.curves[0].steps} steps")
 
 
 class CalibratedArms(GivenArms):
     """The calibrated scores of several arms, from ``calibrate``."""
 
-    def __init__(self, before: ScoreFit, method: str) -> None:
-        self._calibration = (
-            IsotonicArms(before) if method == "isotonic" else MultinomialCalibration(before, on_logs=method == "logit")
-        )
-        again = then(before.without, partial(_recalibrated_arms, method=method))
-        super().__init__(replace(self._calibration.fit, without=again).calibrated_by(method), f"{method} calibration")
+    def __init__(self, second_stage: LogisticCalibration | IsotonicCalibration, method: str) -> None:
+        if isinstance(second_stage, LogisticCalibration):
+            check_converged(second_stage.regression.maximum.converged)
+        self._second_stage = second_stage
+        super().__init__(second_stage.fit, f"{method} calibration")
 
     @property
     def params(self) -> pd.DataFrame:
         """The coefficients of the second-stage multinomial logit, with a column for each arm but the first."""
-        if isinstance(self._calibration, IsotonicArms):
+        if isinstance(self._second_stage, IsotonicCalibration):
             raise AttributeError("An isotonic calibration has no coefficients. Use transform().")
-        return self._calibration.params.copy()
+        return self._second_stage.regression.params_by_arm()
 
     def transform(self, scores: Any) -> pd.DataFrame:
         """Calibrate new scores from the same model: a frame or an array, with a column for each level."""
         frame = pd.DataFrame(scores)
         columns = {name: as_numbers(name, clean(frame[name]), "scores") for name in frame}
-        return self._labelled(self._calibration.apply(as_chances(self._fit.sample, columns)), frame.index)
-
-
-def _recalibrated_arms(before: ScoreFit, method: str) -> ScoreFit:
-    return CalibratedArms(before, method)._fit if before.sample.covariates.columns else before
-
-
-def as_chances(sample: Sample, columns: dict[Any, FloatArray]) -> FloatArray:
-    """Columns named for the levels, or else numbered from 0 in their order, as a checked matrix."""
-    levels, named = list(sample.levels.values()), {str(name): values for name, values in columns.items()}
-    if set(named) == set(map(str, levels)):
-        chances = np.array([named[str(level)] for level in levels])
-    elif list(columns) == list(sample.levels):
-        chances = np.array(list(columns.values()))
-    else:
-        raise InputError(
-            f"The scores need a column for each level of {sample.name!r}, named {listed(levels, 20)}, but have "
-            f"{listed(columns)}. Rename them."
-        )
-    for level, values in zip(levels, chances, strict=True):
-        check_scores(f"the score of {level}", values)
-    sums = chances.sum(axis=0)
-    if (wrong := np.abs(sums - 1) > ROUNDING * len(levels) / 2).any():
-        raise InputError(
-            f"A row's chances of the arms add up to 1, but in {counted(wrong.sum())} the scores add up to "
-            f"{listed(sums[wrong].tolist(), 3)}. Divide each row by its sum, if they come from a model for each arm."
-        )
-    return (chances / sums).T
-
-
-# Scores with no equations behind them: a learner's, or those made elsewhere.
-
-
-def held_fixed(
-    sample: Sample, chances: FloatArray, source: str, again: Refit | None = None, origin: Origin | None = None
-) -> GivenScores | GivenArms:
-    isolated, names = isolated_by_level(sample)
-    notes = (
-        *report_isolation(sample, isolated, names),
-        Note(f"Standard errors hold the scores ({source}) fixed.", Severity.DESCRIPTION),
-    )
-    fit = ScoreFit(sample, chances, Chain(sample), True, isolated, names, notes=notes, without=again)
-    fit = fit.made_by(origin or Origin())
-    return GivenArms(fit, source) if sample.several_arms else GivenScores(fit, source)
+        chances = _as_chances(self._fit.sample, columns)
+        return self._labelled(self._second_stage.apply(chances), frame.index)
 
 
 def from_scores(
@@ -485,35 +440,97 @@ def from_scores(
     >>> round(float(scores.calibrate().scores.mean()), 4) == round(float(data["qsmk"].mean()), 4)
     True
     """
+    options = shared_options(locals())
     if scores is None:
         raise InputError("from_scores needs scores: a column name, a Series or an array.")
-    options = RowOptions(sampling_weights, cluster, survey_strata, missing, treated)
-    if np.ndim(scores) == 2 and np.shape(scores)[1] > 1:
-        frame = scores if isinstance(scores, pd.DataFrame) else pd.DataFrame(np.asarray(scores))
-        roles = {f"scores[{name!r}]": name for name in frame.columns}
-        columns = {role: frame[name] if frame is scores else frame[name].to_numpy() for role, name in roles.items()}
-        intake = read_formula(formula, data, options, kinds=("arms",), extras=columns)
-        sample, chances = (
-            intake.sample,
-            as_chances(intake.sample, {name: intake.extras[role] for role, name in roles.items()}),
-        )
-        for arm in sample.levels:
-            _check_direction(sample.one_against_rest(arm), chances[:, arm], "Check that each column is its level's.")
-        return held_fixed(sample, chances, "made elsewhere")
+
+    has_several = np.ndim(scores) == 2 and np.shape(scores)[1] > 1
+    read = _read_several_arms if has_several else _read_two_arms
+    sample, chances = read(formula, data, scores, options)
+    source = "made elsewhere"
+    return given_scores(held_fixed(sample, chances, source, Origin()), source)
+
+
+def held_fixed(
+    sample: Sample, chances: FloatArray, source: str, origin: Origin, refit: Refit | None = None
+) -> ScoreFit:
+    """Scores with no estimating equations behind them: a learner's, or those made elsewhere."""
+    isolation = isolated_by_level(sample)
+    fixed = Note(f"Standard errors hold the scores ({source}) fixed.", Severity.DESCRIPTION)
+    return ScoreFit(
+        sample,
+        chances,
+        Chain(sample),
+        learned=True,
+        isolated=isolation.rows,
+        isolating_terms=isolation.terms,
+        notes=(*report_isolation(sample, isolation), fixed),
+        without=refit,
+        origin=origin,
+    )
+
+
+def given_scores(fit: ScoreFit, source: str) -> GivenScores | GivenArms:
+    return GivenArms(fit, source) if fit.sample.several_arms else GivenScores(fit, source)
+
+
+def _read_two_arms(formula: str, data: Any, scores: Any, options: RowOptions) -> tuple[Sample, FloatArray]:
     intake = read_formula(formula, data, options, kinds=("binary",), extras={"scores": scores})
     values = intake.extras["scores"]
     check_scores(scores if isinstance(scores, str) else "scores", values)
-    _check_direction(
-        intake.sample, values, "If they are chances of being a control, pass 1 - scores, or change treated=."
-    )
-    return held_fixed(intake.sample, two_arms(values), "made elsewhere")
+    remedy = "If they are chances of being a control, pass 1 - scores, or change treated=."
+    _check_direction(intake.sample, values, remedy)
+    return intake.sample, two_arms(values)
+
+
+def _read_several_arms(formula: str, data: Any, scores: Any, options: RowOptions) -> tuple[Sample, FloatArray]:
+    if isinstance(scores, pd.DataFrame):
+        given = {name: scores[name] for name in scores.columns}
+    else:
+        given = dict(enumerate(np.asarray(scores).T))
+    roles = {name: f"scores[{name!r}]" for name in given}
+    extras = {roles[name]: column for name, column in given.items()}
+    intake = read_formula(formula, data, options, kinds=("arms",), extras=extras)
+
+    sample = intake.sample
+    chances = _as_chances(sample, {name: intake.extras[role] for name, role in roles.items()})
+    for arm in sample.levels:
+        _check_direction(sample.one_against_rest(arm), chances[:, arm], "Check that each column is its level's.")
+    return sample, chances
+
+
+def _as_chances(sample: Sample, columns: dict[Any, FloatArray]) -> FloatArray:
+    """Columns named for the levels, or else numbered from 0 in their order, as a checked matrix."""
+    levels = list(sample.levels.values())
+    named = {str(name): values for name, values in columns.items()}
+    if set(named) == set(map(str, levels)):
+        chances = np.array([named[str(level)] for level in levels])
+    elif list(columns) == list(sample.levels):
+        chances = np.array(list(columns.values()))
+    else:
+        raise InputError(
+            f"The scores need a column for each level of {sample.name!r}, named {listed(levels, 20)}, but have "
+            f"{listed(columns)}. Rename them."
+        )
+    for level, values in zip(levels, chances, strict=True):
+        check_scores(f"the score of {level}", values)
+    sums = chances.sum(axis=0)
+    wrong = np.abs(sums - 1) > ROUNDING * len(levels) / 2
+    if wrong.any():
+        raise InputError(
+            f"A row's chances of the arms add up to 1, but in {counted(wrong.sum())} the scores add up to "
+            f"{listed(sums[wrong].tolist(), 3)}. Divide each row by its sum, if they come from a model for each arm."
+        )
+    return (chances / sums).T
 
 
 def _check_direction(sample: Sample, scores: FloatArray, remedy: str) -> None:
-    """Refuse scores that are lower in the treated by several standard errors."""
-    means = [np.average(scores, weights=sample.weights * (sample.treatment == arm)) for arm in (0, 1)]
-    if means[0] - means[1] > 1e-9 + 4 * scores.std() / np.sqrt(np.bincount(sample.treatment.astype(int)).min()):
+    """Refuse scores that are lower in the treated by over four standard errors, which chance does not explain."""
+    in_controls = np.average(scores, weights=sample.weights * (sample.treatment == 0))
+    in_treated = np.average(scores, weights=sample.weights * (sample.treatment == 1))
+    smaller_arm = np.bincount(sample.treatment.astype(int)).min()
+    if in_controls - in_treated > 1e-9 + 4 * scores.std() / np.sqrt(smaller_arm):
         raise InputError(
-            f"Scores are chances of treatment, but those of {sample.name!r} average {means[1]:.3g} in the treated and "
-            f"{means[0]:.3g} in the controls. {remedy}"
+            f"Scores are chances of treatment, but those of {sample.name!r} average {in_treated:.3g} in the treated "
+            f"and {in_controls:.3g} in the controls. {remedy}"
         )

@@ -1,4 +1,9 @@
-"""A sample with a mean and a variance function: from these to equations, and to their checked root."""
+"""From a sample and a variance function to a fitted GPS.
+
+A `DoseProblem` is what a model holds: the equations of ``likelihood.py`` in the form that suits the variance function,
+and where to start solving them. `DoseProblem.solve` gives a `DoseSolution`, which is what its results hold: β, θ and σ
+in the caller's units, and the distribution of any row's dose. The ways in which a fit is refused come last.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,53 +12,36 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import sparse, special
 
-from gpsvar.data.errors import InputError, counted, listed, suggestion, warn
-from gpsvar.data.formula.limits import check_covariance
-from gpsvar.data.sample import ModelData, Sample
-from gpsvar.inference.coefficients import around, in_raw_terms, sandwich
-from gpsvar.inference.jackknife import Equations, jackknife, jackknife_df
-from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, blocks, to_array
-from gpsvar.numerics.linalg import (
-    Square,
-    cross,
-    exact_inverse,
-    gram,
-    inverse,
-    leverages,
-    on_diagonal,
-    product,
-    quadratic,
-    rowwise_product,
-)
-from gpsvar.numerics.matrices import lone_columns
+from gpsvar.data.errors import InputError, counted, suggestion, warn
+from gpsvar.data.sample import Sample
+from gpsvar.description.treatment import Origin
+from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, to_array
+from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
+from gpsvar.numerics.error_shapes import Residuals
+from gpsvar.numerics.families import normal_log_density
+from gpsvar.numerics.linalg import cross, gram, inverse, on_diagonal, product, rowwise_product
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.numerics.partly_sparse import Block, PartlySparse
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.standardized import Standardized, Whitened
+from gpsvar.stages import DoseFit
+from gpsvar.treatment.base import Refit
 from gpsvar.treatment.gps.likelihood import (
     DoseEquations,
     Root,
-    climb,
+    best_root,
     collapsed_rows,
-    evaluate_form,
-    fit_from,
+    fit_by,
     fit_linear,
     identified,
     lone_rows,
-    quick_climb,
+    maximize_likelihood,
+    maximize_unimodal,
 )
-from gpsvar.treatment.gps.variance_forms import (
-    LOG_SIGMA_LIMIT,
-    CustomForm,
-    ExponentialForm,
-    LinearForm,
-    PowerForm,
-    Probe,
-)
-from gpsvar.treatment.gps.variance_selection import is_complex, select
-from gpsvar.variance import Exponential, SolverForm, VarianceFunction, declared_form, declared_start
+from gpsvar.treatment.gps.two_part import DoseParts
+from gpsvar.treatment.gps.variance_forms import CustomForm, ExponentialForm, LinearForm, PowerForm, Probe
+from gpsvar.treatment.gps.variance_selection import select_variance
+from gpsvar.variance import Exponential, SolverForm, VarianceFunction, declared_form, declared_start, has_intercept
 
 
 def read_variance(variance: Any) -> tuple[VarianceFunction | None, str]:
@@ -66,16 +54,32 @@ def read_variance(variance: Any) -> tuple[VarianceFunction | None, str]:
         hint = "For a constant variance write '~ 1'."
         if isinstance(variance, type) and issubclass(variance, VarianceFunction):
             hint = f"Call the class, as in {variance.__name__}(...)."
-        elif isinstance(variance, str) and (nearest := suggestion(variance, ["auto"])).endswith("?"):
-            hint = nearest
+        elif isinstance(variance, str):
+            nearest = suggestion(variance, ["auto"])
+            hint = nearest if nearest.endswith("?") else hint
         raise InputError(
             'variance must be "auto", a formula with no left side such as "~ age + sex", or a '
             f"gv.variance.VarianceFunction, not {variance!r}. {hint}"
         )
     formula = "~ 1" if variance.formula is None else variance.formula
-    if declared_form(variance) in (SolverForm.EXPONENTIAL, SolverForm.POWER) and not variance._has_intercept:
+    if declared_form(variance) in (SolverForm.EXPONENTIAL, SolverForm.POWER) and not has_intercept(variance):
         formula += " + 1"  # σ is the intercept, and a factor must not repeat it
     return copy.copy(variance), formula
+
+
+class Columns(Protocol):
+    """The matrix z: a variance formula's, or the terms that were chosen for one."""
+
+    @property
+    def values(self) -> Any: ...  # an array
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def terms(self) -> Mapping[str, Sequence[int]]: ...
+
+    def transform(self, data: Any) -> FloatArray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,44 +89,52 @@ class Start:
     equations: DoseEquations
     coef: FloatArray
 
+    @property
+    def is_identified(self) -> bool:
+        return identified(self.equations.information(self.coef))
+
 
 class DoseProblem:
-    """What is to be fitted. The mean is the intake's linear model, or else `learned`, which is held fixed.
+    """What is to be fitted. The mean is the linear model of the `parts`, or else `learned`, which is held fixed.
 
-    `equations` are those of the likelihood, `beta` is the first fit from which they measure the mean's
-    coefficients, and `names` are θ's.
+    Attributes
+    ----------
+    sample : Sample
+        The modelled rows: those above any heap, with the dose after any transform.
+    variance : VarianceFunction or None
+        None stands for "auto".
+    beta : ndarray
+        The least-squares fit, from which the equations measure the mean's coefficients.
+    z : Columns
+        The variance's columns, as given or as chosen.
+    names : list of str
+        The names of θ.
     """
 
     @one_thread
-    def __init__(self, intake: ModelData, variance: VarianceFunction | None, learned: FloatArray | None = None):
-        assert intake.variance is not None
-        self.sample, self.variance = intake.sample, variance
-        self.z: Columns = intake.variance
-        self.notes: list[str] = []
-        sample, n = self.sample, len(self.sample)
-        x = Whitened(intake.mean.standardized if learned is None else Standardized(np.empty((n, 0))), sample.weights)
-        self.beta, residuals = _least_squares(x, sample.treatment - (0 if learned is None else learned))
-        unit = float(np.sqrt(sample.weights @ residuals**2 / n))
-        check_varies(sample, unit)
-        residuals /= unit
-        z = Whitened(intake.variance.standardized, sample.weights)
-        form = ExponentialForm(z, unit)
-        self.equations = DoseEquations(sample.treatment, residuals, x, to_array(z.x), sample.weights, form)
+    def __init__(self, parts: DoseParts, variance: VarianceFunction | None, learned: FloatArray | None = None):
+        assert parts.modelled.variance is not None
+        self.parts = parts
+        self.sample = parts.modelled.sample
+        self.variance = variance
+        self.learned = learned  # for every row, at a heap too
+        self.z: Columns = parts.modelled.variance
         self.names = [name for name in self.z.names if name != "Intercept"]
-        self.starts = [Start(self.equations, np.zeros(x.shape[1] + z.shape[1]))]
+        self.notes: list[str] = []
 
-        if variance is None:
-            self.z, equations, coef, self.notes = select(self.equations, sample)
-            self.names, self.starts = self.z.names[1:], [Start(equations, coef)]
-        elif declared_form(variance) is SolverForm.NUMERICAL:
-            self.starts = self._custom_starts(variance)
-        else:
-            self.starts = [self._exact_start(variance, z)]
-        self.equations = self.starts[0].equations
-        check_rows(n, x.shape[1], len(self.starts[0].coef) - x.shape[1])
-        exact = variance is not None and declared_form(variance) is not SolverForm.NUMERICAL
-        if exact and z.shape[1] > 1 and (lone := lone_rows(z)).any():
-            raise zero_variance(self.z, lone, variance)
+        with parts.named_in_errors():
+            z = Whitened(parts.modelled.variance.standardized, self.sample.weights)
+            self.beta, constant = self._least_squares(z)
+            if variance is None:
+                self.starts = [self._selected_start(constant.equations)]
+            elif declared_form(variance) is SolverForm.NUMERICAL:
+                self.starts = self._custom_starts(constant.equations, variance)
+            else:
+                self.starts = [self._exact_start(constant, variance, z)]
+
+    @property
+    def equations(self) -> DoseEquations:
+        return self.starts[0].equations
 
     @property
     def parameter_names(self) -> list[str]:
@@ -130,147 +142,202 @@ class DoseProblem:
         names = [f"theta[{name}]" for name in self.names]
         return [*names, "sigma"] if self.equations.form.has_sigma else names
 
-    @property
-    def first_mean(self) -> FloatArray:
-        return self.sample.treatment - self.equations.form.unit * self.equations.residuals
+    @one_thread
+    def solve(self, method: str) -> DoseSolution:
+        """Fit by "iwls" or "ml", and refuse a fit that means nothing."""
+        form, start = self.equations.form, self.starts[0]
+        with self.parts.named_in_errors():
+            if isinstance(form, LinearForm):
+                root = fit_linear(self.equations, form)
+            elif isinstance(form, CustomForm):
+                root = best_root(self._custom_roots(method))
+            elif isinstance(form, PowerForm):
+                root = fit_by(method, self.equations, start.coef)
+            elif self.variance is None:  # a chosen variance starts beside its root
+                root = maximize_likelihood(self.equations, start.coef)
+            else:
+                root = maximize_unimodal(self.equations, start.coef)
 
-    def solve(self, method: str) -> tuple[Root, FloatArray, FloatArray]:
-        """The root, with each row's residual and standard deviation."""
-        form = self.equations.form
-        if isinstance(form, LinearForm):
-            root = fit_linear(self.equations, form)
-        elif isinstance(form, CustomForm):
-            root = max(self._custom_roots(method), key=lambda root: (root.converged, root.value))
-        elif isinstance(form, PowerForm):
-            root = fit_from(self.equations, self.starts[0].coef, method)
-        else:  # a chosen variance starts beside its root
-            root = (climb if self.variance is None else quick_climb)(self.equations, self.starts[0].coef)
-        residuals, sd = root.equations.fitted(root.coef)
-        if isinstance(form, PowerForm) and not root.converged:
-            self._check_sign(self.sample.treatment - residuals, form.typical)
-        if (collapsed := collapsed_rows(root, residuals, sd)).any():
-            raise zero_variance(self.z, collapsed, self.variance)
-        if not (root.converged or isinstance(form, LinearForm) or _can_start(self.starts[0])):
-            raise not_identified(self.variance)
-        return root, residuals, sd
+            residuals, sd = root.equations.fitted(root.coef)
+            self._check_root(root, residuals, sd)
+        return DoseSolution(self, root, residuals, sd)
 
-    def _check_sign(self, mean: FloatArray, typical: float) -> None:
-        """A fit of Power that failed with its mean pressed against zero was trying to cross it."""
-        first = self.first_mean
-        if (first / typical).min() <= 0 or not (mean / typical).min() > 1e-3:
-            raise changes_sign(self.sample, first if (first / typical).min() <= 0 else mean)
+    def _least_squares(self, z: Whitened) -> tuple[FloatArray, Start]:
+        """The first fit of the mean, and an exponential form that starts from its constant variance."""
+        sample = self.sample
+        n = len(sample)
+        if self.learned is None:
+            columns = self.parts.modelled.mean.standardized
+            residuals = sample.treatment.copy()
+        else:
+            columns = Standardized(np.empty((n, 0)))
+            residuals = sample.treatment - self.learned[self.parts.above]
+        x = Whitened(columns, sample.weights)
 
-    def _exact_start(self, variance: VarianceFunction, z: Whitened) -> Start:
+        beta = np.zeros(x.shape[1])
+        while True:
+            size = residuals @ residuals
+            step = x.regress(residuals)
+            residuals -= product(x, step)
+            beta += step
+            # Residuals that are tiny beside the dose hold its rounding errors, which a second fit removes.
+            if residuals @ residuals >= 1e-8 * size:
+                break
+
+        unit = float(np.sqrt(sample.weights @ residuals**2 / n))
+        _check_varies(sample, unit)
+        residuals /= unit
+        form = ExponentialForm(z, unit)
+        equations = DoseEquations(sample.treatment, residuals, x, to_array(z.x), sample.weights, form)
+        return beta, Start(equations, np.zeros(x.shape[1] + z.shape[1]))
+
+    def _selected_start(self, constant: DoseEquations) -> Start:
+        """The start of ``variance="auto"``, at the terms that it chooses."""
+        selection = select_variance(constant, self.sample)
+        self.z = selection.terms
+        self.names = selection.terms.names[1:]
+        self.notes = selection.notes
+        self._check_rows(len(self.names) + 1)
+        return Start(selection.equations, selection.coef)
+
+    def _exact_start(self, constant: Start, variance: VarianceFunction, z: Whitened) -> Start:
         """The start of a function whose form the solver knows."""
-        declared, kind, start = declared_start(variance, self.names), declared_form(variance), self.starts[0]
+        declared = declared_start(variance, self.names)
         assert declared is not None
-        self.names, unit = list(declared), self.equations.form.unit
+        self.names = list(declared)
+        unit = constant.equations.form.unit
+        p = len(self.beta)
+
+        kind = declared_form(variance)
         if kind is SolverForm.LINEAR:  # its likelihood has many modes, so fit_linear takes its starts from the data
             form = LinearForm(z, unit, has_sigma=len(self.names) < z.shape[1])
-            return replace(start, equations=replace(self.equations, form=form))
-        if kind is SolverForm.POWER:
-            start = self._power_start(z)
-        spread = start.equations.form.coef(np.array([*declared.values(), unit]))[0]
-        return replace(start, coef=np.append(start.coef[: len(self.beta)], spread))
+            start = Start(replace(constant.equations, form=form), constant.coef)
+        else:
+            start = self._power_start(constant.equations, z) if kind is SolverForm.POWER else constant
+            spread, _ = start.equations.form.coef(np.array([*declared.values(), unit]))
+            start = Start(start.equations, np.append(start.coef[:p], spread))
 
-    def _power_start(self, z: Whitened) -> Start:
-        x, unit, dose, weights = self.equations.x, self.equations.form.unit, self.sample.treatment, z.weights
-        mean, coef = self.first_mean, np.zeros(x.shape[1])
+        self._check_rows(len(start.coef) - p)
+        if z.shape[1] > 1:
+            lone = lone_rows(z)
+            if lone.any():
+                raise _zero_variance(self.z, lone, variance)
+        return start
+
+    def _power_start(self, constant: DoseEquations, z: Whitened) -> Start:
+        """A power of the mean needs a start at which every mean has the same sign."""
+        x, dose, unit = constant.x, constant.dose, constant.form.unit
+        mean = _first_mean(constant)
+        coef = np.zeros(x.shape[1])
         if mean.min() * mean.max() <= 0 <= dose.min() * dose.max() and x.shape[1]:
-            # Least squares fits small doses worst. Weighted, their means may well keep the dose's sign.
-            average = weights @ dose / len(dose)
-            coef += x.regress((1 - 0.9 / (1 - (mean / average).min())) * (average - mean) / unit)
+            # Least squares fits small doses worst. Weighted, their means may well keep the dose's sign. So the means
+            # are drawn toward their average, until the furthest is a tenth of it.
+            average = constant.weights @ dose / len(dose)
+            shrinkage = 1 - 0.9 / (1 - (mean / average).min())
+            coef += x.regress(shrinkage * (average - mean) / unit)
             mean = mean + unit * product(x, coef)
         if mean.min() * mean.max() <= 0:
-            raise changes_sign(self.sample, self.first_mean)
+            raise _changes_sign(self.sample, _first_mean(constant))
+
         logs = np.log(np.abs(mean))
         if np.ptp(logs) < 1e-12:
-            raise not_identified(self.variance)
-        form = PowerForm(z, unit, float(np.sign(mean[0]) * np.exp(logs.mean())), float(logs.std()))
-        return Start(replace(self.equations, form=form), np.append(coef, np.zeros(1 + z.shape[1])))
+            raise _not_identified(self.variance)
+        form = PowerForm(z, unit, typical=float(np.sign(mean[0]) * np.exp(logs.mean())), spread=float(logs.std()))
+        return Start(replace(constant, form=form), np.append(coef, np.zeros(1 + z.shape[1])))
 
-    def _custom_starts(self, variance: VarianceFunction) -> list[Start]:
-        """The starts at which g is positive and, if there are such, every parameter has its own effect."""
-        mean, z = self.first_mean, self.z.values
-        columns = slice(z.shape[1] - len(self.names), None)
-        probe = Probe(variance, mean, z[:, columns], self.names)
+    def _custom_starts(self, constant: DoseEquations, variance: VarianceFunction) -> list[Start]:
+        """The starts at which a user's g is positive and, if there are such, every parameter has its own effect."""
+        mean = _first_mean(constant)
+        z = self.z.values
+        without_intercept = slice(z.shape[1] - len(self.names), None)
+        probe = Probe(variance, mean, z[:, without_intercept], self.names)
         self.names = probe.names
-        check_rows(len(mean), len(self.beta), probe.size + 1)
+        self._check_rows(probe.size + 1)
+
         starts = []
         for theta in probe.starts():
-            form = CustomForm(variance, probe.uses_mean, columns, self.equations.form.unit, (mean, z, theta))
-            equations, coef = replace(self.equations, form=form), np.zeros(len(self.beta) + probe.size + 1)
+            form = CustomForm(variance, probe.uses_mean, without_intercept, constant.form.unit, (mean, z, theta))
+            equations = replace(constant, form=form)
+            coef = np.zeros(len(self.beta) + probe.size + 1)
             with np.errstate(all="ignore"):
-                ratio = np.divide(*equations.fitted(coef))
-                coef[-1] = np.log(equations.weights @ ratio**2 / len(ratio)) / 2
-            if np.isfinite(equations.totals(coef)[0]):
+                residuals, sd = equations.fitted(coef)
+                coef[-1] = np.log(equations.weights @ (residuals / sd) ** 2 / len(sd)) / 2  # the best log σ at this θ
+            if np.isfinite(equations.totals(coef).value):
                 starts.append(Start(equations, coef))
         if not starts:
-            raise not_positive(variance)
-        return [start for start in starts if _can_start(start)] or starts
+            raise _not_positive(variance)
+        return [start for start in starts if start.is_identified] or starts
 
     def _custom_roots(self, method: str) -> Iterator[Root]:
         """Roots from each start, or from θ = 0 alone if that converges."""
+        p = len(self.beta)
         for start in self.starts:
-            root = fit_from(start.equations, start.coef, method)
-            form, p = root.equations.form, len(self.beta)
+            form = start.equations.form
             assert isinstance(form, CustomForm)
+            root = fit_by(method, start.equations, start.coef)
             if root.converged and not _is_determined(root):
                 root = replace(root, converged=False)
-            if root.converged:  # the finite differences were sized for the start
-                mean = self.sample.treatment - root.equations.fitted(root.coef)[0]
-                resized = form.near(mean, self.z.values, form.params(root.coef[p:])[0][:-1])
-                coef = np.r_[root.coef[:p], np.zeros(len(form.origin)), root.coef[-1]]
-                again = fit_from(replace(start.equations, form=resized), coef, method)
+
+            if root.converged:  # the finite differences were sized for the start, so they are sized again
+                residuals, _ = root.equations.fitted(root.coef)
+                theta = form.params(root.coef[p:])[0][:-1]
+                resized = form.near(self.sample.treatment - residuals, self.z.values, theta)
+                coef = np.r_[root.coef[:p], np.zeros(len(theta)), root.coef[-1]]
+                again = fit_by(method, replace(start.equations, form=resized), coef)
                 root = replace(again, iterations=root.iterations + again.iterations)
+
             yield root
             if root.converged and not form.origin.any():
                 return
 
+    def _check_rows(self, variance_size: int) -> None:
+        n, mean_size = len(self.sample), len(self.beta)
+        if n <= mean_size + variance_size:
+            raise InputError(
+                f"A model needs more rows than parameters, but there are {counted(n)} for "
+                f"{mean_size + variance_size} parameters: {mean_size} of the mean and {variance_size} of the "
+                "variance. Use fewer terms, or more data."
+            )
 
-def _can_start(start: Start) -> bool:
-    return identified(start.equations.totals(start.coef, expected=True)[2])
+    def _check_root(self, root: Root, residuals: FloatArray, sd: FloatArray) -> None:
+        form = self.equations.form
+        if isinstance(form, PowerForm) and not root.converged:
+            # A fit that failed with its mean pressed against zero was trying to cross it.
+            first, last = _first_mean(self.equations), self.sample.treatment - residuals
+            if (first / form.typical).min() <= 0:
+                raise _changes_sign(self.sample, first)
+            if not (last / form.typical).min() > 1e-3:
+                raise _changes_sign(self.sample, last)
 
-
-def _is_determined(root: Root) -> bool:
-    """Whether θ has neither run off to where g ignores it, nor lies along a ridge.
-
-    The expected information needs no second differences, whose rounding errors would hide a ridge.
-    """
-    information = root.equations.totals(root.coef, expected=True)[2]
-    return identified(information) and bool(information.diagonal().min() > 1e-14 * len(root.equations))
-
-
-def _least_squares(x: Whitened, y: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Coefficients and residuals. `y` is overwritten."""
-    coef = np.zeros(x.shape[1])
-    while True:
-        size, step = y @ y, x.regress(y)
-        y -= product(x, step)
-        coef += step
-        # Residuals that are tiny beside y hold its rounding errors, which a second fit removes.
-        if y @ y >= 1e-8 * size:
-            return coef, y
-
-
-# A fitted mean and variance in the caller's own units, with their covariance.
+        collapsed = collapsed_rows(root, residuals, sd)
+        if collapsed.any():
+            raise _zero_variance(self.z, collapsed, self.variance)
+        if not (root.converged or isinstance(form, LinearForm) or self.starts[0].is_identified):
+            raise _not_identified(self.variance)
 
 
 class DoseSolution:
-    """A solved problem. `params` are β, θ and σ, of which β is empty for a learned mean."""
+    """A solved problem, with each modelled row's residual and standard deviation.
 
-    @one_thread
-    def __init__(self, problem: DoseProblem, method: str, cov_type: str) -> None:
-        self.problem, self.cov_type = problem, cov_type
-        self.root, self.residuals, self.sd = problem.solve(method)
-        self.form, self.x = self.root.equations.form, self.root.equations.x
-        self.mean_coef, self.form_coef = np.split(self.root.coef, [self.x.shape[1]])
-        self.mean_coef = problem.beta + self.form.unit * self.mean_coef
-        spread, slope = self.form.params(self.form_coef)
-        self.params = np.append(self.x.to_raw @ self.mean_coef, spread)
-        self.sigma = float(spread[-1]) if self.form.has_sigma else 1.0
-        self._slope = on_diagonal(self.form.unit * self.x.to_raw, slope)
-        self.notes = (*problem.notes, *self._fit_notes())
+    `params` are β, θ and σ, of which β is empty for a learned mean. `jacobian` is their derivative in the root's
+    coefficients.
+    """
+
+    def __init__(self, problem: DoseProblem, root: Root, residuals: FloatArray, sd: FloatArray) -> None:
+        self.problem = problem
+        self.root = root
+        self.residuals = residuals
+        self.sd = sd
+        self.form = form = root.equations.form
+        self.x = x = root.equations.x
+
+        from_first_fit, self.form_coef = np.split(root.coef, [x.shape[1]])
+        self.mean_coef = problem.beta + form.unit * from_first_fit
+        spread, spread_jacobian = form.params(self.form_coef)
+        self.params = np.append(x.to_raw @ self.mean_coef, spread)
+        self.jacobian = on_diagonal(form.unit * x.to_raw, spread_jacobian)
+        self.sigma = float(spread[-1]) if form.has_sigma else 1.0
+        self.notes = (*problem.parts.notes, *problem.notes, *self._fit_notes())
 
     def _fit_notes(self) -> list[str]:
         """What every later stage should repeat."""
@@ -294,169 +361,91 @@ class DoseSolution:
     @cached_property
     @one_thread
     def mean(self) -> FloatArray:
-        """From any coefficients: the dose less its residual would keep a trace of the dose in its rounding."""
+        """Each modelled row's mean: from any coefficients, as the dose less its residual has the dose's rounding."""
         if not len(self.mean_coef):
             return self.problem.sample.treatment - self.residuals
         return rowwise_product(self.x, self.mean_coef)
 
     @property
     def floor(self) -> float:
+        """What was added to every variance, in the dose's own units."""
         return self.form.floor * self.form.unit**2
-
-    @property
-    def _jackknifed(self) -> tuple[Equations, int, FloatArray, IntArray | None]:
-        equations, coef = self.root.equations, self.root.coef
-        clusters = self.problem.sample.clusters
-        return lambda rows: equations.terms(coef, rows)[1], len(equations), equations.totals(coef)[2], clusters
-
-    @cached_property
-    @one_thread
-    def _covariance(self) -> tuple[FloatArray, FloatArray]:
-        """That of the solver's coefficients, and the directions that it cannot see."""
-        equations, coef = self.root.equations, self.root.coef
-        check_covariance(len(coef))
-        nothing = np.zeros((len(coef), len(coef)))
-        if not self.root.converged:
-            return nothing + np.nan, nothing
-        same = sparse.eye_array(len(coef), format="csr") if self._is_sparse else np.eye(len(coef))
-        if self.cov_type == "robust":
-            covariance, lost = (None, nothing) if self._is_sparse else jackknife(*self._jackknifed)
-            return self._sandwich(same) if covariance is None or self._is_survey else covariance, lost
-        if self.maximizes_likelihood:
-            return in_raw_terms(same, exact_inverse(equations.totals(coef)[2]).__matmul__), nothing
-        bread = exact_inverse(equations.totals(coef, expected=True)[2])
-        return around(equations.score_variance(coef), bread, same), nothing
-
-    @property
-    def _is_sparse(self) -> bool:
-        return isinstance(self.x.x, PartlySparse)
-
-    @property
-    def _is_survey(self) -> bool:
-        return self.problem.sample.survey_strata is not None
-
-    def _sandwich(self, to_raw: Square) -> FloatArray:
-        """In place of the jackknife. A survey has the plain one. A sparse mean's scores allow for their leverage."""
-        (equations, n, curvature, _), sampling = self._jackknifed, sampling_of(self.problem.sample)
-        scores = np.hstack([equations(rows).score for rows in blocks(n)])
-        if not self._is_survey:
-            precision = self.problem.sample.weights * (self.form.unit / self.sd) ** 2
-            scores[0] = sampling.left_out(self.x, inverse(gram(self.x, precision)), precision, scores[0], power=1)
-        rows = Computed(n, to_raw.shape[0], lambda rows: equations(rows).expand(scores[:, rows]).T)
-        return sandwich(sampling, rows, exact_inverse(curvature), to_raw)
 
     @property
     def maximizes_likelihood(self) -> bool:
         return not (self.form.floor or self.root.equations.least_squares)
 
-    @cached_property
-    def covariance(self) -> FloatArray:
-        slope = self._slope * self._widening()[:, None] if self._widens else self._slope
-        covariance = slope @ (slope @ self._covariance[0]).T
-        covariance += covariance.T
-        covariance /= 2
-        return covariance
-
     @property
-    def _widens(self) -> bool:
-        return bool(self.form.floor) and self.cov_type == "robust" and self.root.converged and not self._is_sparse
-
-    @one_thread
-    def _widening(self) -> FloatArray:
-        """After a floored fit, the few rows near g = 0 supply most of θ's variance, which is then itself uncertain.
-
-        Its errors grow by the factor that gives their 95% intervals as many degrees of freedom as there are such rows.
-        """
-        factors, p = np.ones(len(self.params)), len(self.mean_coef)
-        usual = min(sampling_of(self.problem.sample).df, 1e12)
-        df = np.minimum(jackknife_df(*self._jackknifed, self._slope[p:]), usual)
-        factors[p:] = special.stdtrit(df, 0.975) / special.stdtrit(usual, 0.975)
-        return factors
-
-    @property
-    def unsupported(self) -> BoolArray:
-        """The parameters that cannot be estimated without some one row or cluster."""
-        if isinstance(self.x.x, PartlySparse):
-            lone = lone_columns(self.x.x, self.problem.sample.clusters) | _set_by_one_row(self.x)
-            return np.pad(lone, (0, len(self.params) - len(lone)))
-        reach = np.einsum("ij,ij->i", self._slope @ self._covariance[1], self._slope)
-        reach /= np.einsum("ij,ij->i", self._slope, self._slope)
-        return reach > 1e-9 * np.trace(self._covariance[1])
-
-    def inference_notes(self, names: list[str]) -> list[str]:
-        """What a reader of the standard errors should know."""
-        sample, notes = self.problem.sample, []
-        if self.problem.variance is None and self.problem.names:
-            notes.append("The errors of θ take the chosen terms as given, so their p-values are too small.")
-        if self._widens:
-            notes.append("The errors of θ are widened, as few rows supply most of their variance after a floored fit.")
-        if self.cov_type == "nonrobust":
-            notes.append("The standard errors assume normal errors and the right variance function.")
-            if is_complex(sample):
-                notes.append('They ignore the clusters or the sampling: cov_type="robust" allows for both.')
-        elif (unsupported := self.unsupported).any():
-            notes.append(
-                f"The standard errors are too small for {counted(unsupported.sum(), 'coefficient')} that one "
-                f"{'row' if sample.clusters is None else 'cluster'} alone determines: "
-                f"{listed(np.array(names)[unsupported])}."
-            )
-        if self.form.has_sigma and abs(np.log(self.sigma)) > LOG_SIGMA_LIMIT - 1e-6:
-            notes.append(
-                "σ is the standard deviation where z is zero, which is so far from the data that σ is shown at "
-                "the limit of floating point. Nothing else is affected. To read σ, use center() in the variance."
-            )
-        return notes
+    def loglike(self) -> float:
+        """The normal log-likelihood of the modelled part."""
+        return float(self.problem.sample.weights @ normal_log_density(self.residuals, self.sd))
 
     def mean_at(self, x: Block) -> FloatArray:
-        return _by_block(lambda rows: self.x.transform(x[rows]) @ self.mean_coef, len(x))
-
-    @one_thread
-    def mean_variance_at(self, x: Block) -> FloatArray:
-        """The sampling variance of the fitted mean."""
-        p = x.shape[1]
-        covariance = self._covariance[0][:p, :p]
-        return self.form.unit**2 * _by_block(
-            lambda rows: quadratic(self.x.transform(x[rows]), covariance), len(x)
-        ).clip(0)
+        """The mean at any rows of the mean's matrix."""
+        return by_block(lambda rows: self.x.transform(x[rows]) @ self.mean_coef, len(x))
 
     @np.errstate(all="ignore")
     def sd_at(self, mean: FloatArray, z: FloatArray) -> FloatArray:
-        """The standard deviation. It is not finite where the form is out of bounds."""
-        log_sd = _by_block(lambda rows: evaluate_form(self.form, self.form_coef, mean[rows], z[rows])[1].value, len(z))
+        """The standard deviation of any rows. It is not finite where the form is out of bounds."""
+        log_sd = by_block(lambda rows: self.form.evaluate(self.form_coef, mean[rows], z[rows])[1].value, len(z))
         return self.form.unit * np.exp(log_sd)
 
+    def distribution(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseDistribution:
+        """That of the dose itself, from the modelled mean and spread of the whole sample's rows or of new data."""
+        parts = self.problem.parts
+        if parts.heap is not None:  # rows like those at the heap may lie far beyond the ones that were fitted
+            mean = np.maximum(mean, on_scale(parts.heap, log=parts.log))
+            sd = sd.clip(self.sd.min(), self.sd.max())
+        return DoseDistribution(mean, sd, log=parts.log, heap=parts.heap, heap_chance=parts.heap_chance(data))
 
-def _set_by_one_row(x: Any) -> BoolArray:
-    """The coefficients that a row of leverage 1 moves, as the only row of a reference level moves every level's."""
-    n = x.shape[0]
-    bread = inverse(gram(x, np.ones(n)))
-    alone = leverages(x, bread) > 1 - 1e-8
-    return np.abs(x.to_raw @ (bread @ cross(x, alone * (2 + np.cos(np.arange(n)))))) * x.scale > 1e-8
+    def dose_fit(self, mean_origin: Origin, refit: Refit | None = None) -> DoseFit:
+        """What a design needs of it."""
+        problem = self.problem
+        origin = replace(
+            mean_origin,
+            mean_terms=tuple(term for term in problem.parts.modelled.mean.terms if term != "Intercept"),
+            variance="auto" if problem.variance is None else type(problem.variance).__name__,
+            variance_terms=tuple(term for term in problem.z.terms if term != "Intercept"),
+            floored=bool(self.floor),
+        )
+        residuals = Residuals(self.residuals / self.sd, problem.sample.weights)
+        distribution = replace(self.distribution(*self._moments_of_all()), residuals=residuals)
+        return DoseFit(problem.parts.sample, **vars(distribution), notes=self.notes, without=refit, origin=origin)
+
+    def _moments_of_all(self) -> tuple[FloatArray, FloatArray]:
+        """Every row's mean and standard deviation. For one at a heap, they are those that it would have above it."""
+        problem, parts = self.problem, self.problem.parts
+        if parts.heap is None:
+            return self.mean, self.sd
+
+        mean = problem.learned
+        if mean is None:
+            mean = self.mean_at(parts.modelled.mean.transform(parts.frame))
+        sd = self.sd_at(mean, problem.z.transform(parts.frame))
+        sd[np.isnan(sd)] = self.sd.min()
+        return mean, sd
 
 
-def _by_block(function: Callable[[slice], FloatArray], n: int) -> FloatArray:
+def by_block(function: Callable[[slice], FloatArray], n: int) -> FloatArray:
+    """A value for each of n rows, computed a block of them at a time."""
     return np.concatenate([np.empty(0), *map(function, blocks(n))])
 
 
-# The ways in which a dose's variance cannot be fitted, and what to tell the caller.
+def _first_mean(equations: DoseEquations) -> FloatArray:
+    """Each row's mean by least squares."""
+    return equations.dose - equations.form.unit * equations.residuals
 
 
-class Columns(Protocol):
-    """The matrix z: a variance formula's, or the terms that were chosen for one."""
+def _is_determined(root: Root) -> bool:
+    """Whether θ has neither run off to where g ignores it, nor lies along a ridge.
 
-    @property
-    def values(self) -> Any: ...  # an array
-
-    @property
-    def names(self) -> list[str]: ...
-
-    @property
-    def terms(self) -> Mapping[str, Sequence[int]]: ...
-
-    def transform(self, data: Any) -> FloatArray: ...
+    The expected information needs no second differences, whose rounding errors would hide a ridge.
+    """
+    information = root.equations.information(root.coef)
+    return identified(information) and bool(information.diagonal().min() > 1e-14 * len(root.equations))
 
 
-def check_varies(sample: Sample, residual_sd: float) -> None:
+def _check_varies(sample: Sample, residual_sd: float) -> None:
     dose = sample.treatment
     if residual_sd <= 1e-10 * np.ptp(dose) + 1e-15 * max(dose.max(), -dose.min()):
         raise InputError(
@@ -465,16 +454,7 @@ def check_varies(sample: Sample, residual_sd: float) -> None:
         )
 
 
-def check_rows(n: int, mean_size: int, variance_size: int) -> None:
-    if n <= mean_size + variance_size:
-        raise InputError(
-            f"A model needs more rows than parameters, but there are {counted(n)} for "
-            f"{mean_size + variance_size} parameters: {mean_size} of the mean and {variance_size} of the "
-            "variance. Use fewer terms, or more data."
-        )
-
-
-def zero_variance(z: Columns, rows: BoolArray, variance: object) -> InputError:
+def _zero_variance(z: Columns, rows: BoolArray, variance: object) -> InputError:
     """The error for rows whose variance goes to zero. It names the term that best sets them apart."""
 
     def explained(term: str) -> float:
@@ -491,7 +471,7 @@ def zero_variance(z: Columns, rows: BoolArray, variance: object) -> InputError:
     )
 
 
-def changes_sign(sample: Sample, mean: FloatArray) -> InputError:
+def _changes_sign(sample: Sample, mean: FloatArray) -> InputError:
     return InputError(
         f"Power needs a mean that keeps one sign, but the fitted mean of {sample.name!r} runs from "
         f'{mean.min():.4g} to {mean.max():.4g}. Use variance="auto" or a formula such as "~ age", or model a '
@@ -499,7 +479,7 @@ def changes_sign(sample: Sample, mean: FloatArray) -> InputError:
     )
 
 
-def not_identified(variance: object) -> InputError:
+def _not_identified(variance: object) -> InputError:
     return InputError(
         f"Each parameter of the variance must change it in its own way, but those of {variance!r} cannot be "
         "told apart from each other or from σ, which already multiplies g. Drop a parameter that only rescales "
@@ -507,7 +487,7 @@ def not_identified(variance: object) -> InputError:
     )
 
 
-def not_positive(variance: object) -> InputError:
+def _not_positive(variance: object) -> InputError:
     return InputError(
         f"g must be positive and finite in every row near the start of the search, but that of {variance!r} is "
         "not. Give other values as start=[...]. For a g that crosses zero, use gv.variance.Linear."

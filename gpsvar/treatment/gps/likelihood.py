@@ -1,8 +1,26 @@
-"""The normal likelihood of a dose, and the estimating equations that the fits solve."""
+"""The likelihood of the GPS, and the fits that solve its equations.
+
+A dose is T = μ + s·ε, with mean μ = x'β and standard deviation s = σ·g(μ, z, θ). With the residual r = T − μ, a row of
+sampling weight w adds to the normal log-likelihood
+
+    ℓ = −w·(log s + r²/(2s²)).
+
+Its derivatives are the estimating equations
+
+    for β:        Σ w·[ x·r/s² + (r²/s² − 1)·∂log s/∂β ] = 0
+    for θ and σ:  Σ w·(r²/s² − 1)·∂log s/∂(θ, σ) = 0.
+
+Maximum likelihood solves these. Iterated weighted least squares drops ∂log s/∂β, so that β's equations are those of
+least squares with weights w/s², and stay unbiased under a wrong g. The two are the same unless g uses μ.
+
+`DoseEquations.of_rows` is the likelihood, and `iterated_wls` and `maximize_likelihood` are the fits. A linear g may
+cross zero, and has a fit of its own in `fit_linear`.
+"""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +35,23 @@ from gpsvar.numerics.standardized import Whitened
 from gpsvar.treatment.gps.variance_forms import Form, LinearForm, LogSd
 
 type Selection = slice | IntArray
+
+# The gain in log-likelihood per row at which a fit takes its last step. Newton's method squares the error.
+TOLERANCE = 1e-11
+ROUGH_TOLERANCE = 1e-5  # the same for a fit that only leads to another
+MAX_ROUNDS = 40  # of iterated weighted least squares
+
+# As shares of the least-squares residual variance. The last one stays in the fit, as test_floored_fit.py checks.
+FLOORS = (1, 0.3, 0.09, 0.027, 0.01)
+MAX_SPECTRAL_COLUMNS = 40  # the spectral start regresses on every product of two columns
+
+
+class Totals(NamedTuple):
+    """Sums over all rows."""
+
+    value: float  # the log-likelihood up to a constant, or NaN where the coefficients are out of bounds
+    score: FloatArray  # the estimating equations
+    curvature: Square  # minus their derivative
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,30 +73,69 @@ class DoseEquations:
     # The mean's coefficients at which g is evaluated, if these are held while the others move.
     held: FloatArray | None = None
 
-    def __len__(self) -> int:
-        return len(self.dose)
+    @np.errstate(all="ignore")  # a wild trial step must fail its test in silence
+    def of_rows(self, coef: FloatArray, rows: Selection, *, expected: bool = False) -> tuple[float, RowEquations]:
+        """The log-likelihood of some rows, with their equations and minus the derivative of these, or its expectation.
 
-    def take(self, rows: slice) -> Self:
-        x = copy.copy(self.x)
-        x.x = np.asfortranarray(x.x[rows]) if isinstance(x.x, np.ndarray) else x.x[rows]
-        x.shape = x.x.shape
-        some = {name: getattr(self, name)[rows] for name in ("dose", "residuals", "z", "weights")}
-        return replace(self, x=x, **some)
+        Derivatives are in the form's indices, of which number 0 is the mean. A floor that is added to s² is added
+        to r² as well, which keeps the equations unbiased.
+        """
+        designs, residuals, log_sd = self._evaluate(coef, rows)
+        solved = self._as_solved(log_sd)
+        w = self.weights[rows]
 
-    def _evaluate(self, coef: FloatArray, rows: Selection) -> tuple[list[FloatArray], FloatArray, LogSd]:
-        """The designs, the residuals and the log standard deviation of some rows."""
-        x, z, p = self.x[rows], self.z[rows], self.x.shape[1]
-        residuals = self.residuals[rows] - x @ coef[:p]
-        mean = self.dose[rows]  # a form that does not use the mean never looks at it
-        if self.form.uses_mean:
-            inside = residuals if self.held is None else self.residuals[rows] - x @ self.held
-            mean = mean - self.form.unit * inside
-        designs, log_sd = evaluate_form(self.form, coef[p:], mean, z)
-        if self.held is not None:
-            log_sd = _without_mean(log_sd)
-            if log_sd.curvature is not None:
-                log_sd.curvature[:, 0] = 0
-        return [x.T, *designs], residuals, log_sd
+        precision = w * np.exp(-2 * log_sd.value)  # w/s²
+        pull = precision * residuals  # w·r/s²
+        square = pull * residuals  # w·r²/s²
+        if self.form.floor:
+            square += self.form.floor * precision
+        excess = square - w  # w·(r²/s² − 1)
+
+        loglike = -float(w @ log_sd.value + square.sum() / 2)
+
+        score = solved.slope * excess
+        score[0] += pull
+
+        curvature = solved.slope[:, None] * log_sd.slope * (2 * (w if expected else square))
+        curvature[0, 0] += precision
+        if not expected:  # these terms have mean zero
+            curvature[0] += 2 * log_sd.slope * pull
+            curvature[:, 0] += 2 * solved.slope * pull
+            if solved.curvature is not None:
+                curvature -= solved.curvature * excess
+        return loglike, RowEquations(designs, score, curvature)
+
+    @np.errstate(all="ignore")
+    def totals(self, coef: FloatArray, *, expected: bool = False) -> Totals:
+        """The same, summed over all rows."""
+        value = 0.0
+        score = np.zeros(len(coef))
+        curvature: Square = 0
+        for rows in blocks_of(self.x):
+            loglike, equations = self.of_rows(coef, rows, expected=expected)
+            value += loglike
+            score += equations.total_score()
+            curvature += equations.total_curvature()
+
+        in_bounds = np.isfinite(value + score.sum() + curvature.sum())
+        return Totals(value if in_bounds else np.nan, score, curvature)
+
+    def information(self, coef: FloatArray) -> Square:
+        """The expectation of minus the equations' derivative."""
+        return self.totals(coef, expected=True).curvature
+
+    def score_variance(self, coef: FloatArray) -> Square:
+        """The covariance of the equations when the errors are normal."""
+        total = 0
+        for rows in blocks_of(self.x):
+            designs, _, log_sd = self._evaluate(coef, rows)
+            slope = self._as_solved(log_sd).slope
+            precision = np.exp(-2 * log_sd.value)
+            real = 1 - self.form.floor * precision  # the share of the variance that is not the floor
+            variance = 2 * slope[:, None] * slope * real**2
+            variance[0, 0] += precision * real
+            total += RowEquations(designs, slope, variance * self.weights[rows]).total_curvature()
+        return total
 
     @np.errstate(all="ignore")
     def fitted(self, coef: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -79,65 +153,39 @@ class DoseEquations:
         designs, _, log_sd = self._evaluate(coef, rows)
         return np.concatenate([d * row for d, row in zip(designs[1:], log_sd.slope[1:], strict=True)]).T
 
-    @np.errstate(all="ignore")  # a wild trial step must fail its test in silence
-    def terms(self, coef: FloatArray, rows: Selection, *, expected: bool = False) -> tuple[float, RowEquations]:
-        """The objective of some rows, with their equations and minus the derivative of these.
+    def __len__(self) -> int:
+        return len(self.dose)
 
-        The objective is −log sd − (r² + floor)/(2·sd²). The floor beside r² keeps the equations unbiased.
-        """
-        designs, residuals, log_sd = self._evaluate(coef, rows)
-        solved = _without_mean(log_sd) if self.least_squares else log_sd
-        w = self.weights[rows]
-        precision = w * np.exp(-2 * log_sd.value)
-        pull = precision * residuals
-        square = pull * residuals + self.form.floor * precision if self.form.floor else pull * residuals
-        excess = square - w
+    def take(self, rows: slice) -> Self:
+        """The equations of some rows, in the same coordinates."""
+        x = copy.copy(self.x)
+        x.x = np.asfortranarray(x.x[rows]) if isinstance(x.x, np.ndarray) else x.x[rows]
+        x.shape = x.x.shape
+        return replace(
+            self, dose=self.dose[rows], residuals=self.residuals[rows], x=x, z=self.z[rows], weights=self.weights[rows]
+        )
 
-        score = solved.slope * excess
-        score[0] += pull
-        curvature = solved.slope[:, None] * log_sd.slope * (2 * (w if expected else square))
-        curvature[0, 0] += precision
-        if not expected:
-            curvature[0] += 2 * log_sd.slope * pull
-            curvature[:, 0] += 2 * solved.slope * pull
-            if solved.curvature is not None:
-                curvature -= solved.curvature * excess
-        return -float(w @ log_sd.value + square.sum() / 2), RowEquations(designs, score, curvature)
+    def _evaluate(self, coef: FloatArray, rows: Selection) -> tuple[list[FloatArray], FloatArray, LogSd]:
+        """The designs, the residuals and the log standard deviation of some rows."""
+        x = self.x[rows]
+        p = self.x.shape[1]
+        residuals = self.residuals[rows] - x @ coef[:p]
 
-    @np.errstate(all="ignore")
-    def totals(self, coef: FloatArray, *, expected: bool = False) -> tuple[float, FloatArray, Square]:
-        """The objective, the equations and minus their derivative. The objective is NaN if out of bounds."""
-        value, score = 0.0, np.zeros(len(coef))
-        curvature: Square = 0
-        for rows in blocks_of(self.x):
-            part, terms = self.terms(coef, rows, expected=expected)
-            value += part
-            score += terms.total_score()
-            curvature += terms.total_curvature()
-        return value if np.isfinite(value + score.sum() + curvature.sum()) else np.nan, score, curvature
+        mean = self.dose[rows]  # a form that does not use the mean never looks at it
+        if self.form.uses_mean:
+            inside = residuals if self.held is None else self.residuals[rows] - x @ self.held
+            mean = mean - self.form.unit * inside
+        designs, log_sd = self.form.evaluate(coef[p:], mean, self.z[rows])
 
-    def score_variance(self, coef: FloatArray) -> Square:
-        """The covariance of the equations when the errors are normal."""
-        total = 0
-        for rows in blocks_of(self.x):
-            designs, _, log_sd = self._evaluate(coef, rows)
-            slope = (_without_mean(log_sd) if self.least_squares else log_sd).slope
-            precision = np.exp(-2 * log_sd.value)
-            real = 1 - self.form.floor * precision  # the share of the variance that is not the floor
-            variance = 2 * slope[:, None] * slope * real**2
-            variance[0, 0] += precision * real
-            total += RowEquations(designs, slope, variance * self.weights[rows]).total_curvature()
-        return total
+        if self.held is not None:
+            log_sd = _without_mean(log_sd)
+            if log_sd.curvature is not None:
+                log_sd.curvature[:, 0] = 0
+        return [x.T, *designs], residuals, log_sd
 
-
-def evaluate_form(form: Form, coef: FloatArray, mean: FloatArray, z: FloatArray) -> tuple[list[FloatArray], LogSd]:
-    """A form's designs and log standard deviation on any rows."""
-    designs, start = form.designs(z), 0
-    indices: list[FloatArray] = []
-    for design in designs:
-        indices.append(coef[start : start + len(design)] @ design)
-        start += len(design)
-    return designs, form.log_sd(mean, z, indices)
+    def _as_solved(self, log_sd: LogSd) -> LogSd:
+        """The derivatives of log s as the estimating equations have them."""
+        return _without_mean(log_sd) if self.least_squares else log_sd
 
 
 def _without_mean(log_sd: LogSd) -> LogSd:
@@ -148,14 +196,6 @@ def _without_mean(log_sd: LogSd) -> LogSd:
         curvature = curvature.copy()
         curvature[0] = 0
     return LogSd(log_sd.value, slope, curvature)
-
-
-# Iterated weighted least squares, and maximum likelihood, for a dose's mean and variance.
-
-
-# The gain in log-likelihood per row at which a climb takes its last step. Newton's method squares the error.
-TOLERANCE = 1e-11
-MAX_ROUNDS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,24 +210,58 @@ class Root:
     converged: bool
 
 
-def identified(information: Square) -> bool:
-    """Whether the data determine every coefficient. Newton's steps pass over those that they do not."""
-    return is_definite(information, 1e-10)
+def fit_by(method: str, equations: DoseEquations, start: FloatArray) -> Root:
+    """Fit by "iwls" or "ml". The two differ only if g uses a mean that is being fitted."""
+    if not (equations.form.uses_mean and equations.x.shape[1]):
+        return maximize_likelihood(equations, start)
+    root = iterated_wls(replace(equations, least_squares=True), start)
+    if method == "iwls":
+        return root
+    return maximize_likelihood(equations, root.coef if root.converged else start)
 
 
-def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None, steps: int = 100) -> Root:
-    """Maximize the objective.
+def iterated_wls(equations: DoseEquations, start: FloatArray) -> Root:
+    """Fit β and θ with the mean inside g held, update that mean, and repeat.
 
-    Where it is not concave the step uses the expected information. For a g that is free of the mean, that is
-    one round of iterated WLS: weighted least squares for β and a scoring step for θ. Elsewhere Newton's step
-    reaches the same point in fewer passes over the data.
+    With that mean held, the likelihood's β is that of weighted least squares. Near the fixed point, Newton's method
+    on the equations themselves reaches it in fewer passes over the data.
+    """
+    coef = start
+    p = equations.x.shape[1]
+    for iteration in range(1, MAX_ROUNDS + 1):
+        held = maximize_likelihood(
+            replace(equations, held=coef[:p]), coef, tolerance=ROUGH_TOLERANCE * len(equations), steps=12
+        )
+
+        damping = 1 if iteration < 5 else 0.5  # full steps can circle the fixed point for ever
+        moved = _step_within_bounds(equations, coef, (held.coef - coef) * damping)
+        if moved is None:
+            break
+        coef, totals = moved
+
+        if held.converged:
+            root = _newton(equations, coef, totals, held.information)
+            if root is not None:
+                return replace(root, iterations=iteration + root.iterations)
+        elif iteration > 3:
+            break
+    return replace(held, equations=equations, coef=coef, iterations=iteration, converged=False)
+
+
+def maximize_likelihood(
+    equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None, steps: int = 100
+) -> Root:
+    """Newton's method, with the expected information wherever the likelihood is not concave.
+
+    For a g that is free of the mean, such a step is one round of iterated WLS: weighted least squares for β and a
+    scoring step for θ. Newton's steps reach the same point in fewer passes over the data.
     """
 
-    def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        value, score, curvature = equations.totals(coef)
-        if np.isnan(value):
-            return value, np.ones(len(coef)), sparse.eye_array(len(coef))
-        return (value, score, curvature) if is_definite(curvature, 0) else equations.totals(coef, expected=True)
+    def objective(coef: FloatArray) -> Totals:
+        totals = equations.totals(coef)
+        if np.isnan(totals.value):
+            return Totals(np.nan, np.ones(len(coef)), sparse.eye_array(len(coef)))
+        return totals if is_definite(totals.curvature, 0) else equations.totals(coef, expected=True)
 
     with np.errstate(all="ignore"):
         top = maximize(objective, start, tolerance=tolerance or TOLERANCE * len(equations), max_steps=steps)
@@ -195,105 +269,84 @@ def climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | Non
     return Root(equations, top.coef, top.value, top.information, top.iterations, converged)
 
 
-def quick_climb(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None) -> Root:
+def maximize_unimodal(equations: DoseEquations, start: FloatArray, *, tolerance: float | None = None) -> Root:
     """The same where the maximum is the only one, so that a fit to some of the rows may lead the way."""
-    if some := thinned(len(equations), len(start)):
-        first = climb(equations.take(some), start, tolerance=0.5, steps=10)
-        if first.converged and (root := climb(equations, first.coef, tolerance=tolerance, steps=10)).converged:
-            return root
-    return climb(equations, start, tolerance=tolerance)
+    some = thinned(len(equations), len(start))
+    if some is not None:
+        first = maximize_likelihood(equations.take(some), start, tolerance=0.5, steps=10)
+        if first.converged:
+            root = maximize_likelihood(equations, first.coef, tolerance=tolerance, steps=10)
+            if root.converged:
+                return root
+    return maximize_likelihood(equations, start, tolerance=tolerance)
 
 
-def fit_from(equations: DoseEquations, start: FloatArray, method: str) -> Root:
-    """Fit by `method`. The two differ only if g uses a mean that is being fitted."""
-    if not (equations.form.uses_mean and equations.x.shape[1]):
-        return climb(equations, start)
-    root = _iterate(replace(equations, least_squares=True), start)
-    return root if method == "iwls" else climb(equations, root.coef if root.converged else start)
+def _step_within_bounds(
+    equations: DoseEquations, coef: FloatArray, step: FloatArray
+) -> tuple[FloatArray, Totals] | None:
+    """The new coefficients and their totals, after halving the step until g is positive and finite."""
+    for _ in range(30):
+        totals = equations.totals(coef + step)
+        if np.isfinite(totals.value):
+            return coef + step, totals
+        step = step / 2
+    return None
 
 
-def _iterate(equations: DoseEquations, start: FloatArray) -> Root:
-    """Fit β and θ with the mean inside g held, update that mean, and repeat."""
-    coef, p = start, equations.x.shape[1]
-    for iteration in range(1, MAX_ROUNDS + 1):
-        held = climb(replace(equations, held=coef[:p]), coef, tolerance=1e-5 * len(equations), steps=12)
-        # Full steps can circle the fixed point for ever.
-        step = (held.coef - coef) * (1 if iteration < 5 else 0.5)
-        for _ in range(30):
-            totals = equations.totals(coef + step)
-            if np.isfinite(totals[0]):
-                break
-            step /= 2
-        else:
-            break
-        coef = coef + step
-        if held.converged and (root := _finish(equations, coef, totals, held.information)):
-            return replace(root, iterations=iteration + root.iterations)
-        if not held.converged and iteration > 3:
-            break
-    return replace(held, equations=equations, coef=coef, iterations=iteration, converged=False)
-
-
-def _finish(
-    equations: DoseEquations,
-    coef: FloatArray,
-    totals: tuple[float, FloatArray, FloatArray],
-    information: FloatArray,
-) -> Root | None:
+def _newton(equations: DoseEquations, coef: FloatArray, totals: Totals, information: Square) -> Root | None:
     """Newton's method on the equations themselves, given up as soon as its steps stop shrinking fast."""
     limit = float(len(equations))
     for iteration in range(1, 20):
-        value, score, curvature = totals
         try:
-            step = solve(curvature, score)
+            step = solve(totals.curvature, totals.score)
         except np.linalg.LinAlgError:
             break
-        size = float(step @ information @ step) / 2 if np.isfinite(value) else np.inf
+        size = float(step @ information @ step) / 2 if np.isfinite(totals.value) else np.inf
         if not size < limit:
             break
-        coef, limit = coef + step, size / 2
+
+        coef = coef + step
         if size <= TOLERANCE * len(equations):
-            return Root(equations, coef, value, information, iteration, converged=True)
+            return Root(equations, coef, totals.value, information, iteration, converged=True)
+        limit = size / 2
         totals = equations.totals(coef)
     return None
 
 
-# The fit of a linear g, which may cross zero.
-#
-# The likelihood then has many modes and no upper bound. A floor added to the variance bounds and smooths it,
-# and the floor is lowered in stages so that each fit starts in the basin of the next.
-
-
-FLOORS = (1, 0.3, 0.09, 0.027, 0.01)  # as shares of the least-squares residual variance
-MAX_SPECTRAL_COLUMNS = 40  # the spectral start regresses on every product of two columns
-
-
 def fit_linear(equations: DoseEquations, form: LinearForm) -> Root:
-    """The exact fit if g stays clear of zero and loses little by it, or else the floored one."""
-    n, flat = len(equations), form.z.regress(np.ones(len(equations)))
+    """Fit a linear g: exactly if it stays clear of zero and loses little by that, and else with a floor.
+
+    Where g may cross zero, the likelihood has many modes and no upper bound. A floor added to the variance bounds
+    and smooths it.
+    """
+    n = len(equations)
+    first_mean = np.zeros(equations.x.shape[1])
+    flat = form.z.regress(np.ones(n))
     starts = [flat]
     if 1 < len(flat) <= MAX_SPECTRAL_COLUMNS:
         starts.append(_spectral_start(form.z, equations.residuals))
-    zeros = np.zeros(equations.x.shape[1])
-    fits = [_lower_floor(equations, form, np.append(zeros, start)) for start in starts]
-    best = max(fits, key=lambda root: (root.converged, root.value))
+    fits = [_lower_floor(equations, form, np.append(first_mean, start)) for start in starts]
+    best = best_root(fits)
 
     if product(form.z, flat).min() > 0:
         positive = LinearForm(form.z, form.unit, form.has_sigma, positive=True)
-        exact = climb(replace(equations, form=positive), np.append(zeros, flat))
+        exact = maximize_likelihood(replace(equations, form=positive), np.append(first_mean, flat))
         sd = exact.equations.fitted(exact.coef)[1]
-        clear = sd.min() > 1e-4 * np.sqrt(equations.weights @ sd**2 / n)
-        if exact.converged and clear and _loglike(exact) > _loglike(best) - np.log(n):
+        clear_of_zero = sd.min() > 1e-4 * np.sqrt(equations.weights @ sd**2 / n)
+        if exact.converged and clear_of_zero and _loglike(exact) > _loglike(best) - np.log(n):
             best = replace(exact, equations=equations)
     return _with_sign(best, form)
 
 
 def _lower_floor(equations: DoseEquations, form: LinearForm, coef: FloatArray) -> Root:
+    """Lower the floor in stages, so that each fit starts in the basin of the next."""
     iterations = 0
     for floor in FLOORS:
         floored = replace(equations, form=LinearForm(form.z, form.unit, form.has_sigma, floor))
-        root = climb(floored, coef, tolerance=None if floor == FLOORS[-1] else 1e-5 * len(equations))
-        coef, iterations = root.coef, iterations + root.iterations
+        tolerance = TOLERANCE if floor == FLOORS[-1] else ROUGH_TOLERANCE
+        root = maximize_likelihood(floored, coef, tolerance=tolerance * len(equations))
+        coef = root.coef
+        iterations += root.iterations
     return replace(root, iterations=iterations)
 
 
@@ -323,16 +376,28 @@ def _loglike(root: Root) -> float:
 
 def _with_sign(root: Root, form: LinearForm) -> Root:
     """γ and −γ fit alike. Make σ positive, or with no intercept the term that contributes most."""
-    z, p = root.equations.z, root.equations.x.shape[1]
+    z = root.equations.z
+    p = root.equations.x.shape[1]
     gamma = form.to_raw @ root.coef[p:]
     sizes = np.abs(gamma) * np.sqrt(np.einsum("i,ij,ij->j", root.equations.weights, z, z))
     sign = -1 if gamma[-1 if form.has_sigma else sizes.argmax()] < 0 else 1
     return replace(root, coef=np.append(root.coef[:p], sign * root.coef[p:]))
 
 
+def best_root(roots: Iterable[Root]) -> Root:
+    """The one with the highest likelihood, among those that converged if any did."""
+    return max(roots, key=lambda root: (root.converged, root.value))
+
+
+def identified(information: Square) -> bool:
+    """Whether the data determine every coefficient. Newton's steps pass over those that they do not."""
+    return is_definite(information, 1e-10)
+
+
 def lone_rows(z: Whitened) -> BoolArray:
     """The rows that z gives a variance of their own, as it does for a level with one row."""
-    lone, bread = np.empty(z.shape[0], dtype=bool), np.linalg.inv(z.products)
+    lone = np.empty(z.shape[0], dtype=bool)
+    bread = np.linalg.inv(z.products)
     for rows in blocks(z.shape[0]):
         block = z[rows].T
         lone[rows] = z.weights[rows] * np.einsum("pm,pm->m", block, bread @ block) > 1 - 1e-9

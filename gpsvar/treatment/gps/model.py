@@ -1,4 +1,4 @@
-"""The generalized propensity score as a statsmodels likelihood model."""
+"""The generalized propensity score as a statsmodels likelihood model. Its equations are in ``likelihood.py``."""
 
 from functools import partial
 from typing import Any, Self
@@ -10,19 +10,20 @@ from statsmodels.base.model import LikelihoodModel
 
 from gpsvar.data.errors import InputError, check_option, listed
 from gpsvar.data.formula.limits import check_covariance, check_dense
-from gpsvar.data.sample import ModelData, RowOptions, read_arrays, read_formula
+from gpsvar.data.sample import ModelData, read_arrays, read_formula
+from gpsvar.description.treatment import Origin
 from gpsvar.numerics.arrays import FloatArray, blocks, to_array
 from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.linalg import solve_scaled
 from gpsvar.stages import DoseFit
-from gpsvar.treatment.base import LazyExog, Refit
-from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution, read_variance
+from gpsvar.treatment.base import Refit, TreatmentModel, shared_options
+from gpsvar.treatment.gps.fitting import DoseProblem, read_variance
 from gpsvar.treatment.gps.results import GPSResults
 from gpsvar.treatment.gps.two_part import DoseParts
 from gpsvar.variance import VarianceFunction
 
 
-class GPSModel(LazyExog, LikelihoodModel):
+class GPSModel(TreatmentModel, LikelihoodModel):
     """A model of a continuous treatment whose mean and spread both depend on covariates.
 
     The dose is T = μ + σ·g(μ, z, θ)·ε, with μ = x'β and ε of mean 0 and variance 1. The generalized propensity
@@ -68,8 +69,8 @@ class GPSModel(LazyExog, LikelihoodModel):
         survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
+        options = shared_options(locals())
         function, spread = read_variance(variance)
-        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
         self._set_up(read_arrays(endog, exog, options, variance=spread), function, transform)
 
     @classmethod
@@ -113,26 +114,23 @@ class GPSModel(LazyExog, LikelihoodModel):
         >>> list(fit.theta.index)
         ['log(smokeintensity)']
         """
+        options = shared_options(locals())
         function, spread = read_variance(variance)
-        options = RowOptions(sampling_weights, cluster, survey_strata, missing)
-        model = cls.__new__(cls)
-        model._set_up(read_formula(formula, data, options, variance=spread), function, transform)
+        intake = read_formula(formula, data, options, variance=spread)
+        model = cls.from_intake(intake, variance=function, transform=transform)
         model.formula = formula
         return model
 
     def _set_up(self, intake: ModelData, variance: VarianceFunction | None, transform: str | None) -> None:
-        self._parts, self._intake = DoseParts(intake, transform), intake
-        self._options: dict[str, Any] = {"variance": variance, "transform": transform}
-        intake = self._parts.modelled
-        with self._parts.named_in_errors():
-            self._problem = DoseProblem(intake, variance)
-        self._start(intake.sample.treatment, intake.mean)
-        self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
-        spread = self._problem.parameter_names
-        self.data.ynames = intake.sample.name
-        self.data.xnames = [f'Q("{name}")' if name in spread else name for name in intake.mean.names]
+        self._intake = intake
+        self._transform = transform
+        self._problem = problem = DoseProblem(DoseParts(intake, transform), variance)
+        self._start_statsmodels(problem.sample.treatment, problem.parts.modelled)
+
+        spread = problem.parameter_names
+        self.data.xnames = [f'Q("{name}")' if name in spread else name for name in self.matrix.names]
         self.data.param_names = self.data.xnames + spread
-        self.nobs = len(intake.sample)
+        self.nobs = len(problem.sample)
         self.df_model = len(self.data.xnames) - self.k_constant
         self.df_resid = self.nobs - len(self.data.param_names)
 
@@ -160,32 +158,31 @@ class GPSModel(LazyExog, LikelihoodModel):
         """
         check_option("method", method, ("iwls", "ml"))
         check_option("cov_type", cov_type, ("robust", "nonrobust"))
-        with self._parts.named_in_errors():
-            solution = DoseSolution(self._problem, method, cov_type)
-        results = GPSResults(self, solution, self._parts, method)
-        results._refit = Refit(self._intake, (partial(_dose_fit, method=method, **self._options),))
-        return results
+        step = partial(_refitted, variance=self._problem.variance, transform=self._transform, method=method)
+        return GPSResults(self, self._problem.solve(method), method, cov_type, Refit(self._intake, (step,)))
 
     def _coef(self, params: ArrayLike) -> tuple[FloatArray, FloatArray]:
         """The solver's coefficients at these parameters, and their derivative in them."""
-        values, names = np.asarray(params, dtype=float), self.data.param_names
+        values = np.asarray(params, dtype=float)
+        names = self.data.param_names
         if values.shape != (len(names),):
             raise InputError(f"params must have {len(names)} values, for {listed(names)}, not {values.size}.")
         check_covariance(len(names))
+
         x, form = self._problem.equations.x, self._problem.equations.form
         beta, spread = np.split(values, [x.shape[1]])
-        inverse = solve_scaled(to_array(x.to_raw), np.eye(len(beta)))
+        from_raw = solve_scaled(to_array(x.to_raw), np.eye(len(beta)))
+        mean_coef = (from_raw @ beta - self._problem.beta) / form.unit
         with np.errstate(all="ignore"):
-            coef, slope = form.coef(spread)
-        mean_coef = (inverse @ beta - self._problem.beta) / form.unit
-        return np.append(mean_coef, coef), block_diag(inverse / form.unit, slope)
+            form_coef, form_slope = form.coef(spread)
+        return np.append(mean_coef, form_coef), block_diag(from_raw / form.unit, form_slope)
 
     def loglikeobs(self, params: ArrayLike) -> FloatArray:
         """Each row's normal log-likelihood at (β, θ, σ), times its sampling weight scaled to a mean of 1."""
         equations = self._problem.equations
         with np.errstate(all="ignore"):
             normal = normal_log_density(*equations.fitted(self._coef(params)[0]))
-            return equations.weights * (normal + self._parts.log_jacobian)
+            return equations.weights * (normal + self._problem.parts.log_jacobian)
 
     def loglike(self, params: ArrayLike) -> float:
         """The log-likelihood at (β, θ, σ). It never has the floor that a fit of a linear g may add."""
@@ -195,17 +192,18 @@ class GPSModel(LazyExog, LikelihoodModel):
         """The derivative of each row's log-likelihood: rows by parameters."""
         check_dense("score_obs", self.nobs, len(self.data.param_names))
         coef, slope = self._coef(params)
-        parts = (self._problem.equations.terms(coef, rows)[1] for rows in blocks(self.nobs))
-        return np.concatenate([terms.expand(terms.score).T @ slope for terms in parts])
+        parts = (self._problem.equations.of_rows(coef, rows)[1] for rows in blocks(self.nobs))
+        return np.concatenate([part.expand(part.score).T @ slope for part in parts])
 
     def score(self, params: ArrayLike) -> FloatArray:
         """The derivative of the log-likelihood."""
         coef, slope = self._coef(params)
-        return self._problem.equations.totals(coef)[1] @ slope
+        return self._problem.equations.totals(coef).score @ slope
 
     def hessian(self, params: ArrayLike) -> FloatArray:
         """The second derivative of the log-likelihood."""
-        (coef, slope), p = self._coef(params), len(self.matrix.columns)
+        coef, slope = self._coef(params)
+        p = len(self.matrix.columns)
         _, score, curvature = self._problem.equations.totals(coef)
         hessian = -slope.T @ curvature @ slope
         hessian[p:, p:] += self._problem.equations.form.bend(np.asarray(params, float)[p:], (score @ slope)[p:])
@@ -214,7 +212,7 @@ class GPSModel(LazyExog, LikelihoodModel):
     def information(self, params: ArrayLike) -> FloatArray:
         """The expected information under normal errors."""
         coef, slope = self._coef(params)
-        return slope.T @ self._problem.equations.totals(coef, expected=True)[2] @ slope
+        return slope.T @ self._problem.equations.information(coef) @ slope
 
     def predict(self, params: ArrayLike, exog: ArrayLike | None = None) -> FloatArray:
         """The mean dose at (β, θ, σ), for the model's rows or for these rows of its matrix."""
@@ -222,7 +220,6 @@ class GPSModel(LazyExog, LikelihoodModel):
         return x @ np.asarray(params, dtype=float)[: len(self.matrix.columns)]
 
 
-def _dose_fit(intake: ModelData, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
-    model = GPSModel.__new__(GPSModel)
-    model._set_up(intake, variance, transform)
-    return model.fit(method=method)._dose_fit
+def _refitted(intake: ModelData, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
+    solution = DoseProblem(DoseParts(intake, transform), variance).solve(method)
+    return solution.dose_fit(Origin("linear", method=method))

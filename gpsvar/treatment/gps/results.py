@@ -1,7 +1,10 @@
-"""The step from any model of a dose to a design."""
+"""A fitted GPS, and the step from it to a design.
+
+`FittedDose` is what every one has. `GPSResults` adds a linear mean with statsmodels' inference, and `LearnedDose` a
+mean from a cross-fitted learner.
+"""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,7 +17,6 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.columns import aligned, as_numbers, categorize, clean, snapshot, take
 from gpsvar.data.errors import InputError, check_converged, check_number, check_option, counted, listed, suggestion
 from gpsvar.data.gaps import filled, gap_level, typical
-from gpsvar.data.learner import Learner
 from gpsvar.data.sample import Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.design.base import Range
@@ -24,30 +26,38 @@ from gpsvar.design.dose_weights import DoseWeights
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
-from gpsvar.numerics.error_shapes import Residuals
+from gpsvar.numerics.dose_distribution import DoseDistribution
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.plots.residuals import Covariate, draw_diagnostics, draw_variance
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import DoseFit
 from gpsvar.treatment.base import Refit
-from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution
-from gpsvar.treatment.gps.two_part import DoseParts
-from gpsvar.treatment.gps.variance_tests import constant_variance_test, likelihood_ratio_test, log_likelihood
+from gpsvar.treatment.gps.covariance import DoseCovariance
+from gpsvar.treatment.gps.fitting import DoseSolution
+from gpsvar.treatment.gps.variance_tests import constant_variance_test, likelihood_ratio_test
 from gpsvar.treatment.labelled import Labelled
-from gpsvar.variance import VarianceFunction
 lazy from gpsvar.treatment.gps.model import GPSModel
 
 
-class DoseDesigns:
-    """Mixin for results that have each row's conditional mean and standard deviation."""
+class FittedDose:
+    """A fitted mean and variance of a dose.
 
-    converged: bool
+    The fitted values and residuals are of the modelled part: the rows above any heap, after any transform.
+    """
 
-    @property
+    def _hold(self, solution: DoseSolution, cov_type: str, mean_origin: Origin, refit: Refit | None) -> None:
+        self._solution = solution
+        self._covariance = DoseCovariance(solution, cov_type)
+        self._sample = solution.problem.sample
+        self._parts = solution.problem.parts
+        self._mean_origin = mean_origin
+        self._refit = refit
+        self.converged = solution.root.converged
+
+    @cached_property
     def _dose_fit(self) -> DoseFit:
-        raise NotImplementedError
+        return self._solution.dose_fit(self._mean_origin, self._refit)
 
     @property
     def gps(self) -> pd.Series:
@@ -73,7 +83,7 @@ class DoseDesigns:
         cap : "auto", float or None
             Cap the weights at √n times their median, at this quantile of them, or not at all.
         rebalance : bool
-            EntropyBalancing the weights until the dose is uncorrelated with each covariate.
+            Tilt the weights until the dose is uncorrelated with each covariate.
         dose_range : (low, high), optional
             Keep only the rows with these doses, in the target population too. Either limit may be None.
         common_support : bool
@@ -159,67 +169,11 @@ class DoseDesigns:
             n_jobs=n_jobs,
         )
 
-
-# What every fitted model of a dose has, whether its mean is linear or learned.
-
-
-class FittedDose(DoseDesigns):
-    """Mixin for a class that sets `_solution`, `_parts`, `_mean_origin` and `converged`.
-
-    The fitted values and residuals are of the modelled part: the rows above any heap, after any transform.
-    """
-
-    _solution: DoseSolution
-    _parts: DoseParts
-    _mean_origin: Origin
-    _refit: Refit | None = None
-
-    @property
-    def _sample(self) -> Sample:
-        return self._solution.problem.sample
-
-    @property
-    def _mean(self) -> FloatArray:
-        return self._solution.mean
-
-    def _mean_of_all(self) -> FloatArray:
-        """For the rows at a heap too: the mean that they would have above it."""
-        raise NotImplementedError
-
-    @cached_property
-    def _dose_fit(self) -> DoseFit:
-        parts, solution = self._parts, self._solution
-        mean, sd = self._mean, solution.sd
-        if parts.heap is not None:
-            mean = self._mean_of_all()
-            sd = solution.sd_at(mean, solution.problem.z.transform(parts.frame))
-            sd[np.isnan(sd)] = solution.sd.min()
-        residuals = Residuals(solution.residuals / solution.sd, self._sample.weights)
-        law: dict[str, Any] = vars(self._law(mean, sd)) | {"residuals": residuals, "origin": self._origin}
-        return DoseFit(parts.sample, **law, notes=(*parts.notes, *solution.notes), without=self._refit)
-
-    @property
-    def _origin(self) -> Origin:
-        problem = self._solution.problem
-        return replace(
-            self._mean_origin,
-            mean_terms=tuple(term for term in self._parts.modelled.mean.terms if term != "Intercept"),
-            variance="auto" if problem.variance is None else type(problem.variance).__name__,
-            variance_terms=tuple(term for term in problem.z.terms if term != "Intercept"),
-            floored=bool(self._solution.floor),
-        )
-
-    def _law(self, mean: FloatArray, sd: FloatArray, data: Any = None) -> DoseDistribution:
-        """From the modelled mean and spread of the whole sample's rows, or of new data."""
-        parts, fitted = self._parts, self._solution.sd
-        if parts.heap is not None:  # rows like those at the heap may lie far beyond the ones that were fitted
-            mean, sd = np.maximum(mean, on_scale(parts.heap, log=parts.log)), sd.clip(fitted.min(), fitted.max())
-        return DoseDistribution(mean, sd, log=parts.log, heap=parts.heap, heap_chance=parts.heap_chance(data))
-
     @property
     def theta(self) -> pd.Series:
         """The parameters of g, named by term."""
-        names, first = self._solution.problem.names, len(self._solution.mean_coef)
+        names = self._solution.problem.names
+        first = len(self._solution.mean_coef)
         return pd.Series(self._solution.params[first : first + len(names)], names, name="theta", copy=True)
 
     @property
@@ -230,7 +184,7 @@ class FittedDose(DoseDesigns):
     @property
     def fittedvalues(self) -> pd.Series:
         """Each unit's mean dose."""
-        return self._sample.series(self._mean, "mean")
+        return self._sample.series(self._solution.mean, "mean")
 
     @property
     def fitted_sd(self) -> pd.Series:
@@ -252,7 +206,7 @@ class FittedDose(DoseDesigns):
         sample = self._parts.sample
         if np.ndim(dose) and len(dose) == len(sample.frame) > len(sample):  # given for the dropped rows too
             dose = aligned(sample.frame, dose, "dose").to_numpy()[sample.rows]
-        return density(dose, sample.index, self._dose_fit)
+        return _density(dose, sample.index, self._dose_fit)
 
     @cached_property
     def _variance_test(self) -> HypothesisTest | None:
@@ -304,9 +258,12 @@ class FittedDose(DoseDesigns):
         sample, solution = self._sample, self._solution
         names = [name for name, role in sample.roles.items() if role == "covariate"]
         shown: dict[str, Covariate] = {}
-        if terms is None and (not names or np.ptp(self._mean) > 1e-9 * solution.sd.min()):
-            shown[f"Fitted mean of {sample.name}"] = self._mean
-        for name in names if terms is None else [terms] if isinstance(terms, str) else terms or [""]:
+        if terms is None and (not names or np.ptp(self._solution.mean) > 1e-9 * solution.sd.min()):
+            shown[f"Fitted mean of {sample.name}"] = self._solution.mean
+
+        if isinstance(terms, str):
+            terms = [terms]
+        for name in names if terms is None else terms or [""]:
             if name not in names:
                 raise InputError(f"terms must name covariates' columns, not {name!r}. {suggestion(name, names)}")
             shown[str(name)] = _covariate(sample, name)
@@ -329,7 +286,7 @@ class FittedDose(DoseDesigns):
         """
         sample, solution = self._sample, self._solution
         standardized = solution.residuals / solution.sd
-        return draw_diagnostics(self._mean, standardized, sample.weights, sample.name, ax=ax)
+        return draw_diagnostics(self._solution.mean, standardized, sample.weights, sample.name, ax=ax)
 
     @property
     def _variance_label(self) -> str:
@@ -353,49 +310,13 @@ class FittedDose(DoseDesigns):
         }
 
     def _notes(self, names: list[str]) -> list[str]:
-        test, solution = self._variance_test, self._solution
+        test = self._variance_test
         return [
             *self._sample.notes,
-            *self._parts.notes,
-            *solution.notes,
-            *solution.inference_notes(names),
+            *self._solution.notes,
+            *self._covariance.notes(names),
             *(test.notes if test else ()),
         ]
-
-
-def _covariate(sample: Sample, name: Hashable) -> Covariate:
-    """A column on the sample's rows: its levels if it is a factor or has few values, or else its numbers.
-
-    A gap is shown as the model has it: at the median, or as a level of its own.
-    """
-    values = take(clean(sample.frame[name]), sample.rows)
-    factors = {factor for column in sample.covariates.columns for factor, _ in column.parts if factor.levels}
-    widths = [factor.width for factor in factors if tuple(factor.expression.columns) == (name,)]
-    few = max([6, *widths])
-    if values.dtype == float and (len(np.unique(values[:1000])) > few or len(pd.unique(values)) > few):
-        return filled(values, typical(values))
-    levels = categorize(values)
-    return filled(levels, gap_level(levels.categories)) if levels.isna().any() else levels
-
-
-def density(dose: Any, index: pd.Index, law: DoseDistribution) -> pd.Series:
-    """The GPS at one dose for all rows, or at one for each."""
-    column = aligned(pd.DataFrame(index=index), dose if np.ndim(dose) else np.full(len(index), dose), "dose")
-    doses = clean(column)
-    if doses.dtype != float:  # a missing dose gives NaN, but text is an error
-        doses = as_numbers(column.name, doses, "dose")
-    return pd.Series(law.density(doses), index, name="gps")
-
-
-# A fitted GPS model.
-
-
-class Prediction(PredictionResults):
-    """Predicted doses, with intervals for their means and for new doses."""
-
-    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> FloatArray:
-        """Limits for the mean, or with `obs` for a new dose under normal errors."""
-        return super().conf_int(obs, check_number("alpha", alpha, 0, 1))
 
 
 class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
@@ -419,27 +340,31 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     ['theta[age]', 'sigma']
     """
 
-    def __init__(self, model: GPSModel, solution: DoseSolution, parts: DoseParts, method: str) -> None:
-        df = sampling_of(solution.problem.sample).df if solution.cov_type == "robust" else np.inf
+    def __init__(self, model: GPSModel, solution: DoseSolution, method: str, cov_type: str, refit: Refit) -> None:
+        df = sampling_of(solution.problem.sample).df if cov_type == "robust" else np.inf
         params = pd.Series(solution.params, index=model.data.param_names, copy=True)
         super().__init__(model, params, scale=solution.sigma**2, use_t=df < np.inf)
-        self._solution, self._parts, self.method, self.cov_type = solution, parts, method, solution.cov_type
-        self.converged, self.iterations = solution.root.converged, solution.root.iterations
-        self.nobs, self.df_model, self.df_resid = model.nobs, model.df_model, model.df_resid
-        self._mean_origin = Origin("linear", method=method)
+        self._hold(solution, cov_type, Origin("linear", method=method), refit)
+
+        self.method = method
+        self.cov_type = cov_type
+        self.iterations = solution.root.iterations
+        self.nobs = model.nobs
+        self.df_model = model.df_model
+        self.df_resid = model.df_resid
         if self.use_t:
             self.df_resid_inference = df
 
     @property
     def cov_params_default(self) -> FloatArray:
-        return self._solution.covariance
+        return self._covariance.matrix
 
     @property
     def _terms(self) -> dict[str, list[int]]:
-        problem, first = self._solution.problem, len(self.beta)
+        problem = self._solution.problem
         terms = dict(self.model.matrix.terms)
         term_of = {problem.z.names[j]: term for term, columns in problem.z.terms.items() for j in columns}
-        for position, name in enumerate(problem.names, first):
+        for position, name in enumerate(problem.names, len(self.beta)):
             terms.setdefault(f"theta[{term_of.get(name, name)}]", []).append(position)
         return terms
 
@@ -458,7 +383,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
     @property
     def llf(self) -> float:
         """The normal log-likelihood: in the dose's own units, of the rows above any heap, with any sampling weights."""
-        return log_likelihood(self._solution) + float(np.sum(self._sample.weights * self._parts.log_jacobian))
+        return self._solution.loglike + float(np.sum(self._sample.weights * self._parts.log_jacobian))
 
     @property
     def aic(self) -> float:
@@ -470,14 +395,12 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         """Schwarz's criterion, counting β, θ and σ."""
         return -2 * self.llf + float(np.log(self.nobs)) * len(self.params)
 
-    def _mean_of_all(self) -> FloatArray:
-        return self._solution.mean_at(self.model.matrix.transform(self._parts.frame))
-
     def _frame(self, data: Any) -> pd.DataFrame:
         """New data as a frame. A model built from arrays also takes rows of its matrix."""
         if hasattr(self.model, "formula") or not isinstance(data, np.ndarray | list):
             return data if isinstance(data, pd.DataFrame) else snapshot(data)
-        columns, rows = self.model.matrix.frame.columns[:-1], np.asarray(data)
+        columns = self.model.matrix.frame.columns[:-1]
+        rows = np.asarray(data)
         rows = rows[:, None] if rows.ndim == 1 and len(columns) == 1 else np.atleast_2d(rows)
         if rows.shape[1:] != (len(columns),):
             raise InputError(f"New rows need a column for each of {listed(columns)}, not the shape {rows.shape}.")
@@ -487,14 +410,16 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         """The labels, the mean's matrix, the mean and the standard deviation of new data or of the sample."""
         solution = self._solution
         if data is None:
-            return self._sample.index, self.model.matrix.values, self._mean, solution.sd.copy()
+            return self._sample.index, self.model.matrix.values, self._solution.mean, solution.sd.copy()
         frame = self._frame(data)
         x, z = self.model.matrix.transform(frame), solution.problem.z.transform(frame)
         mean = solution.mean_at(x)
         known = ~np.isnan(z).any(axis=1) & ~(solution.form.uses_mean & np.isnan(mean))
         sd = np.full(len(frame), np.nan)
         sd[known] = solution.sd_at(mean[known], z[known])
-        if (outside := known & ~(np.isfinite(sd) & (sd > 0))).any():
+
+        outside = known & ~(np.isfinite(sd) & (sd > 0))
+        if outside.any():
             raise InputError(
                 f"The standard deviation must be positive and finite, but the variance ({self._variance_label}) "
                 f"gives none in {counted(outside.sum())} of the new data: {listed(frame.index[outside])}. They "
@@ -541,7 +466,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         """
         index, x, mean, sd = self._moments(data)
         df = self.df_resid_inference if self.use_t else None
-        return Prediction(mean, self._solution.mean_variance_at(x), sd**2, df, "t" if df else "norm", index)
+        return Prediction(mean, self._covariance.of_mean_at(x), sd**2, df, "t" if df else "norm", index)
 
     def density(self, dose: Any, data: Any = None) -> pd.Series:
         """The GPS at any dose, in the dose's own units. At a heap it is the chance of the heap.
@@ -564,7 +489,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         if data is None:
             return super().density(dose)
         index, _, mean, sd = self._moments(data)
-        return density(dose, index, self._law(mean, sd, self._frame(data)))
+        return _density(dose, index, self._solution.distribution(mean, sd, self._frame(data)))
 
     def compare_lr_test(self, restricted: GPSResults) -> HypothesisTest:
         """The likelihood ratio test against a special case of this model, on the same rows.
@@ -593,7 +518,8 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """A table for β and one for θ and σ, with a test of constant variance."""
-        table, p = self._coefficient_frame(alpha), len(self.beta)
+        table = self._coefficient_frame(alpha)
+        p = len(self.beta)
         if self._solution.form.has_sigma:  # σ = 0 is no hypothesis
             table.iloc[-1, 2:4] = ""
         method = {"iwls": "iterated WLS", "ml": "maximum likelihood"}[self.method]
@@ -611,7 +537,12 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         return f"{self._sample.name}, {counted(self.nobs)}, variance {self._variance_label}{failed}"
 
 
-# A GPS whose mean comes from a cross-fitted learner.
+class Prediction(PredictionResults):
+    """Predicted doses, with intervals for their means and for new doses."""
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> FloatArray:
+        """Limits for the mean, or with `obs` for a new dose under normal errors."""
+        return super().conf_int(obs, check_number("alpha", alpha, 0, 1))
 
 
 class LearnedDose(FittedDose, Reported):
@@ -626,23 +557,19 @@ class LearnedDose(FittedDose, Reported):
     ['ht']
     """
 
-    def __init__(
-        self, solution: DoseSolution, parts: DoseParts, learner: Learner, mean: FloatArray, origin: Origin
-    ) -> None:
-        self._parts, self._predicted, self._mean_origin = parts, mean, origin
-        self._solution, self.converged = solution, solution.root.converged
-        self._learner = f"{type(learner.estimator).__name__}, {learner.folds} folds"
-
-    def _mean_of_all(self) -> FloatArray:
-        return self._predicted
+    def __init__(self, solution: DoseSolution, learner: str, origin: Origin, refit: Refit) -> None:
+        self._hold(solution, "robust", origin, refit)
+        self._learner = learner
 
     def summary(self) -> Summary:
         """How well the learner predicts the dose, and a table for θ and σ."""
-        sample, solution, names = self._sample, self._solution, self._solution.problem.parameter_names
-        error = sample.weights @ solution.residuals**2 / len(sample)
-        explained = float(1 - error / mean_and_sd(sample.treatment, sample.weights)[1] ** 2)
-        facts = self._facts() | {"Learner": self._learner, "Out-of-fold R²": explained}
-        table = pd.DataFrame({"coef": solution.params, "std err": np.sqrt(np.diag(solution.covariance))}, names)
+        sample, solution = self._sample, self._solution
+        squared_error = sample.weights @ solution.residuals**2 / len(sample)
+        _, sd = mean_and_sd(sample.treatment, sample.weights)
+        facts = self._facts() | {"Learner": self._learner, "Out-of-fold R²": float(1 - squared_error / sd**2)}
+
+        names = solution.problem.parameter_names
+        table = pd.DataFrame({"coef": solution.params, "std err": np.sqrt(np.diag(self._covariance.matrix))}, names)
         notes = [
             *self._notes(names),
             "The standard errors hold the learner's means fixed, and the spread includes the error of those means.",
@@ -653,15 +580,25 @@ class LearnedDose(FittedDose, Reported):
         return f"{self._sample.name}, {counted(len(self._sample))}, {self._learner}"
 
 
-def learned_dose(
-    parts: DoseParts, variance: VarianceFunction | None, learner: Learner, mean: FloatArray, origin: Origin
-) -> LearnedDose:
-    """Fit the variance about the learner's `mean`. ``read_variance`` gives `variance`, and the intake's formula."""
-    if (lost := ~np.isfinite(mean)).any():
-        raise InputError(
-            f"The learner must predict a finite dose, but {type(learner.estimator).__name__} did not for "
-            f"{counted(lost.sum())}. Check its settings, or use another."
-        )
-    with parts.named_in_errors():
-        solution = DoseSolution(DoseProblem(parts.modelled, variance, mean[parts.above]), "iwls", "robust")
-    return LearnedDose(solution, parts, learner, mean, origin)
+def _covariate(sample: Sample, name: Hashable) -> Covariate:
+    """A column on the sample's rows: its levels if it is a factor or has few values, or else its numbers.
+
+    A gap is shown as the model has it: at the median, or as a level of its own.
+    """
+    values = take(clean(sample.frame[name]), sample.rows)
+    factors = {factor for column in sample.covariates.columns for factor, _ in column.parts if factor.levels}
+    widths = [factor.width for factor in factors if tuple(factor.expression.columns) == (name,)]
+    few = max([6, *widths])
+    if values.dtype == float and (len(np.unique(values[:1000])) > few or len(pd.unique(values)) > few):
+        return filled(values, typical(values))
+    levels = categorize(values)
+    return filled(levels, gap_level(levels.categories)) if levels.isna().any() else levels
+
+
+def _density(dose: Any, index: pd.Index, distribution: DoseDistribution) -> pd.Series:
+    """The GPS at one dose for all rows, or at one for each."""
+    column = aligned(pd.DataFrame(index=index), dose if np.ndim(dose) else np.full(len(index), dose), "dose")
+    doses = clean(column)
+    if doses.dtype != float:  # a missing dose gives NaN, but text is an error
+        doses = as_numbers(column.name, doses, "dose")
+    return pd.Series(distribution.density(doses), index, name="gps")

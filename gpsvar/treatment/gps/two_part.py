@@ -1,4 +1,8 @@
-"""From the dose as given to the part whose mean and spread are fitted, and from that fit back to the dose."""
+"""From the dose as given to the part whose mean and spread are fitted.
+
+A heap at the lowest dose, such as non-smokers, is a state of its own in a two-part model (Cragg 1971). Its chance has
+a logit model, and the GPS is fitted to the rows above it, on the log scale if that is asked for.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +26,11 @@ from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.standardized import Standardized
 
+# On orthonormal columns. It only keeps the fit finite where some covariates occur on one side alone, as in
+# test_a_level_that_is_always_at_the_heap.
+RIDGE = 1e-4
+LARGEST_LOGIT = 30  # so that neither a chance nor its complement rounds to zero
+
 
 class DoseParts:
     """The whole `sample`, and the `modelled` part of it: the rows `above` any heap, with the dose `scaled`."""
@@ -30,10 +39,19 @@ class DoseParts:
         if transform is not None:
             check_option("transform", transform, ("log",))
         self.sample = sample = intake.sample
-        self.log, self.heap = transform == "log", lowest_heap(sample.treatment)
+        self.log = transform == "log"
+        self.heap = lowest_heap(sample.treatment)
         self.above = above_heap(sample.treatment, self.heap)
-        self._heap_model = None if self.heap is None else HeapModel(sample, self.heap)
         self.scaled = on_scale(np.where(self.above, sample.treatment, 1), log=self.log)
+        self._check_logs()
+
+        self._heap_model = None if self.heap is None else HeapModel(sample, self.heap)
+        self.modelled = self._modelled_part(intake)
+        kept = set(self.modelled.mean.names)
+        self._lost_terms = [name for name in intake.mean.names if name not in kept]
+
+    def _check_logs(self) -> None:
+        sample = self.sample
         if lost := np.count_nonzero(np.isinf(self.scaled)):
             raise InputError(
                 f'transform="log" needs positive doses, but {sample.name!r} is zero or less in {counted(lost)}, '
@@ -41,14 +59,18 @@ class DoseParts:
                 f"{LEAST_ROWS} rows and {LEAST_SHARE:.0%} of all. Leave those rows out, add a constant to the dose, "
                 "or use no transform."
             )
-        part = replace(sample, treatment=self.scaled, name=f"log({sample.name})") if self.log else sample
-        self.modelled = replace(intake, sample=part.take(self.above))
-        if self.heap is not None:
-            assert intake.variance is not None
-            mean, variance = (_on_rows(matrix, self.above) for matrix in (intake.mean, intake.variance))
-            self.modelled = replace(self.modelled, mean=mean, variance=variance)
-        kept = set(self.modelled.mean.names)
-        self._lost_terms = [name for name in intake.mean.names if name not in kept]
+
+    def _modelled_part(self, intake: ModelData) -> ModelData:
+        sample = self.sample
+        if self.log:
+            sample = replace(sample, treatment=self.scaled, name=f"log({sample.name})")
+        if self.heap is None:
+            return replace(intake, sample=sample)
+
+        assert intake.variance is not None
+        mean = _on_rows(intake.mean, self.above)
+        variance = _on_rows(intake.variance, self.above)
+        return replace(intake, sample=sample.take(self.above), mean=mean, variance=variance)
 
     @property
     def frame(self) -> Any:
@@ -63,7 +85,8 @@ class DoseParts:
     @property
     def notes(self) -> list[str]:
         """What every later stage should repeat."""
-        name, notes = self.sample.name, []
+        name = self.sample.name
+        notes = []
         if self.log:
             notes.append(f"The GPS is fitted to the log of {name}. Doses and densities are in its own units.")
         if self.heap is not None:
@@ -93,20 +116,6 @@ class DoseParts:
         return 0.0 if self._heap_model is None else self._heap_model.chance(data)
 
 
-def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
-    """Some of the rows, without each column that the earlier ones then determine."""
-    part = replace(matrix, values=take_rows(matrix.values, rows))
-    return part.select(independent_columns(gram(part.standardized, np.ones(len(part.values)))))
-
-
-# The chance of a heap at the lowest dose: the first part of a two-part model (Cragg 1971).
-
-
-# On orthonormal columns. It only keeps the fit finite where some covariates occur on one side alone.
-RIDGE = 1e-4
-LARGEST_LOGIT = 30
-
-
 class HeapModel:
     """A logit model of being at the heap, on all the covariates."""
 
@@ -128,3 +137,9 @@ class HeapModel:
         x = self._covariates.values if data is None else self._covariates.transform(data)
         logits = np.concatenate([np.empty(0), *((x[rows] - self._center) @ self._slopes for rows in blocks(len(x)))])
         return special.expit((self._intercept + logits).clip(-LARGEST_LOGIT, LARGEST_LOGIT))
+
+
+def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
+    """Some of the rows, without each column that the earlier ones then determine."""
+    part = replace(matrix, values=take_rows(matrix.values, rows))
+    return part.select(independent_columns(gram(part.standardized, np.ones(len(part.values)))))

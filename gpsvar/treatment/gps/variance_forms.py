@@ -3,10 +3,13 @@
 A form is tied to one sample. It works in coordinates that are free of units and origins: the dose is divided
 by `unit`, and z is standardized. Each row's standard deviation depends on the coefficients through a few
 linear indices, of which the mean is always number 0.
+
+The exponential, power and linear forms have exact derivatives. A user's own g has numerical ones, and whatever it
+does not declare about its parameters is found by a `Probe`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import combinations
 from typing import NamedTuple
 
@@ -21,6 +24,9 @@ from gpsvar.variance import VarianceFunction, declared_start
 
 # σ is the standard deviation at z = 0, which may lie far outside the data. Beyond this, its square overflows.
 LOG_SIGMA_LIMIT = 300.0
+
+STEP = 2e-4  # the change in log g over a finite difference: rounding and truncation then each cost 1e-8
+EXTRA_PARAMETERS = 6  # how many more parameters than columns of z are looked for
 
 
 class LogSd(NamedTuple):
@@ -52,9 +58,20 @@ class Form(ABC):
     def log_sd(self, mean: FloatArray, z: FloatArray, indices: list[FloatArray]) -> LogSd:
         """The log standard deviation at these indices. It is not finite where they are out of bounds."""
 
+    def evaluate(self, coef: FloatArray, mean: FloatArray, z: FloatArray) -> tuple[list[FloatArray], LogSd]:
+        """The designs and the log standard deviation of any rows."""
+        designs = self.designs(z)
+        indices = []
+        start = 0
+        for design in designs:
+            indices.append(coef[start : start + len(design)] @ design)
+            start += len(design)
+        return designs, self.log_sd(mean, z, indices)
+
     def params(self, coef: FloatArray) -> tuple[FloatArray, FloatArray]:
         """(θ, σ), and its derivative in the coefficients."""
-        params, slope = self.to_raw @ coef + self.shift, self.to_raw.copy()
+        params = self.to_raw @ coef + self.shift
+        slope = self.to_raw.copy()
         params[-1] = np.exp(np.clip(params[-1], -LOG_SIGMA_LIMIT, LOG_SIGMA_LIMIT))
         slope[-1] *= params[-1]
         return params, slope
@@ -103,7 +120,9 @@ class PowerForm(ExponentialForm):
 
     def log_sd(self, mean: FloatArray, z: FloatArray, indices: list[FloatArray]) -> LogSd:
         power, rest = indices
-        level, rate = np.log(mean / self.typical) / self.spread, self.unit / mean
+        level = np.log(mean / self.typical) / self.spread
+        rate = self.unit / mean  # the derivative of log|μ|
+
         curvature = np.zeros((3, 3, len(mean)))
         curvature[0, 0] = -power * rate**2 / self.spread
         curvature[0, 1] = curvature[1, 0] = rate / self.spread
@@ -115,7 +134,10 @@ class LinearForm(Form):
     """sd² = s² + floor, where s = z'γ. With an intercept, which is z's first column, γ = σ·(1, θ)."""
 
     def __init__(self, z: Whitened, unit: float, has_sigma: bool, floor: float = 0.0, *, positive: bool = False):
-        self.z, self.unit, self.has_sigma, self.floor = z, unit, has_sigma, floor
+        self.z = z
+        self.unit = unit
+        self.has_sigma = has_sigma
+        self.floor = floor
         self.positive = positive  # whether a row with s below zero is out of bounds
         self.to_raw = unit * (np.roll(z.to_raw, -1, axis=0) if has_sigma else z.to_raw)
 
@@ -131,7 +153,8 @@ class LinearForm(Form):
         return LogSd(np.log(s) if self.positive else np.log(variance) / 2, slope, curvature)
 
     def params(self, coef: FloatArray) -> tuple[FloatArray, FloatArray]:
-        params, slope = self.to_raw @ coef, self.to_raw.copy()
+        params = self.to_raw @ coef
+        slope = self.to_raw.copy()
         if self.has_sigma:
             params[:-1] /= params[-1]
             slope[:-1] = (slope[:-1] - np.outer(params[:-1], slope[-1])) / params[-1]
@@ -151,11 +174,82 @@ class LinearForm(Form):
         return bend
 
 
-# A user's own g as a form: what can be learnt by calling it, and its numerical derivatives.
+class CustomForm(Form):
+    """log sd = log g + log σ. Each parameter is an index, scaled so that log g changes by about 1 with it."""
 
+    def __init__(
+        self,
+        variance: VarianceFunction,
+        uses_mean: bool,
+        columns: slice,
+        unit: float,
+        near: tuple[FloatArray, FloatArray, FloatArray],
+    ) -> None:
+        """`columns` are those of z that g gets. `near` is the mean, z and θ at which the scales are taken."""
+        self.variance = variance
+        self.uses_mean = uses_mean
+        self.columns = columns
+        self.unit = unit
 
-STEP = 2e-4  # the change in log g over a finite difference: rounding and truncation then each cost 1e-8
-EXTRA_PARAMETERS = 6  # how many more parameters than columns of z are looked for
+        mean, z, self.origin = near
+        self.spread = float(mean.std()) or unit
+        self.scales = np.array([self._scale(mean, z, j) for j in range(len(self.origin))])
+        self.to_raw = np.diag(np.append(self.scales, 1))
+        self.shift = np.append(self.origin, np.log(unit))
+
+    def near(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> CustomForm:
+        """The same function, with its origin and scales taken at θ."""
+        return CustomForm(self.variance, self.uses_mean, self.columns, self.unit, (mean, z, theta))
+
+    @np.errstate(all="ignore")
+    def _log_g(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
+        return np.log(_call_g(self.variance, mean, z[:, self.columns], theta))
+
+    @np.errstate(all="ignore")
+    def _scale(self, mean: FloatArray, z: FloatArray, j: int) -> float:
+        """How far θⱼ must move to change log g by about 1."""
+        base = self._log_g(mean, z, self.origin)
+        step = STEP
+        for _ in range(20):
+            moved = self.origin + step * (np.arange(len(self.origin)) == j)
+            change = np.abs(self._log_g(mean, z, moved) - base).max() / STEP
+            if 0.5 < change < 2:
+                return float(step / change / STEP)
+            step /= np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 1e3
+        return 1.0
+
+    def designs(self, z: FloatArray) -> list[FloatArray]:
+        return [np.ones((1, len(z)))] * len(self.shift)
+
+    def log_sd(self, mean: FloatArray, z: FloatArray, indices: list[FloatArray]) -> LogSd:
+        """By central differences. The indices are the mean, each θⱼ, and last log σ, whose slope is 1."""
+        theta = self.origin + self.scales * [index[0] for index in indices[:-1]]
+        k = len(indices) + 1
+        # The mean's step shrinks near zero, where powers and logs bend, and is exact in floating point.
+        mean_step = (mean + STEP * np.clip(np.abs(mean), 1e-3 * self.spread, self.spread)) - mean
+        steps: list[FloatArray | float] = [mean_step / self.unit, *[STEP] * len(theta)]
+
+        def moved(direction: FloatArray) -> FloatArray:
+            return self._log_g(mean + direction[0] * mean_step, z, theta + direction[1:] * STEP * self.scales)
+
+        value = self._log_g(mean, z, theta)
+        axes = np.eye(k - 1)
+        slope = np.zeros((k, len(z)))
+        curvature = np.zeros((k, k, len(z)))
+        second_differences = {}
+        for a in range(0 if self.uses_mean else 1, k - 1):
+            up, down = moved(axes[a]), moved(-axes[a])
+            slope[a] = (up - down) / (2 * steps[a])
+            second_differences[a] = up + down - 2 * value
+            curvature[a, a] = second_differences[a] / steps[a] ** 2
+
+        for a, b in combinations(second_differences, 2):
+            both = moved(axes[a] + axes[b]) + moved(-axes[a] - axes[b]) - 2 * value
+            mixed = both - second_differences[a] - second_differences[b]
+            curvature[a, b] = curvature[b, a] = mixed / (2 * steps[a] * steps[b])
+
+        slope[-1] = 1
+        return LogSd(value + indices[-1], slope, curvature)
 
 
 class Probe:
@@ -171,10 +265,10 @@ class Probe:
         self.size = self._count() if self.start is None else self._given_count(self.start)
         self._check_rows()
         self.names = self._found_names(columns) if declared is None else [str(name) for name in declared]
-        self.uses_mean = self._changes(self.size, lambda theta: self._g(theta, mean=1.5 * self.mean[::-1] + 1))
+        self.uses_mean = self._uses_mean()
 
     def _g(self, theta: FloatArray, mean: FloatArray | None = None, z: FloatArray | None = None) -> FloatArray:
-        return call(self.variance, self.mean if mean is None else mean, self.z if z is None else z, theta)
+        return _call_g(self.variance, self.mean if mean is None else mean, self.z if z is None else z, theta)
 
     def _trials(self, size: int) -> list[FloatArray]:
         """Values of θ over many scales, since one that suits z's units is not known."""
@@ -182,10 +276,15 @@ class Probe:
         given = [] if self.start is None else [self.start + 1e-6 * uneven]
         return given + [scale * uneven for scale in (1e-3, 0.5, -0.5, 1e-7, 1e-13)]
 
-    def _changes(self, size: int, altered: Callable[[FloatArray], FloatArray]) -> bool:
-        return any(not np.array_equal(self._g(t), altered(t), equal_nan=True) for t in self._trials(size))
+    def _uses_mean(self) -> bool:
+        other_means = 1.5 * self.mean[::-1] + 1
+        return any(
+            not np.array_equal(self._g(theta), self._g(theta, other_means), equal_nan=True)
+            for theta in self._trials(self.size)
+        )
 
     def _matters(self, size: int, j: int, mean: FloatArray, z: FloatArray) -> bool:
+        """Whether g changes with θⱼ, for a θ of some size."""
         doubled = 1 + (np.arange(size) == j)
         return any(
             not np.array_equal(self._g(t, mean, z), self._g(t * doubled, mean, z), equal_nan=True)
@@ -204,7 +303,8 @@ class Probe:
 
     def _count(self) -> int:
         """The longest θ that g takes and uses in full. A shorter one may pass by broadcasting."""
-        limit, failure = self.z.shape[1] + EXTRA_PARAMETERS, None
+        limit = self.z.shape[1] + EXTRA_PARAMETERS
+        failure = None
         for size in range(limit + 1, -1, -1):
             try:
                 if all(self._matters(size, j, self.mean, self.z) for j in reversed(range(size))):
@@ -277,7 +377,7 @@ def _given_start(variance: VarianceFunction, declared: Mapping[str, float] | Non
 
 
 @np.errstate(all="ignore")
-def call(variance: VarianceFunction, mean: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
+def _call_g(variance: VarianceFunction, mean: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
     """g, on copies, so that one which works in place cannot change the data."""
     g = np.asarray(variance.g(mean.copy(), z.copy(order="K"), theta.copy()), dtype=float)
     if g.shape not in ((), mean.shape, (len(mean), 1)):
@@ -286,67 +386,3 @@ def call(variance: VarianceFunction, mean: FloatArray, z: FloatArray, theta: Flo
             f"the shape {g.shape}. If θ has another length, pass start= with a value for each parameter."
         )
     return np.broadcast_to(g.ravel(), mean.shape)
-
-
-class CustomForm(Form):
-    """log sd = log g + log σ. Each parameter is an index, scaled so that log g changes by about 1 with it."""
-
-    def __init__(
-        self,
-        variance: VarianceFunction,
-        uses_mean: bool,
-        columns: slice,
-        unit: float,
-        near: tuple[FloatArray, FloatArray, FloatArray],
-    ) -> None:
-        """`columns` are those of z that g gets. `near` is the mean, z and θ at which the scales are taken."""
-        self.variance, self.uses_mean, self.columns, self.unit = variance, uses_mean, columns, unit
-        mean, z, self.origin = near
-        self.spread = float(mean.std()) or unit
-        self.scales = np.array([self._scale(mean, z, j) for j in range(len(self.origin))])
-        self.to_raw = np.diag(np.append(self.scales, 1))
-        self.shift = np.append(self.origin, np.log(unit))
-
-    def near(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> CustomForm:
-        """The same function, with its origin and scales taken at θ."""
-        return CustomForm(self.variance, self.uses_mean, self.columns, self.unit, (mean, z, theta))
-
-    @np.errstate(all="ignore")
-    def _log_g(self, mean: FloatArray, z: FloatArray, theta: FloatArray) -> FloatArray:
-        return np.log(call(self.variance, mean, z[:, self.columns], theta))
-
-    @np.errstate(all="ignore")
-    def _scale(self, mean: FloatArray, z: FloatArray, j: int) -> float:
-        base, step = self._log_g(mean, z, self.origin), STEP
-        for _ in range(20):
-            moved = self.origin + step * (np.arange(len(self.origin)) == j)
-            change = np.abs(self._log_g(mean, z, moved) - base).max() / STEP
-            if 0.5 < change < 2:
-                return float(step / change / STEP)
-            step /= np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 1e3
-        return 1.0
-
-    def designs(self, z: FloatArray) -> list[FloatArray]:
-        return [np.ones((1, len(z)))] * len(self.shift)
-
-    def log_sd(self, mean: FloatArray, z: FloatArray, indices: list[FloatArray]) -> LogSd:
-        theta = self.origin + self.scales * [index[0] for index in indices[:-1]]
-        k = len(indices) + 1
-        # The mean's step shrinks near zero, where powers and logs bend, and is exact in floating point.
-        mean_step = (mean + STEP * np.clip(np.abs(mean), 1e-3 * self.spread, self.spread)) - mean
-        steps: list[FloatArray | float] = [mean_step / self.unit, *[STEP] * len(theta)]
-
-        def moved(direction: FloatArray) -> FloatArray:
-            return self._log_g(mean + direction[0] * mean_step, z, theta + direction[1:] * STEP * self.scales)
-
-        value, axes = self._log_g(mean, z, theta), np.eye(k - 1)
-        slope, curvature, bends = np.zeros((k, len(z))), np.zeros((k, k, len(z))), {}
-        for a in range(not self.uses_mean, k - 1):
-            up, down = moved(axes[a]), moved(-axes[a])
-            slope[a], bends[a] = (up - down) / (2 * steps[a]), up + down - 2 * value
-            curvature[a, a] = bends[a] / steps[a] ** 2
-        for a, b in combinations(bends, 2):
-            both = moved(axes[a] + axes[b]) + moved(-axes[a] - axes[b]) - 2 * value
-            curvature[a, b] = curvature[b, a] = (both - bends[a] - bends[b]) / (2 * steps[a] * steps[b])
-        slope[-1] = 1
-        return LogSd(value + indices[-1], slope, curvature)

@@ -65,10 +65,10 @@ def test_the_errors_of_theta_allow_for_how_few_rows_supply_them():
     fit = fit_linear("~ u + v", simulate(120, 1))
     solution = fit._solution
     equations, coef = solution.root.equations, solution.root.coef
-    rows = [equations.terms(coef, slice(i, i + 1))[1] for i in range(120)]
+    rows = [equations.of_rows(coef, slice(i, i + 1))[1] for i in range(120)]
     curvature = sum(row.total_curvature() for row in rows)
     steps = np.array(
-        [solution._slope @ np.linalg.solve(curvature - r.total_curvature(), r.total_score()) for r in rows]
+        [solution.jacobian @ np.linalg.solve(curvature - r.total_curvature(), r.total_score()) for r in rows]
     )
     variance = (steps**2).sum(axis=0)
     widening = stats.t.ppf(0.975, variance**2 / (steps**4).sum(axis=0)) / stats.norm.ppf(0.975)
