@@ -1,6 +1,9 @@
-"""Columns of any dtype, reduced to numbers, booleans, categories or dates."""
+"""The columns of the caller's table: found, cleaned, checked and turned into numbers.
 
-import copy
+A cleaned column is one of floats, booleans, categories or dates, whatever dtype or library it came in. The rest of the
+package meets no other kind.
+"""
+
 import datetime
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -16,7 +19,7 @@ from pandas.io.stata import StataMissingValue
 from gpsvar.data.errors import InputError, NoColumnError, counted, listed, suggestion
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
-type Table = Mapping[Hashable, Any]  # cleaned columns, on complete rows
+type Table = Mapping[Hashable, Any]  # cleaned columns by name, all on the same rows
 
 _NUMBER = re.compile(r"[<>≤≥=~]*[-+−($€£\s]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)%$€£\s]*(?: [a-z/µ]+)?", re.IGNORECASE)
 _DATE = re.compile(
@@ -24,7 +27,7 @@ _DATE = re.compile(
 )
 _YES_OR_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0}
 _MISSING_CODE = re.compile(r"\.[a-z_]?", re.IGNORECASE)  # as Stata and SAS write them
-FEW_LEVELS = 12
+FEW_LEVELS = 12  # so many numbers among a column's levels may still be labels
 LONG = 2**53  # from here on, whole numbers that differ can be the same float
 
 
@@ -33,7 +36,8 @@ def snapshot(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.copy(deep=False)  # pandas copies a column when it is written to
     if isinstance(data, Mapping):
-        return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data], copy=True)
+        is_one_row = not any(np.ndim(values) for values in data.values())
+        return pd.DataFrame([data] if is_one_row else data, copy=True)
     if hasattr(data, "get_columns"):  # polars, whose own to_pandas needs pyarrow
         return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
     if hasattr(data, "to_pandas"):
@@ -58,8 +62,9 @@ def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """One column, as the caller stored it."""
     if name not in frame.columns:
         hint = suggestion(name, frame.columns)
-        if joined := re.search(r"[;\t|]", str(frame.columns[0]) if frame.shape[1] == 1 else ""):
-            hint = f"Their one column is {frame.columns[0][:60]!r}: read the file with sep={joined[0]!r}."
+        separator = re.search(r"[;\t|]", str(frame.columns[0])) if frame.shape[1] == 1 else None
+        if separator:
+            hint = f"Their one column is {frame.columns[0][:60]!r}: read the file with sep={separator[0]!r}."
         raise NoColumnError(f"The data have no column {name!r}. {hint}")
     column = frame[name]
     if frame.columns.nlevels > 1:
@@ -79,6 +84,7 @@ def aligned(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
         if np.shape(values) not in ((len(frame),), (len(frame), 1)):
             raise InputError(f"{role} must have one value for each of {counted(len(frame))}, not {np.shape(values)}.")
         return pd.Series(np.ravel(values), name=role, copy=True)
+
     values = values.rename(role if values.name is None else values.name).copy()
     if values.index.equals(frame.index):
         return values
@@ -101,24 +107,40 @@ def clean(column: pd.Series) -> Any:
         levels = column.array.categories
         blank = _blank(column.name, levels)
         return column.array.set_categories(levels[~blank].infer_objects()) if blank.any() else column.array
-    if column.dtype.kind in "iuf":  # floats, so that no square overflows
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-        if column.dtype.kind != "f" and _has_long(values):
-            return pd.array(column, dtype="UInt64" if column.dtype.kind == "u" else "Int64")
-        return _as_typed(values) if column.dtype.kind == "f" and column.dtype.itemsize == 4 else values
+    if column.dtype.kind in "iuf":
+        return _clean_numbers(column)
     if column.dtype.kind in "mM":
         return column.array
     if column.dtype.kind == "b":
         return column.astype("boolean").array
+    return _clean_objects(column)
+
+
+def _clean_numbers(column: pd.Series) -> Any:
+    values = column.to_numpy(dtype=float, na_value=np.nan)  # floats, so that no square overflows
+    if column.dtype.kind == "f":
+        return _decimals_of_float32(values) if column.dtype.itemsize == 4 else values
+    if _has_long(values):
+        return pd.array(column, dtype="UInt64" if column.dtype.kind == "u" else "Int64")
+    return values
+
+
+def _clean_objects(column: pd.Series) -> Any:
+    """Text, or Python objects. Only the distinct values are looked at."""
     try:
         codes, uniques = pd.factorize(column)
     except TypeError:  # it cannot hash Stata's missing values either
-        if any(gaps := [isinstance(value, StataMissingValue) for value in column]):
+        gaps = [isinstance(value, StataMissingValue) for value in column]
+        if any(gaps):
             return clean(column.mask(gaps))
         raise InputError(f"{column.name!r} holds lists or the like. Each cell must hold one value.") from None
+
     levels = np.asarray(uniques, dtype=object)
-    if (blank := _blank(column.name, levels)).any():
-        codes, levels = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes], levels[~blank]
+    blank = _blank(column.name, levels)
+    if blank.any():
+        renumbered = np.where(blank, -1, np.cumsum(~blank) - 1)
+        codes = np.append(renumbered, -1)[codes]  # the code of a gap is −1, and stays so
+        levels = levels[~blank]
     return pd.api.extensions.take(_typed(levels), codes, allow_fill=True)
 
 
@@ -147,47 +169,10 @@ def _typed(objects: Any) -> Any:
     return pd.Categorical([str(value) for value in objects])
 
 
-def _has_long(values: FloatArray) -> bool:
-    return bool(np.fmax.reduce(values, initial=0) >= LONG or np.fmin.reduce(values, initial=0) <= -LONG)
-
-
-def check_not_rounded(name: Hashable, values: Any) -> None:
-    """Refuse to group rows by floats so long that some keys may have merged before they came here."""
-    if values.dtype.kind == "f" and _has_long(values[np.isfinite(values)]):
-        raise InputError(
-            f"Keys of over 15 digits cannot be held as floats, but {name!r} has floats as long as "
-            f"{np.nanmax(np.abs(values)):.0f}, so some may have merged. pandas reads whole numbers so if they have a "
-            f'gap. Read the column again, with dtype={{{name!r}: "Int64"}} or as text.'
-        )
-
-
-class Cleaned(Mapping[Hashable, Any]):
-    """Some of a frame's columns, cleaned and on some rows. Integers become floats at each use, to save memory."""
-
-    def __init__(self, frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
-        self._rows = np.arange(len(frame))
-        columns = {name: find(frame, name) for name in names}
-        self._columns = {name: own if own.dtype.kind in "iu" else clean(own) for name, own in columns.items()}
-
-    def on(self, rows: IntArray) -> Self:
-        some = copy.copy(self)
-        some._rows = rows
-        return some
-
-    def __getitem__(self, name: Hashable) -> Any:
-        column = self._columns[name]
-        return take(clean(column) if isinstance(column, pd.Series) else column, self._rows)
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
-
-
 def _blank(name: Hashable, levels: Any) -> BoolArray:
     """Which of a column's distinct values are blank text. Bytes are refused: they would pass for their repr."""
-    if raw := [level for level in levels if isinstance(level, bytes)]:
+    raw = [level for level in levels if isinstance(level, bytes)]
+    if raw:
         raise InputError(
             f"{name!r} holds bytes and not text, such as {listed(raw, 3)}. Give the file's encoding when you read it, "
             'as in pd.read_sas(path, encoding="latin-1"), or decode the column with .str.decode("latin-1").'
@@ -195,9 +180,9 @@ def _blank(name: Hashable, levels: Any) -> BoolArray:
     return np.array([isinstance(level, str) and not level.strip() for level in levels], dtype=bool)
 
 
-def _as_typed(values: FloatArray) -> FloatArray:
+def _decimals_of_float32(values: FloatArray) -> FloatArray:
     """The decimals that a float32 column stands for, if none has over six digits: its 0.3 is 0.30000001."""
-    for part in (values[:100], values):
+    for part in (values[:100], values):  # the first rows usually settle it
         with np.errstate(all="ignore"):
             scale = 10 ** (5 - np.floor(np.log10(np.abs(part)))).clip(0, 22)
             decimals = np.round(part * scale) / scale
@@ -206,12 +191,58 @@ def _as_typed(values: FloatArray) -> FloatArray:
     return decimals
 
 
+def _has_long(values: FloatArray) -> bool:
+    """Whether any value is so large that a float cannot hold every whole number near it."""
+    return bool(np.fmax.reduce(values, initial=0) >= LONG or np.fmin.reduce(values, initial=0) <= -LONG)
+
+
+class Cleaned(Mapping[Hashable, Any]):
+    """A `Table` that keeps integer columns as they are stored, and makes floats of one only while it is in use.
+
+    Thousands of one-byte flags would otherwise take eight times their memory.
+    """
+
+    def __init__(self, columns: dict[Hashable, Any]) -> None:
+        self._columns = columns  # each is cleaned, or a Series of integers
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, names: Iterable[Hashable]) -> Self:
+        """Some of a frame's columns, on all its rows."""
+        stored = {name: find(frame, name) for name in names}
+        return cls({name: column if column.dtype.kind in "iu" else clean(column) for name, column in stored.items()})
+
+    def on(self, rows: IntArray) -> Cleaned:
+        """The same columns on some of the rows, given in rising order."""
+
+        def some(column: Any) -> Any:
+            if not isinstance(column, pd.Series):
+                return take(column, rows)
+            return column.iloc[rows] if len(rows) < len(column) else column
+
+        return Cleaned({name: some(column) for name, column in self._columns.items()})
+
+    def __getitem__(self, name: Hashable) -> Any:
+        column = self._columns[name]
+        return unmasked(clean(column) if isinstance(column, pd.Series) else column)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
 def take(values: Any, rows: IntArray | BoolArray) -> Any:
-    """Some rows of a cleaned column. Booleans and integers with no gaps there become plain ones."""
+    """Some rows of a cleaned column, by a mask or by rising positions."""
     if rows.dtype == bool or len(rows) < len(values):
         values = values[rows]
-    plain = isinstance(values, pd.arrays.BooleanArray | pd.arrays.IntegerArray) and not values.isna().any()
-    return values.to_numpy() if plain else values
+    return unmasked(values)
+
+
+def unmasked(values: Any) -> Any:
+    """Nullable booleans and integers that have no gaps as plain arrays, and any other cleaned column as it is."""
+    is_nullable = isinstance(values, pd.arrays.BooleanArray | pd.arrays.IntegerArray)
+    return values.to_numpy() if is_nullable and not values.isna().any() else values
 
 
 def joined(first: Any, second: Any) -> Any:
@@ -222,7 +253,7 @@ def joined(first: Any, second: Any) -> Any:
     mixed = first.dtype != second.dtype and {first.dtype.kind, second.dtype.kind} & set("iu")
     kind = object if mixed else None  # which keeps long keys whole
     both = pd.concat([pd.Series(first, dtype=kind), pd.Series(second, dtype=kind)], ignore_index=True)
-    return take(clean(both), np.arange(len(both)))
+    return unmasked(clean(both))
 
 
 def categorize(values: Any) -> pd.Categorical:
@@ -246,53 +277,6 @@ def as_binary(values: Any) -> FloatArray | None:
     if values.dtype.kind in "bf" and np.all((values == 0) | (values == 1)):
         return np.asarray(values, dtype=float)
     return None
-
-
-def check_not_numbers(name: Hashable, values: pd.Categorical, remedy: str) -> None:
-    """Refuse text that is mostly numbers or dates, or has codes for gaps: each value would become a level."""
-    levels = pd.Series(values.categories, dtype=object).astype(str).str.strip()
-    if codes := [level for level in levels if _MISSING_CODE.fullmatch(level)]:
-        raise InputError(
-            f"{name!r} has {listed(codes)}, as Stata and SAS write a missing value. Read the file with "
-            f"na_values={codes!r}, or replace them with NaN. {remedy}"
-        )
-    share = np.bincount(values.codes, minlength=len(levels)) / len(values)
-    for pattern, what in ((_DATE, "dates"), (_NUMBER, "numbers")):
-        fits = np.array([pattern.fullmatch(level) is not None for level in levels])
-        if (fits.mean() > 0.5 or share[fits].sum() > 0.5) and not _are_labels(levels[fits], levels[~fits]):
-            blockers = levels[pd.to_numeric(levels, errors="coerce").isna()]
-            raise InputError(
-                f"{name!r} holds {what} as text, such as {listed(blockers if len(blockers) else levels, 3)}. {remedy}"
-            )
-
-
-def _are_labels(numbers: pd.Series, others: pd.Series) -> bool:
-    """Whether levels that look like numbers are bands, such as "<65"; or a few, with the likes of "3+" or "2 kids"."""
-    bands = [level[0] in "<>≤≥" for level in numbers]
-    if len(numbers) + len(others) > FEW_LEVELS:
-        return all(bands)
-    return any(bands) or all(level[-1].isalpha() for level in numbers) or any(re.search(r"\d", o) for o in others)
-
-
-def check_not_labelled(name: Hashable, values: pd.Categorical, remedy: str) -> None:
-    """Refuse what read_stata makes of a number with value labels: ordered categories, most of them still numbers."""
-    numbers = sum(isinstance(level, Real) for level in values.categories)
-    if numbers > FEW_LEVELS and (values.ordered or numbers < len(values.categories)):
-        raise InputError(
-            f"{name!r} is a categorical with {numbers:,} numbers among its levels, as a number with value labels is "
-            f"when it comes from Stata. For the numbers, use pd.read_stata(path, convert_categoricals=False). {remedy}"
-        )
-
-
-def check_spelling(name: Hashable, values: pd.Categorical, remedy: str) -> None:
-    """Refuse levels that differ only in how they were typed."""
-    words = (normalize("NFKC", str(level)).casefold().split() for level in values.categories)
-    folded = pd.Index([" ".join(parts).removesuffix(".") for parts in words])
-    if not folded.is_unique:
-        raise InputError(
-            f"{name!r} has levels that differ only by case, spacing, a final period or Unicode form: "
-            f"{listed(values.categories[folded.duplicated(keep=False)])}. {remedy}"
-        )
 
 
 def as_numbers(name: Hashable, values: Any, role: str) -> FloatArray:
@@ -320,6 +304,68 @@ def as_numbers(name: Hashable, values: Any, role: str) -> FloatArray:
     return numbers
 
 
+def check_not_rounded(name: Hashable, values: Any) -> None:
+    """Refuse to group rows by floats so long that some keys may have merged before they came here."""
+    if values.dtype.kind == "f" and _has_long(values[np.isfinite(values)]):
+        raise InputError(
+            f"Keys of over 15 digits cannot be held as floats, but {name!r} has floats as long as "
+            f"{np.nanmax(np.abs(values)):.0f}, so some may have merged. pandas reads whole numbers so if they have a "
+            f'gap. Read the column again, with dtype={{{name!r}: "Int64"}} or as text.'
+        )
+
+
+def check_not_numbers(name: Hashable, values: pd.Categorical, remedy: str) -> None:
+    """Refuse text that is mostly numbers or dates, or has codes for gaps: each value would become a level."""
+    levels = pd.Series(values.categories, dtype=object).astype(str).str.strip()
+    codes = [level for level in levels if _MISSING_CODE.fullmatch(level)]
+    if codes:
+        raise InputError(
+            f"{name!r} has {listed(codes)}, as Stata and SAS write a missing value. Read the file with "
+            f"na_values={codes!r}, or replace them with NaN. {remedy}"
+        )
+
+    share = np.bincount(values.codes, minlength=len(levels)) / len(values)
+    for pattern, what in ((_DATE, "dates"), (_NUMBER, "numbers")):
+        fits = np.array([pattern.fullmatch(level) is not None for level in levels])
+        mostly = fits.mean() > 0.5 or share[fits].sum() > 0.5  # of the levels, or of the rows
+        if mostly and not _are_labels(levels[fits], levels[~fits]):
+            blockers = levels[pd.to_numeric(levels, errors="coerce").isna()]
+            raise InputError(
+                f"{name!r} holds {what} as text, such as {listed(blockers if len(blockers) else levels, 3)}. {remedy}"
+            )
+
+
+def _are_labels(numbers: pd.Series, others: pd.Series) -> bool:
+    """Whether levels that look like numbers are bands, such as "<65"; or a few, with the likes of "3+" or "2 kids"."""
+    bands = [level[0] in "<>≤≥" for level in numbers]
+    if len(numbers) + len(others) > FEW_LEVELS:
+        return all(bands)
+    have_units = all(level[-1].isalpha() for level in numbers)
+    others_have_digits = any(re.search(r"\d", level) for level in others)
+    return any(bands) or have_units or others_have_digits
+
+
+def check_not_labelled(name: Hashable, values: pd.Categorical, remedy: str) -> None:
+    """Refuse what read_stata makes of a number with value labels: ordered categories, most of them still numbers."""
+    numbers = sum(isinstance(level, Real) for level in values.categories)
+    if numbers > FEW_LEVELS and (values.ordered or numbers < len(values.categories)):
+        raise InputError(
+            f"{name!r} is a categorical with {numbers:,} numbers among its levels, as a number with value labels is "
+            f"when it comes from Stata. For the numbers, use pd.read_stata(path, convert_categoricals=False). {remedy}"
+        )
+
+
+def check_spelling(name: Hashable, values: pd.Categorical, remedy: str) -> None:
+    """Refuse levels that differ only in how they were typed."""
+    words = (normalize("NFKC", str(level)).casefold().split() for level in values.categories)
+    folded = pd.Index([" ".join(parts).removesuffix(".") for parts in words])
+    if not folded.is_unique:
+        raise InputError(
+            f"{name!r} has levels that differ only by case, spacing, a final period or Unicode form: "
+            f"{listed(values.categories[folded.duplicated(keep=False)])}. {remedy}"
+        )
+
+
 def check_not_negative(name: Hashable, values: FloatArray, role: str) -> None:
     if values.min() < 0:
         raise InputError(
@@ -329,7 +375,9 @@ def check_not_negative(name: Hashable, values: FloatArray, role: str) -> None:
 
 
 def check_scores(name: Hashable, values: FloatArray) -> None:
-    if (outside := values[(values < 0) | (values > 1)]).size:
+    """Refuse scores that are not probabilities."""
+    outside = values[(values < 0) | (values > 1)]
+    if outside.size:
         raise InputError(
             f"Scores are probabilities from 0 to 1, but {name!r} is outside that in {counted(outside.size)}: "
             f"{listed(outside.tolist(), 3)}. Convert logits or percentages to probabilities."

@@ -55,8 +55,15 @@ def warn(message: str) -> str:
 
 def listed(values: Iterable[Any], limit: int = 6) -> str:
     """Values as they read in a message: 'a', 'b' and 3 more."""
-    shown = [repr(str(v)) if isinstance(v, str) else f"{v:g}" if isinstance(v, float) else str(v) for v in values]
-    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
+    shown = [_as_quoted(value) for value in values]
+    more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more
+
+
+def _as_quoted(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(str(value))  # numpy's strings have a repr of their own
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def counted(number: Any, noun: str = "row") -> str:
@@ -89,7 +96,8 @@ def check_number(name: str, value: Any, low: float, high: float = float("inf"), 
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not is_number and low == -high:
         raise InputError(f"{name} must be one number, not {value!r}.")
-    if not (is_number and (low <= value <= high if closed else low < value < high)):
+    is_within = is_number and (low <= value <= high if closed else low < value < high)
+    if not is_within:
         span = f"from {low:g} to {high:g}" if closed else f"above {low:g} and below {high:g}"
         raise InputError(f"{name} must be a number {span.removesuffix(' and below inf')}, not {value!r}.")
     return float(value)

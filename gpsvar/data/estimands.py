@@ -1,7 +1,8 @@
 """Estimands: whose effect is estimated.
 
-Each is a tilt h of the sampled population. Throughout, `chances` is n by K, with
-each row's chance of arm k in column k, and `arms` is the arm that each row is in.
+Each is a tilt h of the sampled population, and weights a row by h over the chance of its own arm (Li, Morgan and
+Zaslavsky 2018; Li and Li 2019). Throughout, `chances` is n by K, with each row's chance of arm k in column k, and
+`arms` is the arm that each row is in.
 """
 
 from abc import ABC, abstractmethod
@@ -47,7 +48,7 @@ class Estimand(ABC):
         own = chances[:, 0]
         for arm in range(1, chances.shape[1]):
             own = np.where(arms == arm, chances[:, arm], own)
-        return _over(self.tilt(chances), own)
+        return _tilt_over_chance(self.tilt(chances), own)
 
     def weight_slope(self, chances: FloatArray, arms: FloatArray) -> FloatArray:
         """The derivative of the log of each weight, in the same log odds as `tilt_slope`."""
@@ -95,17 +96,18 @@ class Overlap(Estimand):
         return np.reciprocal(total, out=total)
 
     def tilt_slope(self, chances: FloatArray) -> FloatArray:
-        return _over(self.tilt(chances)[:, None], chances[:, 1:]) - chances[:, 1:]
+        return _tilt_over_chance(self.tilt(chances)[:, None], chances[:, 1:]) - chances[:, 1:]
 
     def target(self, chances: FloatArray, arms: FloatArray, sampling_weights: FloatArray) -> FloatArray:
         return sampling_weights * self.tilt(chances)
 
 
 @np.errstate(all="ignore")
-def _over(tilt: FloatArray, chance: FloatArray) -> FloatArray:
+def _tilt_over_chance(tilt: FloatArray, chance: FloatArray) -> FloatArray:
     """h/e. Where h vanishes along with e, the ratio tends to 1 for every estimand."""
     ratio = tilt / chance
-    if (none := chance < NO_CHANCE).any():
+    none = chance < NO_CHANCE
+    if none.any():
         ratio[none] = np.where(np.broadcast_to(tilt, none.shape)[none] < NO_CHANCE, 1, np.inf)
     return ratio
 

@@ -1,4 +1,7 @@
-"""A time to an event, written ``Surv(time, event)`` as in R."""
+"""A time to an event, written ``Surv(time, event)`` as in R.
+
+The event is 0 for a row that was censored. Other codes are causes, of which one counts and the rest compete with it.
+"""
 
 import ast
 import re
@@ -24,6 +27,11 @@ from gpsvar.data.formula.expression import Expression, response_values
 from gpsvar.data.formula.parsing import Formula
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+
+MOST_CAUSES = 50  # a column with more codes is no event
+SINGLE_PRECISION = ("float32", "Float32", "float[pyarrow]")
+# The share of a time within which another is the same, much as in R's survival (test_round_off_breaks_no_tie).
+ROUND_OFF = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +69,6 @@ class FollowUp:
         return replace(self, time=self.time[keep], event=self.event[keep], censored=self.censored[keep])
 
 
-MOST_CAUSES = 50
-SINGLE = ("float32", "Float32", "float[pyarrow]")
-ROUND_OFF = 1e-8  # of a time, within which another is the same, much as in R's survival
-
-
 def surv_arguments(formula: Formula, frame: pd.DataFrame) -> tuple[Expression, Expression] | None:
     """The time and the event, if the left side is a call of Surv."""
     codes = [code for term in formula.response for code in term]
@@ -77,6 +80,7 @@ def surv_arguments(formula: Formula, frame: pd.DataFrame) -> tuple[Expression, E
         call = None
     if not isinstance(call, ast.Call):
         raise InputError(f"Cannot read {codes[0]!r}. Write Surv(time, event), with two columns.")
+
     given = [*call.args, *(keyword.value for keyword in call.keywords)]
     named = {str(keyword.arg): keyword.value for keyword in call.keywords}
     if len(given) > 2 and set(named) <= {"time", "time2", "event"}:
@@ -84,7 +88,8 @@ def surv_arguments(formula: Formula, frame: pd.DataFrame) -> tuple[Expression, E
             "Delayed entry and start-stop rows are refused for now. Give one row for each person, with "
             "Surv(time, event) counted from the start of treatment."
         )
-    arguments = dict(zip([name for name in ("time", "event") if name not in named], call.args, strict=False)) | named
+    unnamed = [name for name in ("time", "event") if name not in named]
+    arguments = dict(zip(unnamed, call.args, strict=False)) | named
     if len(given) != 2 or set(arguments) != {"time", "event"}:
         raise InputError(
             f"Surv takes a time and an event, and nothing else, unlike {codes[0]!r}. Write Surv(time, event), where "
@@ -98,25 +103,42 @@ def read_follow_up(
     sample: Sample, time: Expression, event: Expression, *, cause: Any, horizon: float | None
 ) -> tuple[FollowUp, list[str]]:
     """The follow-up on the sample's rows, and notes on its coding."""
-    times, codes = _times(time, _complete(sample, time)), _complete(sample, event)
-    times = _with_ties(times, single=any(find(sample.frame, name).dtype in SINGLE for name in time.columns))
-    if times.max() <= 2 and not np.any(times % 1) and len(pd.unique(codes)) > 3:
+    times = _times(time, _complete_values(sample, time))
+    codes = _complete_values(sample, event)
+    single = any(find(sample.frame, name).dtype in SINGLE_PRECISION for name in time.columns)
+    times = _with_ties(times, single=single)
+
+    looks_like_an_event = times.max() <= 2 and not np.any(times % 1)
+    if looks_like_an_event and len(pd.unique(codes)) > 3:
         raise InputError(
             f"The time comes first, but {time.label!r} has only {listed(np.unique(times))}. "
             f"Write Surv({event.code}, {time.code})."
         )
-    counts, censored = _events(time, event, codes, cause)
-    if not counts.any():
+    had_event, censored = _events(time, event, codes, cause)
+    if not had_event.any():
         raise InputError(f"No row has the event {event.label!r}, so there is no risk to estimate. Check its coding.")
-    name, notes = _readable(event) + ("" if cause is None else f" = {listed([cause])}"), []
-    if competing := np.count_nonzero(~counts & ~censored):
+
+    name = _readable(event) + ("" if cause is None else f" = {listed([cause])}")
+    notes = []
+    competing = np.count_nonzero(~had_event & ~censored)
+    if competing:
         notes.append(f"The risk is that of {name} before a competing event, which {counted(competing)} had.")
     if competing and not censored.any():
         notes.append(f"No row is censored, as {event.label!r} is never 0. If another code means that, recode it.")
+
     if horizon is not None:
         horizon = check_number("horizon", horizon, 0)
         times = np.where(np.abs(times - horizon) <= ROUND_OFF * horizon, horizon, times)
-    return FollowUp(_readable(time), name, times, counts, censored, cause is not None, horizon), notes
+    follow_up = FollowUp(
+        time_name=_readable(time),
+        event_name=name,
+        time=times,
+        event=had_event,
+        censored=censored,
+        by_cause=cause is not None,
+        horizon=horizon,
+    )
+    return follow_up, notes
 
 
 def _readable(expression: Expression) -> str:
@@ -124,10 +146,11 @@ def _readable(expression: Expression) -> str:
     return re.sub(r"\bQ\((['\"])(.*?)\1\)", r"\2", expression.label)
 
 
-def _complete(sample: Sample, expression: Expression) -> Any:
+def _complete_values(sample: Sample, expression: Expression) -> Any:
     columns = {name: clean(find(sample.frame, name)) for name in expression.columns}
     for name, values in columns.items():
-        if gaps := int(pd.isna(values)[sample.rows].sum()):
+        gaps = int(pd.isna(values)[sample.rows].sum())
+        if gaps:
             raise InputError(
                 f"Surv needs a time and an event in every row, but {name!r} is missing in {counted(gaps)}. A row "
                 "with no event takes the time when it was last seen, and the event 0. Drop any that were never "
@@ -137,7 +160,8 @@ def _complete(sample: Sample, expression: Expression) -> Any:
 
 
 def _times(time: Expression, values: Any) -> FloatArray:
-    name, rule = time.label, "The time must be a number, counted from the start of treatment"
+    name = time.label
+    rule = "The time must be a number, counted from the start of treatment"
     if values.dtype.kind in "mM":
         kind, code = ("dates", f"{time.code} - start") if values.dtype.kind == "M" else ("durations", time.code)
         raise InputError(
@@ -160,9 +184,13 @@ def _with_ties(times: FloatArray, *, single: bool) -> FloatArray:
     """
     values, places = np.unique(times, return_inverse=True)
     slack = np.full(len(values), 1e-5 * np.median(values)) if single else ROUND_OFF * values
+
+    # Runs of times, each within the slack of the one before.
     starts = np.r_[True, np.diff(values) > slack[1:]]
+    ends = np.r_[starts[1:], True]
     run = np.cumsum(starts) - 1
-    first, last = values[starts][run], values[np.r_[starts[1:], True]][run]
+    first, last = values[starts][run], values[ends][run]
+
     rounded = first.round(3)
     tied = np.where(np.abs(rounded - first) <= slack, rounded, first)
     return np.where(last - first <= slack, tied, values)[places]  # a longer run is of times that are merely dense
@@ -172,7 +200,7 @@ def _events(time: Expression, event: Expression, values: Any, cause: Any) -> tup
     """The rows that had the event that counts, and those that were censored."""
     codes = as_binary(values)
     if codes is None:
-        codes = _codes(time, event, values)
+        codes = _event_codes(time, event, values)
     levels = np.unique(codes).tolist()
     if cause is None and set(levels) <= {0, 1}:
         return codes == 1, codes == 0
@@ -198,7 +226,7 @@ def _events(time: Expression, event: Expression, values: Any, cause: Any) -> tup
     return codes == cause, codes == 0
 
 
-def _codes(time: Expression, event: Expression, values: Any) -> FloatArray:
+def _event_codes(time: Expression, event: Expression, values: Any) -> FloatArray:
     if not isinstance(values, pd.Categorical):
         return as_numbers(event.label, values, "event")
     values = categorize(values)

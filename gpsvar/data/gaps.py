@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import Table, clean, take
+from gpsvar.data.columns import Table, clean, unmasked
 from gpsvar.numerics.arrays import BoolArray
 
-METHOD = (
+FILLING_NOTE = (
     'With missing="indicator" a gap in a number gets the median and a flag, and in a factor a level of its own. That '
     "assumes that a covariate confounds only where it was recorded. Otherwise those rows stay confounded by it."
 )
@@ -17,21 +17,28 @@ METHOD = (
 
 def complete_rows(columns: Iterable[Any], n: int) -> BoolArray:
     """Which of `n` rows have a value in every one of some cleaned columns."""
-    return ~np.any([np.zeros(n, dtype=bool), *map(pd.isna, columns)], axis=0)
+    complete = np.ones(n, dtype=bool)
+    for values in columns:
+        complete &= ~np.asarray(pd.isna(values))
+    return complete
 
 
 def count_gaps(columns: Iterable[tuple[Hashable, Any]]) -> dict[Hashable, int]:
-    return {name: count for name, values in columns if (count := int(pd.isna(values).sum()))}
+    """The number of gaps in each of the named columns that has any."""
+    counts = {name: int(pd.isna(values).sum()) for name, values in columns}
+    return {name: count for name, count in counts.items() if count}
 
 
 def where(counts: Mapping[Hashable, int]) -> str:
     """Counts of gaps as they read in a message: 12 in 'age', 3 in 'sex'."""
-    return ", ".join(f"{count:,} in {name!r}" for name, count in sorted(counts.items(), key=lambda c: -c[1]))
+    most_first = sorted(counts, key=counts.__getitem__, reverse=True)
+    return ", ".join(f"{counts[name]:,} in {name!r}" for name in most_first)
 
 
 def filling_notes(table: Table) -> tuple[str, ...]:
+    """Where the gaps in a table are, and what filling them assumes."""
     counts = count_gaps(table.items())
-    return (f"Gaps were filled: {where(counts)}.", METHOD) if counts else ()
+    return (f"Gaps were filled: {where(counts)}.", FILLING_NOTE) if counts else ()
 
 
 def typical(values: Any) -> Any:
@@ -55,4 +62,4 @@ def filled(values: Any, fill: Any) -> Any:
     column = pd.Series([fill] * len(values) if pd.isna(values).all() else values)
     if isinstance(column.dtype, pd.CategoricalDtype) and fill not in column.cat.categories:
         column = column.cat.add_categories([fill])
-    return take(clean(column.fillna(fill)), np.arange(len(column)))
+    return unmasked(clean(column.fillna(fill)))

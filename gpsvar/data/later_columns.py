@@ -1,4 +1,8 @@
-"""Columns that are named after the treatment model, when its rows are already fixed."""
+"""Columns that are named after the treatment model: an outcome model's terms, subgroups, person-time and the like.
+
+By then the sample's rows are fixed, so a gap cannot leave a row out. It is filled if the sample fills gaps, and is
+otherwise refused.
+"""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -11,7 +15,6 @@ from gpsvar.data.columns import (
     aligned,
     categorize,
     check_spelling,
-    clean,
     take,
 )
 from gpsvar.data.errors import InputError, counted
@@ -37,12 +40,14 @@ def read_terms(
 ) -> Matrix:
     """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
     formula = parse_terms(sample, terms, option, not_in_dot)
-    return coder_for(sample, expressions_of([formula], sample.frame), allow_gaps=allow_gaps).covariates(formula.terms)
+    coder = coder_for(sample, expressions_of([formula], sample.frame), allow_gaps=allow_gaps)
+    return coder.covariates(formula.terms)
 
 
 def parse_terms(
     sample: Sample, terms: str | Sequence[str], option: str = "terms", not_in_dot: Sequence[Hashable] = ()
 ) -> Formula:
+    """The formula of some covariates. An error names the `option` that they were passed as."""
     frame = sample.frame
     if not isinstance(terms, str):
         terms = " + ".join(quote(term) if term in frame.columns else str(term) for term in terms)
@@ -68,25 +73,33 @@ def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolA
 
 
 def complete_column(sample: Sample, given: Any, role: str) -> tuple[Hashable, Any]:
+    """The name of a column that may have no gaps, and its values on the sample's rows."""
     column = aligned(sample.frame, given, role)
-    values = clean(column) if role == "covariate" else identifiers(column)
-    if gaps := int(pd.isna(values)[sample.rows].sum()):
-        raise InputError(
-            f"{column.name!r} is missing in {counted(gaps)} that the design uses. "
-            "Fill the gaps, or drop those rows before fitting the treatment model."
-            + (' Or fit that model with missing="indicator".' if role == "covariate" else "")
-        )
-    return column.name, take(values, sample.rows)
+    values = take(identifiers(column), sample.rows)
+    gaps = int(pd.isna(values).sum())
+    if gaps:
+        raise InputError(_gaps_in_use(column.name, gaps))
+    return column.name, values
+
+
+def _gaps_in_use(name: Hashable, gaps: int) -> str:
+    return (
+        f"{name!r} is missing in {counted(gaps)} that the design uses. "
+        "Fill the gaps, or drop those rows before fitting the treatment model."
+    )
 
 
 def not_covariates(sample: Sample) -> list[Hashable]:
+    """The columns in use that a "." in a later formula does not stand for."""
     return [name for name, role in sample.roles.items() if role != "covariate"]
 
 
 def coder_for(sample: Sample, expressions: dict[str, Expression], *, allow_gaps: bool = False) -> Coder:
+    """What builds matrices from these factors on the sample's rows."""
     table = cleaned_columns(sample, columns_of(expressions.values()))
-    for name in () if allow_gaps or sample.fills_gaps else count_gaps(table.items()):
-        complete_column(sample, name, "covariate")  # which refuses it
+    if not (allow_gaps or sample.fills_gaps):
+        for name, gaps in count_gaps(table.items()).items():
+            raise InputError(f'{_gaps_in_use(name, gaps)} Or fit that model with missing="indicator".')
     return Coder(expressions, table, sample.frame, sample.rows)
 
 
@@ -98,4 +111,5 @@ def later_filling_notes(sample: Sample, matrices: Iterable[Matrix]) -> tuple[str
 
 
 def cleaned_columns(sample: Sample, names: Iterable[Hashable]) -> Table:
-    return Cleaned(sample.frame, names).on(sample.rows)
+    """Some columns of the frame, on the sample's rows."""
+    return Cleaned.of(sample.frame, names).on(sample.rows)

@@ -32,7 +32,7 @@ def is_classifier(estimator: Any) -> bool:
             f"The learner must be a scikit-learn estimator or pipeline, not {estimator!r}. "
             "Pass an instance, such as HistGradientBoostingClassifier()."
         )
-    if base.is_classifier(estimator) and not (hasattr(estimator, "predict_proba") or _stacked(estimator)):
+    if base.is_classifier(estimator) and not (hasattr(estimator, "predict_proba") or _ends_in_default_stack(estimator)):
         raise InputError(
             f"{type(estimator).__name__} gives no probabilities. Wrap it in CalibratedClassifierCV, "
             "or choose a classifier that has predict_proba."
@@ -40,12 +40,13 @@ def is_classifier(estimator: Any) -> bool:
     return base.is_classifier(estimator)
 
 
-def _stacked(estimator: Any) -> bool:
-    """Whether it ends in a stack with the default last step, which owns to no method until it is fitted."""
+def _ends_in_default_stack(estimator: Any) -> bool:
+    """A stack with the default last step has no predict_proba until it is fitted, but will have one."""
     return getattr(innermost(estimator)[0], "final_estimator", "") is None
 
 
 def read_learner(sample: Sample, estimator: Any, *, folds: int, seed: int, n_jobs: int | None = None) -> Learner:
+    """Check an estimator and its options. A classifier must give probabilities."""
     is_classifier(estimator)
     check_count("folds", folds, 2)
     check_count("seed", seed, 0)
@@ -77,14 +78,6 @@ def _takes_weights(estimator: Any) -> bool:
     return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in arguments)
 
 
-def _with_names(estimator: Any, names: list[str]) -> Any:
-    """A pipeline that picks columns by name gets a frame. Others get an array: many refuse a "[" in a name."""
-    if not any(hasattr(part, "transformers") for part in estimator.get_params().values()):
-        return estimator
-    naming = require("sklearn.preprocessing", extra="ml").FunctionTransformer(partial(pd.DataFrame, columns=names))
-    return require("sklearn.pipeline", extra="ml").make_pipeline(naming, estimator)
-
-
 def takes_gaps(estimator: Any) -> bool:
     """Whether scikit-learn's tags say that an estimator takes NaN."""
     return hasattr(estimator, "__sklearn_tags__") and estimator.__sklearn_tags__().input_tags.allow_nan
@@ -92,37 +85,10 @@ def takes_gaps(estimator: Any) -> bool:
 
 def with_gaps(sample: Sample) -> FloatArray:
     """The covariates, with NaN where a gap was filled."""
-    groups = sample.covariates.recorded(sample.rows)
     x = sample.covariates.dense("A learner").copy(order="F")
-    for columns, present in groups:
+    for columns, present in sample.covariates.recorded(sample.rows):
         x[np.flatnonzero(~present)[:, None], columns] = np.nan
     return x
-
-
-def _fold_units(clusters: IntArray | None, x: FloatArray) -> IntArray | None:
-    """The clusters, which folds keep whole; but a row stands alone if it has a column that only its cluster has.
-
-    That is a site's dummy where the sites are the clusters. A learner that never saw the site could not adjust for it.
-    """
-    if clusters is None:
-        return None
-    alone = np.zeros(len(x), dtype=bool)
-    for column in x.T:
-        if (own := clusters[rows := np.abs(column) > 0]).size and own.min() == own.max():
-            alone |= rows
-    return np.where(alone, clusters.max() + 1 + np.arange(len(x)), clusters)
-
-
-def training_folds(learner: Learner, units: IntArray | None, name: str, y: FloatArray, used: BoolArray) -> IntArray:
-    """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, every class."""
-    kinds = used * (1.0 + y * is_classifier(learner.estimator))
-    fold = assign_folds(len(y), learner.folds, learner.seed, units, kinds)
-    if any(np.ptp(fold[kinds == kind]) == 0 for kind in np.unique(kinds[used])):
-        raise InputError(
-            f"Cross-fitting needs each value of {name!r} in at least two folds, but one is in a single row or "
-            "cluster. Use more data, or no learner."
-        )
-    return fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +123,41 @@ def fit_out_of_fold(
     models = fit_folds(estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)
     _check_selectors(models[0], columns)
     return FoldModels(models, fold)
+
+
+def _with_names(estimator: Any, names: list[str]) -> Any:
+    """A pipeline that picks columns by name gets a frame. Others get an array: many refuse a "[" in a name."""
+    if not any(hasattr(part, "transformers") for part in estimator.get_params().values()):
+        return estimator
+    naming = require("sklearn.preprocessing", extra="ml").FunctionTransformer(partial(pd.DataFrame, columns=names))
+    return require("sklearn.pipeline", extra="ml").make_pipeline(naming, estimator)
+
+
+def _fold_units(clusters: IntArray | None, x: FloatArray) -> IntArray | None:
+    """The clusters, which folds keep whole; but a row stands alone if it has a column that only its cluster has.
+
+    That is a site's dummy where the sites are the clusters. A learner that never saw the site could not adjust for it.
+    """
+    if clusters is None:
+        return None
+    alone = np.zeros(len(x), dtype=bool)
+    for column in x.T:
+        rows = np.abs(column) > 0
+        if rows.any() and np.ptp(clusters[rows]) == 0:
+            alone |= rows
+    return np.where(alone, clusters.max() + 1 + np.arange(len(x)), clusters)
+
+
+def training_folds(learner: Learner, units: IntArray | None, name: str, y: FloatArray, used: BoolArray) -> IntArray:
+    """Folds of which any one can be left out, and leave rows to learn `y` from: for a classifier, every class."""
+    kinds = used * (1.0 + y * is_classifier(learner.estimator))  # 0 if not used, and else 1, or 1 + the class
+    fold = assign_folds(len(y), learner.folds, learner.seed, units, kinds)
+    if any(np.ptp(fold[kinds == kind]) == 0 for kind in np.unique(kinds[used])):
+        raise InputError(
+            f"Cross-fitting needs each value of {name!r} in at least two folds, but one is in a single row or "
+            "cluster. Use more data, or no learner."
+        )
+    return fold
 
 
 def _check_selectors(fitted: Any, columns: list[str]) -> None:

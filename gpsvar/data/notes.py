@@ -32,18 +32,24 @@ class Note(str):
 
     def __new__(cls, text: str, severity: Severity = Severity.PLAIN, size: float = 0) -> Note:
         note = super().__new__(cls, text)
-        note.severity, note.size, note.body, note.where = severity, size, str(text), None
+        note.severity = severity
+        note.size = size
+        note.body = str(text)
+        note.where = None
         return note
 
     def within(self, by: Hashable, level: Any, text: str | None = None) -> Note:
         """As it is said of one subgroup."""
         note = Note(text or f"Where {by} is {level}: {self}", self.severity, self.size)
-        note.body, note.where = self.body, (by, level)
+        note.body = self.body
+        note.where = (by, level)
         return note
 
     def followed_by(self, words: str) -> Note:
+        """The same note, with more words at its end."""
         note = Note(f"{self} {words}", self.severity, self.size)
-        note.body, note.where = f"{self.body} {words}", self.where
+        note.body = f"{self.body} {words}"
+        note.where = self.where
         return note
 
 

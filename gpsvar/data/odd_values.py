@@ -1,4 +1,7 @@
-"""Notes that name a wild value, or a row on which an estimate hangs."""
+"""Notes that name a wild value, or a row on which an estimate hangs.
+
+They change no number. They tell the user where to look.
+"""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -15,45 +18,48 @@ from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.outliers import tame_range
 
 MOST_NAMED = 3
-MUCH = 0.25  # of a variance, for one row
+HEAVY_SHARE = 0.25  # of a variance, for one row
 ENOUGH_ROWS = 50  # with fewer, some row always supplies much
-
-
-def _columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray]]:
-    """The covariates of both models, but for sparse levels and flags."""
-    matrices = [matrix for matrix in (outcome.covariates, sample.covariates) if matrix is not None]
-    places = {m.columns[j].name: (m, j) for m in matrices for j in np.flatnonzero(m.plain | ~is_sparse(m.values))}
-    yield from ((name, matrix.values[:, j]) for name, (matrix, j) in places.items())
 
 
 def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:
     """A note on the values that lie far from all the others in their column, the furthest first."""
-    everyone, found = np.ones(len(sample), dtype=bool), []
-    columns = ((name, x, everyone) for name, x in chain([(sample.name, sample.treatment)], _columns(sample, outcome)))
-    for name, x, seen in chain(((name, x, outcome.observed) for name, x in outcome.amounts.items()), columns):
+    found = []
+    for name, x, seen in _checked_columns(sample, outcome):
         values = x if seen.all() else x[seen]
         low, high = _tame_or_common(values)
-        if (wild := seen & ((x < low) | (x > high))).any():
-            found.append((np.ptp(values) / (high - low), _describe(sample, name, x, wild)))
+        wild = seen & ((x < low) | (x > high))
+        if wild.any():
+            stretch = np.ptp(values) / (high - low)
+            found.append((stretch, _describe(sample, name, x, wild)))
     if not found:
         return []
-    named = [text for _, text in sorted(found, reverse=True)[:MOST_NAMED]]
+
+    named = "; ".join(text for _, text in sorted(found, reverse=True)[:MOST_NAMED])
     more = f"; and in {counted(len(found) - MOST_NAMED, 'more column')}" if len(found) > MOST_NAMED else ""
-    return [
-        Note(
-            f"Some values lie far from all the others, so check that they are real: {'; '.join(named)}{more}.",
-            Severity.WILD,
-        )
-    ]
+    text = f"Some values lie far from all the others, so check that they are real: {named}{more}."
+    return [Note(text, Severity.WILD)]
+
+
+def _checked_columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray, BoolArray]]:
+    """The outcome, the treatment and the covariates: each one's name, its values, and the rows that have one."""
+    for name, x in outcome.amounts.items():
+        yield name, x, outcome.observed
+    everyone = np.ones(len(sample), dtype=bool)
+    yield sample.name, sample.treatment, everyone
+    for name, x in _covariate_columns(sample, outcome):
+        yield name, x, everyone
 
 
 def _tame_or_common(x: FloatArray) -> tuple[float, float]:
     """The tame range, in which one code counts as one value however many rows have it."""
     low, high = x.min(), x.max()
-    if not 2 < np.count_nonzero(x == low) + np.count_nonzero(x == high) <= len(x) / 2:
-        return tame_range(x)
-    inner = x[(x > low) & (x < high)]
-    (least, most), (bottom, top) = tame_range(x), tame_range(np.r_[inner, low, high])
+    least, most = tame_range(x)
+    at_ends = np.count_nonzero(x == low) + np.count_nonzero(x == high)
+    if not 2 < at_ends <= len(x) / 2:
+        return least, most
+    ends_once = np.r_[x[(x > low) & (x < high)], low, high]
+    bottom, top = tame_range(ends_once)
     return max(least, bottom), min(most, top)
 
 
@@ -63,23 +69,34 @@ def _describe(sample: Sample, name: str, x: FloatArray, wild: BoolArray) -> str:
 
 
 def heavy_row_notes(sample: Sample, weights: FloatArray, outcome: Outcome, row: int, share: float) -> list[str]:
-    """A note if the row at this position in the frame supplies much of the variance, with its likeliest cause."""
-    if share < MUCH or len(sample) < ENOUGH_ROWS or row not in sample.rows:
+    """A note if the row at this position in the frame supplies much of the variance, with its likeliest cause.
+
+    That is the column in which it lies the most standard deviations from the mean.
+    """
+    if share < HEAVY_SHARE or len(sample) < ENOUGH_ROWS or row not in sample.rows:
         return []
-    i, suspects = np.searchsorted(sample.rows, row), []
-    for name, x in chain(
-        [("weight", weights * sample.weight_scale), *outcome.amounts.items()],
-        [] if outcome.trials_name is None else [(outcome.trials_name, outcome.person_time)],
-        _columns(sample, outcome),
-    ):
+    i = np.searchsorted(sample.rows, row)
+
+    columns = [("weight", weights * sample.weight_scale), *outcome.amounts.items()]
+    if outcome.trials_name is not None:
+        columns.append((outcome.trials_name, outcome.person_time))
+    suspects = []
+    for name, x in chain(columns, _covariate_columns(sample, outcome)):
         mean, sd = mean_and_sd(x, sample.weights)
         suspects.append((abs(x[i] - mean) / (sd or 1), name, x[i]))
     _, name, value = max(suspects)
+
     label = listed([sample.index[i]])
-    return [
-        Note(
-            f"Row {label} alone supplies {share:.0%} of the variance. What sets it apart is its {name}, {value:.4g}.",
-            Severity.HEAVY_ROW,
-            share,
-        )
-    ]
+    text = f"Row {label} alone supplies {share:.0%} of the variance. What sets it apart is its {name}, {value:.4g}."
+    return [Note(text, Severity.HEAVY_ROW, share)]
+
+
+def _covariate_columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray]]:
+    """The covariates of both models, each once, but for sparse levels and flags."""
+    places = {}
+    for matrix in (outcome.covariates, sample.covariates):
+        if matrix is not None:
+            for j in np.flatnonzero(matrix.plain | ~is_sparse(matrix.values)):
+                places[matrix.columns[j].name] = matrix, j
+    for name, (matrix, j) in places.items():
+        yield name, matrix.values[:, j]

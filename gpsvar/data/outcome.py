@@ -1,10 +1,14 @@
-"""The outcome, with its options and any terms written for it."""
+"""An outcome on a sample's rows: its record, its options, and how it is read and checked.
+
+It is written "y" for the default outcome model, "y ~ terms" for a model of those terms, or "y ~ 1" for none. In place
+of y may stand ``Surv(time, event)``, which `follow_up` reads.
+"""
 
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +19,7 @@ from gpsvar.data.follow_up import FollowUp, read_follow_up, surv_arguments
 from gpsvar.data.formula.expression import Expression, columns_of, expressions_of, response_of, response_values
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.formula.parsing import Formula, parse, quote
+from gpsvar.data.gaps import complete_rows
 from gpsvar.data.later_columns import coder_for, complete_column, later_filling_notes, not_covariates, read_terms
 from gpsvar.data.learner import Learner, check_learner_fits, is_classifier, read_learner
 from gpsvar.data.sample import Sample
@@ -82,6 +87,51 @@ class Outcome:
         )
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OutcomeOptions:
+    """The options that every question about an outcome takes, as the caller gave them."""
+
+    family: Any = None
+    person_time: Hashable | None = None
+    trials: Hashable | None = None
+    horizon: float | None = None
+    cause: int | None = None
+    censoring: str | None = None
+    learner: Any = None
+    folds: int
+    seed: int
+    small_sample: bool
+    over_time: bool = False  # a time to an event with no horizon
+
+    def read(self, sample: Sample, outcome: str) -> Outcome:
+        """The outcome on the sample's rows."""
+        learner = None
+        if self.learner is not None:
+            learner = read_learner(sample, self.learner, folds=self.folds, seed=self.seed)
+        try:
+            read = read_outcome(
+                sample,
+                outcome,
+                family=self.family,
+                person_time=self.person_time,
+                trials=self.trials,
+                horizon=self.horizon,
+                cause=self.cause,
+                censoring=self.censoring,
+                learner=learner,
+                small_sample=self.small_sample,
+                over_time=self.over_time,
+            )
+        except NoColumnError as error:
+            raise InputError(
+                f"{error} The data were copied when the treatment model was built, so a column added since then is "
+                "not among them. Add it first, and build the model again."
+            ) from None
+        if self.family is None:
+            _check_no_codes(read)
+        return read
+
+
 def read_outcome(
     sample: Sample,
     outcome: Any,
@@ -101,46 +151,88 @@ def read_outcome(
     `over_time` asks for a time to an event with no horizon.
     """
     check_flag("small_sample", small_sample)
-    frame, roles, family = sample.frame, sample.roles, read_family(family)
+    family = read_family(family)
+    frame, roles = sample.frame, sample.roles
     if not isinstance(outcome, str):  # the values themselves, as a model built from arrays needs
         column = aligned(frame, outcome, "outcome")
-        frame, roles, outcome = column.to_frame(str(column.name)), {}, str(column.name)
-    as_written = "~" in outcome and outcome not in frame.columns
-    text = outcome if as_written else f"{quote(outcome) if outcome in frame.columns else outcome} ~ 1"
-    sizes = {"person_time": person_time, "trials": trials}
-    formula = parse(text, frame.columns, [*not_covariates(sample), *filter(np.isscalar, sizes.values())])
+        outcome = str(column.name)
+        frame, roles = column.to_frame(outcome), {}
+
+    # The formula.
+    is_column = outcome in frame.columns
+    as_written = "~" in outcome and not is_column
+    text = outcome if as_written else f"{quote(outcome) if is_column else outcome} ~ 1"
+    denominators = [name for name in (person_time, trials) if np.isscalar(name)]
+    formula = parse(text, frame.columns, [*not_covariates(sample), *denominators])
     surv = surv_arguments(formula, frame)
     responses = surv or (response_of(formula, frame, "outcome"),)
     expressions = expressions_of([formula], frame)
+    _check_not_treatment(sample.name, roles, formula, expressions)
     for response in responses:
-        _check_roles(sample.name, roles, formula, response, expressions)
+        _check_not_covariate(response, roles, expressions)
 
+    # Its left side.
     if surv:
-        _check_unused("a Surv outcome, whose result is a risk", **sizes, family=None if family is LOGIT else family)
+        _check_unused(
+            "a Surv outcome, whose result is a risk",
+            person_time=person_time,
+            trials=trials,
+            family=None if family is LOGIT else family,
+        )
         read = _time_to_event(sample, *surv, cause=cause, horizon=horizon, over_time=over_time)
     elif over_time:
         raise InputError(f'survival takes a time to an event, written "Surv(time, event)", not {outcome!r}.')
     else:
         _check_unused("an outcome that is not Surv(time, event)", horizon=horizon, cause=cause)
-        filled = bool(expressions) or not as_written or censoring is not None
-        read = read_measured(sample, frame, responses[0], family=family, filled=filled, **sizes)
+        modelled = bool(expressions) or not as_written or censoring is not None
+        read = _measured(
+            sample, frame, responses[0], family=family, person_time=person_time, trials=trials, modelled=modelled
+        )
 
-    notes = list(read.notes)
-    covariates = _written_covariates(sample, formula, expressions, notes) if as_written else sample.covariates
-    terms = None if censoring is None else _censoring_terms(sample, censoring, responses)
-    for matrix in filter(None, () if read.observed.all() else (covariates, terms)):
-        _check_observed(read.name, matrix, read.observed)
+    # The terms of its model, and of the model of its being seen.
+    covariates, coding_notes = _written_terms(sample, formula, expressions) if as_written else (sample.covariates, [])
+    censoring_terms = None if censoring is None else _censoring_terms(sample, censoring, responses)
+    matrices = [matrix for matrix in (covariates, censoring_terms) if matrix is not None]
+    if not read.observed.all():
+        for matrix in matrices:
+            _check_observed(read.name, matrix, read.observed)
     if learner is not None:
         _check_learner(learner, sample, read, covariates, formula)
+
     return replace(
         read,
         covariates=covariates,
         as_written=as_written,
         learner=learner,
-        notes=(*notes, *later_filling_notes(sample, filter(None, (covariates, terms)))),
+        notes=(*read.notes, *coding_notes, *later_filling_notes(sample, matrices)),
         small_sample=small_sample and sample.survey_strata is None,  # a survey has the errors of R's survey
-        censoring=terms,
+        censoring=censoring_terms,
     )
+
+
+def _check_not_treatment(
+    treatment: str, roles: dict[Hashable, str], formula: Formula, expressions: dict[str, Expression]
+) -> None:
+    """Refuse terms that use the treatment."""
+    named = {code for code, factor in expressions.items() if "treatment" in map(roles.get, factor.columns)}
+    if named:
+        rest = " + ".join(":".join(term) for term in formula.terms if term and not named & set(term))
+        left = formula.response[0][0]
+        raise InputError(
+            f"The treatment {treatment!r} is added to the outcome model for you, so its formula takes covariates "
+            f'only. Write "{left} ~ {rest or 1}", or "{left}" for the default model.'
+        )
+
+
+def _check_not_covariate(response: Expression, roles: dict[Hashable, str], expressions: dict[str, Expression]) -> None:
+    """Refuse an outcome that is computed from the treatment and the covariates of either model alone."""
+    roles = roles | dict.fromkeys(columns_of(expressions.values()), "covariate")
+    found = {roles.get(name) for name in response.columns}
+    if found <= {"covariate", "treatment"}:
+        raise InputError(
+            f"The outcome {response.label!r} is also {'a covariate' if 'covariate' in found else 'the treatment'}, "
+            f'which would erase or invent its effect. Take it out of that formula: "~ . - {response.code}".'
+        )
 
 
 def _check_unused(kind: str, **options: Any) -> None:
@@ -160,114 +252,18 @@ def _time_to_event(
         )
     name = follow_up.event_name + ("" if horizon is None else f" by {time.label} = {horizon:g}")
     ones = np.ones(len(sample))
-    return Outcome(name, follow_up.event * ones, ones > 0, ones, LOGIT, notes=tuple(notes), follow_up=follow_up)
+    return Outcome(
+        name,
+        values=follow_up.event * ones,
+        observed=ones > 0,
+        person_time=ones,
+        family=LOGIT,
+        notes=tuple(notes),
+        follow_up=follow_up,
+    )
 
 
-def _check_learner(
-    learner: Learner, sample: Sample, outcome: Outcome, covariates: Matrix | None, formula: Formula
-) -> None:
-    if covariates is None:
-        code = formula.response[0][0]
-        raise InputError(f'"{code} ~ 1" has no outcome model for learner= to fit. Write "{code}" instead.')
-    check_learner_fits(learner, len(covariates.columns), sample.weights * outcome.person_time)
-    if is_classifier(learner.estimator) and (outcome.family is not LOGIT or as_binary(outcome.values) is None):
-        raise InputError(
-            f"A classifier needs a binary outcome, and {outcome.name!r} is {outcome.family.name}. Pass a regressor."
-        )
-
-
-def _censoring_terms(sample: Sample, terms: str | Sequence[str], responses: Sequence[Expression]) -> Matrix:
-    if isinstance(terms, str) and terms.replace("~", "").strip() == "1":
-        return sample.covariates.without_columns()
-    own = [name for response in responses for name in response.columns]
-    matrix = read_terms(sample, terms, "censoring", own)
-    for name in {name for column in matrix.columns for name in column.made_of}:
-        if name in own or sample.roles.get(name) == "treatment":
-            why = "is the outcome itself" if name in own else "is the treatment, which is added for you"
-            raise InputError(f"censoring= takes covariates only, and {name!r} {why}. Take it out.")
-    return matrix
-
-
-def _check_roles(
-    treatment: str, roles: dict[Hashable, str], formula: Formula, response: Expression, terms: dict[str, Expression]
-) -> None:
-    named = {code for code, term in terms.items() if "treatment" in map(roles.get, term.columns)}
-    if named:
-        rest = " + ".join(":".join(term) for term in formula.terms if term and not named & set(term))
-        left = formula.response[0][0]
-        raise InputError(
-            f"The treatment {treatment!r} is added to the outcome model for you, so its formula takes covariates "
-            f'only. Write "{left} ~ {rest or 1}", or "{left}" for the default model.'
-        )
-    roles = roles | dict.fromkeys(columns_of(terms.values()), "covariate")
-    found = {roles.get(name) for name in response.columns}
-    if found <= {"covariate", "treatment"}:
-        raise InputError(
-            f"The outcome {response.label!r} is also {'a covariate' if 'covariate' in found else 'the treatment'}, "
-            f'which would erase or invent its effect. Take it out of that formula: "~ . - {response.code}".'
-        )
-
-
-def _check_observed(name: str, covariates: Matrix, observed: BoolArray) -> None:
-    """Refuse a level that has over 1% of the rows and no outcome in any: no model can fill those in."""
-    seen = take_rows(covariates.values, observed)
-    low = seen.min(axis=0)
-    for j in np.flatnonzero(low == seen.max(axis=0)):
-        column = covariates.columns[j]
-        if (blind := covariates.values[:, j] != low[j]).mean() > 0.01:
-            level = column.complement if column.complement and low[j] else column.name
-            raise InputError(
-                f"The outcome {name!r} is missing in all {counted(blind.sum())} that {level!r} sets apart, so their "
-                "mean cannot be estimated. Drop those rows before the design, and report the effect for the rest."
-            )
-
-
-def _written_covariates(
-    sample: Sample, formula: Formula, expressions: dict[str, Expression], notes: list[str]
-) -> Matrix | None:
-    if not expressions:
-        return None
-    coder = coder_for(sample, expressions)
-    terms = [(), *filter(None, formula.terms)]
-    covariates = coder.covariates(terms, coder.model(terms))
-    notes += coder.notes
-    return covariates
-
-
-class OutcomeOptions(NamedTuple):
-    """As the caller gave them."""
-
-    cause: int | None
-    censoring: str | None
-    learner: Any
-    folds: int
-    seed: int
-    small_sample: bool
-    family: Any = None
-    person_time: Hashable | None = None
-    trials: Hashable | None = None
-    horizon: float | None = None
-    over_time: bool = False
-
-    def read(self, sample: Sample, outcome: str) -> Outcome:
-        """The outcome on the sample's rows."""
-        options = self._asdict()
-        del options["folds"], options["seed"]
-        if self.learner is not None:
-            options["learner"] = read_learner(sample, self.learner, folds=self.folds, seed=self.seed)
-        try:
-            values = read_outcome(sample, outcome, **options)
-        except NoColumnError as error:
-            raise InputError(
-                f"{error} The data were copied when the treatment model was built, so a column added since then is "
-                "not among them. Add it first, and build the model again."
-            ) from None
-        if self.family is None:
-            check_no_codes(values)
-        return values
-
-
-def read_measured(
+def _measured(
     sample: Sample,
     frame: pd.DataFrame,
     response: Expression,
@@ -275,39 +271,48 @@ def read_measured(
     family: Family | None,
     person_time: Hashable | None,
     trials: Hashable | None,
-    filled: bool,
+    modelled: bool,
 ) -> Outcome:
-    """The response's values in `frame`. Gaps are `filled` if there will be an outcome model."""
-    name, columns = response.label, {name: clean(find(frame, name)) for name in response.columns}
-    observed = ~np.any([pd.isna(values) for values in columns.values()], axis=0)[sample.rows]
+    """One number for each row: an amount, an event, or a count with its person-time or its trials.
+
+    If it is `modelled`, the model speaks for the rows in which it is missing.
+    """
+    name = response.label
+    columns = {column: clean(find(frame, column)) for column in response.columns}
+    observed = complete_rows(columns.values(), len(frame))[sample.rows]
     if not observed.any():
         raise InputError(f"The outcome {name!r} is missing in all {counted(len(sample))}. Check the column.")
     notes = []
     if not observed.all():
-        fate = "and all rows stay in the target population" if filled else "so only the others count"
+        fate = "and all rows stay in the target population" if modelled else "so only the others count"
         notes.append(warn(f"The outcome {name!r} is missing in {counted(np.sum(~observed))}, {fate}."))
-    raw = response_values(response, {column: take(v, sample.rows[observed]) for column, v in columns.items()})
-    values = np.zeros(len(sample))
-    values[observed], usual = _numbers(name, raw)
 
-    family = _implied(family, person_time, trials)
+    table = {column: take(cleaned, sample.rows[observed]) for column, cleaned in columns.items()}
+    numbers, default_family = _as_numbers(name, response_values(response, table))
+    values = np.zeros(len(sample))
+    values[observed] = numbers
+
+    family = _implied_family(family, person_time, trials)
     if family is None and response.bare:
-        check_not_two_codes(name, values[observed])
-    family = family or usual
+        _check_not_two_codes(name, numbers)
+    family = family or default_family
     if family is POISSON or trials is not None:
         check_not_negative(name, values, "Counts")
+
     outcome = Outcome(name, values, observed, np.ones(len(sample)), family, notes=tuple(notes))
     if trials is not None:
-        outcome = _out_of(sample, outcome, trials)
+        outcome = _out_of_trials(sample, outcome, trials)
     _check_values(outcome, may_be_constant=person_time is not None)
-    return outcome if person_time is None else _per_time(sample, outcome, person_time)
+    return outcome if person_time is None else _per_person_time(sample, outcome, person_time)
 
 
-def _numbers(name: str, raw: Any) -> tuple[FloatArray, Family]:
+def _as_numbers(name: str, raw: Any) -> tuple[FloatArray, Family]:
     """The values, and the family that they have by default."""
-    if (binary := as_binary(raw)) is not None:
+    binary = as_binary(raw)
+    if binary is not None:
         return binary, LOGIT
-    if isinstance(raw, pd.Categorical) and len(levels := categorize(raw).categories) == 2:
+    levels = categorize(raw).categories if isinstance(raw, pd.Categorical) else pd.Index([])
+    if len(levels) == 2:
         raise InputError(
             f"The outcome {name!r} holds text or categories: {listed(levels)}. Say which is the event, "
             f"for example I({quote(name)} == {levels.tolist()[1]!r})."
@@ -315,7 +320,8 @@ def _numbers(name: str, raw: Any) -> tuple[FloatArray, Family]:
     return as_numbers(name, raw, "outcome"), GAUSSIAN
 
 
-def _implied(family: Family | None, person_time: Hashable | None, trials: Hashable | None) -> Family | None:
+def _implied_family(family: Family | None, person_time: Hashable | None, trials: Hashable | None) -> Family | None:
+    """The family that was asked for, by its name or by person-time or trials."""
     if person_time is None and trials is None:
         return family
     if person_time is not None and trials is not None:
@@ -329,8 +335,11 @@ def _implied(family: Family | None, person_time: Hashable | None, trials: Hashab
 
 
 def _check_values(outcome: Outcome, *, may_be_constant: bool) -> None:
-    name, values = outcome.name, outcome.values[outcome.observed]
-    if outcome.family is LOGIT and (outside := values[(values < 0) | (values > 1)]).size:
+    """Refuse values that the family cannot have, or that do not vary."""
+    name = outcome.name
+    values = outcome.values[outcome.observed]
+    if outcome.family is LOGIT and (values.min() < 0 or values.max() > 1):
+        outside = values[(values < 0) | (values > 1)]
         raise InputError(
             f"A binomial outcome lies from 0 to 1, but {name!r} has {listed(np.unique(outside))}. "
             "Recode it, pass trials= if it counts events out of a number, or choose another family."
@@ -342,29 +351,37 @@ def _check_values(outcome: Outcome, *, may_be_constant: bool) -> None:
         )
 
 
-def _per_time(sample: Sample, counts: Outcome, person_time: Hashable) -> Outcome:
+def _per_person_time(sample: Sample, counts: Outcome, person_time: Hashable) -> Outcome:
+    """Counts as rates."""
     name, column = complete_column(sample, person_time, "person_time")
-    time, notes = as_numbers(name, column, "person-time"), counts.notes
+    time = as_numbers(name, column, "person-time")
     check_not_negative(name, time, "Person-time")
     if not time.any():
         raise InputError(f"The person-time {name!r} is zero in every row. Check the column.")
+
+    notes = counts.notes
     if not time.all():
         notes += (warn(f"Left out {counted(np.sum(time == 0))} with a person-time ({name!r}) of zero."),)
     rates = np.divide(counts.values, time, out=np.zeros(len(sample)), where=time > 0)
     return replace(counts, values=rates, person_time=time, time_name=str(name), notes=notes)
 
 
-def _out_of(sample: Sample, counts: Outcome, trials: Hashable) -> Outcome:
+def _out_of_trials(sample: Sample, counts: Outcome, trials: Hashable) -> Outcome:
+    """Counts as proportions."""
     name, column = complete_column(sample, trials, "trials")
-    size, events = as_numbers(name, column, "number of trials"), counts.values
+    size = as_numbers(name, column, "number of trials")
+    events = counts.values
     if sample.roles.get(name) == "treatment":
         raise InputError(f"trials= cannot be the treatment, {name!r}. Name a column that the treatment leaves alone.")
-    if (empty := size <= 0).any():
+
+    empty = size <= 0
+    if empty.any():
         raise InputError(
             f"Every row needs some trials, but {name!r} is zero or less in {counted(empty.sum())}: "
             f"{listed(sample.index[empty], 3)}. Drop those rows before fitting the treatment model."
         )
-    if (over := np.flatnonzero(events > size)).size:
+    over = np.flatnonzero(events > size)
+    if over.size:
         raise InputError(
             f"Events cannot outnumber trials, but {counts.name!r} is above {name!r} in {counted(over.size)}, such as "
             f"{events[over[0]]:g} out of {size[over[0]]:g} in row {listed(sample.index[over[:1]])}. Correct those "
@@ -382,6 +399,58 @@ def _out_of(sample: Sample, counts: Outcome, trials: Hashable) -> Outcome:
     return replace(counts, values=events / size, person_time=size, trials_name=str(name), notes=(*counts.notes, note))
 
 
+def _written_terms(
+    sample: Sample, formula: Formula, expressions: dict[str, Expression]
+) -> tuple[Matrix | None, list[str]]:
+    """The covariates on the right side, if there are any, and notes on those that are redundant."""
+    if not expressions:
+        return None, []
+    coder = coder_for(sample, expressions)
+    terms = [(), *(term for term in formula.terms if term)]  # the intercept stays, even if it was subtracted
+    covariates = coder.covariates(terms, coder.model(terms))
+    return covariates, coder.notes
+
+
+def _censoring_terms(sample: Sample, terms: str | Sequence[str], responses: Sequence[Expression]) -> Matrix:
+    if isinstance(terms, str) and terms.replace("~", "").strip() == "1":
+        return sample.covariates.without_columns()
+    own = [name for response in responses for name in response.columns]
+    matrix = read_terms(sample, terms, "censoring", own)
+    for name in {name for column in matrix.columns for name in column.made_of}:
+        if name in own or sample.roles.get(name) == "treatment":
+            why = "is the outcome itself" if name in own else "is the treatment, which is added for you"
+            raise InputError(f"censoring= takes covariates only, and {name!r} {why}. Take it out.")
+    return matrix
+
+
+def _check_observed(name: str, covariates: Matrix, observed: BoolArray) -> None:
+    """Refuse a level that has over 1% of the rows and no outcome in any: no model can fill those in."""
+    seen = take_rows(covariates.values, observed)
+    lowest = seen.min(axis=0)
+    for j in np.flatnonzero(lowest == seen.max(axis=0)):
+        column = covariates.columns[j]
+        apart = covariates.values[:, j] != lowest[j]
+        if apart.mean() > 0.01:
+            level = column.complement if column.complement and lowest[j] else column.name
+            raise InputError(
+                f"The outcome {name!r} is missing in all {counted(apart.sum())} that {level!r} sets apart, so their "
+                "mean cannot be estimated. Drop those rows before the design, and report the effect for the rest."
+            )
+
+
+def _check_learner(
+    learner: Learner, sample: Sample, outcome: Outcome, covariates: Matrix | None, formula: Formula
+) -> None:
+    if covariates is None:
+        code = formula.response[0][0]
+        raise InputError(f'"{code} ~ 1" has no outcome model for learner= to fit. Write "{code}" instead.')
+    check_learner_fits(learner, len(covariates.columns), sample.weights * outcome.person_time)
+    if is_classifier(learner.estimator) and (outcome.family is not LOGIT or as_binary(outcome.values) is None):
+        raise InputError(
+            f"A classifier needs a binary outcome, and {outcome.name!r} is {outcome.family.name}. Pass a regressor."
+        )
+
+
 _FAMILIES = {family.name: family for family in (GAUSSIAN, LOGIT, POISSON)}
 _LINKS = {"gaussian": "Identity", "binomial": "Logit", "poisson": "Log"}
 
@@ -396,7 +465,7 @@ _TIME = (
     'Write the outcome as "Surv(time, event)" and pass horizon= for the risk by that time, which is valid whether '
     "or not hazards are proportional. For arms, design.survival(...).hazard_ratio() gives Cox's."
 )
-_SERVES = {
+_ADVICE = {
     **dict.fromkeys(["gamma", "tweedie", "inversegaussian", "invgauss", "lognormal", "lognorm"], _AMOUNT),
     **dict.fromkeys(["negativebinomial", "negbinomial", "negbin", "nbinom", "nb", "quasipoisson"], _COUNT),
     **dict.fromkeys(["zeroinflatedpoisson", "zip", "zinb"], _COUNT),
@@ -407,13 +476,18 @@ _SERVES = {
 
 
 def read_family(family: Any) -> Family | None:
-    """From a name, or from a statsmodels family or its class."""
+    """From a name, or from a statsmodels family or its class. One that gpsvar does not have is met with advice."""
     if family is None:
         return None
-    name = family if isinstance(family, str) else (family if isinstance(family, type) else type(family)).__name__
-    if advice := _SERVES.get(re.sub("[^a-z]", "", name.lower())):
-        raise InputError(f"There is no {name} family, and none is needed. {advice}")
-    name = name if isinstance(family, str) else name.lower()
+    if isinstance(family, str):
+        written = name = family
+    else:
+        written = (family if isinstance(family, type) else type(family)).__name__
+        name = written.lower()
+
+    advice = _ADVICE.get(re.sub("[^a-z]", "", written.lower()))
+    if advice:
+        raise InputError(f"There is no {written} family, and none is needed. {advice}")
     check_option("family", name, _FAMILIES)
     if hasattr(family, "link"):
         _check_link(name, type(family.link).__name__)
@@ -430,17 +504,21 @@ def _check_link(family: str, link: str) -> None:
         )
 
 
+# Codes for no answer, and the scales that they stand beside (test_codes_beside_a_short_scale).
 # 7, 8 and 9 stand for refused, not known and not asked. A wider field repeats the digit, or pads it with nines.
 CODES = sorted({int(lead * width + last) for last in "789" for lead in (last, "9") for width in range(5)})
-HIGHEST = 10  # of a short scale
-APART = 3  # the least distance from a scale's end to its furthest code
-ABRUPT = 25  # rows at a scale's end and beyond it, or a third of all. A count thins out before a gap, and has fewer
+SCALE_END = 10  # of a short scale
+CODE_DISTANCE = 3  # the least distance from a scale's end to its furthest code
+ABRUPT_ROWS = (
+    25  # rows at a scale's end and beyond it, or a third of all. A count thins out before a gap, and has fewer
+)
 
 
-def check_not_two_codes(name: str, values: FloatArray) -> None:
+def _check_not_two_codes(name: str, values: FloatArray) -> None:
     """Refuse two whole numbers such as 1 and 2: their mean is no risk, and nothing says which is the event."""
     low, high = values.min(), values.max()
-    if low != high and low and high and not (low % 1 or high % 1) and not more_than_two_values(values):
+    are_whole = low % 1 == 0 and high % 1 == 0
+    if low != high and 0 not in (low, high) and are_whole and not more_than_two_values(values):
         raise InputError(
             f"The outcome {name!r} has only the values {low:g} and {high:g}, which may be codes. Say which is the "
             f'event, as in I({quote(name)} == {low:g}) or I({quote(name)} == {high:g}), or pass family="gaussian" '
@@ -448,13 +526,14 @@ def check_not_two_codes(name: str, values: FloatArray) -> None:
         )
 
 
-def check_no_codes(outcome: Outcome) -> None:
-    """Refuse to take the mean of an outcome that is a short scale with such codes."""
+def _check_no_codes(outcome: Outcome) -> None:
+    """Refuse to take the mean of a short scale with codes, such as 1, 2 and 9 for "no answer"."""
     values = outcome.values[outcome.observed]
     if outcome.family is not GAUSSIAN or not np.isin([-values.min(), values.max()], CODES).any():
         return
     levels, counts = np.unique(values, return_counts=True)
-    if (codes := codes_among(levels, counts)).size:
+    codes = codes_among(levels, counts)
+    if codes.size:
         raise InputError(
             f"The outcome {outcome.name!r} has the values {listed(levels, 20)}, of which {listed(codes)} (in "
             f"{counted(np.isin(values, codes).sum())}) may stand for a missing answer. If so, make that a gap before "
@@ -465,14 +544,20 @@ def check_no_codes(outcome: Outcome) -> None:
 
 def codes_among(levels: FloatArray, counts: IntArray) -> FloatArray:
     """Of some ascending values, those beside a scale 0, 1, … or 1, 2, …, if all are codes, of either sign."""
-    first, none = np.searchsorted(levels, 0), levels[:0]
+    none = levels[:0]
+    first = np.searchsorted(levels, 0)
     if first == len(levels) or levels[first] not in (0, 1):
         return none
+
     on_scale = (levels >= 0) & (levels - levels[first] == np.arange(len(levels)) - first)
-    end, codes = levels[on_scale][-1], levels[~on_scale]
-    if on_scale.sum() < 2 or end > HIGHEST or not codes.size or not np.isin(np.abs(codes), CODES).all():
+    end = levels[on_scale][-1]
+    is_short_scale = on_scale.sum() >= 2 and end <= SCALE_END
+    codes = levels[~on_scale]
+    if not (is_short_scale and codes.size and np.isin(np.abs(codes), CODES).all()):
         return none
-    if codes[0] < 0 or codes[-1] > HIGHEST:
+    if codes[0] < 0 or codes[-1] > SCALE_END:
         return codes
-    abrupt = counts[levels >= end].sum() >= min(ABRUPT, counts.sum() / 3)
-    return codes if abrupt and codes[-1] >= end + APART else none
+
+    # A 7, 8 or 9 may be the tail of a count.
+    ends_abruptly = counts[levels >= end].sum() >= min(ABRUPT_ROWS, counts.sum() / 3)
+    return codes if ends_abruptly and codes[-1] >= end + CODE_DISTANCE else none

@@ -1,28 +1,34 @@
-"""The frozen records of what the user passed: the sample, and an outcome on its rows."""
+"""The sample of a treatment model, and how it is read from a formula and a frame.
 
-from collections.abc import Hashable, Mapping
+`read_formula` is the one way in. It parses the formulas, chooses the rows, codes the treatment and builds the
+matrices, in that order. Every later stage works on the `Sample` that it gives.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpsvar.data.columns import Cleaned, aligned, as_binary, categorize, clean, snapshot, take
+from gpsvar.data.columns import Cleaned, aligned, as_binary, clean, snapshot, take
 from gpsvar.data.errors import InputError, check_option, suggestion
 from gpsvar.data.formula.coding import Coder
 from gpsvar.data.formula.expression import Expression, columns_of, expressions_of, response_of, response_values
 from gpsvar.data.formula.limits import check_dense
 from gpsvar.data.formula.matrix import Matrix
-from gpsvar.data.formula.parsing import Formula, parse, quote
+from gpsvar.data.formula.parsing import Formula, Term, parse, quote
 from gpsvar.data.gaps import complete_rows, filling_notes
 from gpsvar.data.rows import Loss, used_rows
-from gpsvar.data.treatment import as_arms, as_dose, as_treatment
+from gpsvar.data.treatment import TWO_ARMS, read_treatment
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.parallel import one_thread
 
-TWO_ARMS = {1: "treated", 0: "control"}
+# Gaps in a column, for their flag to enter the variance. Fewer would get a variance that is mostly noise, or zero
+# (test_a_few_gaps_get_no_variance_of_their_own).
+FEWEST_FOR_A_SPREAD = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +88,9 @@ class Sample:
     @property
     def treatment_columns(self) -> list[FloatArray]:
         """The treatment as a regression takes it: itself, or an indicator of each later arm."""
-        return (
-            [1.0 * (self.treatment == arm) for arm in list(self.levels)[1:]] if self.several_arms else [self.treatment]
-        )
+        if not self.several_arms:
+            return [self.treatment]
+        return [1.0 * (self.treatment == arm) for arm in list(self.levels)[1:]]
 
     @property
     def treatment_names(self) -> list[str]:
@@ -138,9 +144,6 @@ class Sample:
         )
 
 
-FEWEST_FOR_A_SPREAD = 20  # gaps. A flag for fewer would give them a variance that is mostly noise, or zero
-
-
 class RowOptions(NamedTuple):
     """What every treatment model takes besides its formula and its data."""
 
@@ -151,7 +154,7 @@ class RowOptions(NamedTuple):
     treated: Any = None
 
 
-PLAIN = RowOptions()
+DEFAULT_OPTIONS = RowOptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +162,8 @@ class ModelData:
     """A sample, and the matrices of a model's formulas on its rows."""
 
     sample: Sample
-    mean: Matrix
-    variance: Matrix | None
+    mean: Matrix  # the right side of the model's formula
+    variance: Matrix | None  # that of a dose's variance formula
     extras: dict[str, FloatArray] = field(default_factory=dict)  # other numbers given for each row
 
 
@@ -168,101 +171,149 @@ class ModelData:
 def read_formula(
     formula: str,
     data: Any,
-    options: RowOptions = PLAIN,
+    options: RowOptions = DEFAULT_OPTIONS,
     *,
     kinds: tuple[str, ...] = ("dose",),
     variance: str | None = None,
     extras: Mapping[str, Any] | None = None,
 ) -> ModelData:
-    """Check the data and build the matrices, with one mask for the rows that anything is missing from.
+    """Check the data, and build the sample and the matrices of a treatment model.
 
-    The treatment is of one of the `kinds`: "binary", "arms" or "dose". Given a choice, one of two values is binary,
-    and more numbers are a dose. `extras` are further numeric columns, such as scores, by their role.
+    The treatment is of one of the `kinds`: "binary", "arms" or "dose". `variance` is the formula of a dose's variance.
+    `extras` are further numeric columns, such as scores, by their role.
     """
-    sampling_weights, cluster, survey_strata, missing, treated = options
-    check_option("missing", missing, ("drop", "indicator", "raise"))
+    check_option("missing", options.missing, ("drop", "indicator", "raise"))
+    fills_gaps = options.missing == "indicator"
     frame = snapshot(data)
     if not len(frame):
         raise InputError("The data are empty: they have 0 rows. Check any filter that was applied to them.")
-    given = {"sampling_weights": sampling_weights, "cluster": cluster, "survey_strata": survey_strata, **(extras or {})}
-    given = {role: values for role, values in given.items() if values is not None}
+
+    # The formulas, and the part that each column plays.
+    given = _given_columns(options, extras or {})
     roles: dict[Hashable, str] = {name: role for role, name in given.items() if isinstance(name, str)}
-    mean = parse(formula, frame.columns, roles)
-    response = response_of(mean, frame, "treatment")
-    if not mean.terms:
-        raise InputError(f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".')
-    spread = None if variance is None else _variance_formula(variance, frame, [*roles, *response.columns])
-    expressions = expressions_of(filter(None, (mean, spread)), frame)
-    covariate_columns = columns_of(expressions.values())
-    if set(response.columns) <= set(covariate_columns):
-        raise InputError(f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side.")
-    roles |= dict.fromkeys(response.columns, "treatment") | dict.fromkeys(covariate_columns, "covariate")
+    formulas = _read_formulas(formula, variance, frame, list(roles))
+    response = formulas.response
+    roles |= dict.fromkeys(response.columns, "treatment")
+    roles |= dict.fromkeys(formulas.covariate_columns, "covariate")
 
-    columns = Cleaned(frame, (*response.columns, *covariate_columns))
-    needed = {name: columns[name] for name in response.columns} if missing == "indicator" else columns
-    used = used_rows(frame, needed, given, missing)
+    # The rows. A gap leaves its row out, unless it is in a covariate and is to be filled.
+    columns = Cleaned.of(frame, (*response.columns, *formulas.covariate_columns))
+    needed = {name: columns[name] for name in response.columns} if fills_gaps else columns
+    used = used_rows(frame, needed, given, options.missing)
     table = columns.on(used.positions)
-    values = response_values(response, table)
-    if "dose" in kinds and len(kinds) > 1 and treated is None and _is_dose(values):
-        kinds = ("dose",)
-    elif {"binary", "arms"} <= set(kinds):
-        kinds = ("arms",) if treated is None and _has_several_levels(values) else ("binary",)
-    levels, coding = dict[int, Any](), tuple[str, ...]()
-    if kinds == ("dose",):
-        treatment = as_dose(response.label, values)
-    elif kinds == ("arms",):
-        if treated is not None:
-            raise InputError(
-                "treated= is for two arms with one score. Leave it out, and name an arm as focal= or reference=."
-            )
-        treatment, levels = as_arms(response.label, values)
-    else:
-        (treatment, coding), levels = as_treatment(response.label, values, treated), TWO_ARMS
 
-    coder = Coder(expressions, table, frame, used.positions)
-    mean_matrix = coder.model(mean.terms)
-    # What shifts only the spread of the dose is a confounder too.
-    in_mean = set(columns_of(expressions[code] for term in mean.terms for code in term))
-    others = [t for t in (spread.terms if spread else ()) if set(columns_of(expressions[c] for c in t)) - in_mean]
-    covariates = coder.covariates([*mean.terms, *others], mean_matrix)
-    variance_matrix = coder.model(spread.terms, fewest_flagged=FEWEST_FOR_A_SPREAD, dense=True) if spread else None
-    scale = float(used.weights.mean())
+    # The treatment and the matrices, on those rows.
+    treatment = read_treatment(response.label, response_values(response, table), kinds, options.treated)
+    coder = Coder(formulas.expressions, table, frame, used.positions)
+    mean_matrix = coder.model(formulas.mean.terms)
+    covariates = coder.covariates(formulas.confounders, mean_matrix)
+    variance_matrix = None
+    if formulas.variance is not None:
+        variance_matrix = coder.model(formulas.variance.terms, fewest_flagged=FEWEST_FOR_A_SPREAD, dense=True)
+
+    gap_notes = filling_notes(table) if fills_gaps else ()
+    weight_scale = float(used.weights.mean())
     sample = Sample(
         frame=frame,
         rows=used.positions,
         name=response.label,
-        treatment=treatment,
+        treatment=treatment.values,
         covariates=covariates,
-        weights=used.weights / scale,
-        weight_scale=scale,
+        weights=used.weights / weight_scale,
+        weight_scale=weight_scale,
         clusters=used.clusters.codes,
         roles=roles,
-        notes=(
-            *used.notes,
-            *(filling_notes(table) if missing == "indicator" else ()),
-            *coding,
-            *dict.fromkeys(coder.notes),
-        ),
-        levels=levels,
+        notes=(*used.notes, *gap_notes, *treatment.notes, *dict.fromkeys(coder.notes)),
+        levels=treatment.levels,
         survey_strata=used.clusters.strata,
-        fills_gaps=missing == "indicator",
+        fills_gaps=fills_gaps,
         response=response,
-        expressions=tuple(expressions.values()),
+        expressions=tuple(formulas.expressions.values()),
         losses=used.losses,
     )
     return ModelData(sample, mean_matrix, variance_matrix, used.extras)
 
 
-def _is_dose(values: Any) -> bool:
-    return values.dtype.kind in "fiu" and more_than_two_values(values)
+def _given_columns(options: RowOptions, extras: Mapping[str, Any]) -> dict[str, Any]:
+    """What was given beside the formula, by its role: a column's name, or a value for each row."""
+    by_role = {
+        "sampling_weights": options.sampling_weights,
+        "cluster": options.cluster,
+        "survey_strata": options.survey_strata,
+        **extras,
+    }
+    return {role: values for role, values in by_role.items() if values is not None}
 
 
-def _has_several_levels(values: Any) -> bool:
-    return as_binary(values) is None and len(categorize(values).categories) > 2
+@dataclass(frozen=True, eq=False)
+class _Formulas:
+    """A treatment model's formulas, bound to the columns of a frame."""
+
+    response: Expression
+    mean: Formula
+    variance: Formula | None
+    expressions: dict[str, Expression]  # the factors on the right sides, by their code
+
+    @cached_property
+    def covariate_columns(self) -> list[Hashable]:
+        return columns_of(self.expressions.values())
+
+    @property
+    def confounders(self) -> list[Term]:
+        """The terms of the mean, and those of the variance that use other columns: a spread confounds too."""
+        if self.variance is None:
+            return list(self.mean.terms)
+        in_mean = self._columns_in(self.mean.terms)
+        further = [term for term in self.variance.terms if self._columns_in([term]) - in_mean]
+        return [*self.mean.terms, *further]
+
+    def _columns_in(self, terms: Sequence[Term]) -> set[Hashable]:
+        return set(columns_of(self.expressions[code] for term in terms for code in term))
+
+
+def _read_formulas(formula: str, variance: str | None, frame: pd.DataFrame, not_in_dot: list[Hashable]) -> _Formulas:
+    mean = parse(formula, frame.columns, not_in_dot)
+    response = response_of(mean, frame, "treatment")
+    if not mean.terms:
+        raise InputError(f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".')
+
+    spread = None
+    if variance is not None:
+        spread = parse(variance, frame.columns, [*not_in_dot, *response.columns])
+        if spread.response or not spread.terms:
+            raise InputError(
+                f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.'
+            )
+
+    expressions = expressions_of([mean] if spread is None else [mean, spread], frame)
+    formulas = _Formulas(response, mean, spread, expressions)
+    if set(response.columns) <= set(formulas.covariate_columns):
+        raise InputError(f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side.")
+    return formulas
 
 
 def read_arrays(endog: Any, exog: Any, options: RowOptions, **reading: Any) -> ModelData:
     """As `read_formula`, from a treatment and a matrix that has its own constant, as statsmodels takes them."""
+    frame = _exog_frame(exog)
+    has_index = isinstance(exog, pd.DataFrame | pd.Series)
+    if not has_index and isinstance(endog, pd.Series) and len(endog) == len(frame):
+        frame = frame.set_axis(endog.index)
+    treatment = aligned(frame, endog, "y")
+    if treatment.name in frame.columns:
+        raise InputError(f"The treatment {treatment.name!r} cannot also be a column of exog. Drop or rename it.")
+
+    formula = f"{quote(treatment.name)} ~ 0 + {' + '.join(map(quote, frame.columns))}"
+    frame = pd.concat([frame, treatment.set_axis(frame.index)], axis=1)
+    read = read_formula(formula, frame, options, **reading)
+
+    # The parameters take the columns' own names, without the quoting that the formula needed.
+    names = {quote(name): str(name) for name in frame.columns}
+    columns = tuple(replace(column, name=names.get(column.name, column.name)) for column in read.mean.columns)
+    return replace(read, mean=replace(read.mean, columns=columns))
+
+
+def _exog_frame(exog: Any) -> pd.DataFrame:
+    """A matrix of any kind as a frame. Columns with no names get statsmodels' own: const, x1, x2, …"""
     if sparse.issparse(exog):
         check_dense("A scipy sparse exog, which is filled in to be read,", *exog.shape)
         exog = exog.toarray()
@@ -270,52 +321,45 @@ def read_arrays(endog: Any, exog: Any, options: RowOptions, **reading: Any) -> M
         raise InputError("exog must be a matrix with a row for each unit. To use a formula, call from_formula.")
     table = exog.to_frame() if hasattr(exog, "to_frame") else exog
     frame = snapshot(table) if hasattr(table, "to_pandas") else pd.DataFrame(table)
+
     # As a factor, the first boolean column would get both its levels, and so bring a constant.
-    if flags := {name: own for name, own in frame.items() if pd.api.types.infer_dtype(own) == "boolean"}:
-        frame = frame.astype({name: "Int8" if own.hasnans else np.int8 for name, own in flags.items()})
+    booleans = {name: column for name, column in frame.items() if pd.api.types.infer_dtype(column) == "boolean"}
+    if booleans:
+        frame = frame.astype({name: "Int8" if column.hasnans else np.int8 for name, column in booleans.items()})
+
     if isinstance(frame.columns, pd.RangeIndex):
-        constant = (frame == 1).all().to_numpy()
-        count = np.cumsum(~constant)
-        frame = frame.set_axis(["const" if one else f"x{i}" for one, i in zip(constant, count, strict=True)], axis=1)
-    if not isinstance(exog, pd.DataFrame | pd.Series) and isinstance(endog, pd.Series) and len(endog) == len(frame):
-        frame = frame.set_axis(endog.index)
-    treatment = aligned(frame, endog, "y")
-    terms = " + ".join(map(quote, frame.columns))
-    if treatment.name in frame.columns:
-        raise InputError(f"The treatment {treatment.name!r} cannot also be a column of exog. Drop or rename it.")
-    frame = pd.concat([frame, treatment.set_axis(frame.index)], axis=1)
-    intake = read_formula(f"{quote(treatment.name)} ~ 0 + {terms}", frame, options, **reading)
-    labels = {quote(name): str(name) for name in frame.columns}
-    columns = (replace(column, name=labels.get(column.name, column.name)) for column in intake.mean.columns)
-    return replace(intake, mean=replace(intake.mean, columns=tuple(columns)))
-
-
-def _variance_formula(variance: str, frame: pd.DataFrame, not_in_dot: list[Hashable]) -> Formula:
-    formula = parse(variance, frame.columns, not_in_dot)
-    if formula.response or not formula.terms:
-        raise InputError(f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.')
-    return formula
+        is_constant = (frame == 1).all().to_numpy()
+        numbers = np.cumsum(~is_constant)
+        names = ["const" if constant else f"x{i}" for constant, i in zip(is_constant, numbers, strict=True)]
+        frame = frame.set_axis(names, axis=1)
+    return frame
 
 
 def input_arms(sample: Sample) -> IntArray:
-    """For each row of the input, the arm of the rows in use that have its treatment, or −1 if there is none."""
+    """The arm of every row of the input, even one that was left out before the arms were coded.
+
+    Such a row gets the arm of the rows in use that have its treatment, or −1 if there is none.
+    """
     arms = np.full(len(sample.frame), -1)
     if not sample.levels:
         return arms
     arms[sample.rows] = sample.treatment
     if len(sample) == len(arms) or sample.response is None:
         return arms
+
     columns = {name: clean(sample.frame[name]) for name in sample.response.columns}
     known = complete_rows(columns.values(), len(arms))
     try:
         values = response_values(sample.response, {name: take(column, known) for name, column in columns.items()})
     except InputError:  # it is undefined in a row that was left out
         return arms
-    meaning = None if sample.several_arms else as_binary(values)  # "Yes" and "yes" are one arm
-    codes, used = pd.Categorical(values if meaning is None else meaning).codes.astype(np.intp), arms[known] >= 0
-    by_code = np.full(codes.max() + 1, -1)
-    by_code[codes[used]] = arms[known][used]
+
+    binary = None if sample.several_arms else as_binary(values)  # "Yes" and "yes" are one arm
+    codes = pd.Categorical(values if binary is None else binary).codes.astype(np.intp)
+    used = arms[known] >= 0
+    arm_of_code = np.full(codes.max() + 1, -1)
+    arm_of_code[codes[used]] = arms[known][used]
     # Arms that are cut at the rows' own quantiles would be other arms on more rows.
-    if np.array_equal(by_code[codes[used]], arms[known][used]):
-        arms[known] = by_code[codes]
+    if np.array_equal(arm_of_code[codes[used]], arms[known][used]):
+        arms[known] = arm_of_code[codes]
     return arms

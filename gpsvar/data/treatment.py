@@ -1,6 +1,7 @@
-"""The left side of a formula: a dose, a binary treatment or an outcome."""
+"""The treatment as numbers: a dose, 1 and 0 for the treated and the controls, or the number of each row's arm."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,45 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.imbalance import more_than_two_values
 
 MAX_ARMS = 20
+TWO_ARMS = {1: "treated", 0: "control"}
 
 
-def as_dose(name: str, values: Any) -> FloatArray:
+class Treatment(NamedTuple):
+    """A treatment as it is coded, with a note on any coding that is not self-evident."""
+
+    values: FloatArray
+    levels: Mapping[int, Any]  # the arms' names by number. A dose has none
+    notes: tuple[str, ...] = ()
+
+
+def read_treatment(name: str, values: Any, kinds: tuple[str, ...], treated: Any) -> Treatment:
+    """Code a cleaned column as one of the `kinds` that the model takes: "binary", "arms" or "dose"."""
+    kind = _kind_of(values, kinds, treated)
+    if kind == "dose":
+        return Treatment(_as_dose(name, values), {})
+    if kind == "binary":
+        return _as_two_arms(name, values, treated)
+    if treated is not None:
+        raise InputError(
+            "treated= is for two arms with one score. Leave it out, and name an arm as focal= or reference=."
+        )
+    return _as_several_arms(name, values)
+
+
+def _kind_of(values: Any, kinds: tuple[str, ...], treated: Any) -> str:
+    """Given a choice, more than two numbers are a dose, and more than two levels are arms."""
+    if len(kinds) == 1:
+        return kinds[0]
+    if treated is not None:
+        return "binary"
+    if "dose" in kinds and values.dtype.kind in "fiu" and more_than_two_values(values):
+        return "dose"
+    if "arms" in kinds and as_binary(values) is None and len(categorize(values).categories) > 2:
+        return "arms"
+    return "binary"
+
+
+def _as_dose(name: str, values: Any) -> FloatArray:
     if isinstance(values, pd.Categorical) and len(categorize(values).categories) == 2:
         dose = values.codes.astype(float)
     else:
@@ -30,11 +67,12 @@ def as_dose(name: str, values: Any) -> FloatArray:
     )
 
 
-def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tuple[str, ...]]:
-    """1 for the treated and 0 for controls, and a note on any coding that is not self-evident."""
+def _as_two_arms(name: str, values: Any, treated: Any) -> Treatment:
+    """1 for the treated and 0 for controls. Unless the values say which is which, `treated` must."""
     evident = as_binary(values)
     if evident is not None and treated is None and 0 < evident.mean() < 1:
-        return evident, ()
+        return Treatment(evident, TWO_ARMS)
+
     values = categorize(values)
     levels = values.categories.tolist()
     if len(levels) == 1 or (evident is not None and np.ptp(evident) == 0):
@@ -50,6 +88,7 @@ def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tupl
             f"for example data[data[{name!r}].isin({levels[:2]!r})]. To compare them all use MultinomialModel, and for "
             "a dose GPSModel."
         )
+
     chosen = [i for i, level in enumerate(levels) if level == treated or str(level) == str(treated)]
     if treated is None or not chosen:
         problem = "it is not clear which is treated" if treated is None else f"treated={treated!r} is neither"
@@ -57,17 +96,18 @@ def as_treatment(name: str, values: Any, treated: Any) -> tuple[FloatArray, tupl
             f"{name!r} has the values {listed(levels)}, and {problem}. Pass treated={levels[0]!r} or "
             f"treated={levels[-1]!r}."
         )
-    arms = values.codes if evident is None else evident
-    arm = arms == arms[np.argmax(values.codes == chosen[0])]
-    return arm.astype(float), (
-        Note(f"The treated are the rows where {name} is {listed([levels[chosen[0]]])}.", Severity.DESCRIPTION),
-    )
+
+    arms = values.codes if evident is None else evident  # "Yes" and "yes" are one arm
+    a_treated_row = np.argmax(values.codes == chosen[0])
+    is_treated = arms == arms[a_treated_row]
+    note = Note(f"The treated are the rows where {name} is {listed([levels[chosen[0]]])}.", Severity.DESCRIPTION)
+    return Treatment(is_treated.astype(float), TWO_ARMS, (note,))
 
 
-def as_arms(name: str, values: Any) -> tuple[FloatArray, dict[int, Any]]:
+def _as_several_arms(name: str, values: Any) -> Treatment:
     """Each row's arm, and the arms' names: in the order of any categories, and else sorted."""
     values = categorize(values)
-    levels, counts = values.categories.tolist(), np.bincount(values.codes)
+    levels = values.categories.tolist()
     if not 2 <= len(levels) <= MAX_ARMS:
         remedy = "Check the rows kept." if len(levels) < 2 else "Merge some, or for a dose use GPSModel."
         raise InputError(
@@ -75,9 +115,11 @@ def as_arms(name: str, values: Any) -> tuple[FloatArray, dict[int, Any]]:
             f"{listed(levels)}. {remedy}"
         )
     check_spelling(name, values, "Clean them first.")
+
+    counts = np.bincount(values.codes)
     if counts.min() < 2:
         raise InputError(
             f"Each arm needs at least two rows, but {name!r} is {listed([levels[counts.argmin()]])} in only one. "
             "Drop that row, or merge its arm with another."
         )
-    return values.codes.astype(float), dict(enumerate(levels))
+    return Treatment(values.codes.astype(float), dict(enumerate(levels)))

@@ -43,50 +43,37 @@ class Variable:
     @property
     def dummies(self) -> Any:
         """A sparse matrix with one for each level shown."""
-        rows = np.flatnonzero(self.values == self.shown[0] if len(self.levels) == 2 else self.values < len(self.levels))
-        places = np.zeros_like(rows) if len(self.levels) == 2 else self.values[rows]
+        if len(self.levels) == 2:
+            rows = np.flatnonzero(self.values == self.shown[0])
+            places = np.zeros_like(rows)
+        else:
+            rows = np.flatnonzero(self.values < len(self.levels))  # a gap is coded after the last level
+            places = self.values[rows]
         return sparse.csc_array((np.ones(len(rows)), (rows, places)), shape=(len(self.values), len(self.shown)))
-
-
-def is_yes_or_no(levels: Sequence[Any]) -> bool:
-    return len(levels) == 2 and as_binary(categorize(list(levels))) is not None
-
-
-def telling_level(levels: Sequence[Any]) -> int:
-    """Which of two levels is shown: the yes, or else the second."""
-    meaning = as_binary(categorize(list(levels)))
-    return 1 if meaning is None else int(meaning.argmax())
 
 
 def read_variables(sample: Sample, terms: str | Sequence[str] | None) -> list[Variable]:
     """The variables behind the treatment model, or else the factors of some terms as they are written."""
-    if terms is None:
-        found = [v for name in columns_of(sample.expressions) for v in _behind(sample, name, sample.expressions)]
-        found = [v for v in found if np.ptp(v.values) > 0 or not v.present.all()]  # not the constant of an exog
-    else:
-        found = []
-        for expression in expressions_of([parse_terms(sample, terms)], sample.frame).values():
-            own = _read(sample, _as_modelled(sample, subject(expression)) if expression.bare else expression)
-            found += [own] if own else [v for name in expression.columns for v in _behind(sample, name, ())]
+    found = _modelled_variables(sample) if terms is None else _written_variables(sample, terms)
     return list({variable.name: variable for variable in found}.values())
 
 
-def as_matrix(sample: Sample, variables: Sequence[Variable]) -> Matrix:
-    """Each variable's columns, and after them a flag if it has gaps, for a balance table to measure."""
-    parts, columns = list[Any](), list[Column]()
-    for variable in variables:
-        # As a part of a numeric factor, a column is measured among the rows that have it.
-        name, part = str(variable.name), (replace(variable.factor, levels=None), 0)
-        parts.append(variable.dummies if variable.levels else variable.values[:, None])
-        columns += [Column(name, name, (part,))] * parts[-1].shape[1]
-        if not variable.present.all():
-            parts.append(sparse.csc_array(~variable.present[:, None], dtype=float))
-            columns.append(Column(name, name, ()))
-    if len(columns) >= FEWEST_SPARSE:
-        matrix = PartlySparse.of(sparse.hstack(list(map(sparse.csc_array, parts)), format="csc"), FILLED)
-    else:
-        matrix = side_by_side(np.empty((len(sample), 0)), *map(to_array, parts))
-    return Matrix(matrix, tuple(columns), sample.frame, sample.rows)
+def _modelled_variables(sample: Sample) -> Iterator[Variable]:
+    for name in columns_of(sample.expressions):
+        for variable in _behind(sample, name, sample.expressions):
+            if np.ptp(variable.values) > 0 or not variable.present.all():  # not the constant of an exog
+                yield variable
+
+
+def _written_variables(sample: Sample, terms: str | Sequence[str]) -> Iterator[Variable]:
+    formula = parse_terms(sample, terms)
+    for expression in expressions_of([formula], sample.frame).values():
+        variable = _read(sample, _as_modelled(sample, subject(expression)) if expression.bare else expression)
+        if variable is not None:
+            yield variable
+        else:  # a spline, or the like
+            for name in expression.columns:
+                yield from _behind(sample, name, ())
 
 
 def _as_modelled(sample: Sample, name: Hashable) -> Expression:
@@ -122,3 +109,34 @@ def _read(sample: Sample, expression: Expression) -> Variable | None:
         return Variable(factor, values, present, ())
     levels = tuple(categorize(values[present]).categories.tolist())
     return Variable(factor, (values == levels[1]).astype(np.int8), present, levels)
+
+
+def as_matrix(sample: Sample, variables: Sequence[Variable]) -> Matrix:
+    """Each variable's columns, and after them a flag if it has gaps, for a balance table to measure."""
+    parts: list[Any] = []
+    columns: list[Column] = []
+    for variable in variables:
+        name = str(variable.name)
+        # As a part of a numeric factor, a column is measured among the rows that have it.
+        part = (replace(variable.factor, levels=None), 0)
+        parts.append(variable.dummies if variable.levels else variable.values[:, None])
+        columns += [Column(name, name, (part,))] * parts[-1].shape[1]
+        if not variable.present.all():
+            parts.append(sparse.csc_array(~variable.present[:, None], dtype=float))
+            columns.append(Column(name, name, ()))
+
+    if len(columns) >= FEWEST_SPARSE:
+        matrix = PartlySparse.of(sparse.hstack(list(map(sparse.csc_array, parts)), format="csc"), FILLED)
+    else:
+        matrix = side_by_side(np.empty((len(sample), 0)), *map(to_array, parts))
+    return Matrix(matrix, tuple(columns), sample.frame, sample.rows)
+
+
+def is_yes_or_no(levels: Sequence[Any]) -> bool:
+    return len(levels) == 2 and as_binary(categorize(list(levels))) is not None
+
+
+def telling_level(levels: Sequence[Any]) -> int:
+    """Which of two levels is shown: the yes, or else the second."""
+    meaning = as_binary(categorize(list(levels)))
+    return 1 if meaning is None else int(meaning.argmax())

@@ -93,7 +93,16 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         if bandwidth is not None:
             check_number("bandwidth", bandwidth, 0)
         options = OutcomeOptions(
-            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
+            cause=cause,
+            censoring=censoring,
+            learner=learner,
+            folds=folds,
+            seed=seed,
+            small_sample=small_sample,
+            family=family,
+            person_time=person_time,
+            trials=trials,
+            horizon=horizon,
         )
         parts = _checked(self._parts(outcome, options, by))
         return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
@@ -131,7 +140,16 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         if not check_number("per", per, -np.inf):
             raise InputError("per is the change in the dose whose effect is wanted, and cannot be 0.")
         options = OutcomeOptions(
-            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
+            cause=cause,
+            censoring=censoring,
+            learner=learner,
+            folds=folds,
+            seed=seed,
+            small_sample=small_sample,
+            family=family,
+            person_time=person_time,
+            trials=trials,
+            horizon=horizon,
         )
         return Trend._of(partial(self._populations, outcome, options), by, float(per), complete=_checked)
 
@@ -174,7 +192,16 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         """
         rules = read_policy(shift=shift, multiply=multiply, at_most=at_most, at_least=at_least)
         options = OutcomeOptions(
-            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
+            cause=cause,
+            censoring=censoring,
+            learner=learner,
+            folds=folds,
+            seed=seed,
+            small_sample=small_sample,
+            family=family,
+            person_time=person_time,
+            trials=trials,
+            horizon=horizon,
         )
         return Policy._of(partial(self._populations, outcome, options), by, *rules, complete=_checked)
 

@@ -159,7 +159,16 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         ['treated', 'control', 'difference', 'ratio', 'odds_ratio']
         """
         options = OutcomeOptions(
-            cause, censoring, learner, folds, seed, small_sample, family, person_time, trials, horizon
+            cause=cause,
+            censoring=censoring,
+            learner=learner,
+            folds=folds,
+            seed=seed,
+            small_sample=small_sample,
+            family=family,
+            person_time=person_time,
+            trials=trials,
+            horizon=horizon,
         )
         return Effect._of(partial(self._parts, outcome, options), by, Comparisons(self._fit.sample, reference))
 
@@ -199,7 +208,15 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         >>> list(design.survival("Surv(years, death)", times=[5, 10]).summary_frame().loc[5].index)
         ['treated', 'control', 'difference', 'ratio']
         """
-        options = OutcomeOptions(cause, censoring, learner, folds, seed, small_sample, over_time=True)
+        options = OutcomeOptions(
+            cause=cause,
+            censoring=censoring,
+            learner=learner,
+            folds=folds,
+            seed=seed,
+            small_sample=small_sample,
+            over_time=True,
+        )
         return Survival(self._parts(outcome, options, by), times, Comparisons(self._fit.sample, reference))
 
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:

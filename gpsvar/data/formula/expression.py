@@ -1,4 +1,8 @@
-"""One factor of a formula, such as ``log(age)``: the columns it uses, and its values."""
+"""One factor of a formula, such as ``log(age)``: the columns that it uses, and its values.
+
+Its code is rewritten once, so that it names only the frame's columns, the formula functions and what it took from the
+caller's namespace. It then means the same on new data, and after pickling.
+"""
 
 import ast
 import builtins
@@ -22,27 +26,12 @@ from gpsvar.data.columns import (
     categorize,
     clean,
     find,
-    take,
+    unmasked,
 )
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
 from gpsvar.data.formula.functions import FUNCTIONS, Categories
 from gpsvar.data.formula.parsing import R_FUNCTIONS, Formula
 from gpsvar.numerics.parallel import pickled
-
-
-def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str, Expression]:
-    """The factors on the right sides, by their code."""
-    expressions: dict[str, Expression] = {}
-    for formula in formulas:
-        expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
-        for code in set(formula.mentioned).difference(expressions, *formula.response):
-            Expression(code, frame)  # a misspelt name after "-" would otherwise leave its column in
-    return expressions
-
-
-def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
-    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
-
 
 _LOGIC = "Put each comparison in parentheses and join them with & or |, as in I((age > 30) & (smoker == 1))."
 
@@ -83,6 +72,7 @@ class Expression:
                 result = self._run(table, table if training is None else training)
         except PatsyError as error:
             raise InputError(self._failure(table, error)) from error
+
         declared = result if isinstance(result, Categories) else None
         values = declared.values if declared else result
         n = len(table[self.columns[0]])
@@ -94,16 +84,19 @@ class Expression:
                 f"The term {self.code!r} is undefined in {counted(values.isna().sum())}. "
                 "Make it cover them, or drop those rows."
             )
-        values = take(values, np.arange(n))
+        values = unmasked(values)
         return Categories(values, declared.contrast, declared.levels) if declared else values
 
     def _run(self, table: Table, training: Table) -> Any:
-        factor, state = EvalFactor(self._source), dict[str, Any]()
-        new, old = map(self._variables, (table, training))
-        for step in range(factor.memorize_passes_needed(state, EvalEnvironment([self._names, FUNCTIONS]))):
-            factor.memorize_chunk(state, step, old)
+        """Let patsy's transforms learn from the `training` rows, and then compute the code on the `table`."""
+        factor = EvalFactor(self._source)
+        state: dict[str, Any] = {}
+        passes = factor.memorize_passes_needed(state, EvalEnvironment([self._names, FUNCTIONS]))
+        learned_from = self._variables(training)
+        for step in range(passes):
+            factor.memorize_chunk(state, step, learned_from)
             factor.memorize_finish(state, step)
-        return factor.eval(state, new)
+        return factor.eval(state, self._variables(table))
 
     def _variables(self, table: Table) -> dict[str, pd.Series]:
         """Each column as a key, which keeps every digit, and for arithmetic, in which integers would overflow."""
@@ -114,6 +107,7 @@ class Expression:
         return variables
 
     def _failure(self, table: Table, error: PatsyError) -> str:
+        """The message for code that failed, with its likeliest cause."""
         message = f"Cannot compute the term {self.code!r}: {error.__cause__ or error.message}."
         if "&" in self.code or "|" in self.code or "truth value" in message:
             return f"{message} {_LOGIC}"
@@ -123,6 +117,48 @@ class Expression:
         except InputError as cause:
             return f"{message} {cause}"
         return message
+
+
+def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str, Expression]:
+    """The factors on the right sides, by their code."""
+    expressions: dict[str, Expression] = {}
+    for formula in formulas:
+        expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
+        for code in set(formula.mentioned).difference(expressions, *formula.response):
+            Expression(code, frame)  # a misspelt name after "-" would otherwise leave its column in
+    return expressions
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
+    """The columns of the data that some factors use, each once."""
+    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
+
+
+def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
+    """The left side of a formula, which is the treatment or the outcome, as `role` says."""
+    if len(formula.response) != 1 or len(formula.response[0]) != 1:
+        raise InputError(f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex".')
+    return Expression(formula.response[0][0], frame)
+
+
+def response_values(expression: Expression, table: Table) -> Any:
+    """A left side's values, as one cleaned column."""
+    values = expression.evaluate(table)
+    if isinstance(values, Categories):
+        return categorize(values.values)
+    if values.ndim > 1:
+        raise InputError(f"The left side of the formula must be one column, and {expression.code!r} is several.")
+    return values
+
+
+def subject(expression: Expression) -> Hashable:
+    """The column, if the expression is that alone or declares it a factor, as ``C(x)`` does. Otherwise its code."""
+    if expression.bare:
+        return expression.columns[0]
+    match ast.parse(expression.code, mode="eval").body:
+        case ast.Call(ast.Name("C" | "factor"), [ast.Name() | ast.Call(ast.Name("Q")), *_]):
+            return expression.columns[0]
+    return expression.code
 
 
 class _Binder(ast.NodeTransformer):
@@ -142,19 +178,22 @@ class _Binder(ast.NodeTransformer):
         return ast.Name(f"_{self.columns.index(name)}")
 
     def _capture(self, node: ast.Name, *, called: bool) -> ast.Name:
+        """Resolve a name that is not a column: a formula function, or else something of the caller's."""
         scope = self.scope
         value = scope.get(node.id)
         value = value.resolve() if isinstance(value, LazyImportType) else value
         # The caller's own function outranks ours. Their `C = 1.0` or `from math import log` does not.
-        own = inspect.isfunction(value) and not str(value.__module__).startswith("patsy")
-        if node.id in FUNCTIONS and not own and (called or node.id not in scope or node.id in ("np", "pd")):
+        is_callers_function = inspect.isfunction(value) and not str(value.__module__).startswith("patsy")
+        is_callers_value = not called and node.id in scope and node.id not in ("np", "pd")
+        if node.id in FUNCTIONS and not is_callers_function and not is_callers_value:
             return node
+
         if called and not callable(value):
             near = difflib.get_close_matches(node.id, [name for name in FUNCTIONS if name.islower()], n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "Make it a column first, or define the function."
             raise InputError(f"There is no function {node.id!r}. {R_FUNCTIONS.get(node.id, hint)}")
         if node.id not in scope:
-            find(self.frame, node.id)
+            find(self.frame, node.id)  # which refuses it as a misspelt column
         if isinstance(value, np.ndarray | pd.Series | list) and np.shape(value)[:1] == (len(self.frame),):
             raise InputError(
                 f"{listed([node.id])} is a variable of yours and not a column, so its rows cannot be matched "
@@ -178,7 +217,8 @@ class _Binder(ast.NodeTransformer):
             return self.generic_visit(node)
         if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
             return self._column(node.args[0].value)
-        arguments, keywords = ([self.visit(part) for part in parts] for parts in (node.args, node.keywords))
+        arguments = [self.visit(argument) for argument in node.args]
+        keywords = [self.visit(keyword) for keyword in node.keywords]
         if node.func.id in ("C", "factor"):
             arguments = list(map(self._as_key, arguments))
         return ast.Call(self._capture(node.func, called=True), arguments, keywords)
@@ -203,10 +243,12 @@ class _Binder(ast.NodeTransformer):
         return node
 
     def _as_key(self, node: ast.expr) -> ast.expr:
+        """A bare column with every digit kept, and anything else as it is."""
         is_column = isinstance(node, ast.Name) and node.id in (f"_{i}" for i in range(len(self.columns)))
         return ast.Name(f"{ast.unparse(node)}_key") if is_column else node
 
     def _through(self, function: Callable[[Any], Any], node: ast.expr) -> ast.expr:
+        """The node, wrapped in a call of the function."""
         self.names[function.__name__] = function
         return ast.Call(ast.Name(function.__name__), [node], [])
 
@@ -221,28 +263,3 @@ def _summable(values: Any) -> Any:
     if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
         return values.astype(object)
     return 1 * values if np.asarray(values).dtype == bool else _dated(values)
-
-
-def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
-    if len(formula.response) != 1 or len(formula.response[0]) != 1:
-        raise InputError(f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex".')
-    return Expression(formula.response[0][0], frame)
-
-
-def response_values(expression: Expression, table: Table) -> Any:
-    values = expression.evaluate(table)
-    if isinstance(values, Categories):
-        return categorize(values.values)
-    if values.ndim > 1:
-        raise InputError(f"The left side of the formula must be one column, and {expression.code!r} is several.")
-    return values
-
-
-def subject(expression: Expression) -> Hashable:
-    """The column, if the expression is that alone or declares it a factor, as ``C(x)`` does. Otherwise its code."""
-    if expression.bare:
-        return expression.columns[0]
-    match ast.parse(expression.code, mode="eval").body:
-        case ast.Call(ast.Name("C" | "factor"), [ast.Name() | ast.Call(ast.Name("Q")), *_]):
-            return expression.columns[0]
-    return expression.code

@@ -28,6 +28,8 @@ from gpsvar.numerics.arrays import BoolArray
 
 @dataclass(frozen=True, eq=False)
 class Factor:
+    """Its values are a matrix of numbers, or each row's position among the levels."""
+
     expression: Expression
     levels: tuple[Any, ...] | None  # None if numeric
     width: int  # the number of levels, or of numeric columns
@@ -41,22 +43,27 @@ class Factor:
         return part == self.width - 1 if isinstance(part, int) else not part[:-1].any()
 
     @property
-    def none(self) -> Any:
+    def no_rows(self) -> Any:
         """The values of no rows."""
         return np.empty((0, self.width)) if self.levels is None else np.empty(0, np.intp)
 
     def code(self, table: Table, training: Table) -> Any:
         """New rows, as numbers or as positions among the levels."""
         if not self.expression.bare:
-            fitted, training = self._usable(training)[1], _recorded(self.expression, training)[1]
+            _, fitted = self._usable(training)
+            _, training = _recorded(self.expression, training)
             present, new = self._usable(table)
             if present.any():
                 self._check_rowwise(fitted, new, training)
         return self.values(table, training)
 
     def values(self, table: Table, training: Table) -> Any:
-        """Transforms learn from `training`, which has no gaps: filled ones would draw a spline's knots together."""
-        expression, (present, table) = self.expression, self._usable(table)
+        """The values on a table.
+
+        Transforms learn from `training`, which has no gaps: filled ones would draw a spline's knots together.
+        """
+        expression = self.expression
+        present, table = self._usable(table)
         if self.levels is None:
             return _numeric(expression, _values(expression.evaluate(table, training)))
         codes = np.full(len(present), len(self.levels) - 1)
@@ -75,9 +82,13 @@ class Factor:
     def _check_rowwise(self, fitted: Table, new: Table, training: Table) -> None:
         """Refuse a term like ``I(x - x.min())``, if the fit's rows and the new ones change each other's values."""
         both = {name: joined(fitted[name], new[name]) for name in fitted}
-        after, before, together = (
-            np.asarray(_values(self.expression.evaluate(rows, training))) for rows in (new, fitted, both)
-        )
+
+        def computed(table: Table) -> Any:
+            return np.asarray(_values(self.expression.evaluate(table, training)))
+
+        after = computed(new)
+        before = computed(fitted)
+        together = computed(both)
         if self.levels is None:
             after = _numeric(self.expression, after).reshape(after.shape)
             same = np.allclose(together, np.concatenate([before, after]), rtol=1e-9, atol=1e-9 * before.std())
@@ -114,7 +125,9 @@ def read_factor(expression: Expression, table: Table, frame: pd.DataFrame) -> tu
     factor, values, contrast = _read_complete(expression, recorded, frame)
     if present.all():
         return factor, values, contrast
-    fills = {name: typical(table[name]) for name in count_gaps((name, table[name]) for name in expression.columns)}
+
+    gaps = count_gaps((name, table[name]) for name in expression.columns)
+    fills = {name: typical(table[name]) for name in gaps}
     factor = replace(factor, fills=fills)
     if factor.levels is not None:
         factor = replace(factor, levels=(*factor.levels, gap_level(factor.levels)), width=factor.width + 1)
@@ -129,6 +142,7 @@ def _recorded(expression: Expression, table: Table) -> tuple[BoolArray, Table]:
 
 
 def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) -> tuple[Factor, Any, Any]:
+    """As `read_factor`, on a table with no gaps."""
     result = expression.evaluate(table)
     declared = result if isinstance(result, Categories) else None
     values = _values(result)
@@ -140,16 +154,19 @@ def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) ->
     if not declared and values.dtype.kind not in "bO":
         numbers = _numeric(expression, values)
         return Factor(expression, None, numbers.shape[1]), numbers, None
+
     check_not_rounded(expression.columns[0], values)
     values = categorize(values)
     if not declared and expression.bare:
         _check_text(expression, values, frame)
-    levels, codes = tuple(values.categories.tolist()), values.codes
+    levels = tuple(values.categories.tolist())
     if len(levels) > max(0.8 * len(values), 10):
         raise InputError(
             f"{expression.label!r} has {len(levels):,} levels in {counted(len(values))}, so it looks like an "
             "identifier. Leave it out of the formula."
         )
+
+    codes = values.codes
     if declared and declared.levels is not None:
         _recode(expression, values, tuple(declared.levels))  # refuses a value that is not among them
         levels = tuple(level for level in declared.levels if level in levels)
@@ -167,6 +184,7 @@ def _numeric(expression: Expression, values: Any) -> Any:
 
 
 def _check_text(expression: Expression, values: pd.Categorical, frame: pd.DataFrame) -> None:
+    """Refuse a bare column of text whose levels were probably not meant as such."""
     wrap = f"write C({expression.code}) to keep a level for each value."
     if isinstance(frame[expression.columns[0]].dtype, pd.CategoricalDtype):  # that is otherwise taken at its word
         check_not_labelled(expression.label, values, f"Or {wrap}")
@@ -176,9 +194,11 @@ def _check_text(expression: Expression, values: pd.Categorical, frame: pd.DataFr
 
 
 def _recode(expression: Expression, values: pd.Categorical, levels: tuple[Any, ...]) -> Any:
+    """Each value's position among the levels."""
     position = {level: i for i, level in enumerate(levels)}
     found = values.categories.tolist()
-    if unseen := [level for level in found if level not in position]:
+    unseen = [level for level in found if level not in position]
+    if unseen:
         raise InputError(
             f"The term {expression.code!r} has no level {listed(unseen)}. Its levels are {listed(levels)}: "
             "recode those rows, or drop them."

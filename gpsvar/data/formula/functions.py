@@ -50,7 +50,10 @@ class _Scale(_Standardize):
         values = np.asarray(x, dtype=float)
         self.shift = values.mean(axis=0) if center is True else float(center)
         spread = np.sqrt(np.square(values - self.shift).sum(axis=0) / (len(values) - ddof))
-        self.scale = spread if scale is True else 1 if scale is False else float(scale)
+        if isinstance(scale, bool):
+            self.scale = spread if scale else 1
+        else:
+            self.scale = float(scale)
 
 
 class _Poly(_Learned):
@@ -60,7 +63,8 @@ class _Poly(_Learned):
         values = np.asarray(x, dtype=float)
         if not 1 <= degree < min(len(np.unique(values)), 20):
             raise ValueError("the degree must be at least 1, and below both 20 and the number of distinct values")
-        self.shift, self.scale, self.mix = 0.0, 1.0, np.eye(degree + 1)
+        self.shift, self.scale = 0.0, 1.0
+        self.mix = np.eye(degree + 1)  # from the powers to the polynomials
         if not raw:
             self.shift, self.scale = values.mean(), values.std()
             factor = np.linalg.qr(self._powers(values), mode="r")

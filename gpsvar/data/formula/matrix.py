@@ -1,4 +1,8 @@
-"""The columns of a model, from the values of their factors: dense, or sparse where many are mostly one value."""
+"""A labelled model matrix, which can be rebuilt on new data and pickled.
+
+Each column knows the factors that it is a product of. Where many columns are mostly one value, as a large factor's
+dummies are, those are stored sparse.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +26,7 @@ FEWEST_SPARSE = 100  # columns. With fewer that could be sparse, none is
 SCATTERED = np.arange(255) * (5**0.5 - 1) / 2 % 1  # places among the rows that follow no period
 
 # A factor with the position of a numeric column or of a level's dummy; or with a contrast's number for each level.
-type Analysis = tuple[Factor, int | FloatArray]
+type ColumnPart = tuple[Factor, int | FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class Column:
 
     name: str
     term: str
-    parts: tuple[Analysis, ...]
+    parts: tuple[ColumnPart, ...]
     plain: bool = False  # a bare numeric column with more than two values, which may get a square or a log
     complement: str | None = None  # the name of 1 minus this, if it stands for a factor of two levels
 
@@ -48,73 +52,6 @@ class Column:
     @property
     def marks_gaps(self) -> bool:
         return any(factor.marks_gaps(part) for factor, part in self.parts)
-
-
-class Assembler:
-    """Makes columns from each factor's `values` on n rows: a matrix of numbers, or positions among its levels."""
-
-    def __init__(self, values: Mapping[Factor, Any], n: int) -> None:
-        self._values, self._n = values, n
-        self._members: dict[Factor, list[IntArray]] = {}
-
-    def bases(self, columns: Sequence[Column]) -> FloatArray:
-        """For each column that is to be sparse, the value in most of its rows; and NaN for the others."""
-        bases = np.array([self._base(column) for column in columns] if len(columns) >= FEWEST_SPARSE else [])
-        return bases if np.isfinite(bases).sum() >= FEWEST_SPARSE else np.full(len(columns), np.nan)
-
-    def matrix(self, columns: Sequence[Column], bases: FloatArray) -> Block:
-        """The columns side by side. The dense ones are in column-major order."""
-        at = np.flatnonzero(np.isnan(bases))
-        dense = np.empty((self._n, len(at)), order="F")
-        for out, j in zip(dense.T, at.tolist(), strict=True):
-            out[:] = self._product(columns[j].parts)
-        if len(at) == len(columns):
-            return dense
-        rows, entries = zip(*map(self._departures, columns, bases, strict=True), strict=True)
-        starts = np.cumsum([0, *map(len, rows)])
-        layout = np.concatenate(entries), np.concatenate(rows, dtype=np.int32), starts.astype(np.int32)
-        return PartlySparse(
-            dense, at, sparse.csc_array(layout, shape=(self._n, len(columns))).tocsr(), np.nan_to_num(bases)
-        )
-
-    def _product(self, parts: Sequence[Analysis], rows: IntArray | slice = slice(None)) -> Any:
-        product: Any = 1.0
-        for k, (factor, part) in enumerate(parts):
-            own = self._values[factor][rows]
-            own = own[:, part] if factor.levels is None else own == part if isinstance(part, int) else part[own]
-            product = np.multiply(product, own, dtype=float) if k else own
-        return product
-
-    def _base(self, column: Column) -> float:
-        if self._level_rows(column) is not None:
-            return 0.0
-        if not column.parts:
-            return np.nan
-        some = np.sort(self._product(column.parts, (SCATTERED * self._n).astype(np.intp)))
-        base = float(some[len(some) // 2])
-        if np.mean(some == base) < 0.6:  # which spares a pass over the rows
-            return np.nan
-        departures = np.count_nonzero(self._product(column.parts) != base)
-        return base if departures <= FILLED * self._n and (departures or not base) else np.nan  # the constant is dense
-
-    def _level_rows(self, column: Column) -> IntArray | None:
-        """If the column is zero outside one level of a large factor, that level's rows."""
-        for factor, part in column.parts:
-            if factor.levels is not None and factor.width >= FEWEST_SPARSE and isinstance(part, int):
-                if factor not in self._members:
-                    codes = self._values[factor]
-                    ends = np.bincount(codes, minlength=factor.width).cumsum()
-                    self._members[factor] = np.split(np.argsort(codes, kind="stable"), ends[:-1])
-                return self._members[factor][part]
-        return None
-
-    def _departures(self, column: Column, base: float) -> tuple[IntArray, FloatArray]:
-        if np.isnan(base):
-            return np.empty(0, np.intp), np.empty(0)
-        rows = self._level_rows(column)
-        values = self._product(column.parts, slice(None) if rows is None else rows)
-        own = np.flatnonzero(values != base)
-        return own if rows is None else rows[own], values[own] - base
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +92,8 @@ class Matrix:
     def narrow(self, kept: IntArray | None = None) -> Self:
         """The dense columns, and any sparse ones that are to be `kept` and made dense."""
         keep = ~is_sparse(self.values)
-        keep[[] if kept is None else kept] = True
+        if kept is not None:
+            keep[kept] = True
         return self.as_dense(keep)
 
     def as_dense(self, keep: BoolArray) -> Self:
@@ -211,19 +149,107 @@ class Matrix:
     def transform(self, data: Any) -> Any:
         """The same columns for new data. A row is NaN if it has a gap in a column that had none in the fit."""
         frame = snapshot(data)
-        factors = {factor: None for column in self.columns for factor, _ in column.parts}
+        factors = dict.fromkeys(factor for column in self.columns for factor, _ in column.parts)
         new = {name: clean(find(frame, name)) for factor in factors for name in factor.expression.columns}
+
         needed = {name for factor in factors for name in factor.expression.columns if name not in factor.fills}
         complete = complete_rows((new[name] for name in needed), len(frame))
         rows = np.flatnonzero(complete)
         table = {name: take(values, rows) for name, values in new.items()}
-        values = {
-            factor: factor.code(table, self._training(factor)) if rows.size else factor.none for factor in factors
-        }
-        bases = origins(self.values, np.full(len(self.columns), np.nan))
+
+        if rows.size:
+            values = {factor: factor.code(table, self._training(factor)) for factor in factors}
+        else:
+            values = {factor: factor.no_rows for factor in factors}
+        bases = origins(self.values, np.full(len(self.columns), np.nan))  # stored as in the fit
         return with_gaps(Assembler(values, len(rows)).matrix(self.columns, bases), complete)
 
     def _training(self, factor: Factor) -> dict[Any, Any]:
         # patsy's learned transforms do not pickle, so they learn again, from the very rows of the fit.
         names = () if factor.expression.bare else factor.expression.columns
         return {name: take(clean(self.frame[name]), self.training_rows) for name in names}
+
+
+class Assembler:
+    """Makes columns from each factor's `values` on n rows: a matrix of numbers, or positions among its levels."""
+
+    def __init__(self, values: Mapping[Factor, Any], n: int) -> None:
+        self._values = values
+        self._n = n
+        self._members: dict[Factor, list[IntArray]] = {}  # the rows at each level of a large factor
+
+    def bases(self, columns: Sequence[Column]) -> FloatArray:
+        """For each column that is to be sparse, the value in most of its rows; and NaN for the others."""
+        if len(columns) >= FEWEST_SPARSE:
+            bases = np.array([self._base(column) for column in columns])
+            if np.isfinite(bases).sum() >= FEWEST_SPARSE:
+                return bases
+        return np.full(len(columns), np.nan)
+
+    def matrix(self, columns: Sequence[Column], bases: FloatArray) -> Block:
+        """The columns side by side. The dense ones are in column-major order."""
+        at = np.flatnonzero(np.isnan(bases))
+        dense = np.empty((self._n, len(at)), order="F")
+        for out, j in zip(dense.T, at.tolist(), strict=True):
+            out[:] = self._product(columns[j].parts)
+        if len(at) == len(columns):
+            return dense
+
+        departures = [self._departures(column, base) for column, base in zip(columns, bases, strict=True)]
+        rows, entries = zip(*departures, strict=True)
+        starts = np.cumsum([0, *map(len, rows)])
+        layout = np.concatenate(entries), np.concatenate(rows, dtype=np.int32), starts.astype(np.int32)
+        by_column = sparse.csc_array(layout, shape=(self._n, len(columns)))
+        return PartlySparse(dense, at, by_column.tocsr(), np.nan_to_num(bases))
+
+    def _product(self, parts: Sequence[ColumnPart], rows: IntArray | slice = slice(None)) -> Any:
+        """A column's values. The intercept has no parts, and is 1."""
+        if not parts:
+            return 1.0
+        product = self._part_values(parts[0], rows)
+        for part in parts[1:]:
+            product = np.multiply(product, self._part_values(part, rows), dtype=float)
+        return product
+
+    def _part_values(self, part: ColumnPart, rows: IntArray | slice) -> Any:
+        factor, which = part
+        values = self._values[factor][rows]
+        if factor.levels is None:  # one of its numeric columns
+            return values[:, which]
+        if isinstance(which, int):  # one level's dummy
+            return values == which
+        return which[values]  # a contrast
+
+    def _base(self, column: Column) -> float:
+        """The value in nearly all of a column's rows, or NaN if there is none."""
+        if self._level_rows(column) is not None:
+            return 0.0
+        if not column.parts:
+            return np.nan
+        some = np.sort(self._product(column.parts, (SCATTERED * self._n).astype(np.intp)))
+        base = float(some[len(some) // 2])
+        if np.mean(some == base) < 0.6:  # which spares a pass over the rows
+            return np.nan
+        departures = np.count_nonzero(self._product(column.parts) != base)
+        is_intercept = departures == 0 and base != 0
+        return base if departures <= FILLED * self._n and not is_intercept else np.nan
+
+    def _level_rows(self, column: Column) -> IntArray | None:
+        """If the column is zero outside one level of a large factor, that level's rows."""
+        for factor, part in column.parts:
+            if factor.levels is not None and factor.width >= FEWEST_SPARSE and isinstance(part, int):
+                if factor not in self._members:
+                    codes = self._values[factor]
+                    ends = np.bincount(codes, minlength=factor.width).cumsum()
+                    self._members[factor] = np.split(np.argsort(codes, kind="stable"), ends[:-1])
+                return self._members[factor][part]
+        return None
+
+    def _departures(self, column: Column, base: float) -> tuple[IntArray, FloatArray]:
+        """The rows in which a sparse column differs from its base, and by how much."""
+        if np.isnan(base):
+            return np.empty(0, np.intp), np.empty(0)
+        rows = self._level_rows(column)
+        values = self._product(column.parts, slice(None) if rows is None else rows)
+        differ = np.flatnonzero(values != base)
+        return (differ if rows is None else rows[differ]), values[differ] - base

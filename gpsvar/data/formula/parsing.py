@@ -1,4 +1,7 @@
-"""R-style formulas, respelled for patsy and expanded into terms."""
+"""R-style formulas, respelled for patsy and expanded into terms.
+
+What R has and patsy lacks is refused, with what to write instead.
+"""
 
 import ast
 import json
@@ -41,14 +44,19 @@ class Formula:
     mentioned: tuple[str, ...]  # every factor, even one that was only subtracted
 
 
-def quote(name: Hashable) -> str:
-    """A column's name as it is written in a formula."""
-    if not isinstance(name, str):
-        return f"Q({name!r})"
-    # Python rewrites some letters in identifiers, such as the micro sign, and patsy reads "inf" as a number.
-    reserved = keyword.iskeyword(name) or name == "Intercept" or name.lower() in ("inf", "infinity", "nan")
-    bare = name.isidentifier() and not reserved and unicodedata.is_normalized("NFKC", name)
-    return name if bare else f"Q({json.dumps(name, ensure_ascii=False)})"
+def parse(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Hashable] = ()) -> Formula:
+    """Expand a formula on a frame with these columns."""
+    if not isinstance(formula, str):
+        raise InputError(f'A formula is text such as "dose ~ age + sex", not a {type(formula).__name__}.')
+    try:
+        return _expand(respell(formula, columns, not_in_dot))
+    except InputError:
+        raise
+    except Exception as error:  # besides PatsyError, patsy's tokenizer fails in many ways on stray signs
+        raise InputError(
+            f"Cannot read the formula {formula!r}: {getattr(error, 'message', error)}. "
+            "Put a column name that has spaces or signs in it between backticks."
+        ) from None
 
 
 def respell(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Hashable] = ()) -> str:
@@ -58,7 +66,8 @@ def respell(formula: str, columns: Collection[Hashable], not_in_dot: Collection[
 
     def replacement(match: re.Match[str]) -> str:
         nonlocal past_tilde
-        text, kind = match[match.lastgroup or 0], match.lastgroup
+        kind = match.lastgroup
+        text = match[kind or 0]
         if kind == "foreign":
             raise InputError(f"A formula cannot have R's {text}. {R_SIGNS[text]}")
         if kind == "name" and "." in text and text in R_FUNCTIONS and text not in columns:
@@ -78,19 +87,14 @@ def respell(formula: str, columns: Collection[Hashable], not_in_dot: Collection[
     return _TOKEN.sub(replacement, formula)
 
 
-def parse(formula: str, columns: Collection[Hashable], not_in_dot: Collection[Hashable] = ()) -> Formula:
-    """Expand a formula on a frame with these columns."""
-    if not isinstance(formula, str):
-        raise InputError(f'A formula is text such as "dose ~ age + sex", not a {type(formula).__name__}.')
-    try:
-        return _expand(respell(formula, columns, not_in_dot))
-    except InputError:
-        raise
-    except Exception as error:  # besides PatsyError, patsy's tokenizer fails in many ways on stray signs
-        raise InputError(
-            f"Cannot read the formula {formula!r}: {getattr(error, 'message', error)}. "
-            "Put a column name that has spaces or signs in it between backticks."
-        ) from None
+def quote(name: Hashable) -> str:
+    """A column's name as it is written in a formula."""
+    if not isinstance(name, str):
+        return f"Q({name!r})"
+    # Python rewrites some letters in identifiers, such as the micro sign, and patsy reads "inf" as a number.
+    reserved = keyword.iskeyword(name) or name == "Intercept" or name.lower() in ("inf", "infinity", "nan")
+    bare = name.isidentifier() and not reserved and unicodedata.is_normalized("NFKC", name)
+    return name if bare else f"Q({json.dumps(name, ensure_ascii=False)})"
 
 
 @lru_cache(maxsize=128)
@@ -99,6 +103,7 @@ def _expand(formula: str) -> Formula:
     if len(tree.args) == 2 and tree.args[0].args:  # patsy would read "after - before" as "after"
         left = formula[: tree.token.origin.start].strip()
         raise InputError(f"The left side of a formula is one column or term. For arithmetic write I({left}).")
+
     mentioned: list[str] = []
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + len(formula))  # patsy recurses for every "+", and would stop at 300 terms
@@ -109,26 +114,34 @@ def _expand(formula: str) -> Formula:
         description = ModelDesc.from_formula(_regrouped(tree))
     finally:
         sys.setrecursionlimit(limit)
-    response, terms = (
-        tuple(tuple(factor.code for factor in term.factors) for term in side)
-        for side in (description.lhs_termlist, description.rhs_termlist)
-    )
-    if barred := [code for term in terms for code in term if _has_bar(code)]:
+
+    terms = _as_terms(description.rhs_termlist)
+    barred = [code for term in terms for code in term if _has_bar(code)]
+    if barred:
         raise InputError(f"Cannot use the term {barred[0]!r}. {R_BAR}")
-    return Formula(response, terms, tuple(mentioned))
+    return Formula(_as_terms(description.lhs_termlist), terms, tuple(mentioned))
+
+
+def _as_terms(termlist: list[Any]) -> tuple[Term, ...]:
+    return tuple(tuple(factor.code for factor in term.factors) for term in termlist)
 
 
 def _regrouped(node: ParseNode) -> ParseNode:
     """The same formula, with each long sum of plain terms as a balanced tree. patsy copies a sum at every "+"."""
-    plus, plain = node, list[ParseNode]()
+    plus = node
+    last_terms = []
     while node.type == "+" and len(node.args) == 2 and node.args[1].type == "PYTHON_EXPR":
-        node, plain = node.args[0], [node.args[1], *plain]
+        last_terms.append(node.args[1])
+        node = node.args[0]
+    first = ParseNode(node.type, node.token, [_regrouped(argument) for argument in node.args], node.origin)
 
     def summed(parts: list[ParseNode]) -> ParseNode:
-        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        return ParseNode("+", plus.token, list(map(summed, halves)), plus.origin) if halves[0] else parts[0]
+        if len(parts) == 1:
+            return parts[0]
+        half = len(parts) // 2
+        return ParseNode("+", plus.token, [summed(parts[:half]), summed(parts[half:])], plus.origin)
 
-    return summed([ParseNode(node.type, node.token, list(map(_regrouped, node.args)), node.origin), *plain])
+    return summed([first, *reversed(last_terms)])
 
 
 def _has_bar(code: str) -> bool:
@@ -169,6 +182,7 @@ def read_hypothesis(hypothesis: Any, names: list[str]) -> tuple[Any, Any]:
     return constraint.coefs, constraint.constants
 
 
+# What R's formulas have and ours do not, each with what to write instead.
 R_SIGNS = {
     "!": 'For "not" write I(x == 0), I(x != "a") or I(~(x > 3)).',
     "%in%": 'Write I(x.isin(["a", "b"])). For nested terms write a / b.',
