@@ -1,4 +1,4 @@
-"""Numbers as a paper prints them."""
+"""Numbers as a paper prints them: alone, in a column of estimates, and in a table of characteristics."""
 
 import numbers
 from collections.abc import Callable, Iterable
@@ -13,6 +13,8 @@ LIMITS = ["estimate", "ci_lower", "ci_upper"]
 COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper", "pvalue"]  # of every result
 MOST_DECIMALS, HUGE = 9, 1e12  # beyond these, a column is in scientific notation throughout
 NOISE = 1e-5  # of an interval's last decimal place, below which a value is taken for a zero with a rounding error
+MOST_NAMED = 100  # in a list that is printed whole
+FIRST_NAMED = 20  # of a longer one
 
 
 def number(value: Any) -> str:
@@ -34,7 +36,10 @@ def capital(text: str) -> str:
 
 
 def p_value(p: float) -> str:
-    return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+    """For a table."""
+    if np.isnan(p):
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def p_equals(p: float) -> str:
@@ -47,6 +52,14 @@ def confidence(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
 
 
+def abridged(names: Iterable[Any]) -> list[str]:
+    """All the names; or of very many, such as thousands of flags, the first few and a count of the others."""
+    own = list(map(str, names))
+    if len(own) <= MOST_NAMED:
+        return own
+    return [*own[:FIRST_NAMED], f"{len(own) - FIRST_NAMED:,} others"]
+
+
 def format_for(values: Iterable[float], errors: Iterable[float] = ()) -> Format:
     """One format for all the values.
 
@@ -56,11 +69,15 @@ def format_for(values: Iterable[float], errors: Iterable[float] = ()) -> Format:
     sizes, errors = _sizes(values), _sizes(errors)
     if not sizes.size:
         return _fixed(0)
+
     typical = _decimals(np.quantile(sizes, 0.5, method="higher"), 3)
-    decimals = int(np.clip(_decimals(sizes.min(), 1), typical, max(typical, min(typical + 3, MOST_DECIMALS))))
+    most = max(typical, min(typical + 3, MOST_DECIMALS))
+    decimals = int(np.clip(_decimals(sizes.min(), 1), typical, most))
     # An error that is only rounding, as of a dose against itself, asks for nothing.
     errors = errors[errors > 1e-10 * np.median(sizes)]
-    decimals = max(decimals, _decimals(errors.min(), 2) if errors.size else 0)
+    if errors.size:
+        decimals = max(decimals, _decimals(errors.min(), 2))
+
     if decimals > MOST_DECIMALS or np.median(sizes) > HUGE:
         return lambda value: "" if np.isnan(value) else f"{value:.3e}"
     return _fixed(decimals)
@@ -76,12 +93,17 @@ def interval_format(rows: Iterable[Iterable[float]], null: float) -> Format:
     with np.errstate(invalid="ignore"):
         widths = table[:, 2] - table[:, 1]
     widths = _sizes(widths)
-    decimals = max(_decimals(widths.min(), 2) if widths.size else 2, 2 if null == 1 else 0)
+    decimals = _decimals(widths.min(), 2) if widths.size else 2
+    if null == 1:
+        decimals = max(decimals, 2)
     if decimals > MOST_DECIMALS:
         return format_for(table.ravel())
+
     limits = table[:, 1:]
-    decimals += int(np.any((limits.round(decimals) == null) & (limits != null)))
-    show, least = _fixed(decimals), 10.0**-decimals
+    if np.any((limits.round(decimals) == null) & (limits != null)):
+        decimals += 1
+    show = _fixed(decimals)
+    least = 10.0**-decimals
 
     def text(value: float) -> str:
         if not 0 < abs(value) < least / 2:
@@ -102,11 +124,13 @@ def interval_column(rows: FloatArray, null: float, alpha: float) -> dict[str, li
 
 
 def _sizes(values: Iterable[float]) -> FloatArray:
+    """The absolute values that are finite and not zero."""
     sizes = np.abs(np.fromiter(values, float))
     return sizes[np.isfinite(sizes) & (sizes > 0)]
 
 
 def _decimals(size: float, digits: int) -> int:
+    """The decimals that show so many significant digits of a number of this size."""
     return max(digits - 1 - int(np.floor(np.log10(size))), 0)
 
 
@@ -132,6 +156,7 @@ def figure(value: float, decimals: int) -> str:
 
 
 def span(low: str, high: str) -> str:
+    """A range. A dash would be hard to tell from a minus sign."""
     return f"{low} to {high}" if low.startswith("-") else f"{low}\N{EN DASH}{high}"
 
 
@@ -143,15 +168,22 @@ def mean_cells(numbers: FloatArray, spread: float) -> list[str]:
 
 def median_cells(numbers: FloatArray, spread: float) -> list[str]:
     """From rows of a median and two quartiles. If all are whole, they have no decimals."""
-    decimals = decimals_for(spread) if np.nansum(np.abs(numbers - numbers.round())) > 1e-9 * spread else 0
+    has_fractions = np.nansum(np.abs(numbers - numbers.round())) > 1e-9 * spread
+    decimals = decimals_for(spread) if has_fractions else 0
     texts = [[figure(value, decimals) for value in row] for row in numbers]
     return [f"{median} ({span(low, high)})" if median else "" for median, low, high in texts]
 
 
 def count_cell(count: float, percent: float, *, counted: bool) -> str:
+    """Such as "12 (3.4)", or the percentage alone. Only none and all read as 0.0 and 100.0."""
     if np.isnan(percent):
         return ""
-    share = "<0.1" if 0 < percent < 0.05 else ">99.9" if 99.95 <= percent < 100 - 1e-9 else f"{percent:.1f}"
+    if 0 < percent < 0.05:
+        share = "<0.1"
+    elif 99.95 <= percent < 100 - 1e-9:
+        share = ">99.9"
+    else:
+        share = f"{percent:.1f}"
     return f"{count:,.0f} ({share})" if counted else f"{share}%"
 
 
@@ -165,13 +197,3 @@ def range_names(limits: FloatArray) -> list[str]:
         if len(set(names)) == len(names):
             break
     return names
-
-
-MOST_NAMED = 100
-NAMED = 20  # of more than that
-
-
-def abridged(names: Iterable[Any]) -> list[str]:
-    """All the names; or of very many, such as thousands of flags, the first few and a count of the others."""
-    own = list(map(str, names))
-    return own if len(own) <= MOST_NAMED else [*own[:NAMED], f"{len(own) - NAMED:,} others"]

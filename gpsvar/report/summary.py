@@ -1,4 +1,8 @@
-"""Summaries as text, HTML and LaTeX, in which users' text stays text."""
+"""Summaries as text, HTML and LaTeX, in which users' text stays text.
+
+A `Summary` lays out a title, facts, tables and notes. A `ResultSummary` opens with the answer, and prints only the
+gravest of its notes.
+"""
 
 import html
 import textwrap
@@ -19,6 +23,10 @@ from gpsvar.report.merging import alike, over_subgroups
 type Grid = list[list[str]]
 ESTIMATES = (*LIMITS, "band_lower", "band_upper")  # columns that share one format
 ERRORS = ("std_err", "std err")
+INDENT = "\N{NO-BREAK SPACE}" * 3  # HTML and LaTeX would swallow plain spaces
+MOST_NOTES = 5
+MOST_ANSWERS = 12
+LOG_ERROR = ". A ratio's std_err is that of its log"  # for a caption
 
 _LATEX = str.maketrans(
     {
@@ -63,8 +71,11 @@ class Summary(summary.Summary):
         notes: Iterable[str] = (),
     ) -> None:
         super().__init__()
-        self.title, self.notes = title, list(dict.fromkeys(notes))
-        self._answer, self._printed, self._footer = list[str](), self.notes, list[str]()
+        self.title = title
+        self.notes = list(dict.fromkeys(notes))
+        self._answer: list[str] = []  # the lines above the facts
+        self._printed = self.notes
+        self._footer: list[str] = []  # a line on the notes that are not printed
         self._facts = [[f"{label}:", number(value)] for label, value in facts.items() if value is not None]
         self._grids = [(caption, _grid(frame)) for caption, frame in (tables or {}).items()]
         self.tables = [SimpleTable(self._facts, title=title)]
@@ -74,64 +85,76 @@ class Summary(summary.Summary):
         tables = [(caption, _aligned(grid)) for caption, grid in self._grids]
         width = max([78, *(len(lines[0]) for _, lines in tables)])
         indent = max(len(label) for label, _ in self._facts) + 2
+
         lines = [self.title, "=" * width]
         if self._answer:
-            lines += [*(line for text in self._answer for line in _wrapped(text, width, "", "  ")), "-" * width]
+            for text in self._answer:
+                lines += _wrapped(text, width, "", "  ")
+            lines.append("-" * width)
         for label, value in self._facts:
             lines += _wrapped(value, width, label.ljust(indent))
         for caption, (header, *body) in tables:
-            lines += ["=" * width, *(_wrapped(caption, width, "") if caption else []), header, "-" * width, *body]
+            lines.append("=" * width)
+            if caption:
+                lines += _wrapped(caption, width, "")
+            lines += [header, "-" * width, *body]
         lines.append("=" * width)
-        lines += [line for note in self._printed for line in _wrapped(note, width, "* ")]
+        for note in self._printed:
+            lines += _wrapped(note, width, "* ")
         return "\n".join(lines + self._footer)
 
     def as_html(self) -> str:
-        def table(caption: str, grid: Grid, *, header: bool) -> str:
-            rows = [
-                "".join(
-                    f'<th style="text-align:{"right" if j else "left"}">{html.escape(cell)}</th>'
-                    if j == 0 or (header and i == 0)
-                    else f'<td style="text-align:{"right" if header else "left"}">{html.escape(cell)}</td>'
-                    for j, cell in enumerate(row)
-                )
-                for i, row in enumerate(grid)
-            ]
-            return f"<table><caption>{html.escape(caption)}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
-
-        parts = [table(self.title, self._facts, header=False)]
         if self._answer:
-            lines = "<br>".join(map(html.escape, self._answer))
-            parts = [
-                f"<p><strong>{html.escape(self.title)}</strong><br>{lines}</p>",
-                table("", self._facts, header=False),
-            ]
-        parts += [table(caption, grid, header=True) for caption, grid in self._grids]
+            answer = "<br>".join(map(html.escape, self._answer))
+            parts = [f"<p><strong>{html.escape(self.title)}</strong><br>{answer}</p>"]
+            parts.append(_html_table("", self._facts, header=False))
+        else:
+            parts = [_html_table(self.title, self._facts, header=False)]
+        parts += [_html_table(caption, grid, header=True) for caption, grid in self._grids]
         parts += [f"<p>{html.escape(note)}</p>" for note in self._printed + self._footer]
         # The classes keep a notebook from reading dollar signs as mathematics.
         return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 
     def as_latex(self) -> str:
-        def table(caption: str, grid: Grid, *, header: bool) -> str:
-            rows = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in grid]
-            layout = "l" + "r" * (len(grid[0]) - 1) if header else r"lp{0.6\linewidth}"
-            title = rf"\multicolumn{{{len(grid[0])}}}{{l}}{{\textbf{{{caption.translate(_LATEX)}}}}} \\"
-            rows = [title, *rows] if caption else rows
-            if caption or header:
-                rows.insert(bool(caption) + header, r"\midrule")
-            return "\n".join([rf"\begin{{tabular}}{{{layout}}}", r"\toprule", *rows, r"\bottomrule", r"\end{tabular}"])
-
-        parts = [table(self.title, self._facts, header=False)]
-        parts += [table(caption, grid, header=True) for caption, grid in self._grids]
-        answer, notes = (
-            [text.translate(_LATEX) for text in own] for own in (self._answer, self._printed + self._footer)
-        )
-        return "\n\n".join(answer + parts + notes)
+        parts = [text.translate(_LATEX) for text in self._answer]
+        parts.append(_latex_table(self.title, self._facts, header=False))
+        parts += [_latex_table(caption, grid, header=True) for caption, grid in self._grids]
+        parts += [note.translate(_LATEX) for note in self._printed + self._footer]
+        return "\n\n".join(parts)
 
     def __repr__(self) -> str:
         return self.as_text()
 
     def _repr_latex_(self) -> None:
         """Notebooks get HTML: they cannot typeset a tabular."""
+
+
+class ResultSummary(Summary):
+    """The summary of a result: its answer first, and only the gravest of its notes.
+
+    `notes` has every note, the gravest first, whichever are printed.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        answer: Sequence[str],
+        facts: Mapping[str, Any],
+        tables: Mapping[str, pd.DataFrame],
+        notes: Iterable[str],
+        shown: str,
+    ) -> None:
+        check_option("notes", shown, ("gravest", "all"))
+        every = sorted(map(as_note, dict.fromkeys(notes)), key=lambda note: note.severity)
+        stated, listed = _routine_facts([note for note in every if note.severity is Severity.ROUTINE])
+        super().__init__(title, _beside_estimator(facts, stated), tables, every)
+
+        rest = [note for note in every if note not in listed]
+        self._answer = list(answer)
+        if shown == "all":
+            self._printed = list(rest)
+        else:
+            self._printed, self._footer = _gravest(rest)
 
 
 class Reported:
@@ -149,7 +172,82 @@ class Reported:
         return self.summary().as_html()
 
 
+class PaperTable(Reported):
+    """A table for a paper. It prints whole, and leaves as HTML or LaTeX."""
+
+    def as_html(self) -> str:
+        """The table and its notes as HTML, which a word processor opens."""
+        return self.summary().as_html()
+
+    def as_latex(self) -> str:
+        """The table and its notes as LaTeX. It needs the booktabs package."""
+        return self.summary().as_latex()
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+
+def answers(
+    rows: pd.DataFrame, measure: str, alpha: float, openings: Sequence[str] = ("",), end: str = ""
+) -> list[str]:
+    """A sentence for each row, such as "Risk ratio 0.77 (95% CI 0.64 to 0.91), p = 0.003"."""
+    null = float("ratio" in measure)
+    show = interval_format(rows[LIMITS].to_numpy(float), null)
+    lines = []
+    for opening, (estimate, lower, upper, p) in zip(openings, rows[[*LIMITS, "pvalue"]].to_numpy(float), strict=True):
+        if np.isnan(estimate):
+            words = f"no estimate of the {measure}"
+        else:
+            interval = f"{confidence(alpha)} CI {show(lower)} to {show(upper)}"
+            words = f"{measure} {show(estimate)} ({interval}){end}, {p_equals(p)}"
+        lines.append(f"{opening}: {words}" if opening else capital(words))
+    return lines
+
+
+def first_answers(lines: list[str]) -> list[str]:
+    """The lines; or of too many, the first and a count of the others."""
+    if len(lines) <= MOST_ANSWERS:
+        return lines
+    return [*lines[: MOST_ANSWERS - 1], f"The table has {len(lines) - MOST_ANSWERS + 1} more."]
+
+
+def _gravest(notes: Sequence[Note]) -> tuple[list[str], list[str]]:
+    """The notes to print, and a line on the rest."""
+    groups = alike(notes)
+    chosen = [group for group in groups if group[0].severity is not Severity.ROUTINE][:MOST_NOTES]
+    printed = [over_subgroups(group) for group in chosen]
+
+    more = len(groups) - len(chosen)
+    if more:
+        return printed, [f'{counted(more, "more note")}: see summary(notes="all").']
+    shortened = any(len({note.body for note in group}) > 1 for group in chosen)
+    return printed, ['For each subgroup\'s own figures, see summary(notes="all").'] if shortened else []
+
+
+def _routine_facts(notes: Sequence[Note]) -> tuple[dict[str, str], set[Note]]:
+    """The facts, and the notes that they say in full. What differs between subgroups gives way to what does not."""
+    by_label = defaultdict[str, list[Note]](list)
+    for note in notes:
+        by_label[note.body.partition(": ")[0]].append(note)
+    facts, listed = {}, set()
+    for label, own in by_label.items():
+        common = [note for note in own if note.where is None]
+        sentences: Sequence[str] = common or [over_subgroups(group) for group in alike(own)]
+        facts[label] = "; ".join(text.replace(f"{label}: ", "", 1).removesuffix(".") for text in sentences)
+        listed.update(common)
+    return facts, listed
+
+
+def _beside_estimator(facts: Mapping[str, Any], added: Mapping[str, str]) -> dict[str, Any]:
+    """The facts, with some more just after the estimator."""
+    items = list(facts.items())
+    place = list(facts).index("Estimator") + 1
+    return dict([*items[:place], *added.items(), *items[place:]])
+
+
 def _grid(frame: pd.DataFrame) -> Grid:
+    """A frame's cells as text, under a header and beside its index."""
+
     def label(key: Any) -> str:
         parts = key if isinstance(key, tuple) else (key,)
         return ", ".join(f"{part:.7g}" if isinstance(part, float) else str(part) for part in parts)
@@ -176,6 +274,7 @@ def _cells(frame: pd.DataFrame, place: int) -> list[str]:
 
 
 def _aligned(grid: Grid) -> list[str]:
+    """A grid as lines of text: the names to the left, and the numbers to the right."""
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     return [
         row[0].ljust(widths[0]) + "".join(cell.rjust(w + 2) for cell, w in zip(row[1:], widths[1:], strict=True))
@@ -184,96 +283,40 @@ def _aligned(grid: Grid) -> list[str]:
 
 
 def _wrapped(text: str, width: int, lead: str, indent: str = "") -> list[str]:
-    options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
-    return textwrap.wrap(text, width, initial_indent=lead, subsequent_indent=indent.ljust(len(lead)), **options) or [
-        lead
-    ]
+    """Lines, of which the first starts with `lead`, and the others are indented at least as far."""
+    lines = textwrap.wrap(
+        text,
+        width,
+        initial_indent=lead,
+        subsequent_indent=indent.ljust(len(lead)),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    return lines or [lead]
 
 
-MOST_NOTES, MOST_ANSWERS = 5, 12
-LOG_ERROR = ". A ratio's std_err is that of its log"  # for a caption
+def _html_table(caption: str, grid: Grid, *, header: bool) -> str:
+    """With a `header` the cells hold numbers, and are set to the right."""
+
+    def cell(i: int, j: int, text: str) -> str:
+        tag = "th" if j == 0 or (header and i == 0) else "td"
+        side = "right" if header and j > 0 else "left"
+        return f'<{tag} style="text-align:{side}">{html.escape(text)}</{tag}>'
+
+    rows = ["".join(cell(i, j, text) for j, text in enumerate(row)) for i, row in enumerate(grid)]
+    return f"<table><caption>{html.escape(caption)}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
 
 
-class ResultSummary(Summary):
-    """`notes` has every note, the gravest first, whichever are printed."""
+def _latex_table(caption: str, grid: Grid, *, header: bool) -> str:
+    columns = len(grid[0])
+    layout = "l" + "r" * (columns - 1) if header else r"lp{0.6\linewidth}"
+    body = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in grid]
 
-    def __init__(
-        self,
-        title: str,
-        answer: Sequence[str],
-        facts: Mapping[str, Any],
-        tables: Mapping[str, pd.DataFrame],
-        notes: Iterable[str],
-        shown: str,
-    ) -> None:
-        check_option("notes", shown, ("gravest", "all"))
-        every = sorted(map(as_note, dict.fromkeys(notes)), key=lambda note: note.severity)
-        stated, listed = _routine_facts([note for note in every if note.severity is Severity.ROUTINE])
-        super().__init__(title, _beside_estimator(facts, stated), tables, every)
-        rest = [note for note in every if note not in listed]
-        self._answer = list(answer)
-        self._printed, self._footer = (list(rest), []) if shown == "all" else _gravest(rest)
-
-
-def answers(
-    rows: pd.DataFrame, measure: str, alpha: float, openings: Sequence[str] = ("",), end: str = ""
-) -> list[str]:
-    """A sentence for each row, such as "Risk ratio 0.77 (95% CI 0.64 to 0.91), p = 0.003"."""
-    show, lines = interval_format(rows[LIMITS].to_numpy(float), float("ratio" in measure)), []
-    for opening, (estimate, lower, upper, p) in zip(openings, rows[[*LIMITS, "pvalue"]].to_numpy(float), strict=True):
-        words = f"{measure} {show(estimate)} ({confidence(alpha)} CI {show(lower)} to {show(upper)}){end}"
-        words = f"no estimate of the {measure}" if np.isnan(estimate) else f"{words}, {p_equals(p)}"
-        lines.append(f"{opening}: {words}" if opening else capital(words))
-    return lines
-
-
-def first_answers(lines: list[str]) -> list[str]:
-    if len(lines) <= MOST_ANSWERS:
-        return lines
-    return [*lines[: MOST_ANSWERS - 1], f"The table has {len(lines) - MOST_ANSWERS + 1} more."]
-
-
-def _gravest(notes: Sequence[Note]) -> tuple[list[str], list[str]]:
-    """The notes to print, and a line on the rest."""
-    groups = alike(notes)
-    chosen = [group for group in groups if group[0].severity is not Severity.ROUTINE][:MOST_NOTES]
-    printed = [over_subgroups(group) for group in chosen]
-    if more := len(groups) - len(chosen):
-        return printed, [f'{counted(more, "more note")}: see summary(notes="all").']
-    shortened = any(len({note.body for note in group}) > 1 for group in chosen)
-    return printed, ['For each subgroup\'s own figures, see summary(notes="all").'] if shortened else []
-
-
-def _routine_facts(notes: Sequence[Note]) -> tuple[dict[str, str], set[Note]]:
-    """The facts, and the notes that they say in full. What differs between subgroups gives way to what does not."""
-    by_label = defaultdict[str, list[Note]](list)
-    for note in notes:
-        by_label[note.body.partition(": ")[0]].append(note)
-    facts, listed = {}, set()
-    for label, own in by_label.items():
-        common = [note for note in own if note.where is None]
-        sentences: Sequence[str] = common or [over_subgroups(group) for group in alike(own)]
-        facts[label] = "; ".join(text.replace(f"{label}: ", "", 1).removesuffix(".") for text in sentences)
-        listed.update(common)
-    return facts, listed
-
-
-def _beside_estimator(facts: Mapping[str, Any], added: Mapping[str, str]) -> dict[str, Any]:
-    items, place = list(facts.items()), list(facts).index("Estimator") + 1
-    return dict([*items[:place], *added.items(), *items[place:]])
-
-
-INDENT = "\N{NO-BREAK SPACE}" * 3  # HTML and LaTeX would swallow plain spaces
-
-
-class PaperTable(Reported):
-    def as_html(self) -> str:
-        """The table and its notes as HTML, which a word processor opens."""
-        return self.summary().as_html()
-
-    def as_latex(self) -> str:
-        """The table and its notes as LaTeX. It needs the booktabs package."""
-        return self.summary().as_latex()
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
+    head = []
+    if caption:
+        head.append(rf"\multicolumn{{{columns}}}{{l}}{{\textbf{{{caption.translate(_LATEX)}}}}} \\")
+    if header:
+        head.append(body.pop(0))
+    if head:
+        head.append(r"\midrule")
+    return "\n".join([rf"\begin{{tabular}}{{{layout}}}", r"\toprule", *head, *body, r"\bottomrule", r"\end{tabular}"])

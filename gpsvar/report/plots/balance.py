@@ -25,31 +25,39 @@ def draw_balance(
     ax: Any,
 ) -> Figure:
     """For each titled table, its Love plot, and beside it any balance along the dose."""
-    by_dose = tables[0][2]
-    each = 1 if by_dose is None or (ax is not None and np.size(ax) == len(tables)) else 2
+    has_dose = tables[0][2] is not None
+    one_axes_each = ax is not None and np.size(ax) == len(tables)
+    per_table = 2 if has_dose and not one_axes_each else 1
+
     chosen = [_chosen(table, threshold) for _, table, _ in tables]
-    height = max(3.6, 1.4 + ROW * max(len(sizes) for sizes, _ in chosen))
     longest = max((len(name) for sizes, _ in chosen for name in sizes.index), default=0)
-    figure, axes = panels(ax, each * len(tables), columns=2, size=(max(5.6, 4.2 + CHARACTER * longest / each), height))
+    width = max(5.6, 4.2 + CHARACTER * longest / per_table)
+    height = max(3.6, 1.4 + ROW * max(len(sizes) for sizes, _ in chosen))
+    figure, axes = panels(ax, per_table * len(tables), columns=2, size=(width, height))
     limit = 1.05 * max(np.nanmax(sizes.to_numpy(), initial=1.1 * threshold) for sizes, _ in chosen)
-    for k, ((title, _, by_dose), (sizes, omitted)) in enumerate(zip(tables, chosen, strict=True)):
-        love = axes[each * k]
+
+    for k, (title, _, by_dose) in enumerate(tables):
+        sizes, omitted = chosen[k]
+        love = axes[per_table * k]
         _love(love, sizes, threshold)
         lines = [f"Absolute {measure}", *omitted, *(notes if k == len(tables) - 1 else ())]
         love.set(xlim=(0, limit), xlabel=literal("\n".join(textwrap.fill(line, 50) for line in lines)))
+        if title is not None:
+            love.set_title(literal(title), pad=20)
         if ax is not None:  # the caller's axes cannot grow, so the names shrink
             room = love.get_position().height * figure.get_size_inches()[1] / (ROW * max(len(sizes), 1))
             love.tick_params(axis="y", labelsize=POINTS * min(1.2 * room, 1))
-        if by_dose is not None and each == 2:
-            _along_dose(axes[2 * k + 1], by_dose, threshold)
+
+        if by_dose is not None and per_table == 2:
+            beside = axes[2 * k + 1]
+            _along_dose(beside, by_dose, threshold)
             if ax is None and height > 6:
-                axes[2 * k + 1].set(box_aspect=1, anchor="N")
-        if title is not None:
-            love.set_title(literal(title), pad=20)
+                beside.set(box_aspect=1, anchor="N")
     return figure
 
 
 def least_balanced(after: pd.Series, count: int) -> BoolArray:
+    """Which rows are among the `count` with the largest absolute imbalance."""
     return (after.abs().rank(method="first", ascending=False, na_option="bottom") <= count).to_numpy()
 
 
@@ -70,6 +78,7 @@ def _chosen(table: pd.DataFrame, threshold: float) -> tuple[pd.DataFrame, list[s
 
 
 def _love(ax: Axes, sizes: pd.DataFrame, threshold: float) -> None:
+    """A line for each covariate, from its imbalance before the design to that after it."""
     lines = np.arange(len(sizes))
     ax.axvline(threshold, color=GREY, linestyle="--", linewidth=0.8)
     ax.hlines(lines, sizes["before"], sizes["after"], color="0.85", zorder=1)
@@ -88,12 +97,15 @@ def _love(ax: Axes, sizes: pd.DataFrame, threshold: float) -> None:
 
 
 def _along_dose(ax: Axes, by_dose: pd.DataFrame, threshold: float) -> None:
+    """Each covariate's imbalance against the dose, with the worst three named."""
     ax.axhspan(-threshold, threshold, color="0.93", zorder=0)
     drawn = least_balanced(by_dose.abs().max(), MOST_UNBALANCED)
     ax.plot(by_dose.index, by_dose.loc[:, drawn].to_numpy(), color="0.7", linewidth=0.6)
     if not drawn.all():
         ax.set_title(f"The {drawn.sum()} least balanced of {len(drawn):,}", fontsize="small")
-    for j, colour in zip(by_dose.abs().max().reset_index(drop=True).nlargest(3).index, PALETTE, strict=False):
+
+    worst = by_dose.abs().max().reset_index(drop=True).nlargest(3).index
+    for j, colour in zip(worst, PALETTE, strict=False):
         ax.plot(by_dose.index, by_dose.iloc[:, j], color=colour, label=literal(by_dose.columns[j]))
     ax.set(xlabel=literal(by_dose.index.name), ylabel="Standardized difference near the dose, after")
     if by_dose.shape[1]:

@@ -1,5 +1,6 @@
 """What every plot shares. matplotlib is imported on the first one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ lazy from gpsvar.report.plots.ratio_ticks import RatioTicks, plain
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#7F7F7F"
 PALETTE = (BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+ARM_COLOURS = (ORANGE, BLUE, *PALETTE[2:])  # the treated come first
 
 
 def literal(text: Any) -> str:
@@ -31,7 +33,7 @@ def panels(
             raise InputError(f"This plot has {count} panels, but ax= has {len(axes)}. Pass {count} axes, or none.")
         return axes[0].figure, axes[:count]
     columns = min(columns, count)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
     for new in axes:

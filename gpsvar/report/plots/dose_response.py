@@ -1,4 +1,4 @@
-"""Plots of dose-response curves."""
+"""Plots of dose-response curves, and of the effects of policies that move the dose."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -33,38 +33,43 @@ def draw_dose_response(
     Its rows marked `heap` stand apart, and those marked `point` get a marker. It breaks at the `omitted` doses. Each
     curve has a panel, unless the caller's axes are too few.
     """
-    count, every = len(frames), pd.concat(frames.values())
+    count = len(frames)
+    every = pd.concat(frames.values())
+    ratio = scale != "difference"
+    limits = ("ci", "band") if band else ("ci",)
     apart = count > 1 and (ax is None or np.size(ax) >= count)
-    figure, axes = panels(ax, count, columns=2 if count == 4 else 3, size=(3.8, 3.3)) if apart else panels(ax)
-    ratio, limits = scale != "difference", ("ci", "band") if band else ("ci",)
-    for (name, frame), own, colour in zip(frames.items(), cycle(axes), cycle([BLUE] if apart else PALETTE)):
-        _curve(own, frame, omitted, "Estimate" if apart else name, colour, limits)
-        if apart:
-            own.set_title(literal(name), fontsize="medium")
+
+    if apart:
+        figure, axes = panels(ax, count, columns=2 if count == 4 else 3, size=(3.8, 3.3))
+        for (name, frame), panel in zip(frames.items(), axes, strict=True):
+            _curve(panel, frame, omitted, "Estimate", BLUE, limits)
+            panel.set_title(literal(name), fontsize="medium")
+    else:
+        figure, axes = panels(ax)
+        for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
+            _curve(axes[0], frame, omitted, name, colour, limits)
+        observed = [np.concatenate(observed)]
+
+    xlabel, ylabel = labels
+    null = None
     if reference is not None:
-        labels = (
-            labels[0],
-            ("\n" if apart else " ").join([f"{labels[1]}:", f"{scale.replace('_', ' ')} against {reference:g}"]),
-        )
-
-    view = _view(every, limits[-1], None if reference is None else float(ratio), ratio)
-    for own, doses in zip(axes, observed if apart else [np.concatenate(observed)], strict=True):
-        if reference is not None:
-            own.axhline(float(ratio), color=GREY, linewidth=0.8, zorder=0)
+        null = float(ratio)
+        ylabel += (":\n" if apart else ": ") + f"{scale.replace('_', ' ')} against {reference:g}"
+    view = _view(every, limits[-1], null, ratio)
+    for panel, doses in zip(axes, observed, strict=True):
+        if null is not None:
+            panel.axhline(null, color=GREY, linewidth=0.8, zorder=0)
         if ratio:
-            log_axis(own, "y")
-        _doses(own, doses, every)
-        own.set(ylim=view, xlabel=literal(labels[0]))
-        if ax is not None or own.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            own.set_ylabel(literal(labels[1]))
-        if ax is None and own is not axes[0]:
-            own.sharex(axes[0])
+            log_axis(panel, "y")
+        _doses(panel, doses, every)
+        panel.set(ylim=view, xlabel=literal(xlabel))
+        if ax is not None or panel.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            panel.set_ylabel(literal(ylabel))
+        if ax is None and panel is not axes[0]:
+            panel.sharex(axes[0])
 
-    first, key = axes[0], BLUE if apart or count == 1 else GREY
-    if every["poor"].any():
-        first.plot([], [], color=key, linestyle=DASHES, label="Poor overlap")
-    for words, shade in (("interval", 0.3), ("simultaneous band", 0.12))[: len(limits)]:
-        first.fill_between([], [], color=key, alpha=shade, linewidth=0, label=f"{confidence(alpha)} {words}")
+    first = axes[0]
+    _add_keys(first, BLUE if apart or count == 1 else GREY, alpha, poor=bool(every["poor"].any()), band=band)
     style: dict[str, Any] = {"frameon": False, "fontsize": "small"}
     if apart and ax is None:
         figure.legend(*first.get_legend_handles_labels(), ncols=5, loc="outside upper center", **style)
@@ -75,20 +80,62 @@ def draw_dose_response(
     return figure
 
 
+def draw_policy_effects(
+    frames: Mapping[str, pd.DataFrame], labels: tuple[str, str], scale: str, alpha: float, band: bool, ax: Any
+) -> Figure:
+    """Each policy's effect and interval, within any band for them all."""
+    figure, (ax,) = panels(ax)
+    ax.axhline(float(scale == "ratio"), color=GREY, linewidth=0.8, zorder=0)
+    for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
+        if band:
+            ax.fill_between(
+                frame.index, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0
+            )
+        ax.vlines(frame.index, frame["ci_lower"], frame["ci_upper"], color=colour, linewidth=1)
+        ax.plot(frame["estimate"], "o-", color=colour, markersize=4, label=literal(name))
+
+    key = BLUE if len(frames) == 1 else GREY
+    level = confidence(alpha)
+    ax.plot([], [], "|", color=key, markersize=10, label=f"{level} interval")
+    if scale == "ratio":
+        log_axis(ax, "y")
+    if band:
+        ax.fill_between([], [], color=key, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
+    ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
+    ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return figure
+
+
+def _add_keys(ax: Axes, colour: str, alpha: float, *, poor: bool, band: bool) -> None:
+    """Empty marks, which give the legend its entries for the dashes and the shades."""
+    level = confidence(alpha)
+    if poor:
+        ax.plot([], [], color=colour, linestyle=DASHES, label="Poor overlap")
+    ax.fill_between([], [], color=colour, alpha=0.3, linewidth=0, label=f"{level} interval")
+    if band:
+        ax.fill_between([], [], color=colour, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
+
+
 def _curve(ax: Axes, whole: pd.DataFrame, omitted: FloatArray, name: str, colour: str, limits: Sequence[str]) -> None:
+    """One curve. A heap, or a dose with no neighbour, gets a bar where the others get a ribbon."""
     gaps = pd.DataFrame({"heap": False, "poor": False, "point": False}, index=omitted)
     frame = pd.concat([whole[~whole["heap"]], gaps]).sort_index()
-    dose, estimate = frame.index.to_numpy(), frame["estimate"]
+    dose = frame.index.to_numpy()
+    estimate = frame["estimate"]
     lone = estimate.notna() & estimate.shift(1).isna() & estimate.shift(-1).isna()
     apart = pd.concat([whole[whole["heap"]], frame[lone]])
+
     for kind in reversed(limits):
-        lower, upper, shade = f"{kind}_lower", f"{kind}_upper", 0.2 if kind == "ci" else 0.12
+        lower, upper = f"{kind}_lower", f"{kind}_upper"
+        shade = 0.2 if kind == "ci" else 0.12
         ax.fill_between(dose, frame[lower], frame[upper], color=colour, alpha=shade, linewidth=0)
         if len(apart):
             ax.vlines(apart.index, apart[lower], apart[upper], color=colour, alpha=shade, linewidth=8)
+
     ax.plot(dose, estimate, color=colour, linestyle=DASHES)
     ax.plot(dose, estimate.mask(frame["poor"]), color=colour, linewidth=2, label=literal(name))
-    if len(points := whole[whole.index.isin(apart.index) | whole["point"] | (len(dose) < 3)]):
+    points = whole[whole.index.isin(apart.index) | whole["point"] | (len(dose) < 3)]
+    if len(points):
         ax.plot(points.index, points["estimate"], "o", color=colour, markersize=4)
 
 
@@ -112,34 +159,9 @@ def _view(frame: pd.DataFrame, kind: str, null: float | None, log: bool) -> tupl
     estimate, lower, upper = (np.log(table.clip(1e-30, 1e30)) if log else table).T
     shown = np.r_[estimate, [] if null is None else 0]
     room = 2 * np.quantile(upper - lower, 0.5, method="higher") + np.ptp(shown) / 2 or np.inf
-    low, high = (
-        max(min(lower.min(), shown.min()), shown.min() - room),
-        min(max(upper.max(), shown.max()), shown.max() + room),
-    )
+    low = max(min(lower.min(), shown.min()), shown.min() - room)
+    high = min(max(upper.max(), shown.max()), shown.max() + room)
+
     span = high - low or 1
     view = np.array([low - (0.05 + 1.1 * FOOT) * span, high + 0.05 * span])
     return tuple(np.exp(view) if log else view)
-
-
-def draw_policy_effects(
-    frames: Mapping[str, pd.DataFrame], labels: tuple[str, str], scale: str, alpha: float, band: bool, ax: Any
-) -> Figure:
-    """Each policy's effect and interval, within any band for them all."""
-    figure, (ax,) = panels(ax)
-    ax.axhline(float(scale == "ratio"), color=GREY, linewidth=0.8, zorder=0)
-    for (name, frame), colour in zip(frames.items(), cycle(PALETTE)):
-        if band:
-            ax.fill_between(
-                frame.index, frame["band_lower"], frame["band_upper"], color=colour, alpha=0.12, linewidth=0
-            )
-        ax.vlines(frame.index, frame["ci_lower"], frame["ci_upper"], color=colour, linewidth=1)
-        ax.plot(frame["estimate"], "o-", color=colour, markersize=4, label=literal(name))
-    key, level = BLUE if len(frames) == 1 else GREY, confidence(alpha)
-    ax.plot([], [], "|", color=key, markersize=10, label=f"{level} interval")
-    if scale == "ratio":
-        log_axis(ax, "y")
-    if band:
-        ax.fill_between([], [], color=key, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
-    ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
-    ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return figure

@@ -25,19 +25,24 @@ def draw_flow(steps: pd.DataFrame, lost: BoolArray, ax: Any) -> Figure:
     stages = np.flatnonzero(~lost)
     boxes = [_stage(steps.iloc[k]) for k in stages]
     sides = [_losses(steps.iloc[a + 1 : b]) for a, b in pairwise(stages)]
-    middle, edge = STAGE_WIDTH / 2, STAGE_WIDTH / 2 + 8
+
+    middle = STAGE_WIDTH / 2
+    edge = middle + 8  # where the boxes of losses start
     width = edge + LOSS_WIDTH if any(sides) else STAGE_WIDTH
     height = sum(len(box) + 1 for box in boxes) + sum(len(side) + 1 + 2 * GAP if side else 2 * GAP for side in sides)
-    figure, (axes,) = panels(ax, size=(CHARACTER * (width + 2) + 0.1, LINE * (height + 1) + 0.1))
+    inches = CHARACTER * (width + 2), LINE * (height + 1)
+    figure, (axes,) = panels(ax, size=(inches[0] + 0.1, inches[1] + 0.1))
     axes.set(xlim=(-1, width + 1), ylim=(height + 0.5, -0.5))
     axes.set_axis_off()
-    room = (
-        figure.get_size_inches() * np.array(axes.get_position().size) / (CHARACTER * (width + 2), LINE * (height + 1))
-    )
+    room = figure.get_size_inches() * np.array(axes.get_position().size) / inches
     points = POINTS if ax is None else POINTS * min(room.min(), 1.3)
+
     top = _draw(axes, boxes[0], 0, 0, STAGE_WIDTH, points)
     for side, box in zip(sides, boxes[1:], strict=True):
-        end = (_draw(axes, side, edge, top + GAP, LOSS_WIDTH, points) if side else top + GAP) + GAP
+        end = top + GAP
+        if side:
+            end = _draw(axes, side, edge, end, LOSS_WIDTH, points)
+        end += GAP
         axes.annotate("", (middle, end), (middle, top), arrowprops=ARROW)
         if side:
             axes.annotate("", (edge, (top + end) / 2), (middle, (top + end) / 2), arrowprops=ARROW)

@@ -31,22 +31,24 @@ def draw_forest(
     `counts` are further columns of text, by their headings. The last `overall` lines stand apart, with diamonds. The
     `footnote` goes under the numbers.
     """
-    count, table = len(frame), frame[LIMITS].to_numpy(float)
+    count = len(frame)
+    table = frame[LIMITS].to_numpy(float)
     columns = {**interval_column(table, float(ratio), alpha), **(counts or {})}
     widths = [
         GAP + max(_width(line) for text in (head, *cells) for line in text.split("\n"))
         for head, cells in columns.items()
     ]
-    names, beside = [literal(name) for name in frame.index], max(sum(widths), GAP + _width(footnote)) / 72
+    beside = max(sum(widths), GAP + _width(footnote)) / 72  # the inches that the numbers take
 
     given = ax is not None
     figure, (ax,) = panels(ax, size=(3.8 + max(map(_width, frame.index)) / 64 + beside, 1.3 + 0.3 * count))
     if given and ax.get_figure().get_layout_engine() is None:
         _make_room(ax, beside)
+
     summary = np.arange(count) >= count - overall
     lines = np.arange(count) + 0.4 * summary
-    _draw(ax, lines, table, summary, ratio)
-    ax.set_yticks(lines, names)
+    _intervals(ax, lines, table, summary, ratio)
+    ax.set_yticks(lines, [literal(name) for name in frame.index])
     ax.tick_params(axis="y", length=0)
     ax.spines[["left", "top", "right"]].set_visible(False)
     ax.set(ylim=(lines[-1] + 0.6, -0.6), ylabel=literal(frame.index.name or ""), xlabel=literal(label))
@@ -64,7 +66,31 @@ def draw_forest(
     return figure
 
 
-def _draw(ax: Axes, lines: FloatArray, table: FloatArray, summary: BoolArray, ratio: bool) -> None:
+class Panel(NamedTuple):
+    """One of several forest plots."""
+
+    title: str
+    table: pd.DataFrame
+    counts: Mapping[str, Sequence[str]]
+
+
+def draw_forests(parts: Sequence[Panel], *, ratio: bool, alpha: float, ax: Any) -> Figure:
+    """Forest plots one under another, for estimates that cannot share an axis."""
+    if ax is None and len(parts) == 1:
+        return draw_forest(parts[0].table, parts[0].title, ratio=ratio, alpha=alpha, counts=parts[0].counts)
+    figure, axes = panels(ax, len(parts), columns=1)
+    if ax is None:
+        lines = [len(part.table) for part in parts]
+        letters = max(len(name) for part in parts for name in part.table.index)
+        width = 5.8 + 0.08 * letters + 1.1 * max(len(part.counts) for part in parts)
+        figure.set_size_inches(width, 1.15 * len(parts) + 0.3 * sum(lines))
+        axes[0].get_gridspec().set_height_ratios([count + 0.2 for count in lines])  # type: ignore[union-attr]
+    for (title, table, counts), own in zip(parts, axes, strict=True):
+        draw_forest(table, title, ratio=ratio, alpha=alpha, counts=counts, ax=own)
+    return figure
+
+
+def _intervals(ax: Axes, lines: FloatArray, table: FloatArray, summary: BoolArray, ratio: bool) -> None:
     """An arrow marks a limit beyond the view, such as the infinite one of a ratio to an arm with no events."""
     low, high = _view(table, ratio)
     estimate, lower, upper = table.clip(low, high).T
@@ -88,9 +114,12 @@ def _view(table: FloatArray, ratio: bool) -> tuple[float, float]:
     with np.errstate(divide="ignore"):
         scaled = np.log(table) if ratio else table
     scaled = np.where(np.isfinite(scaled), scaled, np.nan)
-    widths, centres = scaled[:, 2] - scaled[:, 1], np.r_[scaled[:, 0], 0]
+    widths = scaled[:, 2] - scaled[:, 1]
+    centres = np.r_[scaled[:, 0], 0]
+
     room = 2 * np.nanquantile(widths, 0.5, method="higher") if np.isfinite(widths).any() else np.inf
-    every, margin = np.r_[scaled.ravel(), 0], 0.4 if ratio else np.inf  # the margin is for an arrow's shaft
+    every = np.r_[scaled.ravel(), 0]
+    margin = 0.4 if ratio else np.inf  # for an arrow's shaft
     low = max(np.nanmin(every) - margin, np.nanmin(centres) - room)
     high = min(np.nanmax(every) + margin, np.nanmax(centres) + room)
     # A line with only one limit keeps it in view.
@@ -109,24 +138,3 @@ def _make_room(ax: Axes, inches: float) -> None:
     box = ax.get_position()
     taken = inches * ax.figure.dpi / ax.figure.bbox.width
     ax.set_position((box.x0, box.y0, max(box.width - taken, box.width / 4), box.height))
-
-
-class Panel(NamedTuple):
-    title: str
-    table: pd.DataFrame
-    counts: Mapping[str, Sequence[str]]
-
-
-def draw_forests(parts: Sequence[Panel], *, ratio: bool, alpha: float, ax: Any) -> Figure:
-    if ax is None and len(parts) == 1:
-        return draw_forest(parts[0].table, parts[0].title, ratio=ratio, alpha=alpha, counts=parts[0].counts)
-    figure, axes = panels(ax, len(parts), columns=1)
-    if ax is None:
-        lines = [len(part.table) for part in parts]
-        letters = max(len(name) for part in parts for name in part.table.index)
-        width = 5.8 + 0.08 * letters + 1.1 * max(len(part.counts) for part in parts)
-        figure.set_size_inches(width, 1.15 * len(parts) + 0.3 * sum(lines))
-        axes[0].get_gridspec().set_height_ratios([count + 0.2 for count in lines])  # type: ignore[union-attr]
-    for (title, table, counts), own in zip(parts, axes, strict=True):
-        draw_forest(table, title, ratio=ratio, alpha=alpha, counts=counts, ax=own)
-    return figure

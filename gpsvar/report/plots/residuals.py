@@ -1,5 +1,6 @@
 """Residual plots, for choosing a variance function and checking it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,12 +34,15 @@ def draw_variance(
     size = np.abs(residuals)
     # The errors' own mean size, not the normal one, so that heavy tails do not look like a wrong g.
     expected = sd * np.average(size / sd, weights=weights)
-    names, room = list(covariates), MAX_PANELS if ax is None else np.size(ax)
+
+    names = list(covariates)
+    room = MAX_PANELS if ax is None else np.size(ax)
     if len(names) > room:
         ranked = sorted(names[1:], key=lambda name: -_association(covariates[name], size))
         names = [name for name in names if name not in ranked[max(room - 1, 0) :]]
     columns = 4 if len(names) > 9 else 2 if len(names) == 4 else 3
     figure, axes = panels(ax, len(names), columns=columns, size=(3.2, 2.6) if len(names) > 1 else (5.4, 3.8))
+
     shown = _thinned(len(size))
     top = 1.05 * max(np.quantile(size[shown], 0.995), np.quantile(expected[shown], 0.995))
     for k, (name, panel) in enumerate(zip(names, axes, strict=True)):
@@ -51,6 +55,7 @@ def draw_variance(
         panel.set(xlabel=literal(name), ylim=(0, top))
         if ax is not None or k % columns == 0:
             panel.set_ylabel("Absolute residual")
+
     if ax is None:
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     else:
@@ -70,6 +75,7 @@ def draw_diagnostics(mean: FloatArray, standardized: FloatArray, weights: FloatA
     axes[0].axline((0, 0), slope=1, color=GREY, lw=1)
     axes[0].plot(normal[kept], standardized[order[kept]], ".", color=BLUE, ms=4)
     axes[0].set(xlabel="Normal quantile", ylabel="Standardized residual")
+
     for panel in axes[1:]:
         shown = np.union1d(_thinned(len(mean)), np.r_[order[:5], order[-5:]])
         _points(panel, mean[shown], standardized[shown])
@@ -99,7 +105,8 @@ def _smooths(x: FloatArray, weights: FloatArray, *curves: FloatArray) -> tuple[F
     if np.ptp(x) <= 1e-12 * np.abs(x).max():
         return x[:1], [np.array([np.average(y, weights=weights)]) for y in curves]
     low, high = quantile(x, [0.01, 0.99], weights)
-    grid, smoother = np.linspace(low, high, 80), Smoother.of(x, weights)
+    grid = np.linspace(low, high, 80)
+    smoother = Smoother.of(x, weights)
     bandwidth = max(2 * reference_bandwidth(x, weights), (high - low) / 2 * len(x) ** -0.2)
     table = smoother.tables(grid, bandwidth)[1]
     return grid, [smoother.totals(y) @ table for y in curves]
@@ -121,7 +128,8 @@ def _by_level(
     ends = levels - 0.35, levels + 0.35
     panel.hlines(observed, *ends, color=BLUE, lw=2, zorder=3, label="Observed, smoothed")
     panel.hlines(fitted, *ends, color=ORANGE, lw=2, ls="--", zorder=4, label="Fitted variance function")
-    ticks = levels[:: -(-len(levels) // MAX_LABELS)]
+
+    ticks = levels[:: math.ceil(len(levels) / MAX_LABELS)]
     labels = [literal(f"{level:g}" if isinstance(level, float) else level) for level in x.categories[ticks]]
     crowded = len(labels) * max(map(len, labels)) > 30
     panel.set_xticks(ticks, labels, rotation=45 if crowded else 0, ha="right" if crowded else "center")

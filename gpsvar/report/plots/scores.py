@@ -12,8 +12,7 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import counted
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, literal, panels
-from gpsvar.report.plots.survival import COLOURS
+from gpsvar.report.plots.canvas import ARM_COLOURS, BLUE, GREY, ORANGE, literal, panels
 
 MOST_POINTS = 4000
 PILED = 0.1  # scores are piled if half of them lie this near 0 or 1
@@ -61,33 +60,20 @@ def draw_overlap(
     return figure
 
 
-def _bins(ax: Axes, scores: FloatArray, arms: FloatArray) -> tuple[FloatArray, FloatArray, str]:
-    """The edges of as many bins as the smallest arm can fill, the scores within them, and words for the scale.
-
-    Scores that are piled at one end are spread on a logit axis, whose outer bins take any that lie far beyond the rest.
-    """
-    members = [arms == arm for arm in np.unique(arms)]
-    count = int(np.clip(2 * np.sqrt(min(map(np.sum, members))), 12, 40))
-    if np.median(np.minimum(scores, 1 - scores)) > PILED or not np.ptp(scores):
-        return np.histogram_bin_edges(scores, count), scores, ""
-    logits = logit(scores.clip(LEAST, 1 - LEAST))
-    low, high = np.transpose([np.quantile(logits[rows], [0.25, 0.75]) for rows in members])
-    reach = 2 * (high - low) + 1
-    fences = (low - reach).min(), (high + reach).max()
-    words = "logit scale" + (
-        "; the end bins hold all beyond" if logits.min() < fences[0] or logits.max() > fences[1] else ""
-    )
-    logits = logits.clip(*fences)
-    edges = expit(np.histogram_bin_edges(logits, count))
-    ax.set_xscale("logit")
-    ticks = [tick for tick in TICKS if edges[0] <= tick <= edges[-1]]
-    if len(ticks) > 7:
-        ticks = [tick for tick in ticks if tick == 0.5 or np.isclose(np.log10(min(tick, 1 - tick)) % 1, [0, 1]).any()]
-    elif len(ticks) < 3:
-        ticks = [float(f"{end:.3g}") for end in edges[[1, count // 2, -2]]]
-    ax.set_xticks(ticks, [np.format_float_positional(tick) for tick in ticks])
-    ax.set_xticks([], minor=True)
-    return edges, expit(logits).clip(edges[0], edges[-1]), f"\n({words})"
+def draw_arms_overlap(
+    chances: FloatArray, arms: FloatArray, weights: FloatArray, name: str, levels: Mapping[int, Any], ax: Any
+) -> Figure:
+    """A panel for each arm's score, with its histogram among the rows of each arm."""
+    figure, axes = panels(ax, len(levels), size=(4.2, 3.4))
+    for own, scores, level in zip(axes, chances.T, levels.values(), strict=True):
+        edges, scores, scale = _bins(own, scores, arms)
+        for (arm, label), colour in zip(levels.items(), cycle(ARM_COLOURS)):
+            shares = weights * (arms == arm)
+            heights = np.histogram(scores, edges, weights=100 * shares / shares.sum())[0]
+            own.stairs(heights, edges, color=colour, linewidth=1.5, label=literal(label))
+        own.set(xlabel=literal(f"Propensity score for {name} = {level}{scale}"), ylabel="Share of the arm (%)")
+    axes[0].legend(frameon=False, fontsize="small", title=literal(name))
+    return figure
 
 
 def draw_calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str, ax: Any) -> Figure:
@@ -102,17 +88,35 @@ def draw_calibration(curve: pd.Series, tenths: FloatArray, ici: float, name: str
     return figure
 
 
-def draw_arms_overlap(
-    chances: FloatArray, arms: FloatArray, weights: FloatArray, name: str, levels: Mapping[int, Any], ax: Any
-) -> Figure:
-    """A panel for each arm's score, with its histogram among the rows of each arm."""
-    figure, axes = panels(ax, len(levels), size=(4.2, 3.4))
-    for own, scores, level in zip(axes, chances.T, levels.values(), strict=True):
-        edges, scores, scale = _bins(own, scores, arms)
-        for (arm, label), colour in zip(levels.items(), cycle(COLOURS)):
-            shares = weights * (arms == arm)
-            heights = np.histogram(scores, edges, weights=100 * shares / shares.sum())[0]
-            own.stairs(heights, edges, color=colour, linewidth=1.5, label=literal(label))
-        own.set(xlabel=literal(f"Propensity score for {name} = {level}{scale}"), ylabel="Share of the arm (%)")
-    axes[0].legend(frameon=False, fontsize="small", title=literal(name))
-    return figure
+def _bins(ax: Axes, scores: FloatArray, arms: FloatArray) -> tuple[FloatArray, FloatArray, str]:
+    """The edges of as many bins as the smallest arm can fill, the scores within them, and words for the scale.
+
+    Scores that are piled at one end are spread on a logit axis, whose outer bins take any that lie far beyond the rest.
+    """
+    members = [arms == arm for arm in np.unique(arms)]
+    count = int(np.clip(2 * np.sqrt(min(map(np.sum, members))), 12, 40))
+    if np.median(np.minimum(scores, 1 - scores)) > PILED or not np.ptp(scores):
+        return np.histogram_bin_edges(scores, count), scores, ""
+
+    logits = logit(scores.clip(LEAST, 1 - LEAST))
+    low, high = np.transpose([np.quantile(logits[rows], [0.25, 0.75]) for rows in members])
+    reach = 2 * (high - low) + 1
+    fenced = logits.clip((low - reach).min(), (high + reach).max())
+    words = "logit scale" if np.array_equal(fenced, logits) else "logit scale; the end bins hold all beyond"
+
+    edges = expit(np.histogram_bin_edges(fenced, count))
+    _logit_axis(ax, edges)
+    return edges, expit(fenced).clip(edges[0], edges[-1]), f"\n({words})"
+
+
+def _logit_axis(ax: Axes, edges: FloatArray) -> None:
+    """Ticks at round chances: of too many, only the powers of ten; and of too few, three of the bins' edges."""
+    ax.set_xscale("logit")
+    ticks = [tick for tick in TICKS if edges[0] <= tick <= edges[-1]]
+    if len(ticks) > 7:
+        ticks = [tick for tick in ticks if tick == 0.5 or np.isclose(np.log10(min(tick, 1 - tick)) % 1, [0, 1]).any()]
+    elif len(ticks) < 3:
+        middle = (len(edges) - 1) // 2
+        ticks = [float(f"{edge:.3g}") for edge in edges[[1, middle, -2]]]
+    ax.set_xticks(ticks, [np.format_float_positional(tick) for tick in ticks])
+    ax.set_xticks([], minor=True)

@@ -11,6 +11,8 @@ from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, literal, panels
 
 
 class Surface(NamedTuple):
+    """A bound and its confidence limit, for each pair of a confounder's shares."""
+
     grid: FloatArray  # the outcome's shares down the rows, and the treatment's along the columns
     bounds: FloatArray
     limits: FloatArray
@@ -18,11 +20,12 @@ class Surface(NamedTuple):
 
 
 def draw_sensitivity_contours(surfaces: Mapping[str, Surface], confounder: str, alpha: float, ax: Any) -> Figure:
+    """A panel for each surface. Heavy lines mark where the bound, and its confidence limit, reach zero."""
     figure, axes = panels(ax, len(surfaces), size=(5.2, 5.0))
-    for own, (title, (grid, bounds, limits, shares)) in zip(axes, surfaces.items(), strict=True):
+    for panel, (title, (grid, bounds, limits, shares)) in zip(axes, surfaces.items(), strict=True):
         percent = 100 * grid
-        lines = own.contour(percent, percent, bounds, 7, colors=GREY, linewidths=0.7, linestyles="solid")
-        own.clabel(
+        lines = panel.contour(percent, percent, bounds, 7, colors=GREY, linewidths=0.7, linestyles="solid")
+        panel.clabel(
             lines,
             [level for level in lines.levels if level],
             fontsize="small",
@@ -33,10 +36,10 @@ def draw_sensitivity_contours(surfaces: Mapping[str, Surface], confounder: str, 
             (limits, "--", f"One-sided {confidence(alpha)} limit at zero"),
         ):
             if values.min() < 0 < values.max():
-                own.contour(percent, percent, values, [0], colors=ORANGE, linewidths=1.8, linestyles=style)
-                own.plot([], [], style, color=ORANGE, linewidth=1.8, label=label)
-        own.plot(*100 * shares[::-1], "D", color=BLUE, clip_on=False, label=literal(confounder))
-        own.set(xlabel="Confounder's share of the treatment (%)", ylabel="Confounder's share of the outcome (%)")
-        own.set_title(literal(title))
-        own.legend(frameon=False, fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.13))
+                panel.contour(percent, percent, values, [0], colors=ORANGE, linewidths=1.8, linestyles=style)
+                panel.plot([], [], style, color=ORANGE, linewidth=1.8, label=label)
+        panel.plot(*100 * shares[::-1], "D", color=BLUE, clip_on=False, label=literal(confounder))
+        panel.set(xlabel="Confounder's share of the treatment (%)", ylabel="Confounder's share of the outcome (%)")
+        panel.set_title(literal(title))
+        panel.legend(frameon=False, fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.13))
     return figure

@@ -13,9 +13,8 @@ lazy from matplotlib.transforms import Bbox
 
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.doses import round_grid
-from gpsvar.report.plots.canvas import BLUE, GREY, ORANGE, PALETTE, literal, panels
+from gpsvar.report.plots.canvas import ARM_COLOURS, GREY, literal, panels
 
-COLOURS = (ORANGE, BLUE, *PALETTE[2:])
 STYLES = ("-", (0, (4, 1.5)), (0, (1, 1)), "-.")  # for print in grey
 LINE, DIGIT = 1.4, 0.64  # the height of a row of numbers and the width of a digit, in font sizes
 NAME, LABEL = 16, 40  # the most characters in a line of an arm's name, and of any other label
@@ -43,14 +42,18 @@ def draw_survival_curves(
     figure, axes = panels(ax, len(groups), columns=2, size=(6.0, 4.3 + 0.18 * len(every) / len(groups)))
     if ax is None:
         figure.set_layout_engine("constrained", h_pad=0.1, w_pad=0.1)
-    top, end = min(1.05 * max(map(_height, every)), 1), max(arm.times[-1] for arm in every)
+    top = min(1.05 * max(map(_height, every)), 1)
+    end = max(arm.times[-1] for arm in every)
+
     for ax, (title, arms) in zip(axes, groups.items(), strict=True):
-        for arm, colour, style in zip(arms, cycle(COLOURS), cycle(STYLES)):
-            times, risks = np.r_[0, arm.times], np.pad(arm.risks, ((0, 0), (1, 0)))
+        for arm, colour, style in zip(arms, cycle(ARM_COLOURS), cycle(STYLES)):
+            times = np.r_[0, arm.times]
+            risks = np.pad(arm.risks, ((0, 0), (1, 0)))
             estimate, lower, upper = 1 - risks if survival else risks
             ax.fill_between(times, lower, upper, step="post", color=colour, alpha=0.15, linewidth=0)
             ax.step(times, estimate, where="post", color=colour, linestyle=style, label=_wrapped(arm.name))
         ax.fill_between([], [], color=GREY, alpha=0.2, linewidth=0, label=shading)
+
         # The margins keep a curve that runs along an edge in sight.
         ax.set(xlim=(0, 1.01 * end), ylim=(1 - top, 1 + top / 100) if survival else (-top / 100, top))
         width = int(np.clip(10 * min(ax.bbox.size) / figure.dpi, NAME, LABEL))  # ten characters to the inch
@@ -59,6 +62,7 @@ def draw_survival_curves(
         if title is not None:
             ax.set_title(_wrapped(title, width))
         ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}")
+
     axes[0].legend(
         frameon=False, fontsize="small", title=treatment and _wrapped(treatment), alignment="left", loc="best"
     )
@@ -79,24 +83,29 @@ def _wrapped(text: str, width: int = LABEL) -> str:
 def _numbers_at_risk(axes: list[Axes], groups: list[list[ArmCurve]], end: float) -> None:
     """A table under each panel. Its names go in first, since the room that they leave decides the ticks."""
     widest = DIGIT * max(len(f"{len(arm.exits):,}") for arms in groups for arm in arms)
-    margin, names = -widest / 2 - 0.8, [_wrapped(arm.name, NAME) for arm in groups[0]]
+    margin = -widest / 2 - 0.8
+    names = [_wrapped(arm.name, NAME) for arm in groups[0]]
     lines = np.cumsum([1, *(name.count("\n") + 1 for name in names[:-1])])
     figure: Any = axes[0].get_figure(root=True)
+    engine = figure.get_layout_engine()
+    is_laid_out = engine is not None and not type(engine).__name__.startswith("PlaceHolder")
     for ax in axes:
         texts = [_write(ax, "No. at risk", 0, 0, margin, ha="right", fontweight="bold")]
-        for name, line, colour in zip(names, lines, cycle(COLOURS)):
+        for name, line, colour in zip(names, lines, cycle(ARM_COLOURS)):
             texts.append(_write(ax, name, 0, line, margin, ha="right", color=colour))
-        if (engine := figure.get_layout_engine()) is None or type(engine).__name__.startswith("PlaceHolder"):
+        if not is_laid_out:
             _make_room(ax, texts)
     if engine is not None:
         engine.execute(figure)
 
-    columns = min(ax.bbox.width for ax in axes) * 72 / figure.dpi / float(texts[0].get_fontsize()) / (widest + 1.2)
+    width_in_points = min(ax.bbox.width for ax in axes) * 72 / figure.dpi
+    columns = width_in_points / float(texts[0].get_fontsize()) / (widest + 1.2)
     ticks = round_grid(0, end, int(np.clip(columns, 2, MOST_TICKS)))
     for ax, arms in zip(axes, groups, strict=True):
         ax.set_xticks(ticks)
         for arm, line in zip(arms, lines, strict=True):
-            for tick, count in zip(ticks, len(arm.exits) - np.searchsorted(arm.exits, ticks), strict=True):
+            at_risk = len(arm.exits) - np.searchsorted(arm.exits, ticks)
+            for tick, count in zip(ticks, at_risk, strict=True):
                 _write(ax, f"{count:,}", tick, line, ha="center")
 
 
@@ -109,8 +118,11 @@ def _write(ax: Axes, text: str, time: float, line: int, shift: float = 0, **styl
 
 def _make_room(ax: Axes, texts: list[Text]) -> None:
     """Where nothing lays the figure out, shrink the axes so that the table takes none of a neighbour's space."""
-    usual = Bbox.union([box for axis in (ax.xaxis, ax.yaxis) if (box := axis.get_tightbbox())] + [ax.bbox])
-    table, box = Bbox.union([text.get_window_extent() for text in texts]), ax.bbox
+    box = ax.bbox
+    labels = [axis.get_tightbbox() for axis in (ax.xaxis, ax.yaxis)]
+    usual = Bbox.union([*filter(None, labels), box])
+    table = Bbox.union([text.get_window_extent() for text in texts])
+
     # The table may reach as far as the ticks' labels would, but not past the edge of the figure.
     line = LINE * float(texts[0].get_fontsize()) * ax.figure.dpi / 72
     left = max(max(usual.x0, ax.figure.bbox.x0 + line / 2) - table.x0, 0)
