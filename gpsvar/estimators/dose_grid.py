@@ -12,7 +12,7 @@ from gpsvar.data.sample import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.doses import above_heap, round_grid
+from gpsvar.numerics.doses import above_heap, round_grid, shared_values
 from gpsvar.numerics.moments import quantile
 from gpsvar.stages import DoseWeighting
 
@@ -50,10 +50,7 @@ def _pooled(samples: Sequence[Sample]) -> tuple[FloatArray, FloatArray]:
 
 def few_values(doses: FloatArray) -> FloatArray | None:
     """The distinct doses, if they are few and rows share them."""
-    if len(np.unique(doses[:1000])) > FEW_VALUES:  # the first rows usually settle it
-        return None
-    values = np.unique(doses)
-    return values if 2 <= len(values) <= min(FEW_VALUES, len(doses) / 2) else None
+    return shared_values(doses, most=FEW_VALUES, rows_each=2)
 
 
 def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:

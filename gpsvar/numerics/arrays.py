@@ -36,7 +36,8 @@ class Computed:
     """A matrix whose blocks come from a function of the rows. The last is kept, so do not change one in place."""
 
     def __init__(self, rows: int, columns: int, block: Callable[[slice], Any]) -> None:
-        self.shape, self._block = (rows, columns), block
+        self.shape = rows, columns
+        self._block = block
         self._last: tuple[slice | None, FloatArray] = None, np.empty(0)
 
     def __getitem__(self, rows: slice) -> FloatArray:
@@ -52,11 +53,12 @@ def computed(rows: int, columns: int, block: Callable[[slice], FloatArray]) -> R
 
 
 def to_array(x: Any) -> FloatArray:
-    """An array as it is, or a sparse or mixed matrix filled in."""
+    """An array as it is, or a sparse or partly sparse matrix filled in."""
     return x if isinstance(x, np.ndarray) else x.toarray()
 
 
 def stored(x: RowBlocks) -> FloatArray:
+    """All the blocks of rows, as one array in column-major order."""
     whole = np.empty(x.shape, order="F")
     for rows in blocks(x.shape[0]):
         whole[rows] = to_array(x[rows])

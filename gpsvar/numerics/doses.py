@@ -1,4 +1,4 @@
-"""A heap of rows at the lowest dose, such as non-smokers."""
+"""What a dose's values are like: a heap at the lowest, or few of them; and quarters and round grids for tables."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +8,13 @@ import numpy as np
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.imbalance import more_than_two_values
 
-LEAST_SHARE, LEAST_ROWS = 0.05, 10
+# A heap, such as the non-smokers, holds at least this share of the rows, and leaves this many rows on either side.
+LEAST_SHARE = 0.05
+LEAST_ROWS = 10
+# A dose is discrete if it has no more values than this, and has this many rows for each.
+MOST_DISCRETE_VALUES = 50
+ROWS_TO_A_VALUE = 10
+MOST_UNGROUPED = 5  # values of a dose that a table shows one by one, and not in quarters
 
 
 def lowest_heap(dose: FloatArray) -> float | None:
@@ -20,28 +26,35 @@ def lowest_heap(dose: FloatArray) -> float | None:
     if count < max(LEAST_SHARE * len(dose), LEAST_ROWS) or len(dose) - count < LEAST_ROWS:
         return None
     rest = dose[dose > dose.min()]
-    return float(dose.min()) if more_than_two_values(rest) and count >= 2 * np.sum(rest == rest.min()) else None
+    stands_out = count >= 2 * np.sum(rest == rest.min())
+    return float(dose.min()) if stands_out and more_than_two_values(rest) else None
 
 
 def above_heap(dose: FloatArray, heap: float | None) -> BoolArray:
+    """The rows that are not in the heap."""
     return np.ones(len(dose), dtype=bool) if heap is None else dose > heap
 
 
-MOST_VALUES, ROWS_TO_A_VALUE = 50, 10
+def shared_values(dose: FloatArray, *, most: int, rows_each: int) -> FloatArray | None:
+    """The distinct doses, if there are from two to `most`, with on average at least `rows_each` rows."""
+    if len(np.unique(dose[:1000])) > most:  # the first rows usually settle it
+        return None
+    values = np.unique(dose)
+    return values if 2 <= len(values) <= min(most, len(dose) / rows_each) else None
 
 
 @dataclass(frozen=True, eq=False)
 class DiscreteDose:
+    """A dose with few values, such as a count, each of which stands for all the doses that round to it."""
+
     values: FloatArray  # ascending
     edges: FloatArray  # halfway between them, and as far beyond the ends. A heap stands for itself alone
 
     @classmethod
     def of(cls, dose: FloatArray, heap: float | None) -> Self | None:
         """None unless the values are few, and rows share them."""
-        if len(np.unique(dose[:1000])) > MOST_VALUES:  # the first rows usually settle it
-            return None
-        values = np.unique(dose)
-        if not 2 <= len(values) <= min(MOST_VALUES, len(dose) / ROWS_TO_A_VALUE):
+        values = shared_values(dose, most=MOST_DISCRETE_VALUES, rows_each=ROWS_TO_A_VALUE)
+        if values is None:
             return None
         padded = np.pad(values, 1, mode="reflect", reflect_type="odd")
         edges = (padded[1:] + padded[:-1]) / 2
@@ -62,17 +75,18 @@ class DiscreteDose:
         return np.where(np.abs(doses - nearest) < 1e-9 * np.ptp(self.values), nearest, doses)
 
 
-FEW_VALUES = 5
-
-
 def quarters(dose: FloatArray, weights: FloatArray) -> IntArray:
     """Each row's group, from 0. Equal doses stay together, and a heap or each of a few values stands alone."""
     values, place = np.unique(dose, return_inverse=True)
-    if len(values) <= FEW_VALUES:
+    if len(values) <= MOST_UNGROUPED:
         return place
+
     below = np.cumsum(np.bincount(place, weights))[:-1] / weights.sum()  # the share under each possible cut
     cuts = [] if lowest_heap(dose) is None else [0]
-    while len(cuts) < 3 and (start := cuts[-1] + 1 if cuts else 0) < len(below):
+    while len(cuts) < 3:
+        start = cuts[-1] + 1 if cuts else 0
+        if start >= len(below):
+            break
         done = below[cuts[-1]] if cuts else 0
         goal = done + (1 - done) / (4 - len(cuts))  # what is left is shared evenly
         cuts.append(start + int(np.abs(below[start:] - goal).round(12).argmin()))

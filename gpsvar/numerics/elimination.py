@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 from scipy.sparse.linalg import splu
 
-from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
-from gpsvar.numerics.matrices import as_mixed
+from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over, to_array
+from gpsvar.numerics.matrices import as_partly_sparse
 from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse
 
 SHORTEST_RUN = 50  # columns that are worth a round of elimination
@@ -33,26 +33,46 @@ class Eliminated:
 
 
 def eliminate(matrix: Any, tolerance: float) -> Eliminated:
-    """A column of which the earlier ones leave no more than the share `tolerance` is passed over."""
-    p, least = matrix.shape[0], tolerance * np.abs(matrix.diagonal())
-    rest, small = np.arange(p), p <= SMALL
-    matrix, basis = (matrix.toarray(), np.eye(p)) if small else (matrix, sparse.eye_array(p, format="csc"))
-    kept, roots = [rest[:0]], [basis[:, :0]]
-    while len(run := _diagonal_run(matrix)) >= max(SHORTEST_RUN, len(rest) / 10):
-        pivots, others = matrix.diagonal(), np.delete(np.arange(len(rest)), run)
+    """Eliminate one diagonal block after another, each time going on with its Schur complement.
+
+    A column of which the earlier ones leave no more than the share `tolerance` is passed over.
+    """
+    p = matrix.shape[0]
+    least = tolerance * np.abs(matrix.diagonal())
+    small = p <= SMALL
+    if small:
+        matrix = matrix.toarray()
+    basis = np.eye(p) if small else sparse.eye_array(p, format="csc")
+    rest = np.arange(p)
+    kept = [rest[:0]]
+    roots = [basis[:, :0]]
+
+    while True:
+        run = _diagonal_run(matrix)
+        if len(run) < max(SHORTEST_RUN, len(rest) / 10):
+            break
+        others = np.delete(np.arange(len(rest)), run)
+        pivots = matrix.diagonal()
         run = run[pivots[run] > least[rest[run]]]
-        root, border, scale = basis[:, run], matrix[run][:, others], pivots[run] ** -0.5
+
+        scale = pivots[run] ** -0.5
         if small:
-            root, border = root * scale, scale[:, None] * border
+            root = basis[:, run] * scale
+            border = scale[:, None] * matrix[run][:, others]
             explained = border.T @ border
         else:
-            root, border = root @ sparse.diags_array(scale), sparse.diags_array(scale) @ border
+            root = basis[:, run] @ sparse.diags_array(scale)
+            border = sparse.diags_array(scale) @ matrix[run][:, others]
             explained = PartlySparse.of(border, FILLED).gram(np.ones(len(run)))
+
         kept.append(rest[run])
         roots.append(root)
-        rest, basis, matrix = rest[others], basis[:, others] - root @ border, matrix[others][:, others] - explained
+        rest = rest[others]
+        basis = basis[:, others] - root @ border
+        matrix = matrix[others][:, others] - explained
+
     root = sparse.csr_array(np.hstack(roots)) if small else sparse.hstack(roots, format="csr")
-    return Eliminated(np.concatenate(kept), root, rest, basis, matrix if small else matrix.toarray())
+    return Eliminated(np.concatenate(kept), root, rest, basis, to_array(matrix))
 
 
 def _diagonal_run(matrix: Any) -> IntArray:
@@ -60,7 +80,9 @@ def _diagonal_run(matrix: Any) -> IntArray:
 
     That one stays so that, where a factor's levels add up to the constant, it is the one to be passed over.
     """
-    (row, column), columns = (matrix != 0).nonzero(), np.arange(matrix.shape[0])
+    row, column = (matrix != 0).nonzero()
+    columns = np.arange(matrix.shape[0])
+    # For each column, where the longest such run that ends at it starts.
     first = np.zeros(len(columns), dtype=column.dtype)
     np.maximum.at(first, row, (column + 1) * (column < row))
     first = np.maximum.accumulate(first)
@@ -75,14 +97,19 @@ class SparseInverse:
 
     def __init__(self, matrix: Any, tolerance: float) -> None:
         parts = eliminate(sparse.csr_array(matrix), tolerance)
+
+        # What is left gets a pivoted Cholesky factor, with its columns at unit size.
         scale = over(np.ones(len(parts.rest)), np.sqrt(matrix.diagonal()[parts.rest].clip(0)))
         factor, order, rank, _ = lapack.dpstrf((parts.left * scale * scale[:, None]).T, tol=tolerance, overwrite_a=True)
         rank *= factor[0, 0] ** 2 > tolerance  # LAPACK does not hold the first pivot to its tolerance
         order = order[:rank] - 1
+
         basis = parts.basis[:, order]
         basis = (basis.toarray(order="C") if sparse.issparse(basis) else basis) * scale[order]
         self._dense = solve_triangular(factor[:rank, :rank], basis.T, trans="T", overwrite_b=True, check_finite=False).T
-        self._sparse, self.shape, self.rank = parts.root, matrix.shape, rank + len(parts.kept)
+        self._sparse = parts.root
+        self.shape = matrix.shape
+        self.rank = rank + len(parts.kept)
 
     def __matmul__(self, y: FloatArray) -> FloatArray:
         return self._dense @ (self._dense.T @ y) + self._sparse @ (self._sparse.T @ y)
@@ -99,7 +126,7 @@ class SparseInverse:
 
     def quadratic(self, block: Block) -> FloatArray:
         """x'·self·x for each row x."""
-        x = as_mixed(block).without_base()
+        x = as_partly_sparse(block).without_base()
         reached = np.flatnonzero(np.diff(self._sparse.indptr)[x.at])  # dense columns seldom are
         own = x.sparse @ self._sparse + sparse.csr_array(x.dense[:, reached]) @ self._sparse[x.at[reached]]
         total = own.power(2).sum(axis=1)

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from gpsvar.numerics.arrays import WIDE, FloatArray, RowBlocks
 from gpsvar.numerics.linalg import Square, block_gram, inverse, product, tiled, with_ridge
-from gpsvar.numerics.matrices import blocks_of, is_mixed
+from gpsvar.numerics.matrices import blocks_of, is_partly_sparse
 from gpsvar.numerics.newton import Maximum, maximize
 
 MOST_STEPS = 40
@@ -46,7 +46,9 @@ def tilt(
     def value_at(padded: FloatArray) -> float:
         return float(-logsumexp(log_weights + product(columns, padded[:p])) - penalty(padded[:p]))
 
-    start = np.append(_start(columns, weights / weights.sum(), ridge, target) if is_mixed(columns) else np.zeros(p), 0)
+    start = np.append(
+        _start(columns, weights / weights.sum(), ridge, target) if is_partly_sparse(columns) else np.zeros(p), 0
+    )
     maximum = maximize(objective, start, tolerance=1e-11, value_at=value_at if p > WIDE else None)
     exponent = log_weights + product(columns, maximum.coef[:p])
     tilted = np.exp(exponent - exponent.max())

@@ -7,7 +7,9 @@ from scipy import special
 
 from gpsvar.numerics.arrays import FloatArray
 
-SURE = 10.0  # a logit past which a pseudo-outcome pulls no harder than a 0 or a 1
+# A logit past which a pseudo-outcome pulls no harder than a 0 or a 1
+# (test_pseudo_outcomes_keep_their_mean_and_a_finite_fit).
+SURE = 10.0
 
 
 def normal_log_density(residuals: FloatArray, sd: FloatArray) -> FloatArray:
@@ -91,17 +93,25 @@ class Logit(Binomial):
 
     def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         if y.min(initial=0) < 0 or y.max(initial=1) > 1:
-            # A pseudo-outcome's excess would let the likelihood rise without limit. It counts as so many more rows at
-            # that end, with an offset, which adds the same to the score until the risk is all but there.
-            excess = y - y.clip(0, 1)
-            own, more = self.terms(eta, y.clip(0, 1)), self.terms(eta - SURE * np.sign(excess), 1.0 * (excess > 0))
-            value, score, curvature = (a + np.abs(excess) * b for a, b in zip(own, more, strict=True))
-            return value, score, curvature
+            return self._pseudo_outcome_terms(eta, y)
         # One exponential serves all three, and none of them overflows.
         odds = np.exp(-np.abs(eta))
         larger = 1 / (1 + odds)
         residual = y - 0.5 - np.copysign(larger - 0.5, eta)
         return y * eta - np.maximum(eta, 0) + np.log(larger), residual, odds * larger**2
+
+    def _pseudo_outcome_terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """For values beyond 0 or 1, whose excess would let the likelihood rise without limit.
+
+        The excess counts as so many more rows at that end, with an offset, which adds the same to the score until the
+        risk is all but there.
+        """
+        within = y.clip(0, 1)
+        excess = y - within
+        of_row = self.terms(eta, within)
+        of_excess = self.terms(eta - SURE * np.sign(excess), 1.0 * (excess > 0))
+        loglike, score, curvature = (a + np.abs(excess) * b for a, b in zip(of_row, of_excess, strict=True))
+        return loglike, score, curvature
 
 
 class Probit(Binomial):

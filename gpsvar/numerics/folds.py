@@ -21,7 +21,8 @@ def assign_folds(
     unit = np.arange(n) if clusters is None else np.unique(clusters, return_inverse=True)[1]
     order = np.random.default_rng(seed).permutation(unit.max() + 1)
     if strata is not None:
-        order = order[np.argsort((np.bincount(unit, strata) / np.bincount(unit))[order], kind="stable")]
+        means = np.bincount(unit, strata) / np.bincount(unit)
+        order = order[np.argsort(means[order], kind="stable")]
     fold = np.empty(len(order), dtype=np.intp)
     fold[order] = np.arange(len(order)) % folds
     return fold[unit]
@@ -31,11 +32,13 @@ def fit_folds(
     estimator: Any, x: FloatArray, y: FloatArray, weights: FloatArray, fold: IntArray, *, seed: int, n_jobs: int | None
 ) -> list[Any]:
     """For each fold, a copy of the estimator fitted to the other rows that have any weight."""
+    template = _seeded(estimator, seed)
+
     # Weights go by their own name, whatever routing the caller has turned on for their other work. But a pipeline
     # within an ensemble can be reached only by routing.
-    template = _seeded(estimator, seed)
     routed = np.ptp(weights[weights > 0]) > 0 and any(hasattr(part, "steps") for part in parts_of(template))
-    config, argument = get_config() | {"enable_metadata_routing": bool(routed)}, innermost(template)[1]
+    config = get_config() | {"enable_metadata_routing": bool(routed)}
+    argument = "sample_weight" if routed else innermost(template)[1]
     if routed:
         with config_context(**config):
             _request_weights(template)
@@ -43,11 +46,33 @@ def fit_folds(
     def fit(held_out: int) -> Any:
         train = (fold != held_out) & (weights > 0)
         w = weights[train]
-        options = {"sample_weight" if routed else argument: w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
+        options = {argument: w / w.mean()} if np.ptp(w) > 1e-12 * w[0] else {}
         with config_context(**config):
             return deepcopy(template).fit(x[train], y[train], **options)
 
     return parallel_map(fit, range(fold.max() + 1), n_jobs=n_jobs, label="Cross-fitting")
+
+
+def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray, classes: Any = 1) -> FloatArray:
+    """Each row's prediction from the model that left its fold out: for a classifier, the chances of `classes`."""
+    predictions = np.zeros((len(x), *np.shape(classes)), order="F")
+    for k in np.unique(fold):
+        model, rows = models[k], fold == k
+        if is_classifier(model):
+            predictions[rows] = model.predict_proba(x[rows]) @ np.equal.outer(model.classes_, classes)
+        else:
+            predictions[rows] = np.ravel(model.predict(x[rows]))
+    return predictions
+
+
+def innermost(estimator: Any) -> tuple[Any, str]:
+    """The estimator within any pipelines and searches, and the name under which `fit` passes it weights."""
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        inner, argument = innermost(last)
+        return inner, f"{name}__{argument}"
+    is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+    return innermost(estimator.estimator) if is_search else (estimator, "sample_weight")
 
 
 def parts_of(estimator: Any) -> list[Any]:
@@ -74,31 +99,5 @@ def _seeded(estimator: Any, seed: int) -> Any:
     for part in params.values():
         if hasattr(part, "get_n_splits") and getattr(part, "random_state", seed) is None:
             part.random_state = seed
-    return template.set_params(
-        **{key: seed for key, value in params.items() if key.endswith("random_state") and value is None}
-    )
-
-
-def predict_folds(models: Sequence[Any], x: FloatArray, fold: IntArray, classes: Any = 1) -> FloatArray:
-    """Each row's prediction from the model that left its fold out: for a classifier, the chances of `classes`."""
-    predictions = np.zeros((len(x), *np.shape(classes)), order="F")
-    for k in np.unique(fold):
-        model, rows = models[k], fold == k
-        if is_classifier(model):
-            predictions[rows] = model.predict_proba(x[rows]) @ np.equal.outer(model.classes_, classes)
-        else:
-            predictions[rows] = np.ravel(model.predict(x[rows]))
-    return predictions
-
-
-def innermost(estimator: Any) -> tuple[Any, str]:
-    """The estimator within any pipelines and searches, and the name under which `fit` passes it weights."""
-    if hasattr(estimator, "steps"):
-        name, last = estimator.steps[-1]
-        inner, argument = innermost(last)
-        return inner, f"{name}__{argument}"
-    return (
-        innermost(estimator.estimator)
-        if hasattr(estimator, "refit") and hasattr(estimator, "estimator")
-        else (estimator, "sample_weight")
-    )
+    unseeded = [key for key, value in params.items() if key.endswith("random_state") and value is None]
+    return template.set_params(**dict.fromkeys(unseeded, seed))

@@ -1,4 +1,7 @@
-"""The one solver behind the propensity, calibration and outcome models."""
+"""Generalized linear models: the one solver behind the propensity, calibration and outcome models.
+
+It maximizes Σ wᵢ·ℓ(yᵢ, xᵢ'β + offsetᵢ) − Σ ridgeⱼ·βⱼ²/2 by Newton's method, a block of rows at a time.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,12 +35,18 @@ def fit_glm(
     The columns of `x` should be of like scale, and may be collinear. A row of weight zero is ignored.
     The last step is the first to add less than `gain` to the objective, by default a rounding error.
     """
-    (n, p), x = x.shape, x if family.name == "gaussian" else at_hand(x)
-    penalty, parts = np.zeros(p) if ridge is None else ridge, blocks_of(x)
+    n, p = x.shape
+    is_linear = family.name == "gaussian"
+    if not is_linear:
+        x = at_hand(x)
+    penalty = np.zeros(p) if ridge is None else ridge
+    row_blocks = blocks_of(x)
 
     def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        value, gradient, information = -0.5 * float(penalty @ coef**2), -penalty * coef, 0
-        for rows in parts:
+        value = -0.5 * float(penalty @ coef**2)
+        gradient = -penalty * coef
+        information = 0
+        for rows in row_blocks:
             block, w = x[rows], weights[rows]
             eta = block @ coef if offset is None else block @ coef + offset[rows]
             loglike, score, curvature = family.terms(eta, y[rows])
@@ -46,21 +55,26 @@ def fit_glm(
             information += block_gram(block, w * curvature)
         return value, gradient, with_ridge(information, penalty)
 
-    if start is None and family.name != "gaussian" and (some := thinned(n, p)):  # the ridge holds in a rare level
-        few = x[some], y[some], weights[some]
-        start = fit_glm(*few, family, ridge=penalty + 1, offset=None if offset is None else offset[some]).coef
     coef = np.zeros(p) if start is None else start
-    if family.name == "gaussian":  # one step is exact
+    if is_linear:  # one step is exact
         value, gradient, information = objective(coef)
-        step = (bread := inverse(information)) @ gradient
+        bread = inverse(information)
+        step = bread @ gradient
         return Maximum(coef + step, value + float(step @ gradient) / 2, information, bread, 1, converged=True)
+
+    some = thinned(n, p)
+    if start is None and some is not None:
+        # The larger ridge holds a rare level, which these rows may separate.
+        some_offset = None if offset is None else offset[some]
+        coef = fit_glm(x[some], y[some], weights[some], family, ridge=penalty + 1, offset=some_offset).coef
+
     unit = min(y.max(initial=0), 1) or 1  # amounts may all be tiny
     return maximize(objective, coef, tolerance=gain or 1e-17 * (unit * weights.sum() + weights @ y))
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """Every array has one entry for each row. A row of weight zero is not fitted."""
+    """What a regression is fitted to, with an entry for each row. A row of weight zero is not fitted."""
 
     y: FloatArray
     weights: FloatArray
@@ -70,6 +84,7 @@ class Observations:
     size: float  # what limits a model: the rows, or for a rare outcome the events
 
     def take(self, rows: IntArray, weights: FloatArray) -> Self:
+        """Some of the rows, with new weights."""
         clusters = None if self.clusters is None else np.unique(self.clusters[rows], return_inverse=True)[1]
         return replace(self, y=self.y[rows], weights=weights, offset=self.offset[rows], clusters=clusters)
 
@@ -78,7 +93,8 @@ class Observations:
         rows = np.count_nonzero(self.weights)
         # A yes or no cannot vary less than its chance says. If it seemed to, ridges would fade until the fit separated.
         least = self.weights @ precision if self._binary else self._rounding
-        return float(max(scores @ scores * rows / max(rows - parameters, 1), least) / precision.sum())
+        squares = scores @ scores * rows / max(rows - parameters, 1)
+        return float(max(squares, least) / precision.sum())
 
     @cached_property
     def _binary(self) -> bool:

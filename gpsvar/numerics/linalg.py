@@ -1,4 +1,7 @@
-"""Cross-products and symmetric solves that make no n-by-p temporaries. Those of a mixed matrix are sparse."""
+"""Cross-products and symmetric solves that make no n-by-p temporaries.
+
+The cross-products of a `PartlySparse` matrix are sparse, and `elimination` solves with those.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -35,6 +38,7 @@ def block_gram(block: Block, weights: FloatArray) -> Square:
 
 
 def with_ridge(matrix: Square, ridge: FloatArray) -> Square:
+    """The matrix, with `ridge` added to its diagonal."""
     return matrix + (sparse.diags_array(ridge) if sparse.issparse(matrix) else np.diag(ridge))
 
 
@@ -98,7 +102,9 @@ def inverse_root(matrix: FloatArray) -> FloatArray:
 
 def root_solve(times: Callable[[FloatArray], FloatArray], y: FloatArray) -> FloatArray:
     """``inverse_root(A) @ y`` by Lanczos's method, for a matrix A that is known by what it gives `times` a vector."""
-    basis, images, new = np.empty((0, len(y))), np.empty((0, len(y))), y
+    basis = np.empty((0, len(y)))  # orthonormal rows that span y, Ay, A²y, …
+    images = np.empty((0, len(y)))  # A times each
+    new = y
     for _ in range(KRYLOV_STEPS):
         size = np.linalg.norm(new)
         for _ in range(2):  # once leaves the rounding
@@ -106,7 +112,8 @@ def root_solve(times: Callable[[FloatArray], FloatArray], y: FloatArray) -> Floa
         if not np.linalg.norm(new) > 1e-9 * size:
             break
         basis = np.vstack([basis, new / np.linalg.norm(new)])
-        images = np.vstack([images, new := times(basis[-1])])
+        new = times(basis[-1])
+        images = np.vstack([images, new])
     return inverse_root(images @ basis.T) @ (basis @ y) @ basis
 
 
@@ -118,13 +125,16 @@ def inverse(matrix: Square) -> Square:
     scale[scale == 0] = 1
     scales = np.outer(scale, scale)
     unit = matrix / scales
-    if len(unit) > WIDE and (regular := _regular_inverse(unit)) is not None:
+
+    regular = _regular_inverse(unit) if len(unit) > WIDE else None
+    if regular is not None:
         return regular / scales
     root = inverse_root(unit) / scale
     return root.T @ root
 
 
 def rank(matrix: Square, inverse: Square) -> int:
+    """The rank of a matrix: the trace of its product with its generalized inverse."""
     return inverse.rank if isinstance(inverse, SparseInverse) else round(float(np.sum(inverse * matrix)))
 
 
@@ -144,15 +154,18 @@ def independent_columns(products: Square) -> BoolArray:
     """
     if not sparse.issparse(products):
         return _independent(products, products.diagonal())
-    parts, kept = eliminate(products, COLLINEAR), np.zeros(products.shape[0], dtype=bool)
-    kept[parts.kept], kept[parts.rest] = True, _independent(parts.left, products.diagonal()[parts.rest])
+    parts = eliminate(products, COLLINEAR)
+    kept = np.zeros(products.shape[0], dtype=bool)
+    kept[parts.kept] = True
+    kept[parts.rest] = _independent(parts.left, products.diagonal()[parts.rest])
     return kept
 
 
 def _independent(products: FloatArray, sizes: FloatArray) -> BoolArray:
     """By Cholesky's method, a panel of columns at a time. `sizes` are their whole sums of squares."""
     p = len(products)
-    factor, kept = np.zeros((p, p)), np.zeros(p, dtype=bool)
+    factor = np.zeros((p, p))
+    kept = np.zeros(p, dtype=bool)
     for panel in blocks(p, 128):
         first = panel.start
         left = products[first:, panel] - factor[first:, :first] @ factor[panel, :first].T
@@ -164,7 +177,8 @@ def _independent(products: FloatArray, sizes: FloatArray) -> BoolArray:
                 coef = solve_triangular(factor[np.ix_(kept, kept)], factor[j, kept], lower=True, trans="T")
                 least = PRODUCT_ROUNDING * coef**2 @ sizes[kept]
             if rest[0] > least:
-                factor[j:, j], kept[j] = rest / np.sqrt(rest[0]), True
+                factor[j:, j] = rest / np.sqrt(rest[0])
+                kept[j] = True
     return kept
 
 

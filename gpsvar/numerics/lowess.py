@@ -1,4 +1,4 @@
-"""Cleveland's locally weighted regression, with sampling weights and in about the time of a sort."""
+"""Cleveland's (1979) locally weighted regression, with sampling weights and in about the time of a sort."""
 
 from bisect import bisect_left
 
@@ -25,12 +25,15 @@ def lowess(
     x, y, weights = x[order], y[order], weights[order] / weights.mean()
     smoother = _Smoother(x, weights, span)
     at_knots = smoother.fit(y, weights, otherwise=0.0)
+
+    # Cleveland's bisquare weights, which fall to zero at six times the median absolute residual.
     for _ in range(robust_iterations):
         residual = np.abs(y - smoother.join(at_knots))
         # Once most rows are fitted exactly, rounding must not pass for the spread of the residuals.
         limit = max(6 * float(quantile(residual, 0.5, weights)), TIE * np.abs(y).max())
         robustness = (1 - np.minimum(residual / (limit or 1), 1) ** 2) ** 2
         at_knots = smoother.fit(y, weights * robustness, otherwise=at_knots)
+
     fitted = np.empty(len(x))
     fitted[order] = smoother.join(at_knots)
     return fitted
@@ -48,9 +51,12 @@ class _Smoother:
         values = x[starts[:-1]]
         needed = max(int(span * len(x) + 1e-10), 2)
         knots, self.radii = _knots(values, np.add.reduceat(weights, starts[:-1]), needed)
-        self.x, self.knots = np.repeat(values, np.diff(starts)), values[knots]
+        self.knots = values[knots]
+        self.x = np.repeat(values, np.diff(starts))  # with ties that differ by rounding made equal
+
         edges = np.union1d(starts[knots], starts[knots + 1])
-        self.starts, self.origins = edges[:-1], x[edges[:-1]]
+        self.starts = edges[:-1]
+        self.origins = x[self.starts]
         # Measured from each bin's own origin, sums of squares lose no digits.
         self.offsets = self.x - np.repeat(self.origins, np.diff(edges))
 
@@ -60,19 +66,30 @@ class _Smoother:
 
     def fit(self, y: FloatArray, weights: FloatArray, otherwise: FloatArray | float) -> FloatArray:
         """The fit at each knot, or `otherwise` where its window has no weight."""
-        wx = weights * self.offsets
-        w, sx, sxx, sy, sxy = (
-            np.add.reduceat(terms, self.starts) for terms in (weights, wx, wx * self.offsets, weights * y, wx * y)
-        )
-        shift = sx / np.where(w > 0, w, 1)
-        bins = np.array([self.origins + shift, w, sy, sxx - shift * sx, sxy - shift * sy])
+        bins = self._bin_sums(y, weights)
+        centers = bins[0]
         fitted = np.empty(len(self.knots))
         for first in range(0, len(fitted), BLOCK_KNOTS):
             block = slice(first, first + BLOCK_KNOTS)
             at, radii = self.knots[block, None], self.radii[block, None]
-            near = bins[0].searchsorted((at - radii).min()), bins[0].searchsorted((at + radii).max(), "right")
-            fitted[block] = _local_lines(at, radii, *bins[:, slice(*near)])
+            near = slice(centers.searchsorted((at - radii).min()), centers.searchsorted((at + radii).max(), "right"))
+            fitted[block] = _local_lines(at, radii, *bins[:, near])
         return np.where(np.isnan(fitted), otherwise, fitted)
+
+    def _bin_sums(self, y: FloatArray, weights: FloatArray) -> FloatArray:
+        """Five rows: each bin's mean x, its weight, its sum of y, and its sums of x² and of xy about that mean."""
+
+        def total(values: FloatArray) -> FloatArray:
+            return np.add.reduceat(values, self.starts)
+
+        weighted_x = weights * self.offsets
+        weight = total(weights)
+        x_sum = total(weighted_x)
+        y_sum = total(weights * y)
+        shift = x_sum / np.where(weight > 0, weight, 1)
+        xx_within = total(weighted_x * self.offsets) - shift * x_sum
+        xy_within = total(weighted_x * y) - shift * y_sum
+        return np.array([self.origins + shift, weight, y_sum, xx_within, xy_within])
 
 
 def _knots(values: FloatArray, mass: FloatArray, needed: int) -> tuple[IntArray, FloatArray]:
@@ -83,11 +100,14 @@ def _knots(values: FloatArray, mass: FloatArray, needed: int) -> tuple[IntArray,
     ends = total.searchsorted(total[total <= total[-1] - least] + least).clip(max=len(values)) - 1
     low, high = values[: len(ends)], values[ends]
     middles = (low + high) / 2
+
     knots, radii = [0], []
     while True:
         at = values[knots[-1]]
         i = bisect_left(middles, at)
-        radii.append(min(at - low[i - 1] if i else np.inf, high[i] - at if i < len(ends) else np.inf))
+        leftward = at - low[i - 1] if i else np.inf
+        rightward = high[i] - at if i < len(ends) else np.inf
+        radii.append(min(leftward, rightward))
         if knots[-1] == len(values) - 1:
             return np.array(knots), np.array(radii)
         knots.append(max(knots[-1] + 1, values.searchsorted(at + radii[-1] / RESOLUTION, "right") - 1))
@@ -109,6 +129,7 @@ def _local_lines(
     kernel = np.where(radii > 0, kernel * kernel * kernel, dx == 0)
     total = kernel @ weight
     kernel /= np.where(total > 0, total, np.nan)[:, None]
+
     mean_dx = (kernel * dx) @ weight
     dx -= mean_dx[:, None]
     moment = kernel * dx

@@ -1,4 +1,4 @@
-"""What is done alike to an array and to a mixed matrix, where no operator serves."""
+"""What is done alike to an array and to a `PartlySparse` matrix, where no operator serves."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,7 @@ from gpsvar.numerics.partly_sparse import Block, PartlySparse, with_entries
 
 
 def is_sparse(x: Block) -> BoolArray:
-    """Which columns are."""
+    """Which columns are stored sparse."""
     return x.is_sparse if isinstance(x, PartlySparse) else np.zeros(x.shape[1], dtype=bool)
 
 
@@ -34,7 +34,7 @@ def departures(x: Block) -> IntArray:
 
 def all_sparse(x: Block) -> PartlySparse:
     """The same values, with each dense column stored as its departures from its median."""
-    x = as_mixed(x)
+    x = as_partly_sparse(x)
     medians = np.median(x.dense, axis=0)
     moved = sparse.csr_array(x.dense - medians) @ sparse.eye_array(x.shape[1], format="csr")[x.at]
     return replace(PartlySparse.of(x.sparse + moved), base=x.merged(medians, x.base.copy()))
@@ -54,17 +54,18 @@ def side_by_side(*parts: Block) -> Any:
     """One matrix from some others, and from single columns."""
     if not any(isinstance(part, PartlySparse) for part in parts):
         return np.vstack([part.T for part in parts]).T
-    mixed = list(map(as_mixed, parts))
-    starts = np.cumsum([0, *(part.shape[1] for part in mixed)])
+    matrices = list(map(as_partly_sparse, parts))
+    starts = np.cumsum([0, *(part.shape[1] for part in matrices)])
     return PartlySparse(
-        side_by_side(*(part.dense for part in mixed)),
-        np.concatenate([start + part.at for start, part in zip(starts, mixed, strict=False)]),
-        sparse.hstack([part.sparse for part in mixed], format="csr"),
-        np.concatenate([part.base for part in mixed]),
+        side_by_side(*(part.dense for part in matrices)),
+        np.concatenate([start + part.at for start, part in zip(starts, matrices, strict=False)]),
+        sparse.hstack([part.sparse for part in matrices], format="csr"),
+        np.concatenate([part.base for part in matrices]),
     )
 
 
-def as_mixed(x: Block) -> PartlySparse:
+def as_partly_sparse(x: Block) -> PartlySparse:
+    """The same values as a `PartlySparse` matrix, even if none of its columns is sparse."""
     if isinstance(x, PartlySparse):
         return x
     x = x[:, None] if x.ndim == 1 else x
@@ -79,11 +80,15 @@ def with_gaps(x: Block, present: BoolArray) -> Block:
         whole = np.full((len(present), x.shape[1]), np.nan)
         whole[present] = x
         return whole
-    shape, gaps = (len(present), x.shape[1]), np.flatnonzero(~present)
+
+    shape = len(present), x.shape[1]
     starts = x.sparse.indptr[np.r_[0, present.cumsum()]]
-    marks = sparse.csr_array((np.full(len(gaps), np.nan), (gaps, np.full(len(gaps), x.is_sparse.argmax()))), shape)
-    rest = sparse.csr_array((x.sparse.data, x.sparse.indices, starts), shape) + marks
-    return replace(x, dense=to_array(with_gaps(x.dense, present)), sparse=rest)
+    spaced = sparse.csr_array((x.sparse.data, x.sparse.indices, starts), shape)
+    # A NaN in one sparse column is enough to spoil the row.
+    gaps = np.flatnonzero(~present)
+    column = np.full(len(gaps), x.is_sparse.argmax())
+    marks = sparse.csr_array((np.full(len(gaps), np.nan), (gaps, column)), shape)
+    return replace(x, dense=to_array(with_gaps(x.dense, present)), sparse=spaced + marks)
 
 
 def squares(x: Block, weights: FloatArray) -> FloatArray:
@@ -111,35 +116,42 @@ def rows_beyond(x: Block, low: FloatArray, high: FloatArray) -> BoolArray:
     """The rows in which some column lies outside its limits."""
     if not isinstance(x, PartlySparse):
         return np.logical_or.reduce((x < low) | (x > high), axis=1)
-    at_base, columns = (x.base < low) | (x.base > high), x.sparse.indices
+
+    # Count the columns that are outside at their base, and correct that for each entry.
+    at_base = (x.base < low) | (x.base > high)
+    columns = x.sparse.indices
     values = x.base[columns] + x.sparse.data
     change = 1.0 * ((values < low[columns]) | (values > high[columns])) - at_base[columns]
     count = at_base[x.is_sparse].sum() + with_entries(x.sparse, change).sum(axis=1)
     return (count > 0) | rows_beyond(x.dense, low[x.at], high[x.at])
 
 
-def is_mixed(x: RowBlocks) -> bool:
+def is_partly_sparse(x: RowBlocks) -> bool:
+    """Whether its blocks of rows are `PartlySparse`."""
     return isinstance(x[0:1], PartlySparse)
 
 
 def blocks_of(x: RowBlocks) -> list[slice]:
     """Its rows, for sums of cross-products. A sparse one costs as much to lay out for few rows as for many."""
     n = x.shape[0]
-    return list(blocks(n, 8 * BLOCK_ROWS if n > BLOCK_ROWS and is_mixed(x) else BLOCK_ROWS))
+    return list(blocks(n, 8 * BLOCK_ROWS if n > BLOCK_ROWS and is_partly_sparse(x) else BLOCK_ROWS))
 
 
 def at_hand(x: RowBlocks) -> RowBlocks:
     """For several passes: the matrix stored, if it is small and dense, and else as it is."""
     if isinstance(x, np.ndarray):
         return np.asfortranarray(x)
-    return x if x.shape[0] * x.shape[1] > 2**22 or is_mixed(x) else stored(x)
+    return x if x.shape[0] * x.shape[1] > 2**22 or is_partly_sparse(x) else stored(x)
 
 
 class GroupTotals:
     """The sums of the rows in each of `size` groups, over blocks that come one at a time."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._dense, self._sparse, self._groups = size, np.empty(0), list[Any](), list[IntArray]()
+        self._size = size
+        self._dense = np.empty(0)  # the totals of the dense columns, once their number is known
+        self._sparse: list[Any] = []  # the sparse part of each block, which is summed at the end
+        self._groups: list[IntArray] = []  # of those blocks' rows
 
     def add(self, block: Block, present: IntArray, codes: IntArray) -> None:
         """`codes` are the rows' places among the groups that are `present`."""

@@ -17,8 +17,10 @@ def mean_and_sd(x: Block, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Weighted mean and standard deviation of a vector or of each column, with no small-sample factor."""
     total = weights.sum()
     if isinstance(x, PartlySparse):
-        shift, square = weights @ x.sparse / total, weights @ x.sparse.power(2) / total
-        sd = np.sqrt(np.where(square - shift**2 > 1e-12 * square, square - shift**2, 0))
+        shift = weights @ x.sparse / total
+        square = weights @ x.sparse.power(2) / total
+        variance = square - shift**2
+        sd = np.sqrt(np.where(variance > 1e-12 * square, variance, 0))  # any less is rounding
         mean, sd = x.merged(mean_and_sd(x.dense, weights), np.array([x.base + shift, sd]))
         return mean, sd
     mean = weights @ x / total
@@ -30,16 +32,18 @@ def quantile(x: FloatArray, probabilities: ArrayLike, weights: FloatArray) -> Fl
     wanted = np.asarray(probabilities, dtype=float)
     if weights.min() == weights.max():
         return np.asarray(np.interp(wanted * (len(x) - 1), np.arange(len(x)), np.sort(x)))
+
     values, group, counts = np.unique(x[weights > 0], return_inverse=True, return_counts=True)
     mass = np.bincount(group, weights[weights > 0])
     # Tied rows share their weight equally, so that their order cannot matter.
-    end, half_row = np.cumsum(mass), mass / counts / 2
+    end = np.cumsum(mass)
+    half_row = mass / counts / 2
     position = np.column_stack([end - mass + half_row, end - half_row]).ravel()
     return np.asarray(np.interp(position[0] + wanted * np.ptp(position), position, np.repeat(values, 2)))
 
 
 def robust_spread(x: FloatArray, weights: FloatArray) -> float:
-    """The smaller of the standard deviation and IQR/1.349, or the former where the IQR is zero."""
+    """The smaller of the standard deviation and IQR/1.349 (Silverman 1986), or the former where the IQR is zero."""
     low, high = quantile(x, [0.25, 0.75], weights)
     sd = float(mean_and_sd(x, weights)[1])
     return min(sd, (high - low) / 1.349) if high > low else sd

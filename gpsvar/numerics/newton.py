@@ -8,6 +8,8 @@ import numpy as np
 from gpsvar.numerics.arrays import BLOCK_ROWS, FloatArray
 from gpsvar.numerics.linalg import Square, inverse
 
+MOST_HALVINGS = 40
+
 # The value at some coefficients, its gradient, and minus its Hessian (or a positive stand-in for that).
 type Objective = Callable[[FloatArray], tuple[float, FloatArray, Square]]
 
@@ -45,17 +47,20 @@ def maximize(
     coef = start
     value, gradient, information = objective(coef)
     for iteration in range(1, max_steps + 1):
-        step = (bread := inverse(information)) @ gradient
+        bread = inverse(information)
+        step = bread @ gradient
         if step @ gradient / 2 <= tolerance:
             return Maximum(coef + step, value, information, bread, iteration, converged=True)
-        least = value - 1e-12 * abs(value)
-        for _ in range(40):
+
+        least = value - 1e-12 * abs(value)  # a fall that is only rounding does not count
+        for _ in range(MOST_HALVINGS):
             if value_at is None or value_at(coef + step) >= least:
                 trial = objective(coef + step)
                 if np.isfinite(trial[0]) and trial[0] >= least:
                     break
             step = step / 2
-        else:
+        else:  # no step climbs, however short
             break
-        coef, (value, gradient, information) = coef + step, trial
+        coef = coef + step
+        value, gradient, information = trial
     return Maximum(coef, value, information, inverse(information), iteration, converged=False)

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
 
-FEW = 0.02  # of the rows, or just one
+# tests/estimators/test_real_oddities.py holds these between naming a code and naming a long tail of costs.
+FEW = 0.02  # of the rows at most, or just one
 LONE = 3  # rows at one end. More are a group, which may have a size or a dose-response of its own
 FEWEST_ROWS = 10  # with fewer, wide gaps are ordinary
 TAIL = 20  # values whose spacing tells how long a tail is
@@ -19,6 +20,7 @@ def tame_range(x: FloatArray, most: float = np.inf) -> tuple[float, float]:
     """
     count = int(np.clip(FEW * len(x), 1, most)) if len(x) >= FEWEST_ROWS else 0
     low, high = float(x.min()), float(x.max())
+
     third = (high - low) / 3
     if min(np.count_nonzero(x < low + third), np.count_nonzero(x > high - third)) > count:
         return low, high  # no gap at either end can then be wide enough, which saves a sort
@@ -27,10 +29,16 @@ def tame_range(x: FloatArray, most: float = np.inf) -> tuple[float, float]:
 
 
 def _last_tame(ordered: FloatArray, count: int) -> float:
+    """The highest of some ascending values that is not wild, if at most `count` can be."""
     first = len(ordered) - 1 - count
-    span, middle = ordered[first:-1] - ordered[count], ordered[(len(ordered) - 1) // 2]
-    for last in first + np.flatnonzero((span > 0) & (np.diff(ordered[first:]) > (1 + 1e-9) * span)):
-        tail = ordered[max(last - min(TAIL, len(ordered) // 5), 0) : last + 2] - middle
+    median = ordered[(len(ordered) - 1) // 2]
+    tail_size = min(TAIL, len(ordered) // 5)
+
+    # For each value that could be the last: the range of the rest, and the gap to the next.
+    span = ordered[first:-1] - ordered[count]
+    gap = np.diff(ordered[first:])
+    for last in first + np.flatnonzero((span > 0) & (gap > (1 + 1e-9) * span)):
+        tail = ordered[max(last - tail_size, 0) : last + 2] - median
         logs = np.log(tail[tail > 0])
         # The mean excess of the logs over the least is Hill's (1975) estimate of the mean of their last spacing.
         if len(logs) < 3 or logs[-1] - logs[-2] > SPACINGS * np.mean(logs[1:-1] - logs[0]):

@@ -1,4 +1,4 @@
-"""The one parallel loop, on whichever joblib backend the caller has chosen."""
+"""Processes and threads: the one parallel loop, on the caller's joblib backend, and the limit on BLAS's threads."""
 
 import functools
 import io
@@ -14,6 +14,37 @@ from threadpoolctl import ThreadpoolController
 from gpsvar.numerics.progress import in_worker, working
 
 
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], *, n_jobs: int | None, label: str
+) -> list[Result]:
+    """Apply `function` to each item, in order, and show the progress if that is slow."""
+    job = _Job(function)
+    with working(label, len(items)) as step:
+        return Parallel(n_jobs=n_jobs)(delayed(_run)(job, item) for item in step.counting(items))
+
+
+def one_thread[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run a function with BLAS on one thread, and show its progress if it is slow.
+
+    Blocks of rows are too small to gain from more. On a busy machine the threads wait for each other at every
+    block, which makes a fit tens of times slower.
+    """
+
+    @functools.wraps(function)
+    def limited(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with _limit, working():
+            return function(*args, **options)
+
+    return limited
+
+
+def pickled(value: Any) -> bytes:
+    """As ``cloudpickle.dumps``, which fails on a function that names a lazy import that it has not yet used."""
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         return (_itself, (obj.resolve(),)) if isinstance(obj, LazyImportType) else super().reducer_override(obj)
@@ -21,12 +52,6 @@ class _Pickler(cloudpickle.Pickler):
 
 def _itself(value: Any) -> Any:
     return value
-
-
-def pickled(value: Any) -> bytes:
-    """As ``cloudpickle.dumps``, which fails on a function that names a lazy import that it has not yet used."""
-    _Pickler(buffer := io.BytesIO()).dump(value)
-    return buffer.getvalue()
 
 
 class _Job:
@@ -54,20 +79,12 @@ def _run(job: _Job, item: Any) -> Any:
         return job.function(item)
 
 
-def parallel_map[Item, Result](
-    function: Callable[[Item], Result], items: Sequence[Item], *, n_jobs: int | None, label: str
-) -> list[Result]:
-    """Apply `function` to each item, in order, and show the progress if that is slow."""
-    job = _Job(function)
-    with working(label, len(items)) as step:
-        return Parallel(n_jobs=n_jobs)(delayed(_run)(job, item) for item in step.counting(items))
-
-
 class _SharedLimit:
     """The limit belongs to the process, so the first thread to need it sets it, and the last restores it."""
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._users = 0
 
     @functools.cached_property
     def _controller(self) -> ThreadpoolController:
@@ -87,18 +104,3 @@ class _SharedLimit:
 
 
 _limit = _SharedLimit()
-
-
-def one_thread[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run a function with BLAS on one thread, and show its progress if it is slow.
-
-    Blocks of rows are too small to gain from more. On a busy machine the threads wait for each other at every
-    block, which makes a fit tens of times slower.
-    """
-
-    @functools.wraps(function)
-    def limited(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with _limit, working():
-            return function(*args, **options)
-
-    return limited

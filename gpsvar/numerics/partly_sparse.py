@@ -36,7 +36,8 @@ class PartlySparse:
     @classmethod
     def of(cls, matrix: Any, filled: float = 1) -> Self:
         """From a sparse matrix. Columns with more than a share of their rows `filled` become dense."""
-        rows, (n, p) = sparse.csr_array(matrix), matrix.shape
+        n, p = matrix.shape
+        rows = sparse.csr_array(matrix)
         full = np.bincount(rows.indices, minlength=p) > filled * n
         if not full.any():
             return cls(np.empty((n, 0)), np.empty(0, np.intp), rows, np.zeros(p))
@@ -72,18 +73,20 @@ class PartlySparse:
         """``[rows]``, ``[:, j]``, or ``[:, columns]``, which is an array if none of them is sparse."""
         if not isinstance(key, tuple):
             return replace(self, dense=take_rows(self.dense, key), sparse=self.sparse[key])
-        if np.ndim(columns := np.arange(len(self.base))[key[1]]) == 0:
+        columns = np.arange(len(self.base))[key[1]]
+        if np.ndim(columns) == 0:
             return self._column(int(columns))
         at = np.flatnonzero(~self.is_sparse[columns])
         dense = self.dense.T[np.searchsorted(self.at, columns[at])].T
-        return (
-            dense if len(at) == len(columns) else PartlySparse(dense, at, self.sparse[:, columns], self.base[columns])
-        )
+        if len(at) == len(columns):
+            return dense
+        return PartlySparse(dense, at, self.sparse[:, columns], self.base[columns])
 
     def _column(self, j: int) -> FloatArray:
         if not self.is_sparse[j]:
             return self.dense[:, np.searchsorted(self.at, j)]
-        column, own = np.full(len(self), self.base[j]), slice(*self.by_column.indptr[j : j + 2])
+        column = np.full(len(self), self.base[j])
+        own = slice(*self.by_column.indptr[j : j + 2])
         column[self.by_column.indices[own]] += self.by_column.data[own]
         return column
 
@@ -121,14 +124,18 @@ class PartlySparse:
         """x'·matrix·x for each row x."""
         x = self.without_base()
         with_dense = matrix[:, x.at] + np.where(x.is_sparse[:, None], matrix[x.at].T, 0)
-        total, counts = np.einsum("ij,ij->i", x @ with_dense, x.dense), np.diff(x.sparse.indptr)
-        rows, columns, entries = np.arange(len(x)).repeat(counts), x.sparse.indices, x.sparse.data
+        total = np.einsum("ij,ij->i", x @ with_dense, x.dense)
+
+        # What is left is the products of a row's sparse entries with each other.
+        counts = np.diff(x.sparse.indptr)
+        rows = np.arange(len(x)).repeat(counts)
+        columns = x.sparse.indices
+        entries = x.sparse.data
         for k in range(counts.max(initial=0)):  # each entry with the k-th of its row
             own = np.flatnonzero(counts[rows] > k)
             other = x.sparse.indptr[rows[own]] + k
-            total += np.bincount(
-                rows[own], entries[own] * entries[other] * matrix[columns[other], columns[own]], len(x)
-            )
+            products = entries[own] * entries[other] * matrix[columns[other], columns[own]]
+            total += np.bincount(rows[own], products, len(x))
         return total
 
     def toarray(self) -> FloatArray:
@@ -147,8 +154,13 @@ class PartlySparse:
 
     def gram(self, weights: FloatArray) -> Any:
         """X'WX, as a sparse matrix."""
-        x, p = self.without_base(), len(self.base)
-        weighted, columns, border = x * weights[:, None], x.sparse.T, np.empty((p, len(x.at)))
+        x = self.without_base()
+        p = len(self.base)
+        weighted = x * weights[:, None]
+        columns = x.sparse.T
+
+        # Every column's products with the dense ones. Those among the dense ones are halved, as they are added twice.
+        border = np.empty((p, len(x.at)))
         for j, column in enumerate(weighted.dense.T):  # all at once, scipy would first copy them to row-major order
             border[:, j] = columns @ column
         border[x.at] = x.dense.T @ weighted.dense / 2

@@ -32,7 +32,8 @@ _steps: ContextVar[list[Step] | None] = ContextVar("steps", default=None)  # und
 @contextmanager
 def working(label: str = "", total: int = 0) -> Iterator[Step]:
     """Mark a step, as a block or a decorator. The outermost one starts the clock, and wipes the bar at its end."""
-    step, steps = Step(label, total), _steps.get()
+    step = Step(label, total)
+    steps = _steps.get()
     if steps is None:
         with _tracked([step]) as steps, _shown(steps):
             yield step

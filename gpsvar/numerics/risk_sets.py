@@ -5,7 +5,7 @@ from scipy import optimize
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, over, stored
 from gpsvar.numerics.linalg import Square, block_gram, gram, with_ridge
-from gpsvar.numerics.matrices import is_mixed, squares
+from gpsvar.numerics.matrices import is_partly_sparse, squares
 from gpsvar.numerics.newton import maximize
 
 CERTAIN = 20.0  # a cumulative hazard beyond which nothing survives, and below which its inverse keeps some digits
@@ -68,7 +68,11 @@ def product_limit_steps(risks: FloatArray, weights: FloatArray, cells: IntArray,
 
 def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
     """Maximize the partial likelihood with Breslow's ties, less Σ ridge·coef²/2."""
-    columns, failed, some = x[:] if is_mixed(x) else stored(x), sets.weights * sets.fails, np.flatnonzero(sets.failures)
+    columns, failed, some = (
+        x[:] if is_partly_sparse(x) else stored(x),
+        sets.weights * sets.fails,
+        np.flatnonzero(sets.failures),
+    )
     counts = sets.failures.take(some)
 
     def likelihood(coef: FloatArray) -> tuple[float, FloatArray, FloatArray, FloatArray]:
@@ -86,7 +90,7 @@ def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
         means /= sets.at_risk(risks).take(some)
         return value, gradient, with_ridge(gram(columns, expected), ridge) - block_gram(means.T, counts)
 
-    if not is_mixed(x):
+    if not is_partly_sparse(x):
         return maximize(objective, np.zeros(x.shape[1]), tolerance=1e-9 * counts.sum()).coef
 
     # The risk sets' means would fill a sparse information, so this climb does without it.

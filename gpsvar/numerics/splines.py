@@ -16,17 +16,24 @@ def choose_knots(x: FloatArray, weights: FloatArray, count: int) -> FloatArray:
     shares = np.linspace(0, 1, count + 2)[1:-1]
     low, high, *by_rank = quantile(x, [0.01, 0.99, *shares], weights)
     wanted = 0.75 * np.array(by_rank) + 0.25 * (low + shares * (high - low))
+
     # Moved to the nearest observed value, the many knots that a heap attracts become one.
     ordered = np.sort(x[weights > 0])
     after = np.searchsorted(ordered, wanted).clip(1, len(ordered) - 1)
     nearest = after - (wanted - ordered[after - 1] < 1.000001 * (ordered[after] - wanted))
-    knots = np.concatenate([ordered[:1], ordered[nearest], ordered[-1:]])
-    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
+    knots = _distinct(np.concatenate([ordered[:1], ordered[nearest], ordered[-1:]]))
+
     # Knots inside wide gaps let the curve bend between heaps, and show how little is known there.
-    inside, step = (knots[:-1] >= low) & (knots[1:] <= high), (high - low) / 20
+    inside = (knots[:-1] >= low) & (knots[1:] <= high)
+    step = (high - low) / 20
     parts = np.divide(np.diff(knots), step, out=np.ones(len(inside)), where=inside)
     ends = np.concatenate([[0], np.ceil(parts * 0.999).cumsum()])
     return np.interp(np.arange(ends[-1] + 1), ends, knots)
+
+
+def _distinct(knots: FloatArray) -> FloatArray:
+    """Ascending knots, without those that tie with the one before."""
+    return knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
 
 
 def log_origin(x: FloatArray, weights: FloatArray) -> float | None:
@@ -65,6 +72,7 @@ def hat_functions(x: FloatArray, knots: FloatArray) -> sparse.csr_array:
 
 
 def _locate(x: FloatArray, knots: FloatArray) -> tuple[IntArray, FloatArray]:
+    """The interval between knots that each x is in, and how far along it."""
     cell = count_below(knots[1:-1], x)
     return cell, (x - knots[cell]) / np.diff(knots)[cell]
 
@@ -79,18 +87,21 @@ class NaturalSpline:
     def __call__(self, x: FloatArray) -> FloatArray:
         """A column for each function."""
         cell = np.searchsorted(self.knots[1:-1], x, side="right")
-        powers, columns = np.empty((len(x), 4)), np.empty((len(x), 4), np.int32)
-        distance, power = x - self.knots[cell], np.ones(len(x))
+        distance = x - self.knots[cell]
+        powers = np.empty((len(x), 4))
+        columns = np.empty((len(x), 4), np.int32)
+        power = np.ones(len(x))
         for k in range(4):
-            powers[:, k], columns[:, k], power = power, 4 * cell + k, power * distance
+            powers[:, k] = power
+            columns[:, k] = 4 * cell + k
+            power = power * distance
         entries = powers.ravel(), columns.ravel(), np.arange(0, powers.size + 1, 4, dtype=np.int32)
         return sparse.csr_array(entries, shape=(len(x), len(self.coef))) @ self.coef
 
 
 def natural_spline(x: FloatArray, weights: FloatArray, df: int) -> NaturalSpline:
     """The bends of a natural cubic spline with knots at quantiles. With a line they have up to `df` columns."""
-    knots = quantile(x, np.linspace(0, 1, df + 1), weights)
-    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-7 * np.ptp(knots)]
+    knots = _distinct(quantile(x, np.linspace(0, 1, df + 1), weights))
     pieces = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural").c
     return NaturalSpline(knots, np.concatenate(pieces[::-1].swapaxes(0, 1)))
 

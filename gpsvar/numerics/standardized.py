@@ -22,7 +22,10 @@ class Centred:
     """(x − center) / scale, computed a block at a time."""
 
     def __init__(self, x: Block, center: FloatArray, scale: FloatArray) -> None:
-        self.x, self.shape, self.center, self.scale = x, x.shape, center, scale
+        self.x = x
+        self.shape = x.shape
+        self.center = center
+        self.scale = scale
 
     def __getitem__(self, rows: slice | IntArray) -> Any:
         return self.transform(self.x[rows])
@@ -42,17 +45,23 @@ class Standardized(Centred):
     """
 
     def __init__(self, x: Block) -> None:
-        (n, p), first, ones = x.shape, to_array(x[:1])[0], np.ones(len(x))
-        self.x, self.shape, self.constant = x, x.shape, constant_columns(x)
-        intercept = np.flatnonzero(self.constant & (first != 0))[:1]
-        self.center = origins(x, ones @ x / n) * bool(intercept.size)
-        self.center[intercept] = 0
-        sizes = sum(squares(x[rows] - self.center, ones[rows]) for rows in blocks(n))
-        self.scale = np.where(sizes > 0, np.sqrt(sizes / n), 1)
+        n, p = x.shape
+        ones = np.ones(n)
+        first_row = to_array(x[:1])[0]
+        self.constant = constant_columns(x)
+        intercept = np.flatnonzero(self.constant & (first_row != 0))[:1]
+
+        center = origins(x, ones @ x / n) * bool(intercept.size)
+        center[intercept] = 0
+        sizes = sum(squares(x[rows] - center, ones[rows]) for rows in blocks(n))
+        scale = np.where(sizes > 0, np.sqrt(sizes / n), 1)
+        super().__init__(x, center, scale)
+
+        # Each coefficient is divided by its scale, and the intercept takes up the centring.
         shift = np.zeros((p, 1))
-        shift[intercept, 0] = -1 / first[intercept]
+        shift[intercept, 0] = -1 / first_row[intercept]
         layout = sparse.csr_array if isinstance(x, PartlySparse) else np.asarray
-        self.to_raw = with_ridge(layout(shift) @ layout((self.center / self.scale)[None]), 1 / self.scale)
+        self.to_raw = with_ridge(layout(shift) @ layout((center / scale)[None]), 1 / scale)
 
 
 class Whitened(Centred):
@@ -64,24 +73,27 @@ class Whitened(Centred):
 
     def __init__(self, plain: Standardized, weights: FloatArray) -> None:
         super().__init__(plain.x, plain.center, plain.scale)
-        self.weights, self.to_raw = weights, plain.to_raw
+        self.weights = weights
         self.rotation: FloatArray | None = None
-        self.products = gram(self, weights)
-        at = np.flatnonzero(~is_sparse(plain.x))
-        values, vectors = np.linalg.eigh(to_array(self.products[at][:, at]) / weights.sum())
+        self.to_raw = plain.to_raw
+        self.products = gram(plain, weights)
+
+        dense = np.flatnonzero(~is_sparse(plain.x))
+        values, vectors = np.linalg.eigh(to_array(self.products[dense][:, dense]) / weights.sum())
         if values.size and values[0] < 1e-4:
             self.rotation = vectors / np.sqrt(values.clip(1e-15))
-            rotation = sparse.lil_array(sparse.eye_array(self.shape[1]))
-            rotation[np.ix_(at, at)] = self.rotation
-            self.to_raw, self.products = self.to_raw @ rotation.tocsr(), gram(self, weights)
+            whole_rotation = sparse.lil_array(sparse.eye_array(self.shape[1]))
+            whole_rotation[np.ix_(dense, dense)] = self.rotation
+            self.to_raw = self.to_raw @ whole_rotation.tocsr()
+            self.products = gram(self, weights)
 
     def transform(self, x: Block) -> Any:
         block = super().transform(x)
         if self.rotation is None:
             return block
-        if isinstance(block, PartlySparse):
-            return replace(block, dense=(self.rotation.T @ block.dense.T).T)
-        return (self.rotation.T @ block.T).T
+        is_dense = not isinstance(block, PartlySparse)
+        rotated = (self.rotation.T @ (block if is_dense else block.dense).T).T  # kept in column-major order
+        return rotated if is_dense else replace(block, dense=rotated)
 
     def regress(self, y: FloatArray) -> FloatArray:
         """Weighted least-squares coefficients, in these coordinates."""

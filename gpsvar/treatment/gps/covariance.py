@@ -18,7 +18,7 @@ from gpsvar.inference.jackknife import Jackknife, RowEquations, jackknife, jackk
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks
 from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, leverages, quadratic
-from gpsvar.numerics.matrices import as_mixed, lone_columns
+from gpsvar.numerics.matrices import as_partly_sparse, lone_columns
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.standardized import Whitened
@@ -154,7 +154,7 @@ class DoseCovariance:
         """The parameters that cannot be estimated without some one row or cluster."""
         if self._is_wide:
             x = self._equations.x
-            lone = lone_columns(as_mixed(x.x), self._sample.clusters) | _set_by_one_row(x)
+            lone = lone_columns(as_partly_sparse(x.x), self._sample.clusters) | _set_by_one_row(x)
             return np.pad(lone, (0, len(self._coef) - len(lone)))
         if not self._solution.root.converged:
             return np.zeros(len(self._coef), dtype=bool)
