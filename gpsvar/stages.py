@@ -1,6 +1,6 @@
 """The frozen records that a treatment model hands to a design, and a design to an effect."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -8,22 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
-from gpsvar.description.treatment import Origin
-from gpsvar.inference.chain import Chain, OnRows
+from gpsvar.description.design import DesignDescription
+from gpsvar.description.result import Settings
+from gpsvar.description.treatment import Origin, SampleDescription, TreatmentDescription
+from gpsvar.inference.chain import Chain, OnRows, Recalibration, ScoreModel
 from gpsvar.inference.factors import Slopes, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.dose_distribution import DoseDistribution
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """What a result was asked for with, for a Methods paragraph. No estimate depends on it."""
-
-    whole: Any  # the design that the user made
-    design: Any  # the same, redone on one subgroup
-    outcome: Outcome  # as it was read, on the whole design's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +32,13 @@ class TreatmentFit:
 
     def made_by(self, origin: Origin) -> Self:
         return replace(self, origin=origin)
+
+    @cached_property
+    def description(self) -> TreatmentDescription:
+        sample = self.sample
+        covariates = tuple(sorted(expression.code for expression in sample.expressions))
+        terms = tuple(sample.covariates.terms)
+        return TreatmentDescription(sample.name, SampleDescription.of(sample), self.origin, terms, covariates)
 
     def take(self, keep: BoolArray) -> Self:
         if keep.all():
@@ -54,6 +55,11 @@ class TreatmentFit:
 class DoseFit(DoseDistribution, TreatmentFit):
     """The distribution of the dose in each of a sample's rows."""
 
+    @cached_property
+    def description(self) -> TreatmentDescription:
+        heap_rows = 0 if self.heap is None else int(np.sum(self.sample.treatment == self.heap))
+        return replace(super().description, log=self.log, heap=self.heap, heap_rows=heap_rows)
+
 
 @dataclass(frozen=True, eq=False)
 class ScoreFit(TreatmentFit):
@@ -69,6 +75,22 @@ class ScoreFit(TreatmentFit):
     def scores(self) -> FloatArray:
         """Each row's chance of being treated."""
         return self.chances[:, 1]
+
+    @cached_property
+    def description(self) -> TreatmentDescription:
+        sample, stages = self.sample, self.chain.stages
+        treated_value = None
+        if not sample.several_arms and sample.name in sample.frame:
+            treated_value = sample.frame[sample.name].iloc[[sample.rows[sample.treatment.argmax()]]].tolist()[0]
+        return replace(
+            super().description,
+            arms={name: int(np.sum(sample.treatment == arm)) for arm, name in sample.levels.items()},
+            several_arms=sample.several_arms,
+            treated_value=treated_value,
+            learned=self.learned,
+            has_score_equations=any(isinstance(stage, ScoreModel) for stage in stages),
+            has_calibration_equations=any(isinstance(stage, Recalibration) for stage in stages),
+        )
 
     def calibrated_by(self, method: str) -> Self:
         return self.made_by(replace(self.origin, calibrations=(*self.origin.calibrations, method)))
@@ -161,14 +183,16 @@ class ArmWeighting(Weighting):
 
 @dataclass(frozen=True, eq=False)
 class Analysis[Kind: Weighting]:
-    """A design and the outcome on its rows: for everyone, or for one subgroup."""
+    """A design and the outcome on its rows, for everyone or for one subgroup: all that an estimator needs."""
 
     design: Kind  # as the estimator of this outcome takes it
     outcome: Outcome
     original: Kind  # with the weights that the user sees
-    # The design's name and what a reader must know of it. Finding that out takes time, so it waits for a summary.
-    name_and_notes: Callable[[], tuple[str, Sequence[str]]]
-    request: Request
+    settings: Settings
+    describe_design: Callable[[], DesignDescription]  # measuring balance takes time, so it waits until it is wanted
+    terms: Mapping[
+        str, Matrix | None
+    ]  # those of each model in the whole sample, which the members of a pool must share
 
     def __post_init__(self) -> None:
         if self.design.sample.n_clusters == 1:

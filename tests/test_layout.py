@@ -29,7 +29,6 @@ def test_imports(part):
     banned = {f"gpsvar.{earlier}" for earlier in LAYERS[: LAYERS.index(part)]}
     banned |= {library for library, homes in HOMES.items() if part not in homes}
     paths = [*PACKAGE.glob(f"{part}/**/*.py"), *PACKAGE.glob(f"{part}.py")]
-    paths = [path for path in paths if "methods" not in path.parts]
     assert paths
     for path in paths:
         for module in imported(ast.parse(path.read_text(encoding="utf-8"))):

@@ -11,10 +11,14 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels, Labels
 from gpsvar.data.notes import Note, Severity
+from gpsvar.description.design import DesignSettings
+from gpsvar.description.treatment import TreatmentDescription
 from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.report.plots.balance import draw_balance, least_balanced
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.subgroups import Subgroups
+
+type MadeBy = tuple[TreatmentDescription, DesignSettings]
 
 THRESHOLD = 0.1
 MOST_PRINTED, LEAST_BALANCED = 500, 50  # rows. Of a longer table, a summary has only the latter
@@ -104,9 +108,14 @@ class Balance(Reported):
     """
 
     def __init__(
-        self, tables: Subgroups[Tables], treatment: str, threshold: float, notes: Sequence[str], design: object = None
+        self,
+        tables: Subgroups[Tables],
+        treatment: str,
+        threshold: float,
+        notes: Sequence[str],
+        made_by: MadeBy | None = None,
     ) -> None:
-        self._design = design
+        self._made_by = made_by
         parts = list(tables.values.values())
         self._treatment, self.threshold = treatment, threshold
         found = [sentences(part.findings, threshold) for part in parts]

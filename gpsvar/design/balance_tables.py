@@ -10,7 +10,8 @@ import pandas as pd
 from gpsvar.data.estimands import Estimand
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import Sample
-from gpsvar.design.balance import Tables
+from gpsvar.description.design import BalanceDescription
+from gpsvar.design.balance import THRESHOLD, Tables, sentences
 from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.recorded import among_recorded, recorded_correlations
@@ -47,12 +48,6 @@ def arm_statistics(x: Block, sample: Sample, weights: FloatArray, estimand: Esti
         **{f"sd_{level}_": sds[arm] for arm, level in sample.levels.items()},
         "variance_ratio_": np.divide(top**2, bottom**2, out=np.full_like(top, np.nan), where=~binary & (bottom > 0)),
     }
-
-
-def arm_imbalance(sample: Sample, weights: FloatArray, estimand: Estimand) -> FloatArray:
-    """The standardized differences after a design, with zero where there is none."""
-    statistics = among_recorded(partial(arm_statistics, estimand=estimand), sample.covariates, sample, weights)
-    return np.nan_to_num(statistics[""][1])
 
 
 def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:
@@ -127,3 +122,26 @@ def _table(covariates: Matrix, statistics: Mapping[str, FloatArray], signed: boo
             values = values * sign
         columns[f"{prefix}before"], columns[f"{prefix}after"] = values
     return pd.DataFrame(columns, index=names)
+
+
+def arm_differences(sample: Sample, weights: FloatArray, estimand: Estimand) -> FloatArray:
+    """The standardized differences before a design and after it, as two rows, with zero where there is none."""
+    statistics = among_recorded(partial(arm_statistics, estimand=estimand), sample.covariates, sample, weights)
+    return np.nan_to_num(statistics[""])
+
+
+def describe_arm_balance(covariates: Matrix, differences: FloatArray) -> BalanceDescription:
+    before, after = np.abs(differences[:, _every_level(covariates)[1]])
+    return BalanceDescription(before, after, THRESHOLD, "not balanced" if after.max() > THRESHOLD else "balanced")
+
+
+def describe_dose_balance(balance: DoseBalance) -> BalanceDescription:
+    covariates, sample = balance.covariates, balance.sample
+    correlations = np.array([recorded_correlations(covariates, sample, sample.weights)[0], *balance.correlations])
+    before, after, spread = np.nan_to_num(np.abs(correlations[:, _every_level(covariates)[1]]))
+    along = float(np.nan_to_num(np.abs(balance.along)).max(initial=0))
+    if after.max() > THRESHOLD or sentences(balance.findings(), THRESHOLD):
+        verdict = "not balanced"
+    else:
+        verdict = "cannot tell" if max(along, spread.max()) > THRESHOLD else "balanced"
+    return BalanceDescription(before, after, THRESHOLD, verdict, along)

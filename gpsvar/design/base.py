@@ -1,7 +1,7 @@
 """What every design does, whatever the treatment."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,10 +13,13 @@ from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.later_columns import read_groups, read_terms
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.outcome import Outcome, OutcomeOptions
+from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.data.sample import Sample
 from gpsvar.data.variables import as_matrix, read_variables
+from gpsvar.description.design import DesignDescription, DesignMethod, DesignSettings, WeightsDescription
+from gpsvar.description.outcome import OutcomeSettings
+from gpsvar.description.result import Settings
 from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
 from gpsvar.design.flow import Flow
 from gpsvar.design.table_one import TableOne
@@ -27,7 +30,7 @@ from gpsvar.outcome.expected_treatment import with_expected_treatment
 from gpsvar.outcome.missingness import weigh_missing
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.subgroups import Subgroups
-from gpsvar.stages import Analysis, Request, TreatmentFit, Weighting
+from gpsvar.stages import Analysis, TreatmentFit, Weighting
 
 type Range = tuple[float | None, float | None]
 
@@ -50,6 +53,25 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
 
     @property
     def _name(self) -> str:
+        raise NotImplementedError
+
+    @cached_property
+    def _settings(self) -> DesignSettings:
+        raise NotImplementedError
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """What was asked of the design. Seeds and workers may differ between the members of a pool."""
+        names = [field.name for field in fields(self) if field.name not in ("_fit", "seed", "n_jobs")]
+        return {"design": type(self).__name__} | {
+            name: np.asarray(getattr(self, name), dtype=object).tolist() for name in names
+        }
+
+    def _describe_weights(self, used: Kind, outcome: Outcome) -> WeightsDescription:
+        """`used` has the weights as the estimator of this outcome takes them."""
+        raise NotImplementedError
+
+    def _describe_method(self, used: Kind) -> DesignMethod:
         raise NotImplementedError
 
     def _facts(self) -> dict[str, Any]:
@@ -134,7 +156,8 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
         tables = self._subgroups(by).map(
             lambda design: design._tables(covariates.take(sample.among(design._weighting.sample)))
         )
-        return Balance(tables, sample.name, threshold, [*self._range_notes(), *gap_notes(covariates)], self)
+        notes = [*self._range_notes(), *gap_notes(covariates)]
+        return Balance(tables, sample.name, threshold, notes, (self._fit.description, self._settings))
 
     @one_thread
     def table_one(self, terms: str | Sequence[str] | None = None, labels: GivenLabels = None) -> TableOne:
@@ -200,10 +223,6 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
             f"Design for {sample.name}", facts, {"": self._counts().round().astype(int)}, self._notes(imbalance)
         )
 
-    @one_thread
-    def _name_and_notes(self, outcome: Outcome) -> tuple[str, list[str]]:
-        return self._name, [*self._outcome_cautions(outcome), *self._notes(np.abs(self._imbalance()))]
-
     def _notes(self, imbalance: FloatArray) -> list[str]:
         sample, notes = self._weighting.sample, []
         if imbalance.max(initial=0) > THRESHOLD:
@@ -244,19 +263,38 @@ class Design[Fit: TreatmentFit, Kind: Weighting](Reported):
     def _with_expected_treatment(self) -> Sample:
         return with_expected_treatment(self._weighting.sample, self._weighting.expected_treatment)
 
-    def _parts(self, outcome: str, options: OutcomeOptions, by: Hashable | None) -> Subgroups[Analysis[Kind]]:
+    def _analyses(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Analysis[Kind]]:
         """The design and the outcome, for each subgroup."""
-        sample = self._weighting.sample
-        values = options.read(sample, outcome)
-        idle = sample.rows[values.person_time == 0]
+        settings = self._settings_with(outcome)
+        return self._with_person_time(outcome, by).map(lambda design: self._analysis(design, outcome, settings))
 
-        def part(design: Self) -> Analysis[Kind]:
-            own = values.take(sample.among(design._weighting.sample))
-            weighting, own = weigh_missing(design._prepared_for(own), own)
-            request = Request(self, design, values)
-            return Analysis(weighting, own, design._weighting, partial(design._name_and_notes, own), request)
+    def _settings_with(self, outcome: Outcome) -> Settings:
+        return Settings(self._fit.description, self._settings, OutcomeSettings.of(self._fit.sample, outcome))
 
-        return self._subgroups(by, ~np.isin(self._fit.sample.rows, idle) if idle.size else True).map(part)
+    def _with_person_time(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Self]:
+        """The design redone on each subgroup, without the rows that have no person-time."""
+        idle = self._weighting.sample.rows[outcome.person_time == 0]
+        return self._subgroups(by, ~np.isin(self._fit.sample.rows, idle) if idle.size else True)
+
+    def _analysis(self, subgroup: Self, outcome: Outcome, settings: Settings) -> Analysis[Kind]:
+        own = outcome.take(self._weighting.sample.among(subgroup._weighting.sample))
+        weighting, own = weigh_missing(subgroup._prepared_for(own), own)
+        terms = {
+            "terms in the treatment model": self._fit.sample.covariates,
+            "terms in the outcome model": outcome.covariates,
+            "terms for censoring": outcome.censoring,
+        }
+        describe = partial(subgroup._describe, weighting, own)
+        return Analysis(weighting, own, subgroup._weighting, settings, describe, terms)
+
+    @one_thread
+    def _describe(self, used: Kind, outcome: Outcome) -> DesignDescription:
+        notes = [*self._outcome_cautions(outcome), *self._notes(np.abs(self._imbalance()))]
+        return DesignDescription(notes, self._rows_out_of_range, self._describe_weights(used, outcome))
+
+    @property
+    def _rows_out_of_range(self) -> int:
+        return len(self._fit.sample) - len(self._weighting.sample)
 
 
 def exceeding(imbalance: FloatArray, covariates: Matrix) -> str:

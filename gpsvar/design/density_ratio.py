@@ -26,8 +26,8 @@ def dose_weights(
     cap: Literal["auto"] | float | None,
     rebalance: bool,
     within: BoolArray | None = None,
-) -> tuple[FloatArray, tuple[str, ...]]:
-    """Weights that make the dose independent of the covariates, times the sampling weights; and notes.
+) -> tuple[FloatArray, int, tuple[str, ...]]:
+    """Weights that make the dose independent of the covariates, times the sampling weights; the rows capped; and notes.
 
     `within` marks the rows in a range of doses. They are then the target population, and only they get
     a weight. Among them f(T | X) is the full density divided by that row's chance of falling in the range.
@@ -41,13 +41,13 @@ def dose_weights(
         sample = sample.take(within)
 
     # Far in a normal tail the ratio overflows. This limit leaves room to square and sum the weights.
-    ratio, notes = np.exp(np.minimum(log_ratio, 300)), []
+    ratio, capped, notes = np.exp(np.minimum(log_ratio, 300)), 0, []
     if cap is not None:
         if cap == "auto":
             limit, rule = np.sqrt(len(ratio)) * quantile(ratio, 0.5, sample.weights), "√n times their median"
         else:
             limit, rule = quantile(ratio, cap, sample.weights), f"their {cap:g} quantile"
-        if capped := np.count_nonzero(ratio > limit):
+        if capped := int(np.count_nonzero(ratio > limit)):
             notes.append(f"The weights of {counted(capped)} were capped at {limit:.3g}, {rule}.")
         ratio = np.minimum(ratio, limit)
     elif log_ratio.max() > 300:
@@ -63,7 +63,7 @@ def dose_weights(
             notes[0] += f" After rebalancing, the largest is {np.max(weights / sample.weights):.3g}."
         if not maximum.converged:
             notes.append(Note("Rebalancing did not converge: check the balance table.", Severity.IMBALANCE))
-    return weights, tuple(notes)
+    return weights, capped, tuple(notes)
 
 
 def chance_within(fit: DoseFit, within: BoolArray, errors: ErrorShape) -> FloatArray:

@@ -1,6 +1,7 @@
 """What weighting and matching for a dose have in common."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,18 @@ from gpsvar.data.labels import GivenLabels, Labels, treatment_name
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
+from gpsvar.description.design import DesignSettings, WeightsDescription
 from gpsvar.design.balance import THRESHOLD, Tables, sentences
-from gpsvar.design.balance_tables import dose_counts, dose_tables
+from gpsvar.design.balance_tables import describe_dose_balance, dose_counts, dose_tables
 from gpsvar.design.base import Range, exceeding, in_range
 from gpsvar.design.dose_balance import DoseBalance
 from gpsvar.design.dose_questions import DoseQuestions
-from gpsvar.design.recorded import recorded_correlations
 from gpsvar.estimators.dose_grid import NEAR
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.dose_distribution import TAIL
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.report.plots.scores import draw_dose_weights
-from gpsvar.stages import DoseFit
+from gpsvar.stages import DoseFit, DoseWeighting
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -99,15 +100,30 @@ class DoseDesign(DoseQuestions):
         return dose_tables(self._balance(covariates))
 
     def _imbalance(self) -> FloatArray:
-        sample = self._weighting.sample
-        return np.nan_to_num(recorded_correlations(sample.covariates, sample, self._weighting.weights)[0])
+        return np.nan_to_num(self._own_balance.correlations[0])
+
+    @cached_property
+    def _own_balance(self) -> DoseBalance:
+        return self._balance(self._weighting.sample.covariates)
+
+    @property
+    def _doubly_robust(self) -> bool:
+        return False
+
+    @cached_property
+    def _settings(self) -> DesignSettings:
+        return DesignSettings(self._name, self._options, self._doubly_robust, self.dose_range, self.common_support)
+
+    def _describe_weights(self, used: DoseWeighting, outcome: Outcome) -> WeightsDescription:
+        balance = describe_dose_balance(self._own_balance) if self._weighting.sample.covariates.columns else None
+        return WeightsDescription(self._describe_method(used), balance, np.array([self.ess]))
 
     def _counts(self) -> pd.DataFrame:
         return dose_counts(self._weighting.sample, self._weighting.weights)
 
     def _cautions(self) -> list[str]:
         sample = self._weighting.sample
-        notes = sentences(self._balance(sample.covariates).findings(), THRESHOLD)
+        notes = sentences(self._own_balance.findings(), THRESHOLD)
         if self.ess < min(100, len(sample) / 2):
             notes.append(
                 Note(

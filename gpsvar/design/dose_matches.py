@@ -11,6 +11,7 @@ import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted
 from gpsvar.data.rows import Loss
+from gpsvar.description.design import GpsMatches
 from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.density_ratio import chance_within
 from gpsvar.design.dose_design import DoseDesign
@@ -18,7 +19,8 @@ from gpsvar.design.origins import origin_free
 from gpsvar.design.pairs import check_pairs, pair_frame
 from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.dose_search import DoseMatches, Gps, Setting, count_dose_pairs, dose_pairs, match_doses_grid
+from gpsvar.numerics.dose_levels import Gps, Setting
+from gpsvar.numerics.dose_search import DoseMatches, count_dose_pairs, dose_pairs, match_doses_grid
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.imbalance import whitened_correlations
@@ -130,6 +132,10 @@ class DoseMatching(DoseDesign):
     @property
     def _name(self) -> str:
         return f"GPS matching ({self.method})"
+
+    def _describe_method(self, used: DoseWeighting) -> GpsMatches:
+        chosen = self.tuning[self.tuning["chosen"]].iloc[0].astype(float).to_dict()
+        return GpsMatches(self.method, self.exact, len(self.tuning), chosen)
 
     def _facts(self) -> dict[str, Any]:
         chosen = {name: float(value) for name, value in asdict(self._setting).items() if name in self.tuning}

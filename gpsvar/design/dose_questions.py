@@ -3,22 +3,23 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number, counted
-from gpsvar.data.outcome import OutcomeOptions
+from gpsvar.data.outcome import Outcome, OutcomeOptions
+from gpsvar.description.design import DesignDescription
 from gpsvar.design.base import Design
 from gpsvar.estimators.policy import read_policy
 from gpsvar.estimators.survival import at_horizon
 from gpsvar.inference.shared_doses import check_shared_doses
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.results.dose_response import DoseResponse
-from gpsvar.results.policy import Policy
+from gpsvar.results.dose_response import DoseResponse, estimate_dose_response
+from gpsvar.results.policy import Policy, estimate_policy
 from gpsvar.results.subgroups import Subgroups
-from gpsvar.results.trend import Trend
+from gpsvar.results.trend import Trend, estimate_trend
 from gpsvar.stages import Analysis, DoseFit, DoseWeighting
 
 
@@ -104,8 +105,8 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
             trials=trials,
             horizon=horizon,
         )
-        parts = _checked(self._parts(outcome, options, by))
-        return DoseResponse(parts, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
+        analyses = _completed(self._analyses(options.read(self._weighting.sample, outcome), by))
+        return estimate_dose_response(analyses, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
 
     def trend(
         self,
@@ -151,7 +152,8 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
             trials=trials,
             horizon=horizon,
         )
-        return Trend._of(partial(self._populations, outcome, options), by, float(per), complete=_checked)
+        analyses = partial(self._populations, options.read(self._weighting.sample, outcome))
+        return estimate_trend(analyses, float(per), by)
 
     def policy(
         self,
@@ -203,36 +205,31 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
             trials=trials,
             horizon=horizon,
         )
-        return Policy._of(partial(self._populations, outcome, options), by, *rules, complete=_checked)
+        analyses = partial(self._populations, options.read(self._weighting.sample, outcome))
+        return estimate_policy(analyses, rules, by)
 
-    def _populations(
-        self, outcome: str, options: OutcomeOptions, by: Hashable | None
-    ) -> Subgroups[Analysis[DoseWeighting]]:
-        """The parts without the design's weights, or what it says of them."""
+    def _populations(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Analysis[DoseWeighting]]:
+        """The analyses without the design's weights, or what it says of them."""
+        settings = self._settings_with(outcome)
+        settings = replace(settings, design=replace(settings.design, name="the GPS, in the design's target population"))
 
-        def unweighted(part: Analysis[DoseWeighting]) -> Analysis[DoseWeighting]:
-            return replace(
-                part, design=part.design.population, name_and_notes=partial(self._of_population, part.design)
-            )
+        def unweighted(subgroup: Self) -> Analysis[DoseWeighting]:
+            analysis = self._analysis(subgroup, outcome, settings)
+            notes = [*analysis.design.fit.notes, *analysis.design.sample.notes]
+            if left_out := self._rows_out_of_range:
+                notes.insert(0, f"The target population is the design's, which leaves out {counted(left_out)}.")
+            describe = partial(DesignDescription, notes, subgroup._rows_out_of_range)
+            return replace(analysis, design=analysis.design.population, describe_design=describe)
 
-        return self._parts(outcome, options, by).map(unweighted)
-
-    def _of_population(self, design: DoseWeighting) -> tuple[str, list[str]]:
-        notes = [*design.fit.notes, *design.sample.notes]
-        if left_out := len(self._fit.sample) - len(self._weighting.sample):
-            notes.insert(0, f"The target population is the design's, which leaves out {counted(left_out)}.")
-        return "the GPS, in the design's target population", notes
+        return _completed(self._with_person_time(outcome, by).map(unweighted))
 
 
 @one_thread
-def _checked(parts: Subgroups[Analysis[DoseWeighting]]) -> Subgroups[Analysis[DoseWeighting]]:
-    """The completed parts. Clusters that one subgroup shows are in the others too, so it refuses them all."""
-    parts = parts.map(_completed)
-    for part in parts.values.values():
-        check_shared_doses(part.design.sample, part.outcome, tests=len(parts.values))
-    return parts
-
-
-def _completed(part: Analysis[DoseWeighting]) -> Analysis[DoseWeighting]:
-    """A time to an event is replaced by its pseudo-outcome, which is then like any other."""
-    return replace(part, outcome=at_horizon(part.design, part.outcome)) if part.outcome.follow_up else part
+def _completed(analyses: Subgroups[Analysis[DoseWeighting]]) -> Subgroups[Analysis[DoseWeighting]]:
+    """With a time to an event replaced by its pseudo-outcome, which is then like any other; and checked."""
+    analyses = analyses.map(
+        lambda each: replace(each, outcome=at_horizon(each.design, each.outcome)) if each.outcome.follow_up else each
+    )
+    for each in analyses.values.values():  # clusters that one subgroup shows are in the others too, so it refuses all
+        check_shared_doses(each.design.sample, each.outcome, tests=len(analyses.values))
+    return analyses

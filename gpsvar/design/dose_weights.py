@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpsvar.data.errors import check_flag, check_number, check_option
+from gpsvar.description.design import DensityRatioWeights
 from gpsvar.design.density_ratio import dose_weights
 from gpsvar.design.dose_design import DoseDesign
 from gpsvar.inference.factors import WeightFactor
@@ -26,7 +27,7 @@ class DoseWeights(DoseDesign):
         elif self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
         eligible, keep, span, trimmed = self._trim()
-        weights, notes = dose_weights(
+        weights, self._capped, notes = dose_weights(
             eligible, density=self.density, cap=self.cap, rebalance=self.rebalance, within=keep
         )
         fit = eligible.take(keep)
@@ -35,6 +36,13 @@ class DoseWeights(DoseDesign):
     @property
     def _name(self) -> str:
         return "rebalanced GPS weights" if self.rebalance else "GPS weights"
+
+    @property
+    def _doubly_robust(self) -> bool:
+        return True
+
+    def _describe_method(self, used: DoseWeighting) -> DensityRatioWeights:
+        return DensityRatioWeights(self.density, self.cap, self._capped, self.rebalance)
 
     def _facts(self) -> dict[str, Any]:
         weights = self._weighting.weights

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.design.balance import Balance, Tables
+from gpsvar.design.balance import Balance, MadeBy, Tables
 from gpsvar.design.covariate_names import CovariateNames
 from gpsvar.report.merging import merged_notes
 from gpsvar.report.summary import Summary
-from gpsvar.results.subgroups import Subgroups, shared
+from gpsvar.results.subgroups import Subgroups, in_common
 
 SHOWN = ["before", "after", "worst_after", "variance_ratio_after", "ks_after", "spread_correlation_after"]
 
@@ -29,7 +29,7 @@ class PooledBalance(Balance):
 
     def __init__(self, members: Sequence[Balance]) -> None:
         first, groups = members[0], [_subgroups(member) for member in members]
-        common = shared(groups)
+        common = in_common(groups)[0]
         parts = [[own.values[level] for own in groups] for level in common.values]
         notes = merged_notes([member._notes for member in members], common.by)
         if any(set(own.table.index) != set(part[0].table.index) for part in parts for own in part):
@@ -95,3 +95,8 @@ def _mean(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def _at(frame: pd.DataFrame, doses: pd.Index) -> pd.DataFrame:
     """Balance along the dose is smooth, so it can be read between its own doses."""
     return pd.DataFrame({name: np.interp(doses, frame.index, column) for name, column in frame.items()}, index=doses)
+
+
+def made_by(balance: Balance) -> MadeBy | None:
+    """The treatment model and the design behind a balance, unless its weights were made elsewhere."""
+    return balance._made_by

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,18 @@ from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome, OutcomeOptions
+from gpsvar.description.design import DesignSettings, WeightsDescription
 from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import arm_counts, arm_imbalance, arm_tables
+from gpsvar.design.balance_tables import arm_counts, arm_differences, arm_tables, describe_arm_balance
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.design.overlap import plot_overlap
 from gpsvar.inference.factors import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.outcome.expected_treatment import searched_chances
-from gpsvar.results.comparisons import Comparisons
-from gpsvar.results.effect import Effect
-from gpsvar.results.survival import Survival
+from gpsvar.results.arms import Comparisons
+from gpsvar.results.effect import Effect, estimate_effect
+from gpsvar.results.survival import Survival, estimate_survival
 from gpsvar.stages import ArmWeighting, ScoreFit
 
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
@@ -170,7 +171,9 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             trials=trials,
             horizon=horizon,
         )
-        return Effect._of(partial(self._parts, outcome, options), by, Comparisons(self._fit.sample, reference))
+        compared = Comparisons(self._fit.sample, reference)
+        analyses = partial(self._analyses, options.read(self._weighting.sample, outcome))
+        return estimate_effect(analyses, compared, by)
 
     def survival(
         self,
@@ -217,7 +220,8 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             small_sample=small_sample,
             over_time=True,
         )
-        return Survival(self._parts(outcome, options, by), times, Comparisons(self._fit.sample, reference))
+        analyses = self._analyses(options.read(self._weighting.sample, outcome), by)
+        return estimate_survival(analyses, Comparisons(self._fit.sample, reference), times)
 
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """The scores in each arm, before and after the design. For three or more arms, after it.
@@ -236,7 +240,45 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
         return arm_tables(covariates, self._weighting.sample, self._weighting.weights, self._estimand)
 
     def _imbalance(self) -> FloatArray:
-        return arm_imbalance(self._weighting.sample, self._weighting.weights, self._estimand)
+        return self._differences[1]
+
+    @cached_property
+    def _differences(self) -> FloatArray:
+        return arm_differences(self._weighting.sample, self._weighting.weights, self._estimand)
+
+    @property
+    def _doubly_robust(self) -> bool:
+        """Matches and strata leave a bias that only the outcome model removes."""
+        return False
+
+    @cached_property
+    def _settings(self) -> DesignSettings:
+        focal = self._weighting.focal
+        return DesignSettings(
+            self._name,
+            self._options,
+            self._doubly_robust,
+            self.score_range,
+            estimand=self.estimand,
+            focal=self.focal,
+            focal_arm=None if focal is None else self._fit.sample.levels[focal],
+        )
+
+    def _describe_weights(self, used: ArmWeighting, outcome: Outcome) -> WeightsDescription:
+        own, covariates = self._weighting, self._weighting.sample.covariates
+        from_scores = [factor for factor in used.factors if isinstance(factor, ScoreFactor)]
+        weights = used.weights * outcome.observed
+        arm_means = np.bincount(own.arms, weights) / np.bincount(own.arms, weights > 0)
+        return WeightsDescription(
+            self._describe_method(used),
+            describe_arm_balance(covariates, self._differences) if covariates.columns else None,
+            np.array([effective_sample_size(own.weights[own.arms == arm]) for arm in own.sample.levels]),
+            stranded_rows=int(self._stranded(own.fit, own.target).sum()),
+            bounded_rows=int(np.sum(used.factors[0].values < own.factors[0].values * (1 - 1e-9))),
+            largest_weight=float(np.max(weights / arm_means[own.arms])),
+            from_scores=bool(from_scores),
+            carries_scores=any(factor.weight_slope.any() for factor in from_scores),
+        )
 
     def _counts(self) -> pd.DataFrame:
         return arm_counts(self._weighting.sample, self._weighting.weights)

@@ -11,6 +11,7 @@ import pandas as pd
 from gpsvar.data.errors import InputError, check_count, check_flag, check_number, check_option, counted, warn
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
+from gpsvar.description.design import NearestNeighbours
 from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.pairs import check_pairs, pair_frame
 from gpsvar.design.score_design import ScoreDesign
@@ -206,6 +207,19 @@ class ScoreMatching(ScoreDesign):
         up_to = f", to at most {self.k} neighbours" if self.k > 1 else ""
         kind = "Mahalanobis matching" if self._on_covariates else "matching"
         return f"{self.estimand} {kind} with{'' if self.replace else 'out'} replacement{up_to}"
+
+    def _describe_method(self, used: ArmWeighting) -> NearestNeighbours:
+        return NearestNeighbours(
+            self.k,
+            self.replace,
+            self.distance,
+            self.caliper,
+            self.exact,
+            seed=self.seed if self.ties == "random" else None,
+            shared_ties=not self._whole,
+            units=len(self._matched),
+            unmatched=int(np.sum(self._matched == 0)),
+        )
 
     def _facts(self) -> dict[str, Any]:
         matched = int(np.count_nonzero(self._matched))

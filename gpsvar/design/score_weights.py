@@ -8,6 +8,7 @@ from gpsvar.data.errors import InputError, check_flag, check_number, counted, li
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
+from gpsvar.description.design import InverseProbabilityWeights
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.factors import EntropyBalancing, WeightFactor
@@ -86,6 +87,19 @@ class ScoreWeights(ScoreDesign):
         most = np.maximum(np.sqrt(2 * rows) * np.log(2 * rows) / (2 * BOUND), 2)  # times the arm's mean weight
         ceilings = (most * design.target.sum() / np.bincount(arms, sample.weights))[arms]
         return self._weigh(design.fit, (), ceilings)
+
+    @property
+    def _doubly_robust(self) -> bool:
+        """The scores define the ATO's population, so there they must be right."""
+        return not self._estimand.follows_chances
+
+    def _describe_method(self, used: ArmWeighting) -> InverseProbabilityWeights:
+        design, sample = self._weighting, self._weighting.sample
+        plain = self._estimand.weights(design.fit.chances, sample.treatment) * sample.weights
+        weights = design.factors[0].values  # zero, and not capped, in a row with no counterpart
+        capped = int(np.sum((weights > 0) & (weights < plain * (1 - 1e-9))))
+        balanced_arms = sum(isinstance(factor, EntropyBalancing) for factor in used.factors)
+        return InverseProbabilityWeights(self.stabilize, self.cap, capped, self.rebalance, balanced_arms)
 
     @property
     def _name(self) -> str:

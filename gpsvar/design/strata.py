@@ -9,6 +9,7 @@ import numpy as np
 
 from gpsvar.data.errors import InputError, check_count, check_number, check_option, counted, listed
 from gpsvar.data.rows import Loss
+from gpsvar.description.design import ScoreStrata
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.inference.factors import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
@@ -84,6 +85,11 @@ class Strata(ScoreDesign):
     @property
     def _name(self) -> str:
         return f"{self.estimand} strata, by {self.cut if self._points is None else 'given cut points'}"
+
+    def _describe_method(self, used: ArmWeighting) -> ScoreStrata:
+        points = self.strata if isinstance(self.strata, tuple) else None
+        weightless = int(np.sum(self._weighting.weights == 0))
+        return ScoreStrata(self.cut, points, self._count, int(self._stratum.max()) + 1, weightless)
 
     def _facts(self) -> dict[str, Any]:
         points = None if self._points is None else listed(self._points, 20)

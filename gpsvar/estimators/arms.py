@@ -12,9 +12,11 @@ from gpsvar.data.sample import Sample
 from gpsvar.estimators.after_matching import CloserMatching, with_gaps
 from gpsvar.estimators.augmented import Arms, Estimator
 from gpsvar.estimators.rates import estimator_for
-from gpsvar.inference.linearized import Linearized
-from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.inference.arm_contrasts import ArmEstimates
+from gpsvar.inference.linearized import Linearized, side_by_side
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import BoolArray, FloatArray, stored
+from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
 from gpsvar.outcome.contract import OutcomeModel
@@ -34,7 +36,6 @@ class ArmMeans:
     sizes: FloatArray  # the effective numbers of rows
     exposures: FloatArray  # in each set, the effective person-time, or without any the rows that are followed
     at_end: BoolArray  # in each set, whether an arm has no events, or nothing else
-    notes: Sequence[str] = ()
 
 
 def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
@@ -128,3 +129,38 @@ def _check_arm(name: str, sample: Sample, outcome: Outcome, used: BoolArray) -> 
             f"Clustered errors need each arm in at least two clusters, but the {name} arm is in one, so its "
             "effect cannot be told from that cluster's own. Use more clusters, or cluster on smaller units."
         )
+
+
+def arm_estimates(arms: Sequence[ArmMeans], everyone: Sample, outcome: Outcome) -> ArmEstimates:
+    """The means of one or several subgroups, with their errors.
+
+    Subgroups share the treatment model, so every row of `everyone`, to which that was fitted, can move each of them.
+    """
+    means = side_by_side([each.means for each in arms])
+    if outcome.covariates is not None or everyone.clusters is not None:
+        return _with_errors(arms, means, everyone, outcome)
+    # The design alone, on independent rows, reports the plain errors that users can check against WeightIt's.
+    plain = _with_errors(arms, means, everyone, replace(outcome, small_sample=False))
+    if not outcome.small_sample:
+        return plain
+    if outcome.family is LOGIT and np.isin(outcome.values[outcome.observed], (0, 1)).all():
+        # The variance of a yes or no follows from its risk, so the limits need no t.
+        scored = _with_errors(arms, means, everyone, outcome)
+        normal = replace(scored.means, concentration=plain.means.concentration)
+        return replace(scored, means=normal, plain=plain)
+    # The rows that weigh most have the most extreme covariates, and so often the largest residuals too.
+    means = replace(means.enlarged(), uneven=outcome.family is GAUSSIAN)
+    return replace(_with_errors(arms, means, everyone, outcome), plain=plain)
+
+
+def _with_errors(arms: Sequence[ArmMeans], linearized: Linearized, everyone: Sample, outcome: Outcome) -> ArmEstimates:
+    sampling = sampling_of(everyone)
+    means = linearized.estimates(sampling, outcome)
+    if everyone.survey_strata is not None:  # a domain has the degrees of freedom of its own clusters and strata
+        own = [sampling.take(np.flatnonzero(stored(each.means.loadings).any(axis=1))).df for each in arms]
+        scale = np.sqrt(sampling.df / np.repeat(own, len(arms[0].means.values)))
+        means = replace(means, concentration=means.concentration * np.outer(scale, scale))
+    at_end, exposures = np.vstack([each.at_end for each in arms]), np.vstack([each.exposures for each in arms])
+    # Follow-up that ends at an event makes counts seem less variable than they are.
+    event_size = max(outcome.event_size, float(outcome.is_rate))
+    return ArmEstimates(means, outcome.family, at_end, exposures, outcome.small_sample).allowing_for_ends(event_size)

@@ -78,6 +78,11 @@ class Estimator:
         assert self.model is not None
         return self.outcome.values - self.model.fitted
 
+    @property
+    def has_model_variance(self) -> bool:
+        """Whether a model of the outcome's variance stands beside the sandwich."""
+        return self.outcome.family is not GAUSSIAN or self._tails is not None
+
     def corrections(self, interventions: Interventions) -> tuple[FloatArray, Linearized]:
         """O − E, and E with the errors of that difference."""
         assert self.model is not None

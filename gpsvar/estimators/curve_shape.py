@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpsvar.data.errors import InputError
 from gpsvar.estimators.dose_grid import neighbours, typical_doses
 from gpsvar.estimators.dose_response import Curve
-from gpsvar.estimators.rates import Events
 from gpsvar.estimators.trend import Slope
-from gpsvar.inference.contrasts import contrast, report
+from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.linearized import Linearized
@@ -21,11 +20,15 @@ from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.outcome.dose_models import dose_model
-from gpsvar.report.formats import p_equals
+from gpsvar.outcome.person_time import Events
 
 SLOPE_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
 EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested
-LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
+
+
+class FlatnessTest(NamedTuple):
+    combined: HypothesisTest
+    parts: dict[str, HypothesisTest]  # of the "slope" and of the "bends", if the curve has them
 
 
 class CurveShape:
@@ -35,7 +38,7 @@ class CurveShape:
     """
 
     def __init__(self, *curves: Curve) -> None:
-        self.curves, self.family = curves, curves[0].outcome.family
+        self.curves = curves
         self.heap = max((curve.heap for curve in curves if curve.heap is not None), default=None)
 
     @cached_property
@@ -44,11 +47,6 @@ class CurveShape:
         found = [_trends(curve) for curve in self.curves]
         scales = [scale for scale in found[0] if all(scale in own for own in found)]
         return {scale: pooled([own[scale] for own in found]) for scale in scales}
-
-    def trend_frame(self, alpha: float) -> pd.DataFrame:
-        """A slope of a risk may pass 1, so it is reported as any other number."""
-        rows = [report(trend, GAUSSIAN, scale, alpha).iloc[0] for scale, trend in self.trends.items()]
-        return pd.DataFrame(rows, index=pd.Index(list(self.trends), name="trend"))
 
     def slopes(self, doses: FloatArray, scale: str) -> Estimates:
         return pooled([_slopes(curve, doses, scale) for curve in self.curves])
@@ -65,11 +63,10 @@ class CurveShape:
         if len(doses) < 3:
             return None
         bends = _bends(doses, shares, self.curves[0].heap)
-        title = f"Test that the curve is a straight line{LINK_WORDS[self.family.name]}"
-        return max_t_test(title, pooled([_scores(curve, doses, shares, bends) for curve in self.curves]))
+        return max_t_test("", pooled([_scores(curve, doses, shares, bends) for curve in self.curves]))
 
     @cached_property
-    def flat(self) -> HypothesisTest:
+    def flat(self) -> FlatnessTest:
         """A flat curve has no slope and no bend. The two tests share the level, by a weighted Bonferroni rule.
 
         The slope is that of the best line through the curve. The trend would not do: it counts each row by how far its
@@ -86,9 +83,8 @@ class CurveShape:
             raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
         total = sum(share for share, _ in tests.values())
         share, best = min(tests.values(), key=lambda pair: pair[1].pvalue / pair[0])
-        notes = tuple(f"For the {name} alone, {p_equals(test.pvalue)}." for name, (_, test) in tests.items())
         pvalue = min(best.pvalue * total / share, 1.0)
-        return replace(best, title="Test that the curve is flat", pvalue=pvalue, notes=notes)
+        return FlatnessTest(replace(best, pvalue=pvalue), {name: test for name, (_, test) in tests.items()})
 
 
 def _trends(curve: Curve) -> dict[str, Estimates]:

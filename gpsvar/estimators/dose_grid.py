@@ -11,7 +11,7 @@ from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.doses import above_heap, round_grid, shared_values
 from gpsvar.numerics.moments import quantile
 from gpsvar.stages import DoseWeighting
@@ -163,18 +163,3 @@ def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
     ends = ((low, seen.min()), (high, seen.max()))
     low, high = (end if abs(end - last) <= NEAR * (high - low) else last for end, last in ends)
     return replace(design, span=(seen.min() if low == design.fit.heap else low, high))
-
-
-def testable(doses: FloatArray, poor: BoolArray, most: int) -> tuple[IntArray, str]:
-    """The positions of at most `most` doses to test, and words for them: those with good overlap, if enough are."""
-    distinct = np.unique(doses, return_index=True)[1]
-    if len(distinct) < 2:
-        raise InputError("A test of the curve's shape needs two doses or more. Pass more of them as doses=.")
-    chosen = distinct[~poor[distinct]]
-    if len(chosen) < max(2, len(distinct) / 5):
-        chosen, words = distinct, "all the doses, as too few have good overlap"
-    elif len(chosen) == len(distinct):
-        words = "all the doses"
-    else:
-        words = f"the {len(chosen)} doses with good overlap ({doses[chosen[0]]:.4g} to {doses[chosen[-1]]:.4g})"
-    return chosen[np.unique(np.linspace(0, len(chosen) - 1, most).round().astype(int))], words

@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from gpsvar.data.errors import InputError, counted
-from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.estimators.augmented import Interventions, with_half_event
@@ -49,10 +48,9 @@ class Curve:
         if self.model is None:
             smooth, leverage = self.smoother.fitted(outcome.values, self.bandwidth)
             self.residuals = (outcome.values - smooth) * (inflation(leverage) if outcome.small_sample else 1)
-        self.share, self.notes = 1.0, () if self.model is None else self.model.notes
+        self.share = 1.0
         if outcome.searched:
             self.share = self._share(quantile(sample.treatment[rest], [0.05, 0.95], sample.weights[rest]))
-            self.notes += (_share_note(self.share),)
 
     @cached_property
     def seen(self) -> FloatArray:
@@ -99,16 +97,6 @@ class Curve:
                 f"There is no estimate at the dose {beyond[0]:g}: the rows that have an outcome and are used "
                 f"run from {low:.7g} to {high:.7g}. Pass doses= within that range."
             )
-
-
-def _share_note(share: float) -> Note:
-    basis = "rests mostly on the outcome model, as the weighted residuals show little sign that it is wrong"
-    basis = basis if share < 0.5 else "is the outcome model's, corrected by its weighted residuals"
-    return Note(
-        f"The curve {basis}. To lessen noise, the correction has a weight of {share:.2f}, which tends to 1 under a "
-        "wrong model. For the whole correction, write the model's terms.",
-        Severity.DESCRIPTION,
-    )
 
 
 def check_data(sample: Sample, outcome: Outcome, weights: FloatArray) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpsvar.data.notes import Note, Severity
 from gpsvar.estimators.dose_grid import neighbours
 from gpsvar.estimators.dose_response import Curve
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
@@ -15,8 +14,6 @@ from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.stages import DoseFit
 
 POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
-
-FEW_ROWS = 20
 MOST_ROWS = 10_000  # that stand for the population in `unreachable`
 
 
@@ -31,38 +28,6 @@ class Support:
     @property
     def poor(self) -> BoolArray:
         return (self.unreachable >= POOR_OVERLAP) | (self.gap > 1)
-
-    def cautions(self, *, modelled: bool) -> list[str]:
-        """For a summary. `modelled` is whether the curve has an outcome model."""
-        notes, count = list[str](), len(self.gap)
-        if poor := np.count_nonzero(self.unreachable >= POOR_OVERLAP):
-            basis = "rests on the outcome model" if modelled else "cannot be trusted"
-            notes.append(
-                Note(
-                    f"Poor overlap: at {poor} of the {count} doses, 1% or more of the population (up to "
-                    f"{self.unreachable.max():.1%}) almost never gets that dose. There the curve {basis}.",
-                    Severity.OVERLAP,
-                    self.unreachable.max(),
-                )
-            )
-        if gaps := int(np.count_nonzero(self.gap > 1)):
-            notes.append(
-                Note(
-                    f"No row has a dose near {gaps} of the {count} doses. There the curve is only carried over from "
-                    "other doses, and its interval may not allow for a bend.",
-                    Severity.OVERLAP,
-                    gaps,
-                )
-            )
-        if (least := self.ess.min(where=self.gap <= 1, initial=np.inf)) < FEW_ROWS:
-            notes.append(
-                Note(
-                    f"The effective sample size falls to {least:.0f} at some doses, which is small.",
-                    Severity.SMALL,
-                    -least,
-                )
-            )
-        return notes
 
 
 def support(curve: Curve, doses: FloatArray) -> Support:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gpsvar.estimators.arms import on_the_score
 from gpsvar.estimators.augmented import Arms
 from gpsvar.inference.arm_contrasts import Pair
 from gpsvar.inference.chain import OnRows, total_over
-from gpsvar.inference.estimates import Estimates, stack
+from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
@@ -25,6 +26,13 @@ from gpsvar.stages import ArmWeighting
 HEAVY = 0.1  # one row's share of its arm's weight
 DISCORD = 4  # the ratio of two estimates of one standard error, beyond which neither is near the bootstrap's
 LEAST_DF = 4  # one heavy row would leave 1, and limits a hundred times beyond the bootstrap's
+
+
+class LogRatios(NamedTuple):
+    """As for any result of the design alone, independent rows report the plain errors that WeightIt does."""
+
+    for_limits: Estimates
+    reported: Estimates
 
 
 class HazardRatio:
@@ -69,13 +77,9 @@ class HazardRatio:
                 'arm\'s weight. Mend the treatment model, or weight with cap= or estimand="ATO".'
             )
 
-    def log_ratios(self, pairs: Sequence[Pair]) -> Estimates:
-        """Twice over: with the errors that give the limits, and with those that are reported.
-
-        As for any result of the design alone, independent rows report the plain errors that WeightIt does.
-        """
+    def log_ratios(self, pairs: Sequence[Pair]) -> LogRatios:
         step = replace(self._step(np.ones(len(self.failed))), values=self.coef)
-        return stack([self._of_pairs(step, pairs), self._of_pairs(step, pairs, reported=True)])
+        return LogRatios(self._of_pairs(step, pairs), self._of_pairs(step, pairs, reported=True))
 
     def drifts(self, pairs: Sequence[Pair]) -> Estimates:
         """The slopes of the log ratios in the share of the events that have happened (Grambsch and Therneau 1994)."""

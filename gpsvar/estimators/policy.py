@@ -6,7 +6,7 @@ densities where the new doses are spread out, and of chances where the policy he
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -16,15 +16,23 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.augmented import Estimator, Interventions, with_half_event
+from gpsvar.estimators.dose_response import check_data
 from gpsvar.estimators.policy_weights import StandIns
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, blocks
+from gpsvar.estimators.rates import RateEstimator, estimator_for
+from gpsvar.inference.contrasts import linked
+from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, RowBlocks, blocks, over
 from gpsvar.numerics.dose_distribution import TAIL
 from gpsvar.numerics.doses import LEAST_ROWS, DiscreteDose, above_heap, lowest_heap
 from gpsvar.numerics.error_shapes import NORMAL
-from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.outliers import FEW
-from gpsvar.stages import DoseFit
+from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.dose_models import dose_model
+from gpsvar.stages import DoseFit, DoseWeighting
 
 MAX_POLICIES = 100
 ENOUGH_ROWS = 20  # a correction at one dose takes in neighbours until it has so many
@@ -52,8 +60,19 @@ class Rule:
         return (dose - self.shift) / self.multiply
 
 
-def read_policy(**options: ArrayLike | None) -> tuple[str, FloatArray, bool]:
-    """The one option that was given, its values, and whether they came as a list."""
+class PolicyOption(NamedTuple):
+    """The one option that was given."""
+
+    name: str
+    values: FloatArray
+    listed: bool  # whether they came as a list
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [Rule(**{self.name: value}) for value in self.values]
+
+
+def read_policy(**options: ArrayLike | None) -> PolicyOption:
     given = {name: value for name, value in options.items() if value is not None}
     if len(given) != 1:
         found = f"has {' and '.join(given)}" if given else "has none"
@@ -66,7 +85,8 @@ def read_policy(**options: ArrayLike | None) -> tuple[str, FloatArray, bool]:
         raise InputError(f"{name} must be finite, but has {listed(values[~np.isfinite(values)].tolist(), 3)}.")
     if name == "multiply" and values.min() <= 0:
         raise InputError(f"multiply must be above 0, not {values.min():g}. To take the dose away, pass at_most=0.")
-    return name, values[np.sort(np.unique(values, return_index=True)[1])].astype(float), np.ndim(value) > 0
+    distinct = values[np.sort(np.unique(values, return_index=True)[1])]
+    return PolicyOption(name, distinct.astype(float), np.ndim(value) > 0)
 
 
 class Reach(NamedTuple):
@@ -319,3 +339,93 @@ def _bounded(own: FloatArray, wanted: FloatArray) -> tuple[FloatArray, FloatArra
     """The log odds of stand-ins and of moved rows. Those that no sample could bear out must not decide a mean."""
     middle, reach = np.median(own), np.log(10 * len(own))
     return (own - middle).clip(-reach, reach), (wanted - middle).clip(-reach, reach)
+
+
+class PolicyRow(NamedTuple):
+    """An estimate for each policy, with the family and scale by which it is reported."""
+
+    estimates: Estimates
+    family: Family
+    scale: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyEffects:
+    """The observed mean, then the means under some policies, then their contrasts with it."""
+
+    estimates: Estimates
+    counted: Estimates  # the same, or where a policy may change person-time, those of a row's events
+    size: float  # the rows, or their person-time, by which those are multiplied to give totals
+    family: Family
+    reach: list[Reach]
+    model: OutcomeModel | None
+
+    def row(self, name: str) -> PolicyRow:
+        count, every = len(self.reach), self.counted if name == "total" else self.estimates
+        picks = np.eye(1 + 3 * count)
+        observed, (policy, difference, relative) = picks[[0] * count], np.split(picks[1:], 3)
+        if name in ("observed", "policy"):
+            picked = observed if name == "observed" else policy
+            return PolicyRow(linked(every.transformed(picked @ every.values, picked), self.family), self.family, None)
+        if name != "ratio":
+            matrix = difference * (self.size if name == "total" else 1)
+            return PolicyRow(every.transformed(matrix @ every.values, matrix), GAUSSIAN, "difference")
+        before, after = every.values[0], policy @ every.values
+        positive = (before > 0) & (after > 0)
+        before, after = before if before > 0 else 1, np.where(positive, after, 1)
+        ratios = every.transformed(np.log1p(difference @ every.values * positive / before), relative / after[:, None])
+        return PolicyRow(replace(ratios, values=np.where(positive, ratios.values, np.nan)), GAUSSIAN, "ratio")
+
+
+def policy_effects(design: DoseWeighting, outcome: Outcome, rules: list[Rule]) -> PolicyEffects:
+    sample, target = design.sample, design.target * outcome.person_time
+    estimator, policies = policy_estimator(design, outcome, rules)
+    reach = [policies.reach(rule, target) for rule in rules]
+    acts, sampling = np.array([each.moved > 0 for each in reach]), sampling_of(sample)
+    means, events = _means(estimator, policies)
+    estimates = counts = _with_contrasts(means, acts).estimates(sampling, outcome)
+    if events is not None:  # those who are spared are at risk for longer
+        counts, target = _with_contrasts(events, acts).estimates(sampling, estimator.outcome), design.target
+    return PolicyEffects(estimates, counts, target.sum() * sample.weight_scale, outcome.family, reach, estimator.model)
+
+
+def policy_estimator(design: DoseWeighting, outcome: Outcome, rules: list[Rule]) -> tuple[Estimator, Policies]:
+    sample = design.sample
+    check_data(sample, outcome, design.weights * outcome.observed)
+    estimator = estimator_for(design, outcome, lambda outcome: dose_model(design, outcome))
+    return estimator, Policies(estimator, design.fit, rules)
+
+
+def _means(estimator: Estimator, policies: Policies) -> tuple[Linearized, Linearized | None]:
+    """The mean outcomes; and where person-time may change, the mean events, of which they are the rates."""
+    means, family, bends = Estimator.means(estimator, policies), estimator.outcome.family, policies.bends
+    # The data cannot tell a jump just beyond a limit from a bend just within it, so the errors allow for the latter.
+    ends = (family.lowest + means.values) / 2, (family.highest + means.values) / 2
+    # Written terms may separate a few events, and predict none at all. Half an event of the whole sample's is kept.
+    values = np.clip(means.values - bends, *ends).clip(*policies.limits(estimator.outcome)[:, 0])
+    means = replace(means, values=values, bias=means.bias + np.diag(bends**2))
+    return (
+        (means.over(estimator.time.means(policies)), means) if isinstance(estimator, RateEstimator) else (means, None)
+    )
+
+
+def _with_contrasts(means: Linearized, acts: BoolArray) -> Linearized:
+    """Contrasts rest on other rows than the means do, and so need small-sample corrections of their own.
+
+    After the differences come the policies' means again, with the errors of policy − ratio × observed. The contrasts of
+    a policy which moves no one are exact, and not rounding errors with a p-value.
+    """
+    (n, count), same = means.influence.shape, np.eye(len(means.values))
+    differences = (same[:, 1:] - same[:, :1]) * acts
+    relative = (same[:, 1:] - same[:, :1] * over(means.values[1:], means.values[:1])) * acts
+    matrix = np.hstack([same, differences, relative])
+    return Linearized(
+        np.r_[means.values, means.values @ differences, means.values[1:]],
+        Computed(n, matrix.shape[1], lambda rows: means.influence[rows] @ matrix),
+        Computed(n, matrix.shape[1], lambda rows: means.loadings[rows] @ matrix),
+        np.r_[means.dispersion, np.zeros(count - 1), means.dispersion[1:]],
+        matrix.T @ means.bias @ matrix,
+        np.full(matrix.shape[1], means.left_out[0]),
+        means.kurtosis,
+        uneven=True,
+    )

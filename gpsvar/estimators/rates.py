@@ -8,23 +8,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.estimators.augmented import Estimator, Interventions
 from gpsvar.inference.hypothesis import wald_test
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks
+from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import product
 from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments
-from gpsvar.report.merging import same_levels
+from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.person_time import Events
 from gpsvar.stages import Weighting
 
 LEVEL = 0.05
@@ -67,49 +65,6 @@ def changes_person_time(sample: Sample, outcome: Outcome, model: OutcomeModel) -
     sampling = sampling_of(sample)
     covariance = sampling.covariance(Computed(n, k, lambda rows: x[rows] @ directions * scores[rows, None]))
     return wald_test("", fit.coef[:k], covariance, sampling.df).pvalue < LEVEL
-
-
-class Events(OutcomeModel):
-    """A row's events, as its rate times its person-time."""
-
-    def __init__(self, rate: OutcomeModel, time: OutcomeModel, observed_time: FloatArray) -> None:
-        self.rate, self.time, self.observed_time = rate, time, observed_time
-        self.fitted = rate.fitted * time.fitted
-        self.leverage_correction = observed_time * rate.leverage_correction + rate.fitted * time.leverage_correction
-        note = Note(
-            "The treatment may change person-time, so a rate is mean events over mean person-time, each modelled.",
-            Severity.DESCRIPTION,
-        )
-        self.notes = (*rate.notes, note)
-
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
-        return self.rate.predict(treatments, rows) * self.time.predict(treatments, rows)
-
-    def backward(
-        self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks
-    ) -> list[ModelInfluence]:
-        n, m = by_fitted.shape
-
-        def through(model: OutcomeModel, other: OutcomeModel, events: FloatArray) -> list[ModelInfluence]:
-            """`events` are those that one unit of this model's outcome stands for."""
-            predictions = None
-            if by_prediction is not None:
-                predictions = Computed(n, m, lambda rows: by_prediction[rows] * other.predict(treatments(rows), rows))
-            fitted = Computed(n, m, lambda rows: by_fitted[rows] * other.fitted[rows, None])
-            return [_in_events(each, events) for each in model.backward(treatments, predictions, fitted)]
-
-        typical = np.full(n, self.rate.fitted.mean())
-        return through(self.rate, self.time, self.observed_time) + through(self.time, self.rate, typical)
-
-    def coefficients(self) -> pd.DataFrame:
-        tables = same_levels([self.rate.coefficients(), self.time.coefficients()])
-        return pd.concat(tables, keys=["rate", "person-time"], names=["model"])
-
-
-def _in_events(feedback: ModelInfluence, events: FloatArray) -> ModelInfluence:
-    n, m = feedback.loadings.shape
-    loadings = Computed(n, m, lambda rows: feedback.loadings[rows] / events[rows, None])
-    return feedback._replace(loadings=loadings, residuals=feedback.residuals * events)
 
 
 class RateEstimator(Estimator):

@@ -6,34 +6,32 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from scipy.optimize import isotonic_regression
 
 from gpsvar.data.follow_up import FollowUp
-from gpsvar.data.formula.matrix import Matrix
-from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.after_matching import CloserMatching
-from gpsvar.estimators.arms import ArmMeans, check_arms, score_logit
+from gpsvar.estimators.arms import ArmMeans, arm_estimates, check_arms, score_logit
 from gpsvar.estimators.augmented import Arms, Estimator, Interventions
 from gpsvar.estimators.follow_up import Exits, as_seen
+from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.factors import most_weight
 from gpsvar.inference.linearized import Linearized
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, RowBlocks, blocks, over, stored
+from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, blocks, over, stored
 from gpsvar.numerics.linalg import cross
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.risk_sets import CERTAIN, RiskSets
 from gpsvar.outcome.contract import OutcomeModel
-from gpsvar.outcome.hazard_errors import Dependence, HazardErrors
-from gpsvar.outcome.hazards import Hazard, Terms
-from gpsvar.outcome.per_arm import Given
+from gpsvar.outcome.follow_up import FollowUpModel, HazardReport
+from gpsvar.outcome.hazard_errors import Dependence
 from gpsvar.outcome.risk_score import with_risk_score
-from gpsvar.outcome.time_steps import Curves, PseudoOutcomes, RiskTimes, TimeSteps, bin_edges
+from gpsvar.outcome.time_steps import Curves, PseudoOutcomes, RiskTimes, TimeSteps
 from gpsvar.stages import ArmWeighting, Weighting
 
 
 class ArmRisks:
-    """`model` is the outcome model as the user reads it, and `cautions` what bears on the risk by a time."""
+    """`model` is the outcome model as the user reads it."""
 
     def __init__(self, design: ArmWeighting, outcome: Outcome, latest: tuple[str, float] | None) -> None:
         """`latest` is an option's name and the last time that it asks for, which is checked before any work."""
@@ -46,19 +44,16 @@ class ArmRisks:
         self.sizes = np.array([effective_sample_size(design.weights[design.arms == arm]) for arm in self._order])
         self.outcome = with_risk_score(design, outcome)
         modelled = outcome.covariates is not None or (outcome.censoring is not None and outcome.censoring.columns)
-        self._hazards = FollowUpModel(design, self.outcome, self.exits.end) if modelled else None
+        self.hazards = FollowUpModel(design, self.outcome, self.exits.end) if modelled else None
         self.model = None
-        if self._hazards and outcome.covariates is not None:
-            self.model = _HazardReport(self._hazards.event, self.outcome)
+        if self.hazards and outcome.covariates is not None:
+            self.model = HazardReport(self.hazards.event, self.outcome)
 
     @cached_property
     def well_followed(self) -> float:
         """The time to which curves run by default."""
         end = self.exits.well_followed
-        return self._hazards.well_followed(end) if self._hazards else end
-
-    def cautions(self, time: float) -> list[str]:
-        return [*self._hazards.notes, *self.outcome.notes, *self._hazards.cautions(time)] if self._hazards else []
+        return self.hazards.well_followed(end) if self.hazards else end
 
     def at(self, question: RiskTimes) -> ArmMeans:
         """The arms' means, time by time."""
@@ -66,8 +61,8 @@ class ArmRisks:
         design, follow_up, times = self.design, self.follow_up, question.times
         arms = ArmsOverTime(design.weights, design.sample.treatment, self._order, len(times))
         source = (
-            CensoringTransformation(self._hazards, question)
-            if self._hazards
+            CensoringTransformation(self.hazards, question)
+            if self.hazards
             else product_limit(design, follow_up, question)
         )
         estimator = OverTime(design, self.outcome, source)
@@ -91,6 +86,23 @@ class ArmRisks:
         values = np.select([none, all_], [0, 1], self.outcome.family.inside(values))
         return ArmMeans(replace(means, values=values.ravel()), self.model, self.sizes, followed, none | all_)
 
+    def curves(self, times: FloatArray) -> ArmEstimates:
+        """The risks, with each arm's made to rise by isotonic regression (Westling and others 2020)."""
+        arms = self.at(RiskTimes(times))
+        values = arms.means.values.reshape(len(times), -1)
+        rising = np.transpose([isotonic_regression(column).x for column in values.T])
+        return self._estimates(replace(arms, means=replace(arms.means, values=rising.ravel())))
+
+    def restricted_shares(self, horizon: float) -> ArmEstimates:
+        """The restricted means, as shares of the horizon: the time lost to one cause, or else that free of events."""
+        lost = self._estimates(self.at(RiskTimes(np.array([horizon]), lost=True)))
+        if self.follow_up.by_cause:
+            return lost
+        return replace(lost, means=replace(lost.means, values=1 - lost.means.values))
+
+    def _estimates(self, arms: ArmMeans) -> ArmEstimates:
+        return arm_estimates([arms], self.design.fitted_sample, self.outcome)
+
     def _on_the_score(self, question: RiskTimes) -> OverTime:
         design = self.design
         score = design.sample.covariates.without_columns().beside("score", score_logit(design))
@@ -113,33 +125,6 @@ class ArmRisks:
         return np.mean([arm.fitted for arm in model.models], axis=0) + residuals - left_out
 
 
-class _HazardReport(Given):
-    """The model of the event's hazard. A row's fit is its cumulative hazard when its follow-up ended."""
-
-    link = "log of the hazard"
-
-    def __init__(self, hazard: Hazard, outcome: Outcome) -> None:
-        assert outcome.covariates is not None
-        if outcome.searched:
-            notes: list[str] = [
-                fact(
-                    "Outcome model",
-                    "of the hazard, with a baseline for each arm, "
-                    "and terms that may change over four periods of follow-up.",
-                ),
-                *hazard.model.notes,
-            ]
-        else:
-            notes = [
-                fact("Outcome model", f"Cox's on {' + '.join(outcome.covariates.terms)}, with a baseline for each arm.")
-            ]
-        super().__init__(hazard.at_exit, *notes)
-        self._table = hazard.coefficients()
-
-    def coefficients(self) -> pd.DataFrame:
-        return self._table
-
-
 # The doubly robust replacement of a censored outcome (Rubin and van der Laan 2007), from models of the hazards.
 #
 # Let F be a row's risk and S its survival. V(u) is its risk by t given what was seen up to u: [F(t) − F(u)]/S(u) while
@@ -151,74 +136,6 @@ class _HazardReport(Given):
 # V is a martingale under the right hazards, so Z then has the mean F whatever G is, and 1/G can be bounded. Where G is
 # right the hazards' own error cancels from Z. It does not for those who cannot be followed to t, as after a closing
 # date, so the errors carry those fits.
-
-
-RARE = 0.05  # a chance of being followed, below which a row's risk is mostly extrapolated
-
-
-class FollowUpModel:
-    """The hazards of the event, of any competing event and of censoring. None depends on the times asked for."""
-
-    def __init__(self, design: Weighting, outcome: Outcome, end: float) -> None:
-        follow_up, sample, self.arms = outcome.follow_up, design.sample, design.arms
-        assert follow_up is not None
-        self.follow_up, self.design, nothing = follow_up, design, sample.covariates.without_columns()
-        adjusted = outcome.covariates is not None
-        terms: Terms = "searched" if outcome.searched else "written"
-
-        def hazard(fails: BoolArray, covariates: Matrix, terms: Terms, *, carried: bool = False) -> Hazard | None:
-            # With no covariates to adjust for, the design's weights must do so.
-            rows = sample if covariates.columns else replace(sample, weights=design.weights / design.weights.mean())
-            if not rows.weights @ fails:
-                return None
-            return Hazard(rows, self.arms, follow_up, fails, covariates, terms, carried=carried)
-
-        lost = follow_up.censored & (follow_up.time < end)
-        if outcome.censoring is None and adjusted:
-            self.censoring = hazard(lost, sample.covariates, "searched" if outcome.searched else "products")
-            words = "searched in the same way" if outcome.searched else "the covariates and their products"
-        else:
-            self.censoring = hazard(lost, outcome.censoring or nothing, "written")
-            words = f"{' + '.join((outcome.censoring or nothing).terms) or 'no covariates'}, beside {sample.name}"
-        self.notes = () if self.censoring is None else (fact("Model of censoring", f"{words}."),)
-
-        endings = follow_up.event, ~follow_up.censored & ~follow_up.event
-        causes = (hazard(fails, outcome.covariates or nothing, terms, carried=True) for fails in endings)
-        self.causes = [cause for cause in causes if cause]
-        self.event = self.causes[0]  # `Exits` has seen that there are some
-        self.edges = np.union1d(bin_edges(follow_up), [cause.cuts for cause in self.causes])
-        self.errors = [HazardErrors(cause, follow_up.time, self.edges, outcome.small_sample) for cause in self.causes]
-
-    def chances(self, times: FloatArray, rows: slice) -> FloatArray:
-        """Some rows' chances of being followed past each time."""
-        if self.censoring is None:
-            return np.ones((len(times), len(self.arms[rows])))
-        return np.exp(-np.minimum(self.censoring.in_own_arm(times, rows), CERTAIN))
-
-    def unfollowed(self, times: FloatArray) -> tuple[FloatArray, BoolArray]:
-        """The share of the target that can hardly be followed to each time, and whether most of it would be lost."""
-        target, before, totals = self.design.target, np.nextafter(times, -1), np.zeros((2, len(times)))
-        for rows in blocks(len(target)):
-            chances = self.chances(before, rows)
-            totals += [(chances < RARE) @ target[rows], chances @ target[rows]]
-        return totals[0] / target.sum(), totals[1] < target.sum() / 2
-
-    def well_followed(self, end: float) -> float:
-        """The latest time up to `end` at which follow-up is not poor."""
-        times = np.r_[self.edges[(self.edges > 0) & (self.edges < end)], end]
-        shares, past_median = self.unfollowed(times)
-        return float(times[(shares <= 0.01) | ~past_median].max(initial=times[0]))
-
-    def cautions(self, time: float) -> tuple[str, ...]:
-        """With a closing date some cannot be followed even briefly. That is grave only past the median follow-up."""
-        (share,), (past_median,) = self.unfollowed(np.array([time]))
-        if share <= 0.01:
-            return ()
-        words = (
-            f"{share:.0%} of the target population has under a {RARE:.0%} chance of staying uncensored until "
-            f"{self.follow_up.time_name} = {time:g}. Their risk by then rests on the outcome model."
-        )
-        return (Note(f"Poor follow-up: {words}", Severity.OVERLAP, share) if past_median else Note(words, size=share),)
 
 
 class _Paths(NamedTuple):
@@ -335,7 +252,7 @@ def at_horizon(design: Weighting, outcome: Outcome) -> Outcome:
     outcome = with_risk_score(design, outcome)
     model = FollowUpModel(design, outcome, exits.end)
     completed = CensoringTransformation(model, RiskTimes(np.array([horizon])))
-    notes = (*model.notes, *outcome.notes, *model.cautions(horizon))
+    notes = model.notes(horizon)
     return replace(outcome, values=stored(completed.replaced().values)[:, 0], notes=notes, carried=completed.carried)
 
 

@@ -13,7 +13,9 @@ import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.outcome import Outcome
+from gpsvar.estimators.dose_response import check_data
 from gpsvar.inference.chain import OnRows, total_over
+from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.factors import Slopes
 from gpsvar.inference.linearized import Linearized
 from gpsvar.inference.sampling import inflation, sampling_of
@@ -25,7 +27,13 @@ from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.newton import maximize
 from gpsvar.numerics.standardized import Standardized
 from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.dose_models import dose_model
 from gpsvar.stages import DoseWeighting
+
+
+def fit_slope(design: DoseWeighting, outcome: Outcome) -> Slope:
+    check_data(design.sample, outcome, design.weights * outcome.observed)
+    return Slope(design, outcome, None if outcome.covariates is None else dose_model(design, outcome, straight=True))
 
 
 class Slope:
@@ -55,6 +63,24 @@ class Slope:
         self.base = np.zeros(n)
         if model is not None:
             self.base = np.concatenate([model.predict(self._centres(rows), rows)[:, 0] for rows in blocks(n)])
+
+    def estimates(self, per: float) -> dict[str, Estimates]:
+        """For `per` units of dose: the "difference", and for a risk or rate the log of the "ratio", or else NaN."""
+        found = {"difference": self._scaled(self.difference(), per)}
+        if self.outcome.family is not GAUSSIAN:
+            found["ratio"] = self._scaled(self.log_ratio(), per)
+        return found
+
+    def _scaled(self, solved: Linearized | None, per: float) -> Estimates:
+        sample = self.design.sample
+        if solved is None:
+            totals = None if sample.clusters is None else np.zeros((1, 1))
+            return Estimates(np.full(1, np.nan), np.full((1, 1), np.nan), np.zeros((1, 1)), totals)
+        unit = solved.estimates(sampling_of(sample), self.outcome)
+        totals = None if unit.totals is None else per * unit.totals
+        return replace(
+            unit, values=per * unit.values, covariance=per**2 * unit.covariance, totals=totals, skew=per * unit.skew
+        )
 
     def difference(self) -> Linearized:
         weights, gains = self.weights * self.instrument, self.outcome.values - self.base

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
 from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments
 from gpsvar.outcome.linear import LinearModel
@@ -46,6 +47,9 @@ class Bounded(OutcomeModel):
         (feedback,) = self.model.backward(treatments, Computed(n, m, free), by_fitted)
         doubt = np.ptp(self.limits) / 2 * sum(held.values(), np.zeros(m))
         return [feedback._replace(bias=feedback.bias + np.diag(doubt**2))]
+
+    def describe(self) -> ModelDescription:
+        return self.model.describe()
 
     def coefficients(self) -> pd.DataFrame:
         return self.model.coefficients()

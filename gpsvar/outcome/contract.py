@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 
 # For some rows, their treatment under each intervention, in columns. One row of it may stand for them all.
@@ -38,6 +39,9 @@ class OutcomeModel(ABC):
     ) -> list[ModelInfluence]:
         """Carry the fit into the errors, given the estimates' derivatives in the predictions and in `fitted`."""
         return []
+
+    def describe(self) -> ModelDescription:
+        return ModelDescription()
 
     def coefficients(self) -> pd.DataFrame:
         """A row for each term, with its `coef` and the share of it that is `shrunk` away."""

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ import pandas as pd
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
+from gpsvar.description.outcome import ModelDescription
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray, RowBlocks, blocks, computed, group_totals, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import Observations, fit_glm
 from gpsvar.numerics.linalg import combine, product, rank
 from gpsvar.numerics.matrices import at_hand
-from gpsvar.numerics.products import Variables
+from gpsvar.numerics.products import INDEX, Variables
 from gpsvar.numerics.search.variables import canonical
 from gpsvar.outcome.basis import Basis
 from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments
@@ -166,6 +167,17 @@ class LinearModel(OutcomeModel):
             return np.transpose([w @ self.basis.under(t, rows) for t, w in zip(treatments.T, weights.T, strict=True)])
         places, values = self.basis.treatment_columns(treatments[0])
         return (covariates.T @ weights)[places] * values
+
+    def describe(self) -> ModelDescription:
+        basis = self.basis
+        spline: Any = basis.spline
+        return ModelDescription(
+            knots=() if spline is None else (len(spline.knots),),
+            jumps_at_heap=bool(np.isfinite(basis.bounds).any()),
+            interacts_with_curve=bool(basis.variables.curve),
+            uses_index=INDEX in basis.variables.sources,
+            random_columns=frozenset(basis.sparse.names if basis.sparse else ()),
+        )
 
     def coefficients(self) -> pd.DataFrame:
         frame = coefficient_frame(self.basis, self.coef, self.training.sample, self.training.covariates.names)

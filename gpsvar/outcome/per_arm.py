@@ -1,11 +1,13 @@
 """An outcome model that is made of one for each arm."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from gpsvar.data.sample import Sample
+from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks
 from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments
 
@@ -43,6 +45,11 @@ class PerArm(OutcomeModel):
             return Computed(by_fitted.shape[0], by_fitted.shape[1], block)
 
         return [each for k, model in enumerate(self.models) for each in model.backward(treatments, None, gradient(k))]
+
+    def describe(self) -> ModelDescription:
+        joined = ModelDescription.joined(model.describe() for model in self.models)
+        modelled = (name for name, model in zip(self.names, self.models, strict=True) if np.ptp(model.fitted))
+        return replace(joined, by_arm=True, modelled_arms=tuple(modelled))
 
     def coefficients(self) -> pd.DataFrame:
         frames = {name: model.coefficients() for name, model in zip(self.names, self.models, strict=True)}

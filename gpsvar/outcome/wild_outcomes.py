@@ -1,11 +1,14 @@
 """An outcome far beyond all the others, which no data can credit to the treatment rather than to its row."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
+from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
 from gpsvar.numerics.outliers import LONE, tame_range
 from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments
@@ -57,6 +60,9 @@ class WildOutcomes(OutcomeModel):
             )
             bias = bias + shift.T @ shift
         return [first._replace(bias=bias), *others]
+
+    def describe(self) -> ModelDescription:
+        return replace(self.model.describe(), wild_outcomes=int(self.wild.sum()))
 
     def coefficients(self) -> pd.DataFrame:
         return self.model.coefficients()

@@ -8,6 +8,7 @@ from gpsvar.data.errors import InputError, counted
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
+from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
@@ -30,6 +31,9 @@ class Ridged(LinearModel):
 
     def __init__(self, training: Training, basis: Basis) -> None:
         super().__init__(training, basis, penalty=weak_ridge(training, basis))
+
+    def describe(self) -> ModelDescription:
+        return replace(super().describe(), weak_ridge=True)
 
 
 def written_model(

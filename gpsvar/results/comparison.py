@@ -8,17 +8,14 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted, listed
 from gpsvar.data.labels import GivenLabels, read_labels
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import COLUMNS, LIMITS, capital, interval_column, p_value
 from gpsvar.report.plots.forest import Panel, draw_forests
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.dose_response import DoseResponse
-from gpsvar.results.effect import Effect
-from gpsvar.results.one_number import OneNumber
-from gpsvar.results.policy import Policy
+from gpsvar.results.single_effect import Compared, SingleEffect
 from gpsvar.results.survival import Survival
-from gpsvar.results.tally import Tally
-from gpsvar.results.trend import Trend
 
 COUNTS = [
     f"{name}{arm}" for arm in ("", "_treated", "_control") for name in ("events", "rows", "person_time", "trials")
@@ -51,24 +48,19 @@ def compare(results: Mapping[Hashable, Any]) -> Comparison:
     for label, result in results.items():
         if type(result) in REMEDIES:
             raise InputError(f"compare takes single estimates, but {label!r} is a curve. {REMEDIES[type(result)]}")
-        if not isinstance(result, OneNumber):
+        if not isinstance(result, SingleEffect):
             raise InputError(
                 f"compare takes the results of effect, trend or policy, but {label!r} is of type "
                 f"{type(result).__name__}. Call one of those on a design."
             )
-        if isinstance(result, Policy) and len(result._values) > 1:
-            raise InputError(
-                f"compare takes single policies, but {label!r} has {len(result._values)}. Give each its own label, "
-                f"with one {result._option}=."
-            )
-    return Comparison(results)
+    return Comparison({label: Compared.of(label, result) for label, result in results.items()})
 
 
 class _Entry(NamedTuple):
     """One result on one scale."""
 
     label: Hashable
-    result: OneNumber[Any]
+    result: Compared
     table: pd.DataFrame  # the usual columns, indexed by words for the subgroup and the contrast
     labels: GivenLabels  # those of the plot's that this result knows
 
@@ -79,7 +71,7 @@ class Comparison(Reported):
     Its methods take `scale`: "difference", or "ratio" or "odds_ratio" where every result has one.
     """
 
-    def __init__(self, results: Mapping[Hashable, OneNumber[Any]]) -> None:
+    def __init__(self, results: Mapping[Hashable, Compared]) -> None:
         self._results = dict(results)
 
     @one_thread
@@ -89,7 +81,7 @@ class Comparison(Reported):
         entries, lacking, shared = [], [], _shared_out(labels, list(self._results.values()))
         for (label, result), own in zip(self._results.items(), shared, strict=True):
             try:
-                table = result._contrast_frame(scale, alpha)[COLUMNS]
+                table = result.contrasts(scale, alpha)[COLUMNS]
             except InputError:
                 if scale == "difference":
                     raise
@@ -97,7 +89,7 @@ class Comparison(Reported):
             if table["estimate"].isna().all():
                 lacking.append(label)
             else:
-                entries.append(_Entry(label, result, table.set_axis(result._row_names(own)), own))
+                entries.append(_Entry(label, result, table.set_axis(result.row_names(own)), own))
         if lacking:
             raise InputError(
                 f'scale="{scale}" needs one in every result, and there is none for {listed(lacking)}. Use '
@@ -147,7 +139,7 @@ class Comparison(Reported):
             "Counts are of the rows in use, without their weights. Nothing is adjusted for multiple comparisons.",
             "Each result's own summary() has its notes on balance and overlap.",
         ]
-        if any(result.members for result in self._results.values()):
+        if any(result.data_sets > 1 for result in self._results.values()):
             notes.append("A pool's counts are the means over its data sets.")
         designs = {str(label): _analysis(result) for label, result in self._results.items()}
         facts = {"Analysis": next(iter(designs.values()))} if len(set(designs.values())) == 1 else designs
@@ -166,14 +158,14 @@ class Comparison(Reported):
         return listed(self._results)
 
 
-def _shared_out(labels: GivenLabels, results: Sequence[OneNumber[Any]]) -> list[dict[Hashable, str]]:
+def _shared_out(labels: GivenLabels, results: Sequence[Compared]) -> list[dict[Hashable, str]]:
     """For each result the labels that it knows, as cohorts may differ in their columns."""
     shares: list[dict[Hashable, str]] = [{} for _ in results]
     for key, label in read_labels(labels).items():
         refusals = []
         for result, own in zip(results, shares, strict=True):
             try:
-                result._words({key: label})
+                result.words.labels({key: label})
                 own[key] = label
             except InputError as error:
                 refusals.append(error)
@@ -182,14 +174,10 @@ def _shared_out(labels: GivenLabels, results: Sequence[OneNumber[Any]]) -> list[
     return shares
 
 
-def _step(result: OneNumber[Any], labels: GivenLabels = None) -> str:
-    return f" for {result._step(labels)}" if isinstance(result, Trend) else ""
-
-
-def _unit(result: OneNumber[Any], scale: str, labels: GivenLabels = None) -> str:
+def _unit(result: Compared, scale: str, labels: GivenLabels = None) -> str:
     """Such as "risk difference", or "mean difference in weight for 10 more dose"."""
-    outcome, measure, words = result._outcome, result._measure(scale), result._words(labels)
-    if scale == "difference" and outcome.is_rate:
+    outcome, measure, words = result.settings.outcome, result.words.measure(scale), result.words.labels(labels)
+    if scale == "difference" and outcome.time_name is not None:
         measure += f" per unit of {words.of(outcome.time_name)}"
     elif scale == "difference" and outcome.family.name != "binomial":
         measure += f" in {words.of(outcome.name)}"
@@ -200,34 +188,36 @@ def _panel(entries: list[_Entry], scale: str) -> Panel:
     first, mixed = entries[0], len({_unit(entry.result, scale) for entry in entries}) > 1
     lines = [(entry, line) for entry in entries for line in entry.table.index]
     names = [f"{entry.label}, {line}" if line else str(entry.label) for entry, line in lines]
-    cells = pd.concat([entry.result._count_columns(entry.labels) for entry in entries], ignore_index=True).fillna("")
+    cells = pd.concat([entry.result.count_cells(entry.labels) for entry in entries], ignore_index=True).fillna("")
     counts = {str(heading): column.tolist() for heading, column in cells.items()}
     if mixed:
-        counts = {"Measure": [entry.result._measure(scale) for entry, _ in lines], **counts}
+        counts = {"Measure": [entry.result.words.measure(scale) for entry, _ in lines], **counts}
     title = f"ratio{_step(first.result, first.labels)}" if mixed else _unit(first.result, scale, first.labels)
     return Panel(capital(title), pd.concat([entry.table for entry in entries]).set_axis(names), counts)
 
 
-def _analysis(result: OneNumber[Any]) -> str:
-    design = result._parts[0].request.whole._name if isinstance(result, Effect) else type(result).__name__.lower()
-    words = [design, "with no outcome model" if result._outcome.covariates is None else "with an outcome model"]
-    return ", ".join([*words, f"pooled over {len(result.members)} data sets"] if result.members else words)
+def _step(result: Compared, labels: GivenLabels = None) -> str:
+    step = result.dose_step(labels)
+    return "" if step is None else f" for {step}"
 
 
-def _counts(result: OneNumber[Any]) -> pd.DataFrame:
+def _analysis(result: Compared) -> str:
+    words = [result.analysis, "with an outcome model" if result.settings.outcome.modelled else "with no outcome model"]
+    return ", ".join([*words, f"pooled over {result.data_sets} data sets"] if result.data_sets > 1 else words)
+
+
+def _counts(result: Compared) -> pd.DataFrame:
     """A row for each contrast in each subgroup, which is empty if that has no estimate."""
-    outcome, found = result._outcome, dict(zip(result._groups.values, result._counts(), strict=True))
-    size = "person_time" if outcome.is_rate else "trials" if outcome.trials_name else None
-    names = ["events" if Tally.of(outcome).has_events else None, "rows", size]
-    pairs = result._compared.pairs if isinstance(result, Effect) else [None]
+    outcome = result.settings.outcome
+    size = "person_time" if outcome.time_name else "trials" if outcome.trials_name else None
+    names = ["events" if result.words.has_events else None, "rows", size]
 
-    def row(arms: Any, pair: tuple[int, int] | None) -> dict[str, float]:
-        parts = {"": arms[0]}
-        if pair is not None:
-            parts = {"": arms[pair[0]] + arms[pair[1]], "_treated": arms[pair[0]], "_control": arms[pair[1]]}
+    def row(by_arm: Mapping[str, FloatArray]) -> dict[str, float]:
         return {
-            name + arm: n for arm, own in parts.items() for name, n in zip(names, own.round(9), strict=True) if name
+            name + arm: count
+            for arm, counts in by_arm.items()
+            for name, count in zip(names, counts.round(9), strict=True)
+            if name
         }
 
-    levels = result._groups.levels
-    return pd.DataFrame([row(found[level], pair) if level in found else {} for level in levels for pair in pairs])
+    return pd.DataFrame(list(map(row, result.counts())))

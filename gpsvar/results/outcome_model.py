@@ -1,11 +1,14 @@
 """The outcome model, as the user reads it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from gpsvar.data.outcome import Outcome
+from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.report.summary import Reported, Summary
+from gpsvar.results.findings import Finding
+from gpsvar.results.subgroups import Subgroups
 
 LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}
 MOSTLY_FREE = 0.5  # the most shrinkage of a term that a long table still shows
@@ -26,7 +29,7 @@ class FittedOutcome(Reported):
 
     def __init__(
         self,
-        outcome: Outcome,
+        outcome: OutcomeSettings,
         table: pd.DataFrame,
         expected: pd.DataFrame,
         fitted: pd.Series,
@@ -63,3 +66,22 @@ class FittedOutcome(Reported):
 
     def _headline(self) -> str:
         return f"{self._outcome.name}, {len(self._table):,} coefficients"
+
+
+def fitted_outcome(groups: Subgroups[Finding[Any]]) -> FittedOutcome | None:
+    """The models of all the subgroups, if they have any."""
+    models = [finding.model for finding in groups.found if finding.model is not None]
+    if not models:
+        return None
+    samples = [finding.analysis.design.sample for finding in groups.found]
+    outcome = groups.found[0].analysis.settings.outcome
+    return FittedOutcome(
+        outcome,
+        table=groups.stacked([model.coefficients() for model in models]),
+        expected=pd.concat(pd.DataFrame(sample.expected, sample.index) for sample in samples),
+        fitted=pd.concat(
+            sample.series(model.fitted, outcome.name) for sample, model in zip(samples, models, strict=True)
+        ),
+        notes=groups.merged([model.notes for model in models]),
+        link=models[0].link,
+    )

@@ -1,102 +1,103 @@
-"""What the results for a binary treatment and for a dose have in common."""
+"""What every result has, and how results are pooled."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import pandas as pd
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.labels import GivenLabels, Labels, check_distinct, quantity, treatment_name
-from gpsvar.data.odd_values import wild_notes
-from gpsvar.data.outcome import Outcome
+from gpsvar.data.notes import Severity, as_note
+from gpsvar.description.outcome import OutcomeSettings
+from gpsvar.description.result import Description, Question
+from gpsvar.description.treatment import TreatmentDescription
 from gpsvar.inference.hypothesis import HypothesisTest
-from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.outcome.contract import OutcomeModel
-from gpsvar.report.formats import p_equals
-from gpsvar.report.methods.paragraph import Methods, methods
-from gpsvar.report.methods.subject import doubly_robust
+from gpsvar.report.methods.paragraph import Methods, methods_paragraph
 from gpsvar.report.summary import Reported
-from gpsvar.results.outcome_model import FittedOutcome
+from gpsvar.results.agreement import check_one_analysis
+from gpsvar.results.findings import Finding, Findings
+from gpsvar.results.outcome_model import FittedOutcome, fitted_outcome
 from gpsvar.results.subgroups import Subgroups
-from gpsvar.stages import Analysis, Weighting
+from gpsvar.results.wording import Wording
 
 
-class Result[Kind: Weighting](Reported):
-    """Estimates for everyone, or for each subgroup."""
+@dataclass(eq=False, repr=False)
+class Result[Value](Reported):
+    """Findings, and the ways to present them. A subclass's fields say what was asked."""
 
-    def __init__(self, parts: Subgroups[Analysis[Kind]], models: Subgroups[OutcomeModel | None]) -> None:
-        """Of the `parts`, only those that have an entry in `models` could be estimated."""
-        self._groups, self._by = models, models.by
-        self._parts = [parts.values[level] for level in models.values]
-        self._outcome, self._treatment = self._parts[0].outcome, self._parts[0].design.sample.name
-        self._family = self._outcome.family
+    _findings: Findings[Value]
+    members: tuple[Self, ...] = field(default=(), kw_only=True)
+    """The results that ``gv.pool`` was given. It is empty for any other result."""
 
     @property
     def outcome_model(self) -> FittedOutcome | None:
         """The outcome model, whose ``summary()`` has its terms and coefficients. None for ``"y ~ 1"``."""
-        models = [model for model in self._groups.values.values() if model is not None]
-        if not models:
-            return None
-        tables = [model.coefficients() for model in models]
-        fitted = [
-            p.design.sample.series(m.fitted, self._outcome.name) for p, m in zip(self._parts, models, strict=True)
-        ]
-        notes = self._groups.merged([model.notes for model in models])
-        expected = pd.concat(pd.DataFrame(p.design.sample.expected, p.design.sample.index) for p in self._parts)
-        table = self._groups.stacked(tables)
-        return FittedOutcome(self._outcome, table, expected, pd.concat(fitted), notes, models[0].link)
+        self._refuse_in_a_pool("outcome_model")
+        return fitted_outcome(self._findings.groups)
 
     def methods(self) -> Methods:
         """A Methods paragraph for what was run, followed by its references. It is a ``str``."""
-        return methods(self)
+        return methods_paragraph([each._describe(pooled=bool(self.members)) for each in self._separately])
 
-    def _words(self, labels: GivenLabels) -> Labels:
-        sample = self._parts[0].design.sample
-        groups = {} if self._by is None else {self._by: self._groups.levels}
-        return Labels(labels, sample.frame, {**sample.names, self._outcome.name: (), **groups})
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        return f"{text[:-1]}, pooled over {len(self.members)} data sets>" if self.members else text
 
-    def _names(self, labels: GivenLabels) -> tuple[str, str]:
-        """The treatment and the outcome, in a reader's words."""
-        words, name, follow_up = self._words(labels), self._outcome.name, self._outcome.follow_up
-        outcome = words.of(name)
-        if follow_up is not None and name not in words:
-            outcome = f"{words.of(follow_up.event_name)} by {words.of(follow_up.time_name)} = {follow_up.horizon:g}"
-        return treatment_name(self._parts[0].design.sample, words), outcome
+    def _question(self) -> Question:
+        """What was asked and what the estimator did, in a result of one data set."""
+        raise NotImplementedError
 
-    def _curve_names(self, labels: GivenLabels) -> list[str]:
-        """One for each subgroup that has an estimate. They key its curve, so no two may be alike."""
-        words = self._words(labels)
-        names = ["Estimate" if self._by is None else words.group(self._by, level) for level in self._groups.values]
-        check_distinct(names)
-        return names
+    def _options(self) -> dict[str, Any]:
+        """What was asked beyond the settings, in which the members of a pool must agree."""
+        raise NotImplementedError
 
-    def _arm_name(self, name: Any) -> str:
-        return f"{self._treatment} = {name}" if self._parts[0].design.sample.several_arms else str(name)
+    def _pooled(self, members: Sequence[Self]) -> Self:
+        """The same question of all their findings."""
+        findings = Findings.pooling([member._findings for member in members])
+        return replace(self, _findings=findings, members=tuple(members))
 
-    def _openings(self, names: Sequence[str] = ("",), *, every: bool = False) -> list[str]:
-        """What begins each line of an answer, for each subgroup that has an estimate or for `every` one."""
-        levels = self._groups.levels if every else self._groups.values
-        groups = [""] if self._by is None else [f"{self._by} = {level}" for level in levels]
-        return [", ".join(filter(None, (group, name))) for group in groups for name in names]
+    @cached_property
+    def _separately(self) -> list[Self]:
+        """A result for each data set, on a pool's own subgroups and grid."""
+        if not self.members:
+            return [self]
+        return [replace(self, _findings=Findings([each]), members=()) for each in self._findings.data_sets]
+
+    def _describe(self, *, pooled: bool) -> Description:
+        settings, groups = self._findings.settings, self._findings.groups
+        notes = map(as_note, self.summary().notes)
+        return Description(
+            settings.treatment,
+            settings.design,
+            settings.outcome,
+            self._question(),
+            groups.by,
+            subgroups=[finding.description for finding in groups.found],
+            failed_subgroups=list(groups.failures),
+            overlap_notes=[note for note in notes if note.severity is Severity.OVERLAP],
+            pooled=pooled,
+        )
 
     @property
-    def _leading_scales(self) -> tuple[str, ...]:
-        """Those on which an answer is given. Subgroups get only the first."""
-        scales = ("difference",) if self._family is GAUSSIAN else ("ratio", "difference")
-        return scales if self._by is None else scales[:1]
+    def _words(self) -> Wording:
+        return Wording(self._findings)
 
-    def _measure(self, scale: str) -> str:
-        """The field's name for a contrast, such as "risk ratio"."""
-        kind, names = quantity(self._outcome), {"odds_ratio": "odds ratio", "total": "total change"}
-        return "ratio of means" if (kind, scale) == ("mean", "ratio") else names.get(scale, f"{kind} {scale}")
+    @property
+    def _groups(self) -> Subgroups[Finding[Value]]:
+        return self._findings.groups
 
-    def _by_subgroup(self, headline: str) -> str:
-        return headline if self._by is None else f"{headline}, by {self._by}"
+    @property
+    def _by(self) -> Hashable | None:
+        return self._findings.by
 
-    def _check_subgroups(self) -> None:
-        if len(self._parts) < 2:
-            raise InputError("test_interaction compares subgroups, and there is only one. Pass by= a column.")
+    @property
+    def _treatment(self) -> TreatmentDescription:
+        return self._findings.settings.treatment
+
+    @property
+    def _outcome(self) -> OutcomeSettings:
+        return self._findings.settings.outcome
 
     def _tests(self, tests: Sequence[HypothesisTest]) -> HypothesisTest | pd.DataFrame:
         """The one test, or a row for each subgroup's."""
@@ -104,45 +105,16 @@ class Result[Kind: Weighting](Reported):
             return tests[0]
         return self._groups.rows(pd.DataFrame([{"statistic": test.statistic, "pvalue": test.pvalue} for test in tests]))
 
-    def _test_lines(self, tests: Sequence[HypothesisTest | None]) -> list[str]:
-        """One test, or its like in each subgroup, as a line of an answer."""
-        found = {level: test for level, test in zip(self._groups.values, tests, strict=True) if test is not None}
-        if self._by is None:
-            return [f"{test.title}: {p_equals(test.pvalue)}" for test in found.values()]
-        by_title = defaultdict[str, list[str]](list)
-        for level, test in found.items():
-            by_title[test.title].append(f"{p_equals(test.pvalue)} ({self._by} = {level})")
-        return [f"{title}: {', '.join(each)}" for title, each in by_title.items()]
+    def _check_subgroups(self) -> None:
+        if len(self._groups.found) < 2:
+            raise InputError("test_interaction compares subgroups, and there is only one. Pass by= a column.")
 
-    @property
-    def _estimator(self) -> str:
-        if self._outcome.covariates is None:
-            return "the design alone"
-        robust = "doubly robust: " if doubly_robust(self._parts[0].request.whole) else ""
-        return f"{robust}the design and an outcome model"
-
-    def _overview(self, own_notes: Sequence[Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
-        """The facts and notes of a summary."""
-        names, of_designs = zip(*(part.name_and_notes() for part in self._parts), strict=True)
-        notes = [
-            [*wild_notes(part.design.sample, part.outcome), *own, *of_design, *part.outcome.notes]
-            for part, own, of_design in zip(self._parts, own_notes, of_designs, strict=True)
-        ]
-        samples = [part.design.sample for part in self._parts]
-        clusters = {code for s in samples if s.clusters is not None for code in pd.unique(s.clusters)}
-        strata = samples[0].survey_strata
-        facts = {
-            "Design": names[0],
-            "Estimator": self._estimator,
-            "Family": self._family.name + _unit(self._outcome),
-            "Rows": sum(map(len, samples)),
-            "Clusters": len(clusters) or None,
-            "Survey strata": None if strata is None else len(set(strata[list(clusters)])),
-        }
-        return facts, self._groups.merged(notes)
+    def _refuse_in_a_pool(self, name: str) -> None:
+        if self.members:
+            raise AttributeError(f"Each imputed data set has its own {name}. Read one, as in members[0].{name}.")
 
 
-def _unit(outcome: Outcome) -> str:
-    if outcome.trials_name is not None:
-        return f", in events out of {outcome.trials_name}"
-    return ", in events per unit of person-time" if outcome.is_rate else ""
+def pool_results[Member: Result[Any]](members: Sequence[Member]) -> Member:
+    """One more of their kind."""
+    check_one_analysis([member._findings for member in members], [member._options() for member in members])
+    return members[0]._pooled(members)

@@ -53,7 +53,7 @@ def _strength(outcome: Any, treatment: Any) -> Any:
     return np.sqrt(outcome * treatment / (1 - treatment))
 
 
-class Wording(NamedTuple):
+class SensitivityNames(NamedTuple):
     """What a result calls things."""
 
     title: str
@@ -83,10 +83,10 @@ class Sensitivity(Reported):
         estimates: Sequence[Estimates],
         shares: FloatArray,
         labelled: Callable[[pd.DataFrame], pd.DataFrame] | None,
-        wording: Wording,
+        names: SensitivityNames,
     ) -> None:
         """Each of `estimates` is a difference and its σν, and has a row of `shares`. `labelled` indexes such rows."""
-        self._estimates, self._shares, self._wording = estimates, shares, wording
+        self._estimates, self._shares, self._names = estimates, shares, names
         table = pd.DataFrame(shares, columns=["outcome_share", "treatment_share"]).assign(
             estimate=[each.values[0] for each in estimates],
             robustness_value=[_robustness(each, 0) for each in estimates],
@@ -119,7 +119,7 @@ class Sensitivity(Reported):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The bounds, and how strong a confounder would have to be to explain the estimate away."""
-        table, benchmark = self._table.dropna(), self._wording.benchmark(None)
+        table, benchmark = self._table.dropna(), self._names.benchmark(None)
         shares = table.drop(columns="estimate").map("{:.1%}".format)
         tables = {f"Bounds, with one-sided {confidence(alpha)} limits": self.summary_frame(alpha).dropna()}
         facts: dict[str, Any] = {"Confounder": benchmark or "as strong as the shares given"}
@@ -132,7 +132,7 @@ class Sensitivity(Reported):
             tables["Strengths"] = shares.assign(estimate=table["estimate"])
         notes = [
             "A share is the part that the confounder explains of what the covariates leave: of the outcome's variance, "
-            f"and of {self._wording.treatment_variance}. The bounds take its worst possible form.",
+            f"and of {self._names.treatment_variance}. The bounds take its worst possible form.",
             "A confounder whose two shares are both below the robustness value cannot bring the difference to zero.",
         ]
         if benchmark and not self._shares.all():
@@ -141,7 +141,7 @@ class Sensitivity(Reported):
                 "The benchmark adds nothing to one of the two models, so its bounds can be the estimate itself. That "
                 "shows no robustness: choose a covariate that predicts both the treatment and the outcome.",
             )
-        return Summary(f"Sensitivity of {self._wording.title}", facts, tables, notes)
+        return Summary(f"Sensitivity of {self._names.title}", facts, tables, notes)
 
     def plot(self, *, alpha: float = 0.05, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """Contours of the bound that lies toward zero, over the confounder's two shares.
@@ -149,7 +149,7 @@ class Sensitivity(Reported):
         `labels` renames the benchmark, subgroups and arms, as for ``table_one``.
         """
         check_number("alpha", alpha, 0, 0.5)
-        panels, titles = {}, list(compress(self._wording.rows(labels), self._places.notna()))
+        panels, titles = {}, list(compress(self._names.rows(labels), self._places.notna()))
         check_distinct(titles)
         for title, place in zip(titles, self._places.dropna().astype(int), strict=True):
             each, shares = self._estimates[place], self._shares[place]
@@ -158,10 +158,10 @@ class Sensitivity(Reported):
             bounds, errors = _bounds(each, -side * _strength(grid[:, None], grid))
             limits = bounds - side * critical_t(each.df[0], 2 * alpha) * errors
             panels[title] = Surface(grid, bounds, limits, shares)
-        return draw_sensitivity_contours(panels, self._wording.benchmark(labels) or "The shares given", alpha, ax)
+        return draw_sensitivity_contours(panels, self._names.benchmark(labels) or "The shares given", alpha, ax)
 
     def _headline(self) -> str:
-        return self._wording.title + (f", robustness value {self.robustness_value:.1%}" if self._one else "")
+        return self._names.title + (f", robustness value {self.robustness_value:.1%}" if self._one else "")
 
 
 def _bounds(estimates: Estimates, factors: Any) -> tuple[FloatArray, FloatArray]:

@@ -22,6 +22,11 @@ class Subgroups[Value]:
     values: dict[Any, Value]  # by level
     failures: Mapping[Any, str] = field(default_factory=dict)  # why each of the other levels has no value
 
+    @property
+    def found(self) -> list[Value]:
+        """The values, in the order of their levels."""
+        return list(self.values.values())
+
     def map[Other](self, function: Callable[[Value], Other]) -> Subgroups[Other]:
         """The function of each value. It is an error only if it refuses them all."""
         values, failures = {}, dict(self.failures)
@@ -79,8 +84,8 @@ class Subgroups[Value]:
         ]
 
 
-def shared[Value](members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
-    """The first's values, for the subgroups that have one in every imputed data set."""
+def in_common[Value](members: Sequence[Subgroups[Value]]) -> list[Subgroups[Value]]:
+    """Each imputed data set's values, for the subgroups that have one in them all."""
     by, levels = members[0].by, list(dict.fromkeys(level for own in members for level in own.levels))
     failures = {}
     for level in levels:
@@ -91,6 +96,5 @@ def shared[Value](members: Sequence[Subgroups[Value]]) -> Subgroups[Value]:
         raise InputError(
             f"No subgroup of {by} has an estimate in every data set. Where {by} is {levels[0]}: {failures[levels[0]]}"
         )
-    return Subgroups(
-        by, levels, {level: members[0].values[level] for level in levels if level not in failures}, failures
-    )
+    kept = [level for level in levels if level not in failures]
+    return [Subgroups(by, levels, {level: own.values[level] for level in kept}, failures) for own in members]

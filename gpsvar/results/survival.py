@@ -1,121 +1,114 @@
 """Each arm's risk over time, as the user reads it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag, check_number, warn
-from gpsvar.data.labels import GivenLabels, arm_names, labelled_arms, treatment_name
+from gpsvar.data.labels import GivenLabels, labelled_arms
 from gpsvar.data.notes import Note, Severity
+from gpsvar.description.outcome import EventSettings
+from gpsvar.description.result import SurvivalQuestion
 from gpsvar.estimators.follow_up import Exits, read_times, round_times
 from gpsvar.estimators.hazard_ratio import HazardRatio
 from gpsvar.estimators.survival import ArmRisks
-from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
+from gpsvar.inference.arm_contrasts import ArmEstimates
 from gpsvar.inference.contrasts import report
-from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.inference.rubin import pooled
+from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.outcome.time_steps import RiskTimes
 from gpsvar.report.formats import COLUMNS, confidence, p_equals
 from gpsvar.report.plots.survival import ArmCurve, draw_survival_curves
 from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary, answers, first_answers
-from gpsvar.results.arm_result import ArmResult
-from gpsvar.results.comparisons import Comparisons
-from gpsvar.results.poolable import Description
+from gpsvar.results.arms import Comparisons, arm_overview
+from gpsvar.results.findings import Finding, Findings
+from gpsvar.results.result import Result
 from gpsvar.results.subgroups import Subgroups
+from gpsvar.results.wording import Overview
 from gpsvar.stages import Analysis, ArmWeighting
 
-SCALES = ("difference", "ratio")
+CONTRASTS = ("difference", "ratio")
 REPORTED, DRAWN, SHOWN = 12, 100, 5  # the most times of a frame by default, of a plot and of a summary
 PLAINLY = 0.01  # the level at which hazards are said not to be proportional
 
 
-class Survival(ArmResult):
-    """Each arm's risk of an event over time, from a design's ``survival``."""
+@one_thread
+def estimate_survival(
+    analyses: Subgroups[Analysis[ArmWeighting]], compared: Comparisons, times: ArrayLike | None
+) -> Survival:
+    asked = None if times is None else read_times(times)
 
-    @one_thread
-    def __init__(
-        self, parts: Subgroups[Analysis[ArmWeighting]], times: ArrayLike | None, compared: Comparisons
-    ) -> None:
-        asked = None if times is None else read_times(times)
-        latest = None if asked is None else ("times", asked[-1])
-        fitted = parts.map(lambda part: ArmRisks(part.design, part.outcome, latest))
-        super().__init__(parts, fitted.map(lambda risks: risks.model))
-        self._risks, self._asked, self._compared = list(fitted.values.values()), asked, compared
-        self._follow_up = self._risks[0].follow_up
+    def find(analysis: Analysis[ArmWeighting]) -> Finding[ArmRisks]:
+        risks = ArmRisks(analysis.design, analysis.outcome, None if asked is None else ("times", asked[-1]))
+        return Finding(risks, analysis, risks.model)
 
-    def _keep(self, places: IntArray) -> None:
-        self._risks = [self._risks[k] for k in places]
+    return Survival(Findings([analyses.map(find)]), compared, asked)
 
-    def _gather(self) -> None:
-        """Take all the times that were asked for. The default ones end where any data set's would."""
-        if asked := [source._asked for source in self._sources if source._asked is not None]:
-            self._asked = read_times(np.unique(np.concatenate(asked)))
-            for k in range(len(self._parts)):
-                self._check(k, "times", self._asked[-1])
 
-    def _chief(self) -> list[Estimates]:
-        return [estimates.contrast(self._compared.pairs, "difference") for _, estimates in self._curves]
+@dataclass(frozen=True, eq=False)
+class SubgroupRisks:
+    """One subgroup's risks, pooled over any data sets."""
 
-    def _in_each(self, k: int) -> list[ArmRisks]:
-        """A subgroup's risks in each data set. Methods take a subgroup by its place, k."""
-        return [source._risks[k] for source in self._sources]
+    findings: Sequence[Finding[ArmRisks]]
+    asked: FloatArray | None  # times
 
-    def _each_subgroup[Value](self, function: Callable[[int], Value]) -> Subgroups[Value]:
-        return self._groups.holding(range(len(self._parts))).map(function)
+    @property
+    def risks(self) -> list[ArmRisks]:
+        return [finding.value for finding in self.findings]
 
-    def _check(self, k: int, option: str, time: float) -> None:
-        min((risks.exits for risks in self._in_each(k)), key=lambda exits: exits.end).check(option, time)
+    @property
+    def end(self) -> float:
+        """Of the default times, the plot and the test."""
+        if self.asked is None or not self.asked[-1]:
+            return min(risks.well_followed for risks in self.risks)
+        return float(self.asked[-1])
 
-    def _exits(self, k: int) -> Exits:
+    @property
+    def round_times(self) -> FloatArray:
+        return round_times(self.risks[0].follow_up, self.end, REPORTED)
+
+    @property
+    def exits(self) -> Exits:
         """Of m data sets, every m-th exit of them all. The numbers at risk are then the rounded means."""
-        exits, each = copy(self._risks[k].exits), [risks.exits.times for risks in self._in_each(k)]
-        if (m := len(each)) > 1:
-            exits.times = [np.sort(np.concatenate(arm))[-1 - m // 2 :: -m][::-1] for arm in zip(*each, strict=True)]
+        exits, m = copy(self.risks[0].exits), len(self.risks)
+        if m > 1:
+            by_arm = zip(*(risks.exits.times for risks in self.risks), strict=True)
+            exits.times = [np.sort(np.concatenate(times))[-1 - m // 2 :: -m][::-1] for times in by_arm]
         return exits
 
-    def _curve(self, k: int, times: FloatArray) -> ArmEstimates:
-        return self._read(lambda source: source._rising(k, times))
+    def check(self, option: str, time: float) -> None:
+        """Refuse a time past the follow-up of any data set."""
+        min((risks.exits for risks in self.risks), key=lambda exits: exits.end).check(option, time)
 
-    def _rising(self, k: int, times: FloatArray) -> ArmEstimates:
-        """The risks, with each arm's made to rise by isotonic regression (Westling and others 2020)."""
-        arms = self._risks[k].at(RiskTimes(times))
-        values = arms.means.values.reshape(len(times), -1)
-        rising = np.transpose([isotonic_regression(column).x for column in values.T])
-        return self._estimates([replace(arms, means=replace(arms.means, values=rising.ravel()))])
+    def at(self, times: FloatArray) -> ArmEstimates:
+        return pooled([risks.curves(times) for risks in self.risks])
 
-    def _end(self, k: int) -> float:
-        """Of the default times, the plot and the test."""
-        if self._asked is None or not self._asked[-1]:
-            return min(risks.well_followed for risks in self._in_each(k))
-        return float(self._asked[-1])
+    def restricted_shares(self, horizon: float) -> ArmEstimates:
+        self.check("horizon", horizon)
+        return pooled([risks.restricted_shares(horizon) for risks in self.risks])
 
-    def _round_times(self, k: int) -> FloatArray:
-        return round_times(self._risks[k].follow_up, self._end(k), REPORTED)
+    def cox_models(self) -> list[HazardRatio]:
+        return [HazardRatio(finding.analysis.original, finding.analysis.outcome) for finding in self.findings]
 
-    @cached_property
-    @one_thread
-    def _curves(self) -> list[tuple[FloatArray, ArmEstimates]]:
-        places = range(len(self._parts))
-        if self._asked is None:
-            common = self._round_times(max(places, key=self._end))
-            grids = [common[common <= self._end(k)] for k in places]
-            grids = [grid if grid.size else self._round_times(k) for k, grid in enumerate(grids)]
-        else:
-            grids = [self._asked] * len(places)
-        return [(times, self._curve(k, times)) for k, times in enumerate(grids)]
+
+@dataclass(eq=False, repr=False)
+class Survival(Result[ArmRisks]):
+    """Each arm's risk of an event over time, from a design's ``survival``."""
+
+    _compared: Comparisons
+    _asked: FloatArray | None  # times
 
     @one_thread
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -125,20 +118,17 @@ class Survival(ArmResult):
         `at_risk` counts the rows in use that are still followed. A ratio's `std_err` is that of its log.
         """
         frames = []
-        for k, (times, estimates) in enumerate(self._curves):
-            rows = self._compared.rows(estimates, SCALES, alpha, band=True)
-            counts = self._exits(k).at_risk(times).T[list(self._parts[k].design.sample.levels)]
+        for subgroup, (times, estimates) in zip(self._subgroups.found, self._curves, strict=True):
+            rows = self._compared.rows(estimates, CONTRASTS, alpha, band=True)
             frame = pd.concat(rows.values()).reindex(columns=[*COLUMNS, "band_lower", "band_upper"])
-            frame["at_risk"] = np.r_[
-                counts.ravel(), np.tile(counts[np.array(self._compared.pairs)].sum(axis=1).ravel(), len(SCALES))
-            ]
-            frame = frame.iloc[np.arange(len(frame)).reshape(len(rows), -1).T.ravel()]
-            index = pd.MultiIndex(
-                [times, pd.Index(list(rows))],
-                np.divmod(np.arange(len(frame)), len(rows)),
-                names=[self._follow_up.time_name, None],
-            )
-            frames.append(frame.set_axis(index))
+            in_arms = subgroup.exits.at_risk(times).T[self._compared.arms]
+            in_pairs = in_arms[np.array(self._compared.pairs)].sum(axis=1)
+            frame["at_risk"] = np.r_[in_arms.ravel(), np.tile(in_pairs.ravel(), len(CONTRASTS))]
+
+            places = np.arange(len(frame))
+            time_by_time = frame.iloc[places.reshape(len(rows), -1).T.ravel()]
+            levels, names = [times, pd.Index(list(rows))], [self._event.time_name, None]
+            frames.append(time_by_time.set_axis(pd.MultiIndex(levels, np.divmod(places, len(rows)), names=names)))
         return self._groups.joined(frames)
 
     @one_thread
@@ -148,35 +138,20 @@ class Survival(ArmResult):
         The name of the columns says which. A ratio's `std_err` is that of its log. A subgroup whose follow-up ends
         sooner gets empty cells and a warning.
         """
-        horizon, follow_up = check_number("horizon", horizon, 0), self._follow_up
+        horizon, event = check_number("horizon", horizon, 0), self._event
 
-        def table(k: int) -> pd.DataFrame:
-            self._check(k, "horizon", horizon)
-            shares = self._read(lambda source: source._shares(k, horizon))
-            rows = self._compared.rows(shares, SCALES, alpha, band=False)
+        def table(subgroup: SubgroupRisks) -> pd.DataFrame:
+            rows = self._compared.rows(subgroup.restricted_shares(horizon), CONTRASTS, alpha, band=False)
             frame = pd.concat(rows.values()).set_axis(list(rows))
             frame.iloc[: -len(self._compared.pairs), :4] *= horizon  # all but the ratios
             return frame
 
-        tables, what = self._each_subgroup(table), "lost to" if follow_up.by_cause else "free of"
-        for level in (level for level in tables.failures if level in self._groups.values):
-            warn(f"There is no restricted mean where {self._by} is {level}. {tables.failures[level]}")
-        name = f"{follow_up.time_name} {what} {follow_up.event_name}, up to {horizon:g}"
-        return tables.joined(list(tables.values.values())).rename_axis(columns=name)
-
-    def _shares(self, k: int, horizon: float) -> ArmEstimates:
-        """The restricted means, as shares of the horizon."""
-        lost = self._estimates([self._risks[k].at(RiskTimes(np.array([horizon]), lost=True))])
-        return (
-            lost if self._follow_up.by_cause else replace(lost, means=replace(lost.means, values=1 - lost.means.values))
-        )
-
-    def _of_cox(self, k: int, question: Callable[[HazardRatio, Sequence[Pair]], Estimates]) -> Estimates:
-        def answer(source: Survival) -> Estimates:
-            part = source._parts[k]
-            return question(HazardRatio(part.original, part.outcome), self._compared.pairs)
-
-        return self._read(answer)
+        tables = self._subgroups.map(table)
+        for level, why in tables.failures.items():
+            if level in self._groups.values:
+                warn(f"There is no restricted mean where {self._by} is {level}. {why}")
+        name = f"{event.time_name} {'lost to' if event.by_cause else 'free of'} {event.event_name}, up to {horizon:g}"
+        return tables.joined(tables.found).rename_axis(columns=name)
 
     @one_thread
     def hazard_ratio(self, alpha: float = 0.05) -> pd.Series | pd.DataFrame:
@@ -186,30 +161,18 @@ class Survival(ArmResult):
         log. With ``by=`` there is a row for each subgroup, and with three or more arms for each against the reference.
         """
         compared = self._compared
-        ratios = self._each_subgroup(lambda k: self._of_cox(k, HazardRatio.log_ratios))
-        both, count = (report(ratio, POISSON, "ratio", alpha) for ratio in ratios.values.values()), len(compared.pairs)
-        frames = [frame[:count].assign(std_err=frame["std_err"].to_numpy()[count:]) for frame in both]
-        if compared.several:
-            return ratios.joined(
-                [frame.set_axis([compared.label(p, "ratio") for p in compared.pairs]) for frame in frames]
-            )
-        return frames[0].iloc[0].rename("hazard_ratio") if self._by is None else ratios.rows(pd.concat(frames))
 
-    @one_thread
-    def _equality(self) -> list[HypothesisTest]:
-        tests = []
-        for k, (shown, estimates) in enumerate(self._curves):
-            times = self._round_times(k)
-            times = times if self._asked is None else np.union1d(times, [self._end(k)])
-            curve, pairs = (
-                estimates if np.array_equal(times, shown) else self._curve(k, times),
-                self._compared.every_pair,
-            )
-            gaps = curve.contrast(pairs, "difference")
-            matrix = np.kron(np.vstack([np.eye(len(times)), np.full(len(times), 1 / len(times))]), np.eye(len(pairs)))
-            title = f"Test that the arms' risks are equal at all times up to {times[-1]:g}"
-            tests.append(max_t_test(title, gaps.transformed(matrix @ gaps.values, matrix)))
-        return tests
+        def table(subgroup: SubgroupRisks) -> pd.DataFrame:
+            ratios = [model.log_ratios(compared.pairs) for model in subgroup.cox_models()]
+            frame = report(pooled([each.for_limits for each in ratios]), POISSON, "ratio", alpha)
+            return frame.assign(std_err=pooled([each.reported for each in ratios]).std_err)
+
+        tables = self._subgroups.map(table)
+        if compared.several:
+            labels = [compared.label(pair, "ratio") for pair in compared.pairs]
+            return tables.joined([frame.set_axis(labels) for frame in tables.found])
+        frame = pd.concat(tables.found)
+        return frame.iloc[0].rename("hazard_ratio") if self._by is None else tables.rows(frame)
 
     def test_equal(self) -> HypothesisTest | pd.DataFrame:
         """Test that the arms have one curve. With ``by=``, a row each.
@@ -217,7 +180,7 @@ class Survival(ArmResult):
         It takes the largest |t| among the differences at round times and their mean, up to the last of any
         ``times=``. So it keeps its power where curves cross.
         """
-        return self._tests(self._equality())
+        return self._tests(self._equality_tests())
 
     @one_thread
     def summary(self, alpha: float = 0.05, *, notes: str = "gravest") -> Summary:
@@ -225,9 +188,13 @@ class Survival(ArmResult):
 
         At most five notes are printed, the gravest first. ``notes="all"`` prints every one.
         """
-        own, ends = list(map(self._hazard_notes, range(len(self._parts)))), [times[-1] for times, _ in self._curves]
-        facts, said = self._described(lambda source: source._description(own, ends))
-        tables = {f"Risks, with {confidence(alpha)} intervals{LOG_ERROR}": self._table(alpha)}
+        words, event = self._words, self._event
+        hazard_notes = list(map(self._hazard_notes, self._subgroups.found))
+        chief = [estimates.contrast(self._compared.pairs, "difference") for _, estimates in self._curves]
+        facts, said = words.over_data_sets(partial(self._overview, hazard_notes), chief)
+        facts["Counts"] = "of the rows in use, without their weights"
+
+        tables = {f"Risks, with {confidence(alpha)} intervals{LOG_ERROR}": self._shown_risks(alpha)}
         answer = self._last_contrasts(alpha)
         with suppress(InputError):  # the notes say why
             ratio, kind = self.hazard_ratio(alpha), "Cause-specific hazard" if facts["Competing events"] else "Hazard"
@@ -235,56 +202,9 @@ class Survival(ArmResult):
             tables[caption] = ratio.to_frame().T if ratio.ndim == 1 else ratio
             if ratio.ndim == 1:
                 answer += answers(tables[caption], f"{kind.lower()} ratio", alpha, end=", from the design alone")
-        answer += [*self._test_lines(self._equality()), f"Over all follow-up, {self._counted()}"]
-        facts["Counts"] = "of the rows in use, without their weights"
-        title = f"Risk of {self._outcome.name} over {self._follow_up.time_name}, by {self._treatment}"
+        answer += [*words.test_lines(self._equality_tests()), f"Over all follow-up, {words.count_line()}"]
+        title = f"Risk of {self._outcome.name} over {event.time_name}, by {self._treatment.name}"
         return ResultSummary(title, answer, facts, tables, said, notes)
-
-    def _table(self, alpha: float) -> pd.DataFrame:
-        """At all the times asked for. Else at a few, with the last, of which the answer speaks."""
-        frame = self.summary_frame(alpha).dropna(how="all")[[*COLUMNS, "at_risk"]].astype({"at_risk": int})
-        if self._asked is not None:
-            return frame
-        shown = np.concatenate([_few_of(len(times)) for times, _ in self._curves])
-        return frame[shown.repeat(len(frame) // len(shown))]
-
-    def _last_contrasts(self, alpha: float) -> list[str]:
-        """In words, at each subgroup's last time."""
-        lines, pairs = [], self._compared.pairs
-        whens = [f" by {self._follow_up.time_name} = {times[-1]:g}" for times, _ in self._curves for _ in pairs]
-        for scale in self._leading_scales:
-            rows = [
-                own.take(slice(-1, None)).contrast_frame(pair, scale, alpha)
-                for _, own in self._curves
-                for pair in pairs
-            ]
-            lines += first_answers(
-                [
-                    line
-                    for row, opening, when in zip(rows, self._openings(self._pair_names), whens, strict=True)
-                    for line in answers(row, self._measure(scale), alpha, [opening], when)
-                ]
-            )
-        return lines
-
-    def _description(self, tests: Sequence[Sequence[str]], ends: Sequence[float]) -> Description:
-        cautions = [
-            [*own, *(risks.model.notes if risks.model else ()), *risks.cautions(end)]
-            for own, risks, end in zip(tests, self._risks, ends, strict=True)
-        ]
-        facts, notes = self._arm_overview(cautions, [risks.sizes for risks in self._risks])
-        counts = np.sum([_endings(risks) for risks in self._risks], axis=0)
-        for ending, count in zip(("Events", "Competing events", "Censored"), counts, strict=True):
-            facts[ending] = self._compared.counted(count) if count.any() else None
-        return facts | {"Family": None}, notes
-
-    def _hazard_notes(self, k: int) -> list[str]:
-        try:
-            return _drift_notes(
-                report(self._of_cox(k, HazardRatio.drifts), POISSON, "difference", 0.05), self._compared
-            )
-        except InputError as error:
-            return [Note(str(error), Severity.NO_ESTIMATE)]
 
     @one_thread
     def plot(
@@ -309,27 +229,132 @@ class Survival(ArmResult):
         """
         check_flag("survival", survival)
         check_flag("band", band)
-        sample, words, follow_up, panels = self._parts[0].design.sample, self._words(labels), self._follow_up, {}
-        names = dict(zip(self._compared.names, arm_names(sample, words, capital=True), strict=True))
-        for k, level in enumerate(self._groups.values):
-            if survival and not all((own.follow_up.event | own.follow_up.censored).all() for own in self._in_each(k)):
+        compared, words, names = self._compared, self._words.labels(labels), self._words.arm_names(labels, capital=True)
+        panels = {}
+        for level, subgroup in self._subgroups.values.items():
+            if survival and not all((own.follow_up.event | own.follow_up.censored).all() for own in subgroup.risks):
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
-            times, exits = _drawn_times(self._risks[k], self._end(k)), self._exits(k)
-            rows = self._compared.rows(self._curve(k, times), (), alpha, band=band)
-            panels[None if self._by is None else f"{words.of(self._by)}: {words.level(self._by, level)}"] = [
-                ArmCurve(names[name], times, _drawn_limits(rows[name], band), exits.times[arm])
-                for arm, name in self._parts[k].design.sample.levels.items()
+            times, exits = _drawn_times(subgroup.risks[0], subgroup.end), subgroup.exits
+            frames = compared.rows(subgroup.at(times), (), alpha, band=band).values()
+            title = None if self._by is None else f"{words.of(self._by)}: {words.level(self._by, level)}"
+            panels[title] = [
+                ArmCurve(name, times, _drawn_limits(frame, band), exits.times[arm])
+                for arm, name, frame in zip(compared.arms, names, frames, strict=True)
             ]
         shading = f"{confidence(alpha)} {'simultaneous band' if band else 'pointwise interval'}"
-        treatment = None if len(labelled_arms(sample, words)) == len(names) else treatment_name(sample, words)
-        return draw_survival_curves(
-            panels, words.of(follow_up.time_name), words.of(follow_up.event_name), treatment, shading, survival, ax
+        all_labelled = len(labelled_arms(self._findings.first.analysis.design.sample, words)) == len(names)
+        legend = None if all_labelled else self._words.treatment_name(labels)
+        time, event = words.of(self._event.time_name), words.of(self._event.event_name)
+        return draw_survival_curves(panels, time, event, legend, shading, survival, ax)
+
+    # The estimates
+
+    @property
+    def _subgroups(self) -> Subgroups[SubgroupRisks]:
+        findings = zip(*(data_set.found for data_set in self._findings.data_sets), strict=True)
+        return self._groups.holding([SubgroupRisks(each, self._asked) for each in findings])
+
+    @cached_property
+    @one_thread
+    def _curves(self) -> list[tuple[FloatArray, ArmEstimates]]:
+        """Each subgroup's times and risks. By default they share the round times of the one followed longest."""
+        subgroups = self._subgroups.found
+        if self._asked is not None:
+            return [(self._asked, subgroup.at(self._asked)) for subgroup in subgroups]
+        common = max(subgroups, key=lambda subgroup: subgroup.end).round_times
+        grids = [common[common <= each.end] if np.any(common <= each.end) else each.round_times for each in subgroups]
+        return [(times, subgroup.at(times)) for subgroup, times in zip(subgroups, grids, strict=True)]
+
+    @one_thread
+    def _equality_tests(self) -> list[HypothesisTest]:
+        pairs, tests = self._compared.every_pair, []
+        for subgroup, (shown, estimates) in zip(self._subgroups.found, self._curves, strict=True):
+            times = subgroup.round_times if self._asked is None else np.union1d(subgroup.round_times, [subgroup.end])
+            curves = estimates if np.array_equal(times, shown) else subgroup.at(times)
+            differences = curves.contrast(pairs, "difference")
+            each_time_and_mean = np.vstack([np.eye(len(times)), np.full(len(times), 1 / len(times))])
+            matrix = np.kron(each_time_and_mean, np.eye(len(pairs)))
+            title = f"Test that the arms' risks are equal at all times up to {times[-1]:g}"
+            tests.append(max_t_test(title, differences.transformed(matrix @ differences.values, matrix)))
+        return tests
+
+    def _pooled(self, members: Sequence[Self]) -> Self:
+        """It takes all the times that were asked for. The default ones end where any data set's would."""
+        pool = super()._pooled(members)
+        if not (asked := [member._asked for member in members if member._asked is not None]):
+            return pool
+        times = read_times(np.unique(np.concatenate(asked)))
+        for subgroup in pool._subgroups.found:
+            subgroup.check("times", times[-1])
+        return replace(pool, _asked=times)
+
+    # The description
+
+    @property
+    def _event(self) -> EventSettings:
+        assert self._outcome.event is not None
+        return self._outcome.event
+
+    def _options(self) -> dict[str, Any]:
+        return {"reference": self._compared.reference_name}
+
+    def _question(self) -> SurvivalQuestion:
+        has_hazard_ratio = False
+        with suppress(InputError):
+            has_hazard_ratio = bool(self._subgroups.map(SubgroupRisks.cox_models).found)
+        return SurvivalQuestion(
+            self._compared.reference_name,
+            at_end=any(estimates.at_end.any() for _, estimates in self._curves),
+            last_times=[subgroup.end for subgroup in self._subgroups.found],
+            has_hazard_ratio=has_hazard_ratio,
         )
 
+    def _overview(self, hazard_notes: Sequence[Sequence[str]], data_set: Subgroups[Finding[ArmRisks]]) -> Overview:
+        cautions = []
+        for finding, own, (times, _) in zip(data_set.found, hazard_notes, self._curves, strict=True):
+            hazards = finding.value.hazards
+            follow_up_notes = hazards.notes(times[-1]) if hazards else ()
+            cautions.append([*own, *finding.description.outcome.model_notes, *follow_up_notes])
+        facts, notes = arm_overview(data_set, self._compared, cautions, [each.value.sizes for each in data_set.found])
+
+        follow_ups = filter(None, (finding.description.outcome.follow_up for finding in data_set.found))
+        endings = np.sum([each.endings for each in follow_ups], axis=0)
+        for ending, counts in zip(("Events", "Competing events", "Censored"), endings, strict=True):
+            facts[ending] = self._compared.counted(counts) if counts.any() else None
+        return facts | {"Family": None}, notes
+
+    def _hazard_notes(self, subgroup: SubgroupRisks) -> list[str]:
+        try:
+            drifts = pooled([model.drifts(self._compared.pairs) for model in subgroup.cox_models()])
+        except InputError as error:
+            return [Note(str(error), Severity.NO_ESTIMATE)]
+        return _drift_notes(report(drifts, POISSON, "difference", 0.05), self._compared)
+
+    def _shown_risks(self, alpha: float) -> pd.DataFrame:
+        """At all the times asked for. Else at a few, with the last, of which the answer speaks."""
+        frame = self.summary_frame(alpha).dropna(how="all")[[*COLUMNS, "at_risk"]].astype({"at_risk": int})
+        if self._asked is not None:
+            return frame
+        shown = np.concatenate([_few_of(len(times)) for times, _ in self._curves])
+        return frame[shown.repeat(len(frame) // len(shown))]
+
+    def _last_contrasts(self, alpha: float) -> list[str]:
+        """In words, at each subgroup's last time."""
+        words, lines = self._words, []
+        openings = words.openings(self._compared.openings(self._treatment.name))
+        contrasts = list(product(self._curves, self._compared.pairs))
+        for scale in words.leading_scales:
+            said = []
+            for opening, ((times, estimates), pair) in zip(openings, contrasts, strict=True):
+                row = estimates.take(slice(-1, None)).contrast_frame(pair, scale, alpha)
+                when = f" by {self._event.time_name} = {times[-1]:g}"
+                said += answers(row, words.measure(scale), alpha, [opening], when)
+            lines += first_answers(said)
+        return lines
+
     def _headline(self) -> str:
-        return self._by_subgroup(
-            f"{self._treatment} on the risk of {self._outcome.name} over {self._follow_up.time_name}"
-        )
+        what = f"{self._treatment.name} on the risk of {self._outcome.name} over {self._event.time_name}"
+        return self._words.by_subgroup(what)
 
 
 def _few_of(count: int) -> BoolArray:
@@ -352,15 +377,6 @@ def _drawn_limits(frame: pd.DataFrame, band: bool) -> FloatArray:
     if not band:
         return frame[["estimate", "ci_lower", "ci_upper"]].to_numpy().T
     return np.array([frame["estimate"], frame["band_lower"].cummax(), frame["band_upper"][::-1].cummin()[::-1]])
-
-
-def _endings(risks: ArmRisks) -> IntArray:
-    """The numbers with the event, with a competing event and censored, in a column for each arm."""
-    design, follow_up = risks.design, risks.follow_up
-    endings = np.array([follow_up.event, ~follow_up.event & ~follow_up.censored, follow_up.censored])
-    return np.transpose(
-        [endings[:, (design.arms == arm) & (design.weights > 0)].sum(axis=1) for arm in design.sample.levels]
-    )
 
 
 def _drift_notes(drifts: pd.DataFrame, compared: Comparisons) -> list[str]:

@@ -50,7 +50,8 @@ def test_influence_on_the_arms_is_the_derivative_in_the_sampling_weights(whole_y
 
     def means(data):
         design = weights(data, sampling_weights="w")
-        return _means(design.effect(f"{SURV} ~ x + year", horizon=7, cause=1, small_sample=False)._parts[0]).means
+        effect = design.effect(f"{SURV} ~ x + year", horizon=7, cause=1, small_sample=False)
+        return _means(effect._findings.first.analysis)[0].means
 
     rows = late_rows(data)
     assert_close(means(data).influence[rows], slopes(lambda data: means(data).values, data, rows))
@@ -63,7 +64,10 @@ def test_influence_on_a_trend_is_the_derivative_in_the_sampling_weights():
 
     data = registry(1, dose=True)
     rows, result = late_rows(data), trend(data)
-    assert_close(result._influence(result._parts[0])[rows, 0], slopes(lambda data: trend(data).estimate, data, rows))
+    assert_close(
+        result._influence(result._findings.first.analysis)[rows, 0],
+        slopes(lambda data: trend(data).estimate, data, rows),
+    )
 
 
 def test_a_curves_errors_are_the_spread_of_its_estimates():

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import gpsvar as gv
+from gpsvar.results.dose_response import _trend_frame
 from gpsvar.studies.doses import Case, shape_study
 from tests.analyses import fit
 
@@ -25,7 +26,7 @@ def weighted(data):
 def trend_of(curve, scale):
     header, *rows = curve.summary().tables[1].data
     printed = pd.DataFrame(rows, columns=header).set_index("trend").drop(columns="pvalue").loc[scale]
-    exact = curve._shapes[0].trend_frame(0.05).loc[scale]
+    exact = _trend_frame(curve._shapes[0], 0.05).loc[scale]
     assert all(text == f"{exact[name]:.{len(text.partition('.')[2])}f}" for name, text in printed.items())
     return exact
 

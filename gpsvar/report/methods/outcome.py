@@ -2,102 +2,94 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from gpsvar.description.treatment import Origin
-from gpsvar.numerics.products import INDEX
-from gpsvar.report.methods.estimator import at_most
+from gpsvar.description.outcome import FollowUpDescription
+from gpsvar.description.result import Description, SurvivalQuestion
 from gpsvar.report.methods.references import cite
-from gpsvar.report.methods.subject import Subject
 from gpsvar.report.methods.words import cross_fitted, rows, series, span
 
 REGRESSIONS = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
 SEARCH = f"selected from the data by a variant of multivariate adaptive regression splines {cite('MARS')}"
 
 
-def model(analysis: Subject) -> Iterator[str]:
-    outcome = analysis.outcome
-    if outcome.covariates is None:
+def model(study: Description) -> Iterator[str]:
+    outcome = study.outcome
+    if not outcome.modelled:
         return
-    if not outcome.covariates.columns:
+    if not outcome.terms:
         yield "The outcome model had the treatment and no covariates."
         return
-    terms = series(outcome.covariates.terms) if outcome.as_written else "the same covariates"
-    if models_hazards(analysis):
-        yield _hazard(analysis, terms)
-    if outcome.follow_up is None or not analysis.has_arms:
-        yield from _regression(analysis, terms)
-    yield from _shrinkage(analysis)
-    if outcome.follow_up is not None and outcome.learner is not None:
-        yield f"One more covariate was a risk score from {cross_fitted(Origin.of(outcome.learner))}."
-    if wild := sum(layer.wild.sum() for layer in analysis.layers("WildOutcomes")):
+    terms = series(outcome.terms) if outcome.as_written else "the same covariates"
+    if models_hazards(study):
+        yield _hazard(study, terms)
+    if outcome.event is None or not study.has_arms:
+        yield from _regression(study, terms)
+    if outcome.searched:
+        yield from _shrinkage(study)
+    if outcome.event is not None and outcome.learner is not None:
+        yield f"One more covariate was a risk score from {cross_fitted(outcome.learner)}."
+    if wild := study.model.wild_outcomes:
         yield f"Extreme outcomes, in {rows(wild)}, were left out of that fit, and kept under every treatment."
 
 
-def _regression(analysis: Subject, terms: str) -> Iterator[str]:
-    outcome, fits = analysis.outcome, analysis.layers("LinearModel")
-    regression = f"{REGRESSIONS[outcome.family.name]} regression"
-    subject = "The outcome model" if outcome.follow_up is None else "The outcome model, of the risk by that time,"
-    subject += f", fitted separately in {_modelled_arms(analysis)}," if analysis.layers("PerArm") else ""
-    learner = None if outcome.learner is None else cross_fitted(Origin.of(outcome.learner))
+def _regression(study: Description, terms: str) -> Iterator[str]:
+    outcome, fitted = study.outcome, study.model
+    subject = "The outcome model" if outcome.event is None else "The outcome model, of the risk by that time,"
+    if fitted.by_arm:
+        subject += f", fitted separately in {_modelled_arms(study)},"
+    opening = f"{subject} was a {REGRESSIONS[outcome.family.name]} regression on"
     if outcome.searched:
-        treatment = "the treatment" if analysis.has_arms else "a penalized spline in the exposure"
-        always = f"{terms} under a ridge penalty"
-        if not analysis.layers("PerArm"):
+        treatment = "the treatment" if study.has_arms else "a penalized spline in the exposure"
+        if fitted.by_arm:
+            always = f"{terms} under a ridge penalty"
+        else:
             always = f"{treatment}, with {terms} and their interactions with it under ridge penalties"
-        yield f"{subject} was a {regression} on {always}. Nonlinear terms and further interactions were {SEARCH}."
-        if any(fit.basis.variables.curve for fit in fits):
+        yield f"{opening} {always}. Nonlinear terms and further interactions were {SEARCH}."
+        if fitted.interacts_with_curve:
             yield "Those interactions were with a first estimate of the curve, which fitted better than a line."
-        if any(INDEX in fit.basis.variables.sources for fit in fits):
+        if fitted.uses_index:
             yield "The search could also use the covariates' linear predictor from a first fit."
-        if learner and outcome.follow_up is None:
-            yield f"Its offset came from {learner}."
+        if outcome.learner is not None and outcome.event is None:
+            yield f"Its offset came from {cross_fitted(outcome.learner)}."
     else:
-        knots = [len(fit.basis.spline.knots) for fit in fits if fit.basis.spline is not None]
-        dose = f"a natural cubic spline in the exposure ({span(knots, 'd')} knots)" if knots else "the exposure"
-        yield f"{subject} was a {regression} on {terms}{'' if analysis.has_arms else f', and on {dose}'}."
-        if analysis.layers("Ridged"):
+        dose = "the exposure"
+        if fitted.knots:
+            dose = f"a natural cubic spline in the exposure ({span(fitted.knots, 'd')} knots)"
+        yield f"{opening} {terms}{'' if study.has_arms else f', and on {dose}'}."
+        if fitted.weak_ridge:
             yield "A weak ridge penalty kept its coefficients finite."
-    if any(np.isfinite(fit.basis.bounds).any() for fit in fits):
-        yield f"It allowed a jump between an exposure of {analysis.design._fit.heap:g} and any higher one."
+    if fitted.jumps_at_heap:
+        yield f"It allowed a jump between an exposure of {study.treatment.heap:g} and any higher one."
 
 
-def _shrinkage(analysis: Subject) -> Iterator[str]:
-    outcome = analysis.outcome
-    if not outcome.searched:
-        return
-    assert outcome.covariates is not None
-    treatment = "treatment" if analysis.has_arms else "exposure"
-    yield (
-        f"So that no confounder would be shrunk away, the {treatment}'s predicted values, from its own model and from "
-        f"the same search, were unpenalized covariates {cite('confounding by shrinkage')}."
-    )
-    sparse = (fit.basis.sparse for fit in analysis.layers("LinearModel") if fit.basis.sparse)
-    random = np.isin(outcome.covariates.names, [name for each in sparse for name in each.names])
-    terms = {term: len(at) for term, at in outcome.covariates.terms.items() if random[at].any()}
-    if terms:
-        yield (
-            f"Factors with many levels and rare indicators ({series(terms)}) entered as normal random effects, whose "
-            "variances were estimated from the data. So that shrinking them would not restore their confounding, "
-            f"their part in a linear regression of the {treatment} was one more covariate {cite('random effects')}."
-        )
-    if 1 in terms.values():
-        yield "Any rare indicators that stood out in score tests of the outcome were treated as ordinary covariates."
-
-
-def _modelled_arms(analysis: Subject) -> str:
+def _modelled_arms(study: Description) -> str:
     """An arm that is the target population itself, or whose outcome does not vary, has only its mean."""
-    each = [pair for layer in analysis.layers("PerArm") for pair in zip(layer.names, layer.models, strict=True)]
-    names = dict.fromkeys(name for name, own in each if np.ptp(own.fitted))
-    if len(names) in (0, len(analysis.sample.levels)):
+    names = study.model.modelled_arms
+    if len(names) in (0, len(study.treatment.arms)):
         return "each group"
     return f"the {series(names)} group{'s' if len(names) > 1 else ''} only"
 
 
-def _hazard(analysis: Subject, terms: str) -> str:
-    outcome = analysis.outcome
-    beside = "with a baseline hazard for each group" if analysis.has_arms else "and on a spline in the exposure"
-    if not outcome.searched:
+def _shrinkage(study: Description) -> Iterator[str]:
+    treatment = "treatment" if study.has_arms else "exposure"
+    yield (
+        f"So that no confounder would be shrunk away, the {treatment}'s predicted values, from its own model and from "
+        f"the same search, were unpenalized covariates {cite('confounding by shrinkage')}."
+    )
+    widths = {term: width for each in study.outcomes for term, width in each.random_terms.items()}
+    if widths:
+        terms = series(term for term in study.outcome.terms if term in widths)
+        yield (
+            f"Factors with many levels and rare indicators ({terms}) entered as normal random effects, whose "
+            "variances were estimated from the data. So that shrinking them would not restore their confounding, "
+            f"their part in a linear regression of the {treatment} was one more covariate {cite('random effects')}."
+        )
+    if 1 in widths.values():
+        yield "Any rare indicators that stood out in score tests of the outcome were treated as ordinary covariates."
+
+
+def _hazard(study: Description, terms: str) -> str:
+    beside = "with a baseline hazard for each group" if study.has_arms else "and on a spline in the exposure"
+    if not study.outcome.searched:
         return f"The hazard of the event had a Cox model on {terms}, {beside}, under a weak ridge penalty."
     return (
         f"The hazard of the event had a ridge-penalized model on {terms}, {beside}. Nonlinear terms, interactions and "
@@ -105,33 +97,34 @@ def _hazard(analysis: Subject, terms: str) -> str:
     )
 
 
-def exposure(analysis: Subject) -> Iterator[str]:
+def exposure(study: Description) -> Iterator[str]:
     """Person-time or trials."""
-    outcome = analysis.outcome
+    outcome = study.outcome
     if outcome.trials_name is not None:
         yield f"Risks were events out of {outcome.trials_name}, by which each observation was also weighted."
-    if not outcome.is_rate:
+    if outcome.time_name is None:
         return
     yield f"Rates were events per unit of person-time ({outcome.time_name})."
-    if modelled := len(analysis.layers("Events")):
-        where = "" if modelled == len(analysis.parts) else f" in {modelled} of the subgroups"
+    if modelled := sum(each.model.models_person_time for each in study.outcomes):
+        where = "" if modelled == len(study.subgroups) else f" in {modelled} of the subgroups"
         yield (
             f"Because the treatment could change person-time, that was modelled in the same way{where}, and a rate "
             "was mean events over mean person-time."
         )
-    elif analysis.adjusted and np.ptp(outcome.person_time):
+    elif outcome.modelled and outcome.person_time_varies:
         yield "Person-time was taken to be unaffected by the treatment."
 
 
-def missing(analysis: Subject) -> Iterator[str]:
-    outcome, factors = analysis.outcome, analysis.factors("MissingnessWeights")
-    if not (count := sum(np.sum(~part.outcome.observed) for part in analysis.parts)):
+def missing(study: Description) -> Iterator[str]:
+    outcome = study.outcome
+    count = sum(each.missing_rows for each in study.outcomes)
+    if not count:
         return
-    if not factors:
+    if not any(each.weighted_for_missing for each in study.outcomes):
         yield f"The outcome was missing in {rows(count)}, which contributed to the design but not to the estimate."
         return
-    if outcome.censoring is not None:
-        terms = series([analysis.sample.name, *outcome.censoring.terms])
+    if outcome.censoring_terms is not None:
+        terms = series([study.treatment.name, *outcome.censoring_terms])
     elif outcome.searched:
         terms = "the treatment and covariates, with terms selected from the data"
     else:
@@ -141,57 +134,60 @@ def missing(analysis: Subject) -> Iterator[str]:
         f"missing at random, we weighted the others by the inverse of their probability of being observed "
         f"{cite('augmentation')}, from a logistic regression on {terms}."
     )
-    if bounded := sum(np.sum(~factor.free & factor.model.training.outcome.values.astype(bool)) for factor in factors):
+    if bounded := sum(each.bounded_for_missing for each in study.outcomes):
         yield f"That weight was truncated in {rows(bounded)}."
 
 
-def is_censored(analysis: Subject) -> bool:
-    """Whether any row was censored before the last time at which a risk is reported."""
-    if (follow_up := analysis.outcome.follow_up) is None:
-        return False
-    ends = [follow_up.horizon or analysis.result._end(k) for k in range(len(analysis.parts))]
-    own = [part.outcome.follow_up for part in analysis.parts]
-    return any(np.any(each.censored & (each.time < end)) for each, end in zip(own, ends, strict=True))
-
-
-def models_hazards(analysis: Subject) -> bool:
-    """For a dose, the hazard of the event serves only to complete the censored rows."""
-    return analysis.adjusted and analysis.outcome.follow_up is not None and (analysis.has_arms or is_censored(analysis))
-
-
-def models_censoring(analysis: Subject) -> bool:
-    terms = analysis.outcome.censoring
-    return is_censored(analysis) and (analysis.adjusted or not analysis.has_arms or bool(terms and terms.columns))
-
-
-def competing(analysis: Subject) -> int:
-    own = [part.outcome.follow_up for part in analysis.parts]
-    return sum(int(np.sum(~each.event & ~each.censored)) for each in own if each is not None)
-
-
-def censoring(analysis: Subject) -> Iterator[str]:
-    outcome = analysis.outcome
-    if outcome.follow_up is None:
+def censoring(study: Description) -> Iterator[str]:
+    outcome = study.outcome
+    if outcome.event is None:
         return
-    if count := competing(analysis):
-        modelled = ", and their hazard was modelled in the same way" if models_hazards(analysis) else ""
+    if count := competing_events(study):
+        modelled = ", and their hazard was modelled in the same way" if models_hazards(study) else ""
         yield f"Other events, in {rows(count)}, were treated as competing risks{modelled}."
-    if not is_censored(analysis):
+    if not _is_censored(study):
         yield "No observation was censored before the last time analysed."
         return
-    if not models_censoring(analysis):
+    if not models_censoring(study):
         yield "Censoring was assumed to be independent of the event within each group."
         return
-    if outcome.censoring is not None or not analysis.adjusted:
-        terms = outcome.censoring.terms if outcome.censoring else ()
-        source = f"a Cox model given {series([analysis.sample.name, *terms])}"
+    if outcome.censoring_terms is not None or not outcome.modelled:
+        source = f"a Cox model given {series([study.treatment.name, *(outcome.censoring_terms or ())])}"
     elif outcome.searched:
         source = "a hazard model given the treatment and covariates, with terms selected in the same way"
     else:
         source = "a Cox model given the treatment, the treatment model's covariates and their interactions with it"
-    augmented = f"modelled risk after censoring {cite('censoring')}" if analysis.adjusted else "risk after censoring"
+    augmented = f"modelled risk after censoring {cite('censoring')}" if outcome.modelled else "risk after censoring"
     yield (
         f"Censoring was handled by inverse probability of censoring weights, augmented by the {augmented}. They came "
         f"from {source}, and censoring was assumed to be independent of the event given those."
     )
-    yield f"Those weights were limited to {at_most(analysis)}."
+    bounds = span((each.weight_bound for each in _follow_ups(study)), ".0f")
+    yield f"Those weights were limited to at most {bounds}, a bound set by the sample size {cite('bound')}."
+
+
+def models_hazards(study: Description) -> bool:
+    """For a dose, the hazard of the event serves only to complete the censored rows."""
+    return study.outcome.modelled and study.outcome.event is not None and (study.has_arms or _is_censored(study))
+
+
+def models_censoring(study: Description) -> bool:
+    outcome = study.outcome
+    return _is_censored(study) and (outcome.modelled or not study.has_arms or bool(outcome.censoring_terms))
+
+
+def competing_events(study: Description) -> int:
+    return sum(each.competing_events for each in _follow_ups(study))
+
+
+def _is_censored(study: Description) -> bool:
+    """Whether any row was censored before the last time at which a risk is reported."""
+    first_times = [each.first_censoring for each in _follow_ups(study)]
+    if isinstance(study.question, SurvivalQuestion):
+        return any(first < last for first, last in zip(first_times, study.question.last_times, strict=True))
+    event = study.outcome.event
+    return event is not None and event.horizon is not None and min(first_times) < event.horizon
+
+
+def _follow_ups(study: Description) -> list[FollowUpDescription]:
+    return [each.follow_up for each in study.outcomes if each.follow_up is not None]

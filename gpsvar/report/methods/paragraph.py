@@ -3,12 +3,11 @@
 import html
 from collections.abc import Iterator, Sequence
 from importlib import metadata
-from typing import Any
 
+from gpsvar.description.result import Description
 from gpsvar.report.merging import NUMBER, ranged
 from gpsvar.report.methods import design, estimator, inference, outcome, treatment
 from gpsvar.report.methods.references import cite, cited_in
-from gpsvar.report.methods.subject import Subject
 
 
 class Methods(str):
@@ -22,10 +21,10 @@ class Methods(str):
         return f'<div class="tex2jax_ignore mathjax_ignore">\n{lines}\n</div>'
 
 
-def methods(result: Any) -> Methods:
-    count = len(result.members)
-    sentences = _merged([list(_sentences(Subject(source, pooled=count > 0))) for source in result._sources])
-    if count:
+def methods_paragraph(data_sets: Sequence[Description]) -> Methods:
+    count = len(data_sets)
+    sentences = _merged([list(_sentences(study)) for study in data_sets])
+    if count > 1:
         sentences = [
             f"The analysis was run in each of {count} imputed data sets [describe the imputation]; a range below is "
             "over those.",
@@ -37,10 +36,10 @@ def methods(result: Any) -> Methods:
     return Methods("\n".join([paragraph, "", "References", *cited_in(paragraph)]))
 
 
-def _sentences(analysis: Subject) -> Iterator[str]:
+def _sentences(study: Description) -> Iterator[str]:
     for stage in (
         treatment.data,
-        treatment.scores if analysis.has_arms else treatment.gps,
+        treatment.scores if study.has_arms else treatment.gps,
         estimator.subgroups,
         design.population,
         design.design,
@@ -53,7 +52,7 @@ def _sentences(analysis: Subject) -> Iterator[str]:
         inference.errors,
         estimator.further,
     ):
-        yield from stage(analysis)
+        yield from stage(study)
 
 
 def _merged(versions: Sequence[Sequence[str]]) -> list[str]:

@@ -1,62 +1,52 @@
 """Sentences on the rows and on the model of the treatment."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-import numpy as np
-
-from gpsvar.data.sample import Sample
-from gpsvar.description.treatment import Origin
+from gpsvar.description.result import Description
+from gpsvar.description.treatment import Origin, SampleDescription
 from gpsvar.report.methods.references import cite
-from gpsvar.report.methods.subject import Subject
 from gpsvar.report.methods.words import cross_fitted, rows, series
 
 REGRESSIONS = {"logit": "logistic", "probit": "probit", "multinomial": "multinomial logistic"}
 
 
-def column_for(sample: Sample, role: str) -> Hashable | None:
-    return next((name for name, own in sample.roles.items() if own == role), None)
-
-
-def data(analysis: Subject) -> Iterator[str]:
-    sample = analysis.sample
+def data(study: Description) -> Iterator[str]:
+    sample = study.treatment.sample
     if reasons := _exclusions(sample):
-        yield f"Of {rows(len(sample.frame))}, we excluded {series(reasons)}, which left {len(sample):,}."
+        yield f"Of {rows(sample.input_rows)}, we excluded {series(reasons)}, which left {sample.rows:,}."
     else:
-        yield f"The data had {rows(len(sample))}."
-    matrices = filter(None, (sample.covariates, analysis.outcome.covariates, analysis.outcome.censoring))
-    factors = [factor for matrix in matrices for column in matrix.columns for factor, _ in column.parts]
-    if filled := dict.fromkeys(name for factor in factors for name in factor.fills):
+        yield f"The data had {rows(sample.rows)}."
+    if filled := study.outcome.filled_columns:
         yield (
             f"Missing values of {series(filled)} were handled by the missing-indicator method: the median and an "
             "indicator for a numeric covariate, and a category of their own for a categorical one."
         )
-    if analysis.origin.unfilled:
+    if study.treatment.origin.unfilled:
         yield "The learner for the treatment was given the missing values themselves in place of the median."
-    name = column_for(sample, "sampling_weights")
-    if np.ptp(sample.weights):
-        yield f"Sampling weights{'' if name is None else f' ({name})'} were applied in every model and estimate."
+    if sample.weighted:
+        named = "" if sample.weights_column is None else f" ({sample.weights_column})"
+        yield f"Sampling weights{named} were applied in every model and estimate."
 
 
-def _exclusions(sample: Sample) -> list[str]:
-    """A row may have gaps in several columns, and is counted once."""
-    reasons = [f"{len(loss.rows):,} with a {loss.reason}" for loss in sample.losses if loss.column is None]
-    if gaps := {str(loss.column): loss.rows for loss in sample.losses if loss.column is not None}:
-        count = len(np.unique(np.concatenate(list(gaps.values()))))
-        reasons.insert(0, f"{count:,} with a missing value of {' or '.join(gaps)}")
+def _exclusions(sample: SampleDescription) -> list[str]:
+    reasons = [f"{count:,} with a {reason}" for reason, count in sample.other_exclusions.items()]
+    if sample.incomplete_columns:
+        reasons.insert(
+            0, f"{sample.incomplete_rows:,} with a missing value of {' or '.join(sample.incomplete_columns)}"
+        )
     return reasons
 
 
-def scores(analysis: Subject) -> Iterator[str]:
-    sample, origin = analysis.sample, analysis.origin
-    counts, terms = np.bincount(sample.treatment.astype(np.intp)), series(sample.covariates.terms)
-    if sample.several_arms:
-        arms = series(f"{level} (n = {counts[arm]:,})" for arm, level in sample.levels.items())
-        yield f"The treatment, {sample.name}, had the groups {arms}."
+def scores(study: Description) -> Iterator[str]:
+    treatment = study.treatment
+    origin, terms = treatment.origin, series(treatment.terms)
+    if treatment.several_arms:
+        arms = series(f"{level} (n = {count:,})" for level, count in treatment.arms.items())
+        yield f"The treatment, {treatment.name}, had the groups {arms}."
         what = "Each group's probability (the generalized propensity score)"
     else:
-        level = analysis.result._settings()["treated arm"]
-        treated = sample.name if level is None else f"{sample.name} = {level}"
-        yield f"There were {counts[1]:,} treated ({treated}) and {counts[0]:,} controls."
+        marked = treatment.name if treatment.treated_value is None else f"{treatment.name} = {treatment.treated_value}"
+        yield f"There were {treatment.arms['treated']:,} treated ({marked}) and {treatment.arms['control']:,} controls."
         what = f"The propensity score {cite('propensity score')}"
     if origin.model == "given":
         yield f"{what} was estimated separately [describe how]." + (f" The covariates were {terms}." if terms else "")
@@ -65,20 +55,21 @@ def scores(analysis: Subject) -> Iterator[str]:
     else:
         yield f"{what} was estimated by {REGRESSIONS[origin.model]} regression on {terms or 'an intercept alone'}."
     if origin.calibrations:
-        steps = " and then by ".join(_calibration(method, sample) for method in origin.calibrations)
+        steps = " and then by ".join(_calibration(method, treatment.several_arms) for method in origin.calibrations)
         yield f"The scores were recalibrated {cite('calibration')} by {steps}."
 
 
-def _calibration(method: str, sample: Sample) -> str:
+def _calibration(method: str, several_arms: bool) -> str:
     if method == "isotonic":
-        return "isotonic regression" + (" of each group against the rest, rescaled" if sample.several_arms else "")
-    link, scale = ("multinomial logistic", "logarithms") if sample.several_arms else ("logistic", "logit")
+        return "isotonic regression" + (" of each group against the rest, rescaled" if several_arms else "")
+    link, scale = ("multinomial logistic", "logarithms") if several_arms else ("logistic", "logit")
     return f"{link} regression of the treatment on {f'their {scale}' if method == 'logit' else 'the scores'}"
 
 
-def gps(analysis: Subject) -> Iterator[str]:
-    sample, origin, fit = analysis.sample, analysis.origin, analysis.design._fit
-    dose, terms = f"the logarithm of {sample.name}" if fit.log else sample.name, series(origin.mean_terms)
+def gps(study: Description) -> Iterator[str]:
+    treatment = study.treatment
+    origin, terms = treatment.origin, series(treatment.origin.mean_terms)
+    dose = f"the logarithm of {treatment.name}" if treatment.log else treatment.name
     if origin.model == "learner":
         mean = f"was estimated from {terms} by {cross_fitted(origin)}"
     else:
@@ -90,9 +81,9 @@ def gps(analysis: Subject) -> Iterator[str]:
     yield _spread(origin)
     if origin.floored:
         yield "Because that function neared zero, a small constant was added to every variance."
-    if fit.heap is not None:
+    if treatment.heap is not None:
         yield (
-            f"The {rows(np.sum(sample.treatment == fit.heap))} with {sample.name} = {fit.heap:g} were a separate "
+            f"The {rows(treatment.heap_rows)} with {treatment.name} = {treatment.heap:g} were a separate "
             f"state in a two-part model {cite('two parts')}: its probability had a logistic regression on the "
             "covariates, and the location-scale model was fitted to the others."
         )

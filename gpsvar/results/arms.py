@@ -1,18 +1,30 @@
-"""Which arms are compared with which, and the rows of their table."""
+"""What the effect and the survival curves of arms share: which arms are compared, and what a summary says of them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
 from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.bands import band_alpha
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.results.findings import Finding
+from gpsvar.results.subgroups import Subgroups
+from gpsvar.results.wording import Overview, overview
 
 SIGNS = {"difference": "{} - {}", "ratio": "{} / {}", "odds_ratio": "odds {} / {}"}
+SMALL_ARM = 100  # an effective size below which a summary says that the arm is small
+UNTRUSTED = Note(
+    "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has no outcome "
+    'model, calibrated or not. To add one, leave out "~ 1".',
+    Severity.UNTRUSTED,
+)
 
 
 class Comparisons:
@@ -20,6 +32,7 @@ class Comparisons:
 
     def __init__(self, sample: Sample, reference: Any = None) -> None:
         self._sample, self.several, self.names = sample, sample.several_arms, list(sample.levels.values())
+        self.arms = list(sample.levels)  # their numbers in the sample
         if reference is not None and not self.several:
             raise InputError(
                 "reference= is for three or more arms. To compare two the other way, change treated= in the "
@@ -29,14 +42,22 @@ class Comparisons:
         self.pairs = [(k, self.reference) for k in range(len(self.names)) if k != self.reference]
         self.every_pair = list(combinations(range(len(self.names)), 2))
 
+    @property
+    def reference_name(self) -> Any:
+        return self.names[self.reference]
+
     def place(self, option: str, level: Any) -> int:
-        return list(self._sample.levels).index(self._sample.arm_named(option, level))
+        return self.arms.index(self._sample.arm_named(option, level))
 
     def label(self, pair: Pair, scale: str) -> str:
         return SIGNS[scale].format(*(self.names[k] for k in pair)) if self.several else scale
 
     def versus(self, pair: Pair, names: Sequence[str] = ()) -> str:
         return "{} against {}".format(*((names or self.names)[k] for k in pair))
+
+    def openings(self, treatment: str) -> list[str]:
+        """What begins the line of an answer for each pair."""
+        return [f"{treatment} {self.versus(pair)}" if self.several else "" for pair in self.pairs]
 
     def counted(self, counts: Iterable[float]) -> str:
         """A number for each arm, in words."""
@@ -74,3 +95,29 @@ def _with_band(frame_at: Callable[[float], pd.DataFrame], alpha: float, stricter
         return frame_at(alpha)
     limits = frame_at(stricter)
     return frame_at(alpha).assign(band_lower=limits["ci_lower"], band_upper=limits["ci_upper"])
+
+
+def arm_overview(
+    data_set: Subgroups[Finding[Any]],
+    compared: Comparisons,
+    cautions: Sequence[Sequence[str]],
+    sizes: Sequence[FloatArray],
+) -> Overview:
+    """The facts and notes of one data set, given each subgroup's own cautions and effective sizes."""
+    settings = data_set.found[0].analysis.settings
+    narrow = "" if settings.outcome.small_sample else ", so these plain intervals may be too narrow"
+
+    def small_arms(sizes: FloatArray) -> list[Note]:
+        return [
+            Note(f"The effective sample size of the {name} arm is small, {size:.0f}{narrow}.", Severity.SMALL, -size)
+            for name, size in zip(compared.names, sizes, strict=True)
+            if size < SMALL_ARM
+        ]
+
+    facts, notes = overview(data_set, [[*small_arms(own), *said] for own, said in zip(sizes, cautions, strict=True)])
+    weights = filter(None, (finding.description.design.weights for finding in data_set.found))
+    facts["Effective sizes"] = compared.counted(np.sum(sizes, axis=0))
+    facts["Largest weight"] = f"{max(each.largest_weight for each in weights):,.1f} times the mean of its arm"
+    if settings.treatment.learned and not settings.outcome.modelled:
+        notes.insert(0, UNTRUSTED)
+    return facts, notes

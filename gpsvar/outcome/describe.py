@@ -1,0 +1,47 @@
+"""What was seen of an outcome in one subgroup, and fitted to it."""
+
+import numpy as np
+
+from gpsvar.data.follow_up import FollowUp
+from gpsvar.data.odd_values import wild_notes
+from gpsvar.data.outcome import Outcome
+from gpsvar.description.outcome import FollowUpDescription, ModelDescription, OutcomeDescription
+from gpsvar.inference.factors import most_weight
+from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.missingness import MissingnessWeights
+from gpsvar.stages import Weighting
+
+
+def describe_outcome(design: Weighting, outcome: Outcome, model: OutcomeModel | None) -> OutcomeDescription:
+    fitted = ModelDescription() if model is None else model.describe()
+    factors = [factor for factor in design.factors if isinstance(factor, MissingnessWeights)]
+    return OutcomeDescription(
+        notes=outcome.notes,
+        wild_value_notes=wild_notes(design.sample, outcome),
+        model_notes=() if model is None else model.notes,
+        model=fitted,
+        random_terms=_random_terms(outcome, fitted),
+        missing_rows=int(np.sum(~outcome.observed)),
+        weighted_for_missing=bool(factors),
+        bounded_for_missing=sum(int(np.sum(~factor.free & outcome.observed)) for factor in factors),
+        follow_up=None if outcome.follow_up is None else _follow_up(design, outcome.follow_up),
+    )
+
+
+def _random_terms(outcome: Outcome, model: ModelDescription) -> dict[str, int]:
+    if outcome.covariates is None or not model.random_columns:
+        return {}
+    random = np.array([name in model.random_columns for name in outcome.covariates.names])
+    return {term: len(columns) for term, columns in outcome.covariates.terms.items() if random[columns].any()}
+
+
+def _follow_up(design: Weighting, follow_up: FollowUp) -> FollowUpDescription:
+    competing = ~follow_up.event & ~follow_up.censored
+    used = design.weights > 0
+    by_arm = [np.bincount(design.arms, used & ending) for ending in (follow_up.event, competing, follow_up.censored)]
+    return FollowUpDescription(
+        first_censoring=follow_up.time.min(where=follow_up.censored, initial=np.inf),
+        competing_events=int(competing.sum()),
+        endings=np.array(by_arm, dtype=np.intp)[:, list(design.sample.levels) or [0]],
+        weight_bound=most_weight(len(design.sample), bounded=True),
+    )
