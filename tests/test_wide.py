@@ -153,6 +153,23 @@ def test_every_design_and_outcome(both):
     agree(*both(analysis))
 
 
+@pytest.mark.parametrize("terms", [SITES, FLAGS], ids=["sites", "flags"])
+def test_the_default_outcome_models(both, terms):
+    """The search meets the same choices on either storage, so only rounding may differ."""
+    data = table(flags=True)
+
+    def analysis():
+        yield (fit := scores(terms, data))
+        design = fit.weight()
+        yield from (design.effect(name) for name in ("y", "sick", "partly"))
+        yield fit.match(estimand="ATT").effect("y")
+        yield design.survival("Surv(time, event)", times=[0.3, 0.8])
+        doses = gps(terms, data).weight(rebalance=False)
+        yield from (doses.dose_response("y", doses=[0.8, 1.2]), doses.trend("y"))
+
+    agree(*both(analysis), tolerance=1e-9)
+
+
 @pytest.mark.parametrize("terms", [SITES, "x + region + site", "x + site + other"])
 def test_a_level_that_an_arm_or_a_subgroup_lacks_gets_the_same_average_effect(both, terms):
     def analysis():
