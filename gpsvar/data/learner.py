@@ -56,9 +56,8 @@ def read_learner(sample: Sample, estimator: Any, *, folds: int, seed: int, n_job
     return Learner(estimator, folds, seed, n_jobs)
 
 
-def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray) -> None:
-    """Refuse a learner that would have nothing to learn from, or that cannot be given the weights."""
-    _check_covariates(n_covariates)
+def check_learner_fits(learner: Learner, weights: FloatArray) -> None:
+    """Refuse a learner that cannot be given the weights."""
     unfit = [part for part in parts_of(learner.estimator) if hasattr(part, "predict") and not _takes_weights(part)]
     resamples = getattr(innermost(learner.estimator)[0], "bootstrap", False)  # bagging draws rows by their weights
     if np.ptp(weights[weights > 0]) > 0 and unfit and not resamples:
@@ -66,11 +65,6 @@ def check_learner_fits(learner: Learner, n_covariates: int, weights: FloatArray)
             f"The rows have sampling weights or person-time, but {type(unfit[0]).__name__} takes no sample_weight. "
             "Choose a learner that does."
         )
-
-
-def _check_covariates(count: int) -> None:
-    if not count:
-        raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
 
 
 def _takes_weights(estimator: Any) -> bool:
@@ -117,7 +111,9 @@ def fit_out_of_fold(
     columns: list[str],
 ) -> FoldModels:
     """Cross-fit `y` on `x`, which have that `name` and those `columns`. Rows of weight zero are only predicted."""
-    _check_covariates(len(columns))  # a subgroup may have lost them all
+    if not columns:  # known only here, as a subgroup may have lost them all
+        raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
+
     fold = training_folds(learner, _fold_units(sample.clusters, x), name, y, weights > 0)
     estimator = _with_names(learner.estimator, columns)
     models = fit_folds(estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)

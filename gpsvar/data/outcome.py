@@ -444,7 +444,7 @@ def _check_learner(
     if covariates is None:
         code = formula.response[0][0]
         raise InputError(f'"{code} ~ 1" has no outcome model for learner= to fit. Write "{code}" instead.')
-    check_learner_fits(learner, len(covariates.columns), sample.weights * outcome.person_time)
+    check_learner_fits(learner, sample.weights * outcome.person_time)
     if is_classifier(learner.estimator) and (outcome.family is not LOGIT or as_binary(outcome.values) is None):
         raise InputError(
             f"A classifier needs a binary outcome, and {outcome.name!r} is {outcome.family.name}. Pass a regressor."

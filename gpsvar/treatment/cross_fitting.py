@@ -101,7 +101,7 @@ def cross_fit(
     kinds = ("binary", "arms") if for_arms else ("dose",)
     intake = read_formula(formula, data, options, kinds=kinds, variance=spread)
     settings = read_learner(intake.sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
-    check_learner_fits(settings, len(intake.sample.covariates.columns), intake.sample.weights)
+    check_learner_fits(settings, intake.sample.weights)
 
     fitting = _CrossFitting(settings, intake.sample.covariates.names, function, transform)
     if for_arms:

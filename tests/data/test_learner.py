@@ -40,3 +40,12 @@ def test_a_subgroup_with_no_covariate_that_varies_has_no_estimate(sample):
         design.effect("y", by="g", learner=LinearRegression())
     design = gv.PropensityModel.from_formula("a ~ I(g * x1)", data).fit().weight()
     assert design.effect("y", by="g", learner=LinearRegression()).estimate.isna().tolist() == [True, False]
+
+
+def test_a_learner_needs_a_column_and_a_dose_is_one(sample):
+    with pytest.raises(gv.InputError, match="A learner needs covariates"):
+        gv.cross_fit("dose ~ 1", sample, LinearRegression())
+    design = gv.GPSModel.from_formula("dose ~ 1", sample).fit().weight()
+    learned, plain = design.trend("y", learner=LinearRegression()), design.trend("y ~ 1")
+    # With nothing to adjust for, both estimate the unadjusted slope from the same rows.
+    assert abs(learned.estimate - plain.estimate) < plain.std_err
