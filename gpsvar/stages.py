@@ -14,8 +14,7 @@ from gpsvar.data.sample import Sample
 from gpsvar.description.design import DesignDescription
 from gpsvar.description.result import Settings
 from gpsvar.description.treatment import Origin, SampleDescription, TreatmentDescription
-from gpsvar.inference.chain import Chain, OnRows, Recalibration, ScoreModel
-from gpsvar.inference.factors import Slopes, WeightFactor
+from gpsvar.inference.influence import Chain, OnRows, Recalibration, ScoreModel, WeightDerivatives, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.dose_distribution import DoseDistribution
 
@@ -118,7 +117,7 @@ class Weighting:
         """The product of the factors, of which the first includes the sampling weights."""
         return reduce(np.multiply, (factor.values for factor in self.factors))
 
-    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
+    def backward(self, slopes: WeightDerivatives) -> tuple[WeightDerivatives, list[OnRows]]:
         """The slopes in each row's own sampling weight, and the influence through the factors' fits."""
         through = list[OnRows]()
         for factor in reversed(self.factors):

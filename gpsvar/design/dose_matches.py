@@ -17,7 +17,7 @@ from gpsvar.design.density_ratio import chance_within
 from gpsvar.design.dose_design import DoseDesign
 from gpsvar.design.origins import origin_free
 from gpsvar.design.pairs import check_pairs, pair_frame
-from gpsvar.inference.factors import WeightFactor
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_levels import Gps, Setting
 from gpsvar.numerics.dose_search import DoseMatches, count_dose_pairs, dose_pairs, match_doses_grid

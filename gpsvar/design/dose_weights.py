@@ -7,7 +7,7 @@ from gpsvar.data.errors import check_flag, check_number, check_option
 from gpsvar.description.design import DensityRatioWeights
 from gpsvar.design.density_ratio import dose_weights
 from gpsvar.design.dose_design import DoseDesign
-from gpsvar.inference.factors import WeightFactor
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.stages import DoseWeighting
 
 

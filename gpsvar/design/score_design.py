@@ -21,7 +21,7 @@ from gpsvar.design.balance import Tables
 from gpsvar.design.balance_tables import arm_counts, arm_differences, arm_tables, describe_arm_balance
 from gpsvar.design.base import Design, Range, in_range
 from gpsvar.design.overlap import plot_overlap
-from gpsvar.inference.factors import ScoreFactor
+from gpsvar.inference.influence import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.outcome.expected_treatment import searched_chances

@@ -16,7 +16,7 @@ from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
 from gpsvar.design.pairs import check_pairs, pair_frame
 from gpsvar.design.score_design import ScoreDesign
 from gpsvar.estimators.after_matching import CloserMatching
-from gpsvar.inference.factors import WeightFactor
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.imbalance import describe
 from gpsvar.numerics.logits import safe_logit

@@ -11,7 +11,7 @@ from gpsvar.data.sample import Sample
 from gpsvar.description.design import InverseProbabilityWeights
 from gpsvar.design.balance import THRESHOLD
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.inference.factors import EntropyBalancing, WeightFactor
+from gpsvar.inference.influence import EntropyBalancing, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.matrices import origins, rows_beyond

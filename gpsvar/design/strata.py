@@ -11,7 +11,7 @@ from gpsvar.data.errors import InputError, check_count, check_number, check_opti
 from gpsvar.data.rows import Loss
 from gpsvar.description.design import ScoreStrata
 from gpsvar.design.score_design import ScoreDesign
-from gpsvar.inference.factors import WeightFactor
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.ties import TIE, Pools

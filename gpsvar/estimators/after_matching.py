@@ -7,8 +7,7 @@ import numpy as np
 
 from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.augmented import Arms
-from gpsvar.inference.chain import OnRows
-from gpsvar.inference.factors import Slopes, WeightFactor
+from gpsvar.inference.influence import OnRows, WeightDerivatives, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, group_totals, over, stored
 from gpsvar.numerics.linalg import inverse
 from gpsvar.outcome.per_arm import Given, PerArm
@@ -84,8 +83,8 @@ class _Added(WeightFactor):
 
     slopes: FloatArray
 
-    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
-        return Slopes(stored(slopes.by_weight) + self.slopes, slopes.by_target), []
+    def backward(self, slopes: WeightDerivatives) -> tuple[WeightDerivatives, list[OnRows]]:
+        return WeightDerivatives(stored(slopes.by_weight) + self.slopes, slopes.by_target), []
 
 
 def with_gaps(design: ArmWeighting, outcome: Outcome, explained: FloatArray) -> ArmWeighting:

@@ -12,8 +12,8 @@ from gpsvar.data.sample import Sample
 from gpsvar.estimators.after_matching import CloserMatching, with_gaps
 from gpsvar.estimators.augmented import Arms, Estimator
 from gpsvar.estimators.rates import estimator_for
-from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.linearized import Linearized, side_by_side
+from gpsvar.inference.contrasts import ArmEstimates
+from gpsvar.inference.influence import Linearized, concatenated
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray, stored
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
@@ -136,7 +136,7 @@ def arm_estimates(arms: Sequence[ArmMeans], everyone: Sample, outcome: Outcome) 
 
     Subgroups share the treatment model, so every row of `everyone`, to which that was fitted, can move each of them.
     """
-    means = side_by_side([each.means for each in arms])
+    means = concatenated([each.means for each in arms])
     if outcome.covariates is not None or everyone.clusters is not None:
         return _with_errors(arms, means, everyone, outcome)
     # The design alone, on independent rows, reports the plain errors that users can check against WeightIt's.
@@ -146,10 +146,10 @@ def arm_estimates(arms: Sequence[ArmMeans], everyone: Sample, outcome: Outcome) 
     if outcome.family is LOGIT and np.isin(outcome.values[outcome.observed], (0, 1)).all():
         # The variance of a yes or no follows from its risk, so the limits need no t.
         scored = _with_errors(arms, means, everyone, outcome)
-        normal = replace(scored.means, concentration=plain.means.concentration)
+        normal = replace(scored.means, inverse_df=plain.means.inverse_df)
         return replace(scored, means=normal, plain=plain)
     # The rows that weigh most have the most extreme covariates, and so often the largest residuals too.
-    means = replace(means.enlarged(), uneven=outcome.family is GAUSSIAN)
+    means = replace(means.enlarged(), long_tailed=outcome.family is GAUSSIAN)
     return replace(_with_errors(arms, means, everyone, outcome), plain=plain)
 
 
@@ -159,7 +159,7 @@ def _with_errors(arms: Sequence[ArmMeans], linearized: Linearized, everyone: Sam
     if everyone.survey_strata is not None:  # a domain has the degrees of freedom of its own clusters and strata
         own = [sampling.take(np.flatnonzero(stored(each.means.loadings).any(axis=1))).df for each in arms]
         scale = np.sqrt(sampling.df / np.repeat(own, len(arms[0].means.values)))
-        means = replace(means, concentration=means.concentration * np.outer(scale, scale))
+        means = replace(means, inverse_df=means.inverse_df * np.outer(scale, scale))
     at_end, exposures = np.vstack([each.at_end for each in arms]), np.vstack([each.exposures for each in arms])
     # Follow-up that ends at an event makes counts seem less variable than they are.
     event_size = max(outcome.event_size, float(outcome.is_rate))

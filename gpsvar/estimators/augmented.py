@@ -15,10 +15,8 @@ import numpy as np
 from gpsvar.data.errors import InputError
 from gpsvar.data.odd_values import wild_notes
 from gpsvar.data.outcome import Outcome
-from gpsvar.inference.chain import OnRows, total_over
-from gpsvar.inference.factors import Slopes
-from gpsvar.inference.linearized import Linearized
-from gpsvar.inference.tails import Tails, excess_over_poisson, long_tails
+from gpsvar.inference.influence import Linearized, OnRows, WeightDerivatives, total_over
+from gpsvar.inference.small_samples import Tails, excess_over_poisson, long_tails
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, computed
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 from gpsvar.numerics.linalg import cross, outer
@@ -115,7 +113,7 @@ class Estimator:
         plain, scaled = interventions.slopes(residuals), weights is not interventions.weights
         by_weight = computed(n, m, lambda rows: plain[rows] * on_correction if scaled else plain[rows])
 
-        slopes, through_factors = design.backward(Slopes(by_weight, by_target))
+        slopes, through_factors = design.backward(WeightDerivatives(by_weight, by_target))
 
         def direct(rows: slice) -> FloatArray:
             parts = [slope[rows] for slope in slopes if slope is not None]

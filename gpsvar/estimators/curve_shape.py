@@ -13,8 +13,8 @@ from gpsvar.estimators.trend import Slope
 from gpsvar.inference.contrasts import contrast
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.inference.linearized import Linearized
-from gpsvar.inference.rubin import pooled
+from gpsvar.inference.influence import Linearized
+from gpsvar.inference.pooling import pooled
 from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN

@@ -1,7 +1,7 @@
 """The doses at which a curve may be read, and those at which it is reported and tested."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
+from gpsvar.estimators.dose_response import Curve
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
+from gpsvar.numerics.dose_distribution import TAIL
 from gpsvar.numerics.doses import above_heap, round_grid, shared_values
-from gpsvar.numerics.moments import quantile
-from gpsvar.stages import DoseWeighting
+from gpsvar.numerics.moments import mean_and_sd, quantile
+from gpsvar.stages import DoseFit, DoseWeighting
 
 MAX_DOSES = 1000
 NEAR = 0.025  # the share of a range of doses by which the data may fall short of its ends
@@ -23,7 +25,7 @@ SMALL = 0.1  # the share of the rows below which a subgroup does not decide the 
 FEW_VALUES = 25  # of a dose that is reported at its own values
 BAND_ALPHA = 0.005  # about that of the intervals which make up a 95% band
 FEWEST_DF = 3  # of a default dose. A band reaches 7 standard errors on three, 14 on two and 130 on one
-GRID, SHOWN = 50, 11  # the most doses of an even grid, and of a summary
+GRID = 50  # the most doses of an even grid
 
 
 def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
@@ -75,21 +77,10 @@ def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:
     return grid if heap is None else np.union1d(heap, grid)
 
 
-def borne(curve: Estimates) -> BoolArray:
+def has_readable_band(curve: Estimates) -> BoolArray:
     """Which doses have the degrees of freedom for a band that can be read, or a band no wider than such a one's."""
     reach = critical_t(curve.df, BAND_ALPHA) * curve.std_err
     return reach <= reach.max(where=curve.df >= FEWEST_DF, initial=0)
-
-
-def roundest(doses: FloatArray, heap: float | None) -> BoolArray:
-    """Which doses a summary shows: the ends, and the round ones or else some evenly spaced."""
-    shown = np.zeros(len(doses), dtype=bool)
-    if len(doses) > SHOWN and np.ptp(doses) > 0:
-        shown = np.isin(doses, round_grid(doses.min(), doses.max(), SHOWN - 2))
-    if shown.sum() < 4:
-        return np.isin(np.arange(len(doses)), np.linspace(0, len(doses) - 1, SHOWN).round())
-    rest = doses[above_heap(doses, heap)]
-    return shown | np.isin(doses, [doses.min(), rest.min(), rest.max()])
 
 
 def typical_doses(
@@ -163,3 +154,70 @@ def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
     ends = ((low, seen.min()), (high, seen.max()))
     low, high = (end if abs(end - last) <= NEAR * (high - low) else last for end, last in ends)
     return replace(design, span=(seen.min() if low == design.fit.heap else low, high))
+
+
+# How well the data reach each dose of a curve.
+
+
+POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
+MOST_ROWS = 10_000  # that stand for the population in `unreachable`
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Each array has an entry for each dose."""
+
+    ess: FloatArray  # the effective number of rows near it
+    unreachable: FloatArray  # the share of the target population that almost never gets it
+    gap: FloatArray  # the distance to the nearest dose with an outcome, in quarters of the dose's spread
+
+    @property
+    def poor(self) -> BoolArray:
+        return (self.unreachable >= POOR_OVERLAP) | (self.gap > 1)
+
+
+def support(curve: Curve, doses: FloatArray) -> Support:
+    """A heap is near no dose but its own."""
+    sample, outcome, heap = curve.design.sample, curve.outcome, curve.heap
+    rest = above_heap(sample.treatment, heap)
+    after = np.searchsorted(curve.seen, doses)
+    gap = np.abs(curve.seen.take([after - 1, after], mode="clip") - doses).min(axis=0) * above_heap(doses, heap)
+    gap *= 4 / mean_and_sd(sample.treatment, sample.weights * rest)[1]
+    # The smoother bridges a gap with the rows at its ends, which count for less the further they are.
+    ess = curve.ess(doses) * np.exp(1 - gap.clip(1, 20) ** 2)
+    return Support(ess, _unreachable(doses, curve.design.fit, sample.weights * outcome.person_time), gap)
+
+
+def _unreachable(doses: FloatArray, fit: DoseFit, weights: FloatArray) -> FloatArray:
+    """The share of the rows whose chance of at most the dose, or of at least the dose, is below `TAIL`."""
+    ascending, back = np.unique(doses, return_inverse=True)
+    seen, count = np.sort(fit.sample.treatment), len(ascending)
+    # A dose that several rows share stands for all that round to it. A heap stands for itself alone.
+    shared = np.searchsorted(seen, ascending, side="right") - np.searchsorted(seen, ascending) > 1
+    shared &= above_heap(ascending, fit.heap)
+    below, above = (np.where(shared, (ascending + other) / 2, ascending) for other in neighbours(ascending, seen))
+    lowest = ascending <= seen[0]  # every row has at least this dose
+    fit, weights = _thinned(fit, weights)
+    too_low = _leading(lambda k: fit.chance_below(above[k]) < TAIL, count, len(weights))
+    within = _leading(lambda k: lowest[k] | (fit.chance_below(below[k]) <= 1 - TAIL), count, len(weights))
+    entering, leaving = (np.bincount(at, weights, count + 1) for at in (too_low, within))
+    return (np.cumsum(entering[::-1])[-2::-1] + np.cumsum(leaving)[:-1])[back] / weights.sum()
+
+
+def _thinned(fit: DoseFit, weights: FloatArray) -> tuple[DoseFit, FloatArray]:
+    """Of many rows, some that are evenly spaced by weight along the mean dose, and the weights that they stand for."""
+    if len(weights) <= MOST_ROWS:
+        return fit, weights
+    order = np.argsort(fit.expected)
+    total = np.cumsum(weights[order])
+    chosen = order[np.searchsorted(total, (np.arange(MOST_ROWS) + 0.5) / MOST_ROWS * total[-1])]
+    counts = np.bincount(chosen, minlength=len(weights)).astype(float)
+    return fit.take(counts > 0), counts[counts > 0]
+
+
+def _leading(holds: Callable[[IntArray], BoolArray], count: int, rows: int) -> IntArray:
+    """By bisection, at how many of `count` positions something holds for each row. Those come first."""
+    found = np.zeros(rows, dtype=np.intp)
+    for step in 2 ** np.arange(count.bit_length())[::-1]:
+        found += step * ((found + step <= count) & holds(np.minimum(found + step, count) - 1))
+    return found

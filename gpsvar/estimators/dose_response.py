@@ -10,7 +10,7 @@ from gpsvar.data.sample import Sample
 from gpsvar.estimators.augmented import Interventions, with_half_event
 from gpsvar.estimators.rates import estimator_for
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.influence import Linearized
 from gpsvar.inference.sampling import inflation, sampling_of
 from gpsvar.numerics.arrays import NARROW, Computed, FloatArray, RowBlocks
 from gpsvar.numerics.doses import above_heap

@@ -10,11 +10,9 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.arms import on_the_score
 from gpsvar.estimators.augmented import Arms
-from gpsvar.inference.arm_contrasts import Pair
-from gpsvar.inference.chain import OnRows, total_over
+from gpsvar.inference.contrasts import Pair
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.factors import Slopes
-from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.influence import Linearized, OnRows, WeightDerivatives, total_over
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, RowBlocks, over, stored
 from gpsvar.numerics.families import GAUSSIAN
@@ -94,9 +92,9 @@ class HazardRatio:
         elif reported or not self.outcome.small_sample:
             estimates = sampling.sandwich(step.values, step.influence)
         else:  # a few heavy rows or events may carry the variance
-            estimates = replace(step.enlarged(), uneven=True).estimates(sampling, self.outcome)
+            estimates = replace(step.enlarged(), long_tailed=True).estimates(sampling, self.outcome)
             factor = np.sqrt(np.minimum(estimates.df / LEAST_DF, 1))
-            estimates = replace(estimates, concentration=estimates.concentration * np.outer(factor, factor))
+            estimates = replace(estimates, inverse_df=estimates.inverse_df * np.outer(factor, factor))
         first, second = np.eye(len(self.coef) + 1)[list(self.design.sample.levels), 1:][np.transpose(pairs)]
         return estimates.transformed((first - second) @ estimates.values, first - second)
 
@@ -116,8 +114,8 @@ class HazardRatio:
             # WeightIt carries the score model by the residuals of the sample's own risk sets, and so do we, so that
             # the errors agree. Any such choice but the weighted sets errs toward long intervals.
             unweighted = self._residuals(self._plain, shape) @ bread
-            direct, _ = design.backward(Slopes(weights * residuals, None))
-            _, through = design.backward(Slopes(weights * unweighted, None))
+            direct, _ = design.backward(WeightDerivatives(weights * residuals, None))
+            _, through = design.backward(WeightDerivatives(weights * unweighted, None))
             influence = total_over(everyone, [*(OnRows(rows, x) for x in direct if x is not None), *through])
         compared = (design.arms[:, None] == np.arange(1, count + 1)) | (design.arms[:, None] == 0)
         loadings, zeros = total_over(everyone, [OnRows(rows, weights * compared)]), np.zeros(count)

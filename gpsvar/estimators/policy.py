@@ -21,7 +21,7 @@ from gpsvar.estimators.policy_weights import StandIns
 from gpsvar.estimators.rates import RateEstimator, estimator_for
 from gpsvar.inference.contrasts import linked
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.influence import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, IntArray, RowBlocks, blocks, over
 from gpsvar.numerics.dose_distribution import TAIL
@@ -427,5 +427,5 @@ def _with_contrasts(means: Linearized, acts: BoolArray) -> Linearized:
         matrix.T @ means.bias @ matrix,
         np.full(matrix.shape[1], means.left_out[0]),
         means.kurtosis,
-        uneven=True,
+        long_tailed=True,
     )

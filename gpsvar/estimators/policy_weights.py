@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpsvar.inference.factors import most_weight
+from gpsvar.inference.influence import most_weight
 from gpsvar.inference.sampling import inflation
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.linalg import block_gram, gram, inverse, leverages

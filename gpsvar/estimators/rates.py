@@ -13,7 +13,7 @@ from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.estimators.augmented import Estimator, Interventions
 from gpsvar.inference.hypothesis import wald_test
-from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.influence import Linearized
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import Computed, FloatArray, blocks
 from gpsvar.numerics.families import GAUSSIAN

@@ -14,10 +14,8 @@ from gpsvar.estimators.after_matching import CloserMatching
 from gpsvar.estimators.arms import ArmMeans, arm_estimates, check_arms, score_logit
 from gpsvar.estimators.augmented import Arms, Estimator, Interventions
 from gpsvar.estimators.follow_up import Exits, as_seen
-from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.chain import OnRows, total_over
-from gpsvar.inference.factors import most_weight
-from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.contrasts import ArmEstimates
+from gpsvar.inference.influence import Linearized, OnRows, most_weight, total_over
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, blocks, over, stored
 from gpsvar.numerics.linalg import cross
 from gpsvar.numerics.moments import effective_sample_size

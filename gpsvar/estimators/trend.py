@@ -14,12 +14,10 @@ import numpy as np
 from gpsvar.data.errors import InputError
 from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.dose_response import check_data
-from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.factors import Slopes
-from gpsvar.inference.linearized import Linearized
+from gpsvar.inference.influence import Linearized, OnRows, WeightDerivatives, total_over
 from gpsvar.inference.sampling import inflation, sampling_of
-from gpsvar.inference.tails import long_tails
+from gpsvar.inference.small_samples import long_tails
 from gpsvar.numerics.arrays import FloatArray, blocks, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.linalg import cross, gram, inverse, leverages, product
@@ -148,7 +146,7 @@ class Slope:
         if outcome.small_sample:
             scores = sampling_of(design.sample).left_out(self.x, self.inverse, self.weights, scores)
         pull = (self.weights * self.instrument / scale)[:, None]
-        direct, through = design.backward(Slopes((scores * self.instrument / scale)[:, None], None))
+        direct, through = design.backward(WeightDerivatives((scores * self.instrument / scale)[:, None], None))
         feedback = [] if model is None else model.backward(self._centres, -pull, np.zeros_like(pull))
         fits = [OnRows(rows, stored(fit.loadings) * fit.residuals[:, None]) for fit in feedback]
 
@@ -167,7 +165,7 @@ class Slope:
             np.zeros((1, 1)) + sum(fit.bias for fit in feedback),
             np.ones(1, dtype=bool),
             0 if tails is None else tails.kurtosis,
-            uneven=True,
+            long_tailed=True,
         )
         if outcome.carried is None:
             return slope

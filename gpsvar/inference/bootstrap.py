@@ -16,7 +16,7 @@ from gpsvar.numerics.ties import expand
 from gpsvar.report.formats import confidence
 from gpsvar.report.summary import Reported, Summary
 
-type Analysis = Callable[[pd.DataFrame], float | pd.Series]
+type Statistic = Callable[[pd.DataFrame], float | pd.Series]
 type Draw = Callable[[np.random.Generator], pd.DataFrame]
 
 
@@ -52,7 +52,7 @@ class Bootstrap(Reported):
 
 
 def bootstrap(
-    analysis: Analysis,
+    analysis: Statistic,
     data: Any,
     *,
     reps: int = 500,

@@ -1,12 +1,16 @@
 """From estimated means to the differences and ratios that are reported."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from gpsvar.data.errors import InputError, check_number, check_option
 from gpsvar.inference.estimates import Estimates
-from gpsvar.numerics.arrays import FloatArray, over
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 
 # Each contrast is a difference on one family's link scale.
@@ -85,3 +89,160 @@ def report(estimates: Estimates, family: Family, scale: str | None, alpha: float
         score = np.where(growth > 0, over(np.abs(estimates.values), np.sqrt(error**2 + growth)), np.inf)
         columns["pvalue"] = 2 * np.maximum(special.stdtr(estimates.df, -t), special.ndtr(-score))
     return pd.DataFrame(columns)
+
+
+# Arms' means and their contrasts, with limits that hold on few events or on none.
+
+
+type Pair = tuple[int, int]  # the places of an arm and of its reference
+
+
+@dataclass(frozen=True, eq=False)
+class ArmEstimates:
+    """Sets of arms, such as a set for each subgroup or time. Each array has a row for a set and a column for an arm.
+
+    A mean that is `at_end` of its range has no variance of its own, and is known as by its `sizes` rows.
+    """
+
+    means: Estimates  # set by set
+    family: Family
+    at_end: BoolArray
+    sizes: FloatArray
+    small_sample: bool
+    # The same with the plain sandwich, if that is to be the `std_err` beside limits that allow for a small sample.
+    plain: ArmEstimates | None = field(default=None, kw_only=True)
+
+    def allowing_for_ends(self, event_size: float) -> Self:
+        """With a variance for each mean at an end, where `sizes` is still the effective person-time.
+
+        Such an arm is taken to have the largest design effect of the others, and the variance of two events
+        (Agresti and Coull 1998).
+        """
+        if not self.at_end.any():
+            return self
+        means, shape, kept = self.means, self.at_end.shape, ~self.at_end.ravel()
+        own, plain = np.diag(means.covariance).reshape(shape), self.family.variance(self._values) / self.sizes
+        effects = np.divide(own, plain, out=np.zeros(shape), where=~self.at_end)
+        sizes = self.sizes / np.maximum(effects.max(axis=1, keepdims=True), event_size)
+        added = 2 / (sizes + 4 * (self.family is LOGIT)).ravel() ** 2 * ~kept
+        covariance = means.covariance * np.outer(kept, kept) + np.diag(added)
+        expected = np.where(kept, means.expected_variance, added)
+        return replace(self, means=replace(means, covariance=covariance, expected=expected), sizes=sizes)
+
+    def take(self, sets: slice | IntArray) -> Self:
+        means, plain = self.means.take(self._places[sets].ravel()), self.plain and self.plain.take(sets)
+        return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets], plain=plain)
+
+    def arm(self, k: int) -> Estimates:
+        return self.means.take(self._places[:, k])
+
+    def linked_arm(self, k: int) -> Estimates:
+        """On the scale where its limits are formed."""
+        return linked(self.arm(k), self.family)
+
+    def arm_frame(self, k: int, alpha: float) -> pd.DataFrame:
+        """A row for each set."""
+        means, at_end = self.arm(k), self.at_end[:, k]
+        frame = report(self.linked_arm(k), self.family, None, alpha)
+        if at_end.any():
+            limits = _wilson(means.values, self.sizes[:, k], critical_t(means.df, alpha), self.family)
+            frame.loc[at_end] = np.transpose([means.values, means.std_err, *limits])[at_end]
+        if self.plain:
+            frame["std_err"] = self.plain.arm_frame(k, alpha)["std_err"]
+        return frame
+
+    def contrast(self, pairs: Sequence[Pair], scale: str) -> Estimates:
+        """Of each pair, set by set."""
+        first, second = np.eye(self.at_end.shape[1])[np.transpose(pairs)]
+        return contrast(self.means, self.family, scale, np.kron(np.eye(len(self.at_end)), first - second))
+
+    def contrast_frame(self, pair: Pair, scale: str, alpha: float) -> pd.DataFrame:
+        """A row for each set."""
+        estimates, scored = self.contrast([pair], scale), self.at_end[:, pair].any(axis=1)
+        frame = report(estimates, self.family, scale, alpha)
+        scored |= scale == "difference" and self.small_sample and self.family is not GAUSSIAN
+        if scored.any():
+            difference = estimates if scale == "difference" else self.contrast([pair], "difference")
+            limits = _ScoreLimits(self._values[:, pair].T, self._own_sizes(pair), self.family, scale)
+            error = difference.std_err if scale == "difference" else np.full(len(frame), np.nan)
+            pvalue = 2 * special.stdtr(difference.df, -limits.statistic())
+            columns = [limits.estimate, error, *limits.at(critical_t(difference.df, alpha)), pvalue]
+            frame = pd.DataFrame(np.where(scored, columns, frame.to_numpy().T).T, columns=frame.columns)
+        if self.plain:
+            frame["std_err"] = self.plain.contrast_frame(pair, scale, alpha)["std_err"]
+        return frame
+
+    @property
+    def _values(self) -> FloatArray:
+        return self.means.values.reshape(self.at_end.shape)
+
+    @property
+    def _places(self) -> FloatArray:
+        return np.arange(self.at_end.size).reshape(self.at_end.shape)
+
+    def _own_sizes(self, pair: Pair) -> FloatArray:
+        """For each arm, the independent rows that would give the part of its variance that the other does not share."""
+        places, values = self._places[:, pair].T, self._values[:, pair].T
+        own = self.means.covariance[places, places] - self.means.covariance[places[0], places[1]]
+        own = own.clip(0) * own.sum(axis=0).clip(0) / own.clip(0).sum(axis=0).clip(1e-300)
+        sizes = self.family.variance(values) / np.maximum(own, 1e-30 * values**2 + 1e-300)
+        return np.where(self.at_end[:, pair].T, self.sizes[:, pair].T, sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoreLimits:
+    """Limits for a contrast, from Wilson's for each arm. The arrays have a row for each of the two.
+
+    They are Newcombe's (1998) for a difference, and Donner and Zou's (2012) for a ratio.
+    """
+
+    values: FloatArray
+    sizes: FloatArray
+    family: Family
+    scale: str
+
+    @property
+    @np.errstate(divide="ignore", invalid="ignore")
+    def estimate(self) -> FloatArray:
+        first, second = self._scaled(self.values)
+        return first - second if self.scale == "difference" else first / second
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def at(self, t: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The lower and upper limits for a critical value."""
+        values, (lower, upper) = (
+            self._scaled(self.values),
+            self._scaled(_wilson(self.values, self.sizes, t, self.family)),
+        )
+        if self.scale == "difference":
+            below, above, gap = values - lower, upper - values, values[0] - values[1]
+            return gap - np.hypot(below[0], above[1]), gap + np.hypot(above[0], below[1])
+        least, inverse = _least_ratio(values, lower, values[::-1], upper[::-1])
+        return least, 1 / inverse
+
+    def statistic(self) -> FloatArray:
+        """The critical value at which one limit is that of no effect, by bisection."""
+        t, null = np.full(self.values.shape[1], 20.0), float(self.scale != "difference")
+        for step in 10 / 2.0 ** np.arange(32):
+            lower, upper = self.at(t)
+            t += np.where((lower > null) | (upper < null), step, -step)
+        return np.where(t < 1e-8, 0, t)
+
+    def _scaled(self, means: FloatArray) -> FloatArray:
+        return means / (1 - means) if self.scale == "odds_ratio" else means
+
+
+def _least_ratio(top: FloatArray, top_low: FloatArray, bottom: FloatArray, bottom_high: FloatArray) -> FloatArray:
+    """The R at which Newcombe's lower limit for top − R·bottom is zero."""
+    room = top_low * (2 * top - top_low)
+    usual = room / (top * bottom + np.sqrt((top * bottom) ** 2 - room * bottom_high * (2 * bottom - bottom_high)))
+    # Infinite odds have their inverses at zero.
+    endless = np.where(bottom > 0, np.sqrt(2 * bottom_high / bottom - 1), 1) * top_low / bottom_high
+    return np.select([(top == 0) | (bottom == np.inf), top == np.inf], [0, endless], usual)
+
+
+def _wilson(means: FloatArray, sizes: FloatArray, t: FloatArray | float, family: Family) -> FloatArray:
+    """The lowest and highest risk or rate from which the estimates lie t of its own standard errors (Wilson 1927)."""
+    k, bend = t**2 / sizes, family is LOGIT
+    reach = np.sqrt(k * family.variance(means) + k**2 / 4)
+    return ((means + k / 2 + np.array([-reach, reach])) / (1 + k * bend)).clip(family.lowest, family.highest)

@@ -17,7 +17,7 @@ class Estimates:
     covariance: FloatArray
     # Σ sₖ·sₗ over the rows or clusters, where sₖ is one's share of the variance of estimate k, scaled so that the
     # diagonal has 1/df. It is zero for normal quantiles.
-    concentration: FloatArray
+    inverse_df: FloatArray
     # Influence summed within each cluster code and scaled so that A'B is the covariance between two sets of
     # estimates, such as two subgroups'. None without clusters.
     totals: FloatArray | None = None
@@ -34,7 +34,7 @@ class Estimates:
     @np.errstate(divide="ignore")
     def df(self) -> FloatArray:
         """Satterthwaite's degrees of freedom."""
-        return 1 / np.diag(self.concentration)
+        return 1 / np.diag(self.inverse_df)
 
     @property
     def expected_variance(self) -> FloatArray:
@@ -44,7 +44,7 @@ class Estimates:
         block, expected = np.ix_(positions, positions), self.expected_variance[positions]
         totals = None if self.totals is None else self.totals[:, positions]
         values, skew = self.values[positions], (self.skew + np.zeros(len(self.values)))[positions]
-        return Estimates(values, self.covariance[block], self.concentration[block], totals, expected, skew)
+        return Estimates(values, self.covariance[block], self.inverse_df[block], totals, expected, skew)
 
     def transformed(self, values: FloatArray, jacobian: FloatArray) -> Estimates:
         """Functions of these estimates, by the delta method.
@@ -65,7 +65,7 @@ class Estimates:
         total = variances.sum(axis=1, keepdims=True)
         # A function of no variance, such as a dose against itself, must not be taken for the best known.
         shares = np.divide(variances, total, out=np.full(variances.shape, 1 / variances.shape[1]), where=total > 0)
-        return shares @ self.concentration @ shares.T
+        return shares @ self.inverse_df @ shares.T
 
     def joint_df(self, matrix: FloatArray) -> float:
         """The degrees of freedom of the Wishart matrix that varies as much as some combinations' covariance.
@@ -76,20 +76,20 @@ class Estimates:
         for variance in (self.expected_variance, np.diag(self.covariance)):
             scaled = matrix * np.sqrt(variance.clip(0))
             shares = np.linalg.pinv(scaled) @ scaled
-            spreads.append(np.sum(self.concentration * (np.outer(np.diag(shares), np.diag(shares)) + shares**2)))
+            spreads.append(np.sum(self.inverse_df * (np.outer(np.diag(shares), np.diag(shares)) + shares**2)))
         return count * (count + 1) / max(spreads) if max(spreads) > 0 else np.inf
 
     def plus(self, covariance: FloatArray) -> Estimates:
         """With a further covariance that is known, and so adds degrees of freedom."""
         total = self.covariance + covariance
         part = np.divide(np.diag(self.covariance), np.diag(total), out=np.ones(len(total)), where=np.diag(total) > 0)
-        return replace(self, covariance=total, concentration=self.concentration * np.outer(part, part))
+        return replace(self, covariance=total, inverse_df=self.inverse_df * np.outer(part, part))
 
 
 def stack(parts: Sequence[Estimates]) -> Estimates:
     """Estimates from separate rows, which covary only through shared clusters."""
     covariance = linalg.block_diag(*(part.covariance for part in parts))
-    concentration = linalg.block_diag(*(part.concentration for part in parts))
+    concentration = linalg.block_diag(*(part.inverse_df for part in parts))
     if totals := [part.totals for part in parts if part.totals is not None]:
         size = max(map(len, totals))
         padded = np.hstack([np.pad(t, ((0, size - len(t)), (0, 0))) for t in totals])

@@ -9,7 +9,7 @@ from scipy import special
 from gpsvar.data.errors import InputError
 from gpsvar.inference.bands import max_t_pvalue
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.rubin import pooled, pooled_jointly
+from gpsvar.inference.pooling import pooled, pooled_jointly
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.linalg import inverse
 from gpsvar.report.formats import p_equals, p_value

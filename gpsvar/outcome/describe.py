@@ -6,7 +6,7 @@ from gpsvar.data.follow_up import FollowUp
 from gpsvar.data.odd_values import wild_notes
 from gpsvar.data.outcome import Outcome
 from gpsvar.description.outcome import FollowUpDescription, ModelDescription, OutcomeDescription
-from gpsvar.inference.factors import most_weight
+from gpsvar.inference.influence import most_weight
 from gpsvar.outcome.contract import OutcomeModel
 from gpsvar.outcome.missingness import MissingnessWeights
 from gpsvar.stages import Weighting

@@ -7,8 +7,7 @@ import numpy as np
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
-from gpsvar.inference.chain import OnRows
-from gpsvar.inference.factors import Slopes, WeightFactor, most_weight
+from gpsvar.inference.influence import OnRows, WeightDerivatives, WeightFactor, most_weight
 from gpsvar.numerics.arrays import BoolArray, Computed
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.parallel import one_thread
@@ -27,7 +26,7 @@ class MissingnessWeights(WeightFactor):
     model: LinearModel
     free: BoolArray
 
-    def backward(self, slopes: Slopes) -> tuple[Slopes, list[OnRows]]:
+    def backward(self, slopes: WeightDerivatives) -> tuple[WeightDerivatives, list[OnRows]]:
         (n, m), sample, slope = slopes.by_weight.shape, self.model.training.sample, -self.values * self.free
         by_chance = Computed(n, m, lambda rows: slopes.by_weight[rows] * slope[rows, None])
         (fit,) = self.model.backward(lambda rows: sample.treatment[rows, None], None, by_chance)

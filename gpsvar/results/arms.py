@@ -11,8 +11,8 @@ import pandas as pd
 from gpsvar.data.errors import InputError
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
-from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
 from gpsvar.inference.bands import band_alpha
+from gpsvar.inference.contrasts import ArmEstimates, Pair
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.results.findings import Finding
 from gpsvar.results.subgroups import Subgroups

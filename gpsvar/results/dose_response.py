@@ -17,23 +17,24 @@ from gpsvar.data.notes import Note, Severity
 from gpsvar.description.result import CurveQuestion
 from gpsvar.estimators.curve_shape import CurveShape
 from gpsvar.estimators.dose_grid import (
-    borne,
+    POOR_OVERLAP,
+    Support,
     check_doses,
     check_subgroup,
     default_doses,
     few_values,
-    roundest,
+    has_readable_band,
+    support,
     where_observed,
 )
 from gpsvar.estimators.dose_response import Curve
-from gpsvar.estimators.dose_support import POOR_OVERLAP, Support, support
 from gpsvar.estimators.e_values import e_values_of
 from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import check_scale, contrast, linked, report
 from gpsvar.inference.estimates import Estimates, stack
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.doses import above_heap
+from gpsvar.numerics.doses import above_heap, round_grid
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import LIMITS, confidence, p_equals
@@ -47,6 +48,7 @@ from gpsvar.stages import Analysis, DoseWeighting
 
 FEW_DF = 10  # for a note. It is fewer than for a difference, as the ends of most curves rest on a few dozen rows
 FEW_ROWS = 20  # effective ones near a dose, for a note
+SHOWN = 11  # the most doses of a summary
 LINK_WORDS = {"gaussian": "", "poisson": " on the log scale", "binomial": " on the logit scale"}
 
 
@@ -261,7 +263,7 @@ class DoseResponse(Result[CurveMeans]):
         if len(trends):
             has_ratio = any("ratio" in shape.trends for shape in self._shapes)
             tables[f"The trend, for each unit of {name}{LOG_ERROR if has_ratio else ''}"] = trends
-        shown = np.tile(roundest(self.doses, self._shapes[0].heap), len(self._shapes))
+        shown = np.tile(_roundest(self.doses, self._shapes[0].heap), len(self._shapes))
         table = frame[shown].round({"ess": 0}).astype({"ess": int})
         table["unreachable"] = table["unreachable"].map("{:.1%}".format)
         caption = f"{confidence(alpha)} intervals, and a band for all {len(self.doses)} doses at once"
@@ -320,7 +322,9 @@ class DoseResponse(Result[CurveMeans]):
     def _on_borne_doses(self) -> Self:
         """Without the default doses that a row or two, or a cluster or two, carry in every subgroup."""
         own = np.arange(len(self.doses))
-        each = np.array([[borne(curve.means.take(own)) for curve in data] for data in self._findings.by_data_set])
+        each = np.array(
+            [[has_readable_band(curve.means.take(own)) for curve in data] for data in self._findings.by_data_set]
+        )
         kept = each.any(axis=1).all(axis=0)
         if kept.sum() < 2:  # no dose is then singled out
             return self
@@ -507,3 +511,14 @@ def _omitted_note(doses: FloatArray) -> Note:
         "useful interval. To see any dose, pass doses=.",
         Severity.OVERLAP,
     )
+
+
+def _roundest(doses: FloatArray, heap: float | None) -> BoolArray:
+    """Which doses a summary shows: the ends, and the round ones or else some evenly spaced."""
+    shown = np.zeros(len(doses), dtype=bool)
+    if len(doses) > SHOWN and np.ptp(doses) > 0:
+        shown = np.isin(doses, round_grid(doses.min(), doses.max(), SHOWN - 2))
+    if shown.sum() < 4:
+        return np.isin(np.arange(len(doses)), np.linspace(0, len(doses) - 1, SHOWN).round())
+    rest = doses[above_heap(doses, heap)]
+    return shown | np.isin(doses, [doses.min(), rest.min(), rest.max()])

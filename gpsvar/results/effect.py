@@ -16,10 +16,9 @@ from gpsvar.data.notes import Note, Severity
 from gpsvar.data.odd_values import heavy_row_notes
 from gpsvar.description.result import EffectQuestion
 from gpsvar.estimators.arms import ArmMeans, arm_estimates, arm_means
-from gpsvar.estimators.sensitivity import Moments, of_arms
+from gpsvar.estimators.sensitivity import Moments, arm_moments
 from gpsvar.estimators.survival import ArmRisks
-from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.contrasts import SCALES, check_scale
+from gpsvar.inference.contrasts import SCALES, ArmEstimates, check_scale
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, joint_test
 from gpsvar.numerics.arrays import FloatArray, stored
@@ -211,7 +210,7 @@ class Effect(SingleEffect[ArmEffect]):
         ]
 
     def _moments(self, analysis: Analysis[ArmWeighting]) -> Moments:
-        return of_arms(analysis.design, analysis.outcome, self._compared.pairs)
+        return arm_moments(analysis.design, analysis.outcome, self._compared.pairs)
 
     def _influence(self, analysis: Analysis[ArmWeighting]) -> FloatArray:
         influence = stored(_means(analysis)[0].means.influence)

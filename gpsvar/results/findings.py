@@ -13,7 +13,7 @@ import pandas as pd
 
 from gpsvar.data.outcome import Outcome
 from gpsvar.description.result import Settings, SubgroupDescription
-from gpsvar.inference.rubin import pooled
+from gpsvar.inference.pooling import pooled
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.outcome.contract import OutcomeModel

@@ -13,13 +13,13 @@ from gpsvar.data.errors import InputError, check_flag, check_option, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.description.result import PolicyQuestion
-from gpsvar.estimators.dose_support import POOR_OVERLAP
+from gpsvar.estimators.dose_grid import POOR_OVERLAP
 from gpsvar.estimators.policy import PolicyEffects, PolicyOption, PolicyRow, policy_effects, policy_estimator
-from gpsvar.estimators.sensitivity import Moments, of_policy, with_a_model
+from gpsvar.estimators.sensitivity import Moments, policy_moments, with_outcome_model
 from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import report
 from gpsvar.inference.estimates import Estimates, stack
-from gpsvar.inference.rubin import pooled
+from gpsvar.inference.pooling import pooled
 from gpsvar.numerics.arrays import FloatArray, stored
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import confidence
@@ -154,8 +154,8 @@ class Policy(SingleEffect[PolicyEffects]):
         return self._indexed(pd.concat([_reported(row, alpha) for row in self._single(scale)]))
 
     def _moments(self, analysis: Analysis[DoseWeighting]) -> Moments:
-        outcome = with_a_model(analysis.design.sample, analysis.outcome)
-        return of_policy(*policy_estimator(analysis.design, outcome, self._option.rules))
+        outcome = with_outcome_model(analysis.design.sample, analysis.outcome)
+        return policy_moments(*policy_estimator(analysis.design, outcome, self._option.rules))
 
     def _influence(self, analysis: Analysis[DoseWeighting]) -> FloatArray:
         estimator, policies = policy_estimator(analysis.design, analysis.outcome, self._option.rules)

@@ -12,9 +12,9 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.labels import GivenLabels, check_distinct
 from gpsvar.estimators.sensitivity import Moment
-from gpsvar.inference.chain import OnRows, total_over
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
+from gpsvar.inference.influence import OnRows, total_over
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, over, stored
 from gpsvar.report.formats import confidence
@@ -33,7 +33,7 @@ def with_scale(reported: Estimates, influence: FloatArray, scale: Moment, design
     factors = np.r_[over(reported.std_err, np.sqrt(covariance[:1, 0])), 1]
     covariance *= np.outer(factors, factors)
     covariance[0, 0] = reported.covariance[0, 0]
-    return Estimates(np.r_[reported.values, scale.values], covariance, np.full((2, 2), reported.concentration[0, 0]))
+    return Estimates(np.r_[reported.values, scale.values], covariance, np.full((2, 2), reported.inverse_df[0, 0]))
 
 
 def read_shares(outcome_share: float | None, treatment_share: float | None) -> FloatArray:

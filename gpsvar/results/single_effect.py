@@ -13,12 +13,11 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, check_number, quietly
 from gpsvar.data.labels import GivenLabels
 from gpsvar.description.result import Settings
-from gpsvar.estimators.benchmarks import read_benchmark, shares_of, without
 from gpsvar.estimators.e_values import e_values_of
-from gpsvar.estimators.sensitivity import Moment, Moments
+from gpsvar.estimators.sensitivity import Moment, Moments, benchmark_shares, read_benchmark, without_covariates
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, joint_test
-from gpsvar.inference.rubin import pooled
+from gpsvar.inference.pooling import pooled
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.doses import round_down
 from gpsvar.numerics.parallel import one_thread
@@ -276,8 +275,8 @@ class SingleEffect[Value](Result[Value]):
                 estimates.append(with_scale(difference, influence[:, k], own_scale, analysis.design))
         if benchmark is None:
             return estimates, None
-        shorter = map(self._moments, without(analyses, benchmark))
-        return estimates, np.vstack(list(map(shares_of, moments, shorter, strict=True)))
+        shorter = map(self._moments, without_covariates(analyses, benchmark))
+        return estimates, np.vstack(list(map(benchmark_shares, moments, shorter, strict=True)))
 
 
 @dataclass(frozen=True)

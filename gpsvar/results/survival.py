@@ -22,10 +22,9 @@ from gpsvar.description.result import SurvivalQuestion
 from gpsvar.estimators.follow_up import Exits, read_times, round_times
 from gpsvar.estimators.hazard_ratio import HazardRatio
 from gpsvar.estimators.survival import ArmRisks
-from gpsvar.inference.arm_contrasts import ArmEstimates
-from gpsvar.inference.contrasts import report
+from gpsvar.inference.contrasts import ArmEstimates, report
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
-from gpsvar.inference.rubin import pooled
+from gpsvar.inference.pooling import pooled
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.parallel import one_thread

@@ -13,7 +13,7 @@ from gpsvar.data.errors import InputError, check_option
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity
 from gpsvar.description.result import TrendQuestion
-from gpsvar.estimators.sensitivity import Moments, of_slope
+from gpsvar.estimators.sensitivity import Moments, trend_moments
 from gpsvar.estimators.trend import Slope, fit_slope
 from gpsvar.inference.contrasts import report
 from gpsvar.inference.estimates import Estimates, stack
@@ -115,7 +115,7 @@ class Trend(SingleEffect[TrendByScale]):
         return fit_slope(analysis.design, analysis.outcome)
 
     def _moments(self, analysis: Analysis[DoseWeighting]) -> Moments:
-        return of_slope(self._slope(analysis), self._per)
+        return trend_moments(self._slope(analysis), self._per)
 
     def _influence(self, analysis: Analysis[DoseWeighting]) -> FloatArray:
         return self._per * stored(self._slope(analysis).difference().influence)

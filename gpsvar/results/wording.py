@@ -14,7 +14,7 @@ from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.description.result import Settings
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest
-from gpsvar.inference.rubin import PooledEstimates
+from gpsvar.inference.pooling import PooledEstimates
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.report.formats import p_equals

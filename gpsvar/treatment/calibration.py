@@ -25,7 +25,7 @@ lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_count
 from gpsvar.data.formula.matrix import Column, Matrix
-from gpsvar.inference.chain import Recalibration
+from gpsvar.inference.influence import Recalibration
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.glm import fit_glm

@@ -21,8 +21,8 @@ from gpsvar.data.formula.limits import check_dense
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import ModelData, Sample
 from gpsvar.description.treatment import Origin
-from gpsvar.inference.chain import Chain, Regression, ScoreModel
 from gpsvar.inference.coefficients import in_raw_terms, sandwich, variances, whole_inverse
+from gpsvar.inference.influence import Chain, Regression, ScoreModel
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, to_array
 from gpsvar.numerics.families import LOGIT, PROBIT

@@ -25,7 +25,7 @@ from gpsvar.design.overlap import plot_overlap
 from gpsvar.design.score_matches import ScoreMatching
 from gpsvar.design.score_weights import ScoreWeights
 from gpsvar.design.strata import Strata
-from gpsvar.inference.chain import Chain
+from gpsvar.inference.influence import Chain
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.summary import Reported, Summary

@@ -14,7 +14,7 @@ from scipy.special import expit
 import gpsvar as gv
 from gpsvar.data.outcome import read_outcome
 from gpsvar.estimators.dose_response import Curve
-from gpsvar.inference.factors import WeightFactor
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.stages import DoseFit, DoseWeighting
 from tests.analyses import fit
 

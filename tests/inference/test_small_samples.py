@@ -11,7 +11,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 from statsmodels.stats.rates import confint_poisson
 
 import gpsvar as gv
-from gpsvar.estimators.dose_grid import borne
+from gpsvar.estimators.dose_grid import has_readable_band
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.sampling import Clustered, Independent
 from tests.analyses import fit
@@ -274,4 +274,9 @@ def test_a_sandwich_on_few_events_is_drawn_up_toward_the_binomial_variance():
 def test_a_dose_of_few_degrees_of_freedom_stays_if_its_band_is_no_wider_than_another():
     """The 99.75% points of t on 2 and 30 degrees of freedom are 14.1 and 3.03."""
     errors, df = np.array([1, 0.21, 0.22, 0.5]), np.array([30, 2, 2, 30])
-    assert borne(Estimates(np.zeros(4), np.diag(errors**2), np.diag(1 / df))).tolist() == [True, True, False, True]
+    assert has_readable_band(Estimates(np.zeros(4), np.diag(errors**2), np.diag(1 / df))).tolist() == [
+        True,
+        True,
+        False,
+        True,
+    ]

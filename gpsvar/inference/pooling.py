@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpsvar.inference.arm_contrasts import ArmEstimates, Pair
+from gpsvar.inference.contrasts import ArmEstimates, Pair
 from gpsvar.inference.estimates import Estimates
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.linalg import inverse
@@ -40,7 +40,7 @@ def rubin(members: Sequence[Estimates]) -> PooledEstimates:
     gaps, within = np.nan_to_num(values - mean), np.mean([each.covariance for each in members], axis=0)
     total = within + (1 + 1 / m) * gaps.T @ gaps / (m - 1)
     kept = np.divide(np.diag(within), np.diag(total), out=np.ones(len(mean)), where=np.diag(total) > 0)  # 1 − λ
-    own = np.mean([np.diag(each.concentration) for each in members], axis=0)
+    own = np.mean([np.diag(each.inverse_df) for each in members], axis=0)
     observed = np.divide(own * (1 + 3 * own) / (1 + own), kept, out=np.zeros(len(mean)), where=kept > 0)
     root = np.sqrt((1 - kept) ** 2 / (m - 1) + observed)
     skew = sum(each.skew for each in members) / m

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import joint_test
-from gpsvar.inference.rubin import rubin
+from gpsvar.inference.pooling import rubin
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import gpsvar as gv
-from gpsvar.inference.tails import excess_over_poisson, long_tails
+from gpsvar.inference.small_samples import excess_over_poisson, long_tails
 from gpsvar.studies.skewed_costs import EFFECT, SLOPE, base_mean, simulate, skewed_costs
 
 
@@ -46,7 +46,7 @@ def test_the_studys_truth_is_the_mean_of_its_costs():
 @pytest.mark.slow
 def test_the_band_covers_a_skewed_cost_more_often_than_the_sandwichs_own(monkeypatch):
     moderated = skewed_costs(reps=50, log_sds=[1.5])["band"].item()
-    monkeypatch.setattr("gpsvar.inference.tails.LONG", np.inf)
+    monkeypatch.setattr("gpsvar.inference.small_samples.LONG", np.inf)
     assert moderated >= 0.92
     assert moderated > skewed_costs(reps=50, log_sds=[1.5])["band"].item()
 
