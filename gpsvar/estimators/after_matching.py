@@ -10,7 +10,7 @@ from gpsvar.estimators.augmented import Arms
 from gpsvar.inference.influence import OnRows, WeightDerivatives, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, group_totals, over, stored
 from gpsvar.numerics.linalg import inverse
-from gpsvar.outcome.per_arm import Given, PerArm
+from gpsvar.outcome.model import Given, PerArm
 from gpsvar.stages import ArmWeighting
 
 ROWS_A_TERM = 10  # in each arm

@@ -19,11 +19,8 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, stored
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.logits import safe_logit
-from gpsvar.outcome.contract import OutcomeModel
-from gpsvar.outcome.learned import learned_arm
-from gpsvar.outcome.per_arm import Given, PerArm
-from gpsvar.outcome.searched import searched_model
-from gpsvar.outcome.written import written_model
+from gpsvar.outcome.choice import arm_model, end_of_range
+from gpsvar.outcome.model import Given, OutcomeModel, PerArm
 from gpsvar.stages import ArmWeighting
 
 
@@ -51,42 +48,13 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
     else:
         means = estimator.means(arms)
 
-    ends = np.array([_end(outcome, (sample.treatment == arm) & (weights > 0)) for arm in sample.levels])
+    ends = np.array([end_of_range(outcome, (sample.treatment == arm) & (weights > 0)) for arm in sample.levels])
     squares = np.square(arms.weights[:])
     values = np.where(np.isnan(ends), family.inside(means.values), ends)
     means = replace(means, values=values)
     return ArmMeans(
         means, estimator.model, 1 / squares.sum(axis=0), 1 / (1 / time @ squares)[None], ~np.isnan(ends)[None]
     )
-
-
-def _end(outcome: Outcome, rows: BoolArray) -> float:
-    """The end of the family's range at which all these rows' outcomes lie, or NaN."""
-    if outcome.family is GAUSSIAN:
-        return np.nan
-    values = outcome.values[rows]
-    return values[0] if values.max() == outcome.family.lowest or values.min() == outcome.family.highest else np.nan
-
-
-def arm_model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
-    """One searched model for all the arms, or else one in each."""
-    sample = design.sample
-    members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]
-    ends = [_end(outcome, rows) for rows in members]
-    fit = (
-        learned_arm if outcome.learner else written_model if outcome.as_written else partial(searched_model, dose=False)
-    )
-    if not (outcome.learner or outcome.as_written) and np.isnan(ends).all():
-        return searched_model(sample, outcome, dose=False)
-
-    def model(arm: int, rows: BoolArray) -> OutcomeModel:
-        # For the arm that is the target population itself, the model's two means would cancel.
-        whole = arm == design.focal and np.array_equal(rows & (design.weights > 0), design.target > 0)
-        if whole or not np.isnan(ends[arm]):
-            return Given(np.full(len(rows), outcome.values[rows].mean()))
-        return fit(sample, outcome, rows=rows)
-
-    return PerArm(sample, [model(*pair) for pair in enumerate(members)])
 
 
 def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:

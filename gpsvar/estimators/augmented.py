@@ -21,7 +21,7 @@ from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, comp
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 from gpsvar.numerics.linalg import cross, outer
 from gpsvar.numerics.progress import working
-from gpsvar.outcome.contract import ModelInfluence, OutcomeModel
+from gpsvar.outcome.model import ModelInfluence, OutcomeModel
 from gpsvar.stages import Weighting
 
 ABSURD = 100  # times the largest outcome, which exp can make of one far row

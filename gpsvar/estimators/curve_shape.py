@@ -19,8 +19,8 @@ from gpsvar.numerics.arrays import Computed, FloatArray
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.outcome.dose_models import dose_model
-from gpsvar.outcome.person_time import Events
+from gpsvar.outcome.choice import dose_model
+from gpsvar.outcome.model import Events
 
 SLOPE_SHARE = 0.7  # of the level of the test of flatness; the bends get the rest
 EDGE = 0.1  # the least share of the rows off a heap that lies on each side of a bend that is tested

@@ -17,8 +17,8 @@ from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
-from gpsvar.outcome.dose_models import dose_model
-from gpsvar.outcome.jump import stands_apart
+from gpsvar.outcome.basis import stands_apart
+from gpsvar.outcome.choice import dose_model
 from gpsvar.stages import DoseWeighting
 
 

@@ -30,8 +30,8 @@ from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.kernels import reference_bandwidth
 from gpsvar.numerics.outliers import FEW
-from gpsvar.outcome.contract import OutcomeModel
-from gpsvar.outcome.dose_models import dose_model
+from gpsvar.outcome.choice import dose_model
+from gpsvar.outcome.model import OutcomeModel
 from gpsvar.stages import DoseFit, DoseWeighting
 
 MAX_POLICIES = 100

@@ -21,8 +21,7 @@ from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.linalg import product
 from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.outcome.contract import OutcomeModel
-from gpsvar.outcome.person_time import Events
+from gpsvar.outcome.model import Events, OutcomeModel
 from gpsvar.stages import Weighting
 
 LEVEL = 0.05

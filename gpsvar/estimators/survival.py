@@ -20,9 +20,9 @@ from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, bl
 from gpsvar.numerics.linalg import cross
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.risk_sets import CERTAIN, RiskSets
-from gpsvar.outcome.contract import OutcomeModel
 from gpsvar.outcome.follow_up import FollowUpModel, HazardReport
 from gpsvar.outcome.hazard_errors import Dependence
+from gpsvar.outcome.model import OutcomeModel
 from gpsvar.outcome.risk_score import with_risk_score
 from gpsvar.outcome.time_steps import Curves, PseudoOutcomes, RiskTimes, TimeSteps
 from gpsvar.stages import ArmWeighting, Weighting

@@ -24,8 +24,8 @@ from gpsvar.numerics.linalg import cross, gram, inverse, leverages, product
 from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.newton import maximize
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.outcome.contract import OutcomeModel
-from gpsvar.outcome.dose_models import dose_model
+from gpsvar.outcome.choice import dose_model
+from gpsvar.outcome.model import OutcomeModel
 from gpsvar.stages import DoseWeighting
 
 

@@ -7,8 +7,8 @@ from gpsvar.data.odd_values import wild_notes
 from gpsvar.data.outcome import Outcome
 from gpsvar.description.outcome import FollowUpDescription, ModelDescription, OutcomeDescription
 from gpsvar.inference.influence import most_weight
-from gpsvar.outcome.contract import OutcomeModel
 from gpsvar.outcome.missingness import MissingnessWeights
+from gpsvar.outcome.model import OutcomeModel
 from gpsvar.stages import Weighting
 
 

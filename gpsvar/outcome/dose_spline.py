@@ -13,7 +13,7 @@ from gpsvar.numerics.matrices import sparse_product
 from gpsvar.numerics.smoothing import average_priors
 from gpsvar.numerics.splines import LinearSpline, choose_knots, hat_functions, log_origin, waves
 from gpsvar.outcome.basis import standardized_dose
-from gpsvar.outcome.linear import LinearModel
+from gpsvar.outcome.glm import LinearModel
 
 MAX_KNOTS = 128
 # A jump is a ramp from one knot to the next. Where one is this likely, the ramp is cut in pieces, a few times over.

@@ -16,9 +16,9 @@ from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over, to_array
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.outcome.basis import Basis
-from gpsvar.outcome.linear import LinearModel, Training
+from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.random_effects import random_columns
-lazy from gpsvar.numerics.search.search import STAGES, search
+lazy from gpsvar.outcome.mars.search import STAGES, search
 
 FEWEST_CLUSTERS = 50  # treated whole. Among fewer, one more free line costs more than a search can find
 FEWEST_EXCEPTIONS = 5  # rows in another arm than their covariates say

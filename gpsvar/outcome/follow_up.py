@@ -12,7 +12,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.risk_sets import CERTAIN
 from gpsvar.outcome.hazard_errors import HazardErrors
 from gpsvar.outcome.hazards import Hazard, Terms
-from gpsvar.outcome.per_arm import Given
+from gpsvar.outcome.model import Given
 from gpsvar.outcome.time_steps import bin_edges
 from gpsvar.stages import Weighting
 

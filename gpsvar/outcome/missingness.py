@@ -11,7 +11,7 @@ from gpsvar.inference.influence import OnRows, WeightDerivatives, WeightFactor, 
 from gpsvar.numerics.arrays import BoolArray, Computed
 from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.outcome.linear import LinearModel, Training
+from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.searched import search_terms
 from gpsvar.outcome.written import weak_ridge, written_basis, written_model
 from gpsvar.stages import Weighting

@@ -15,13 +15,12 @@ from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import cross, gram, inverse, product, with_ridge
 from gpsvar.numerics.matrices import departures, side_by_side
 from gpsvar.numerics.partly_sparse import FILLED, PartlySparse
-from gpsvar.numerics.products import Piece
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.splines import natural_spline
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.outcome.basis import Basis
-from gpsvar.outcome.linear import LinearModel, Training
-from gpsvar.outcome.sparse_terms import SparseTerms
+from gpsvar.outcome.basis import Basis, SparseTerms
+from gpsvar.outcome.glm import LinearModel, Training
+from gpsvar.outcome.terms import Piece
 from gpsvar.outcome.written import weak_ridge
 
 MOST_SEARCHED = 20  # levels of one factor, or flags among many

@@ -10,7 +10,7 @@ from gpsvar.data.outcome import Outcome
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.risk_sets import RiskSets
 from gpsvar.outcome.hazards import PERIODS, Periods
-from gpsvar.outcome.learned import without_small_levels
+from gpsvar.outcome.learner import without_small_levels
 from gpsvar.stages import Weighting
 
 

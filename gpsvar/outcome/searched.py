@@ -8,17 +8,13 @@ from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import LOGIT
-from gpsvar.outcome.basis import Basis, standardized_dose
-from gpsvar.outcome.bounded import Bounded
-from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.basis import Basis, jump_at, standardized_dose, term_label
 from gpsvar.outcome.dose_spline import pilot_spline, smooth_spline
-from gpsvar.outcome.jump import jump_at
-from gpsvar.outcome.labels import term_label
-from gpsvar.outcome.linear import LinearModel, Training
+from gpsvar.outcome.glm import LinearModel, Training
+from gpsvar.outcome.model import Bounded, OutcomeModel, WildOutcomes, wild_outcomes
 from gpsvar.outcome.random_effects import RandomEffects, random_columns
-from gpsvar.outcome.wild_outcomes import WildOutcomes, wild_outcomes
 from gpsvar.outcome.written import weak_ridge
-lazy from gpsvar.numerics.search.search import search
+lazy from gpsvar.outcome.mars.search import search
 
 SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
 NAMED = 3  # of the terms found, in a summary
@@ -36,7 +32,7 @@ def searched_model(
     """The searched model of some of the rows, kept from extrapolating and from wild outcomes."""
     wild = wild_outcomes(sample, outcome) & rows
     model = search_terms(Training(sample, outcome, rows & ~wild, lines), dose=dose, heap=heap)
-    bounded = model if outcome.family is LOGIT else Bounded(model)
+    bounded = model if outcome.family is LOGIT else Bounded(model, model.weights > 0)
     return WildOutcomes(bounded, outcome.values, wild) if wild.any() else bounded
 
 

@@ -15,12 +15,10 @@ from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd
-from gpsvar.numerics.products import Piece, Variables
 from gpsvar.numerics.splines import NaturalSpline, natural_spline
-from gpsvar.outcome.basis import Basis, standardized_dose
-from gpsvar.outcome.jump import jump_at
-from gpsvar.outcome.linear import LinearModel, Training
-from gpsvar.outcome.sparse_terms import SparseTerms
+from gpsvar.outcome.basis import Basis, SparseTerms, jump_at, standardized_dose
+from gpsvar.outcome.glm import LinearModel, Training
+from gpsvar.outcome.terms import Piece, Variables
 from gpsvar.report.formats import abridged
 
 TIE_BREAK = 1e-10  # a ridge's share of the information

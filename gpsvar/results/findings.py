@@ -16,8 +16,8 @@ from gpsvar.description.result import Settings, SubgroupDescription
 from gpsvar.inference.pooling import pooled
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.families import LOGIT
-from gpsvar.outcome.contract import OutcomeModel
 from gpsvar.outcome.describe import describe_outcome
+from gpsvar.outcome.model import OutcomeModel
 from gpsvar.results.subgroups import Subgroups, in_common
 from gpsvar.stages import Analysis, Weighting
 

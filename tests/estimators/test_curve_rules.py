@@ -22,7 +22,7 @@ def test_a_right_model_takes_little_of_the_correction():
 
 
 def test_a_wrong_model_takes_nearly_all_of_the_correction(monkeypatch):
-    monkeypatch.setattr("gpsvar.numerics.search.search.ROUNDS", 0)  # so that the model misses the square
+    monkeypatch.setattr("gpsvar.outcome.mars.search.ROUNDS", 0)  # so that the model misses the square
     rng = np.random.default_rng(0)
     x, spread, noise = rng.uniform(-1.7, 1.7, (3, 4000))
     dose = np.exp(0.25 * x**2) * rng.normal(size=4000) + 0.1 * spread

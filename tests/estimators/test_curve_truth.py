@@ -63,7 +63,7 @@ def test_a_learner_and_the_search_remove_confounding_that_straight_lines_miss(mo
     design = gv.GPSModel.from_formula("w ~ a + b", data).fit().weight()
     assert design.dose_response("y ~ a + b").contrast(1, -1)["estimate"] > 2.5
     assert design.dose_response("y").contrast(1, -1)["estimate"] == pytest.approx(2, abs=0.15)
-    monkeypatch.setattr("gpsvar.numerics.search.search.ROUNDS", 0)  # which leaves the work to the learner
+    monkeypatch.setattr("gpsvar.outcome.mars.search.ROUNDS", 0)  # which leaves the work to the learner
     learned = design.dose_response("y", learner=HistGradientBoostingRegressor(max_iter=60, max_leaf_nodes=15), folds=3)
     assert learned.contrast(1, -1)["estimate"] == pytest.approx(2, abs=0.15)
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 import gpsvar as gv
 from tests.estimators.cohorts import added, even, predicted, rms, said, trial
 
-STAGES = "gpsvar.numerics.search.search.STAGES"
+STAGES = "gpsvar.outcome.mars.search.STAGES"
 
 
 def misfit(effect, truth):
@@ -222,7 +222,7 @@ def test_a_few_far_residuals_do_not_mask_the_search(monkeypatch):
         return rms((even(data).effect("y").outcome_model.fittedvalues - truth)[6:])
 
     clipped = error()
-    monkeypatch.setattr("gpsvar.numerics.search.search.FAR", np.inf)
+    monkeypatch.setattr("gpsvar.outcome.mars.search.FAR", np.inf)
     assert clipped < 0.7 * error()
 
 

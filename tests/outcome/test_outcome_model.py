@@ -116,7 +116,7 @@ def test_an_outcome_without_noise_is_fitted_exactly():
 
 @pytest.mark.parametrize("outcome", ["y", "event"])
 def test_rows_beyond_the_searchs_stages_are_fitted_in_any_order(monkeypatch, kind, outcome):
-    monkeypatch.setattr("gpsvar.numerics.search.search.STAGES", (300, 900))
+    monkeypatch.setattr("gpsvar.outcome.mars.search.STAGES", (300, 900))
     data, rng = cohort(3000)
     data["y"] += 2 * data.x * data.z
     data["event"] = rng.random(3000) < expit(data.y - 4)

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpsvar.numerics.products import ABOVE, LINE, RISE, Piece
-from gpsvar.numerics.search.bars import bars
-from gpsvar.numerics.search.knots import Knots
-from gpsvar.numerics.search.stepwise import Stepwise
-from gpsvar.numerics.search.variables import canonical
+from gpsvar.outcome.mars.candidates import Knots
+from gpsvar.outcome.mars.stepwise import Stepwise, entry_thresholds
+from gpsvar.outcome.terms import ABOVE, LINE, RISE, Piece, canonical
 
 
 def squares(y, *columns):
@@ -76,6 +74,8 @@ def test_a_column_is_swapped_for_a_better_one_that_could_not_enter_beside_it():
 
 def test_a_chosen_term_lowers_the_bar_for_its_own_covariates_most():
     same, other, knots = (Piece(1), Piece(2)), (Piece(3), Piece(4)), np.full(21, 50)
-    before, after = (bars([same, other], chosen, knots) for chosen in ([], [(Piece(1, RISE),), (Piece(2, RISE),)]))
+    before, after = (
+        entry_thresholds([same, other], chosen, knots) for chosen in ([], [(Piece(1, RISE),), (Piece(2, RISE),)])
+    )
     assert before[0] == before[1]
     assert after[0] < min(after[1], before[0]) - 2

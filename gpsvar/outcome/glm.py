@@ -18,11 +18,9 @@ from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import Observations, fit_glm
 from gpsvar.numerics.linalg import combine, product, rank
 from gpsvar.numerics.matrices import at_hand
-from gpsvar.numerics.products import INDEX, Variables
-from gpsvar.numerics.search.variables import canonical
-from gpsvar.outcome.basis import Basis
-from gpsvar.outcome.contract import ModelInfluence, OutcomeModel, Treatments
-from gpsvar.outcome.labels import coefficient_frame
+from gpsvar.outcome.basis import Basis, coefficient_frame
+from gpsvar.outcome.model import ModelInfluence, OutcomeModel, Treatments
+from gpsvar.outcome.terms import INDEX, Variables, canonical
 
 
 class Training:

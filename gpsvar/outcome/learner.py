@@ -11,7 +11,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.matrices import departures
 from gpsvar.numerics.moments import mean_and_sd, quantile
-from gpsvar.outcome.contract import OutcomeModel
+from gpsvar.outcome.model import OutcomeModel
 from gpsvar.outcome.random_effects import random_columns
 from gpsvar.outcome.searched import searched_model
 

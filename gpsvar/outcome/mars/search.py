@@ -9,15 +9,12 @@ from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import WEAK_PRIOR, Observations, fit_glm
 from gpsvar.numerics.moments import mean_and_sd
-from gpsvar.numerics.products import TREATMENT, Piece, Product, Variables
 from gpsvar.numerics.progress import working
-from gpsvar.numerics.search.bars import TERM, bars
-from gpsvar.numerics.search.knots import LEAST, Knots
-from gpsvar.numerics.search.proposals import Proposals
-from gpsvar.numerics.search.stepwise import Stepwise
-from gpsvar.numerics.search.variables import subsample, wild_flags
-from gpsvar.numerics.search.working_fit import Ridge, WorkingFit
 from gpsvar.numerics.splines import LinearSpline
+from gpsvar.outcome.mars.candidates import LEAST, Knots, Proposals
+from gpsvar.outcome.mars.stepwise import TERM, Stepwise, entry_thresholds
+from gpsvar.outcome.mars.working_fit import Ridge, WorkingFit
+from gpsvar.outcome.terms import TREATMENT, Piece, Product, Variables, subsample, wild_flags
 
 ROUNDS = 15
 MOST_TRIED = 60  # candidates in a round
@@ -196,7 +193,7 @@ class _Stage:
         rest *= fit.root
         overlap, sizes, scores = fit.x @ rest.T, np.einsum("ij,ij->i", rest, rest), rest @ fit.residuals
         slopes = fit.inverse @ overlap
-        heights = bars([*self.chosen, *candidates], self.chosen, self.knots.counts)
+        heights = entry_thresholds([*self.chosen, *candidates], self.chosen, self.knots.counts)
 
         def stepwise(tried: IntArray, gram: FloatArray) -> Stepwise:
             """Of the chosen and some candidates, given the cross-products of what the model leaves of those."""
