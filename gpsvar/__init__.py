@@ -2,7 +2,7 @@
 
 from gpsvar import datasets, variance
 from gpsvar.data.errors import GpsvarWarning, InputError
-from gpsvar.design.given_weights import balance
+from gpsvar.design.balance.report import balance
 from gpsvar.inference.bootstrap import bootstrap
 from gpsvar.pooling import pool
 from gpsvar.results.comparison import compare

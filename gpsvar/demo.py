@@ -9,7 +9,7 @@ lazy from matplotlib.figure import Figure
 
 import gpsvar as gv
 from gpsvar.data.errors import require
-lazy from gpsvar.design.balance import Balance
+lazy from gpsvar.design.balance.report import Balance
 
 TERMS = "sex + race + age + C(education) + smokeintensity + smokeyrs + C(exercise) + C(active) + wt71"
 

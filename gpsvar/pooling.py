@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpsvar.data.errors import InputError
-from gpsvar.design.balance import Balance
-from gpsvar.design.pooled_balance import PooledBalance, balance_settings, made_by
+from gpsvar.design.balance.report import Balance, PooledBalance, balance_settings, made_by
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.agreement import check_alike, design_settings
 from gpsvar.results.result import Result, pool_results

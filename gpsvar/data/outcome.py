@@ -25,7 +25,7 @@ from gpsvar.data.learner import Learner, check_learner_fits, is_classifier, read
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
-from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.moments import more_than_two_values
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from gpsvar.data.columns import as_binary, as_numbers, categorize, check_spellin
 from gpsvar.data.errors import InputError, listed
 from gpsvar.data.notes import Note, Severity
 from gpsvar.numerics.arrays import FloatArray
-from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.moments import more_than_two_values
 
 MAX_ARMS = 20
 TWO_ARMS = {1: "treated", 0: "control"}

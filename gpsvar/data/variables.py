@@ -17,8 +17,8 @@ from gpsvar.data.gaps import complete_rows
 from gpsvar.data.later_columns import cleaned_columns, parse_terms
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.moments import more_than_two_values
 from gpsvar.numerics.partly_sparse import FILLED, PartlySparse
 
 

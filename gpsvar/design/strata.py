@@ -10,7 +10,7 @@ import numpy as np
 from gpsvar.data.errors import InputError, check_count, check_number, check_option, counted, listed
 from gpsvar.data.rows import Loss
 from gpsvar.description.design import ScoreStrata
-from gpsvar.design.score_design import ScoreDesign
+from gpsvar.design.arms import ScoreDesign
 from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.moments import quantile

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpsvar.numerics.arrays import FloatArray, over
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.numerics.imbalance import describe
+from gpsvar.numerics.moments import describe
 from gpsvar.report.formats import LIMITS
 from gpsvar.stages import Analysis
 

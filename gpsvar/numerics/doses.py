@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.moments import more_than_two_values
 
 # A heap, such as the non-smokers, holds at least this share of the rows, and leaves this many rows on either side.
 LEAST_SHARE = 0.05

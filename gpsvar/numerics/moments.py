@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpsvar.numerics.arrays import FloatArray, blocks
+from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.matrices import squares
 from gpsvar.numerics.partly_sparse import Block, PartlySparse
 
@@ -47,3 +47,27 @@ def robust_spread(x: FloatArray, weights: FloatArray) -> float:
     low, high = quantile(x, [0.25, 0.75], weights)
     sd = float(mean_and_sd(x, weights)[1])
     return min(sd, (high - low) / 1.349) if high > low else sd
+
+
+def two_valued(x: Block) -> BoolArray:
+    """Which columns have at most two distinct values."""
+    if isinstance(x, PartlySparse):
+        low, high, columns = x.min(), x.max(), x.sparse.indices
+        values = x.base[columns] + x.sparse.data
+        between = np.bincount(columns, (values > low[columns]) & (values < high[columns]), len(low))
+        at_base = (low < x.base) & (x.base < high) & (np.diff(x.by_column.indptr) < len(x))
+        return x.merged(two_valued(x.dense), (between == 0) & ~at_base)
+    return np.array([not more_than_two_values(column) for column in x.T], dtype=bool)
+
+
+def more_than_two_values(x: FloatArray) -> bool:
+    """Whether a vector has three distinct values or more. The first few rows usually settle it."""
+    return len(set(x[:16].tolist())) > 2 or bool(np.any((x > x.min()) & (x < x.max())))
+
+
+def describe(x: Block, weights: FloatArray, binary: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """Weighted means, and standard deviations with the small-sample factor; √(p(1−p)) for `binary` columns."""
+    mean, sd = mean_and_sd(x, weights)
+    size = effective_sample_size(weights)
+    sd = np.where(sd > 1e-12 * np.abs(mean), sd, 0)
+    return mean, sd * np.where(binary, 1, np.sqrt(size / max(size - 1, 1e-12)))

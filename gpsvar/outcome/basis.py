@@ -12,8 +12,8 @@ from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.glm import Observations
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.moments import more_than_two_values
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.outcome.terms import (
     ABOVE,

@@ -11,9 +11,9 @@ from gpsvar.data.notes import fact
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import cross, gram, inverse, product, with_ridge
 from gpsvar.numerics.matrices import departures, side_by_side
+from gpsvar.numerics.moments import more_than_two_values
 from gpsvar.numerics.partly_sparse import FILLED, PartlySparse
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.splines import natural_spline

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks
-from gpsvar.numerics.imbalance import more_than_two_values
+from gpsvar.numerics.moments import more_than_two_values
 from gpsvar.numerics.outliers import LONE, tame_range
 from gpsvar.numerics.splines import LinearSpline
 

@@ -12,9 +12,8 @@ from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.glm import WEAK_PRIOR
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.matrices import is_sparse
-from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.moments import mean_and_sd, more_than_two_values
 from gpsvar.numerics.splines import NaturalSpline, natural_spline
 from gpsvar.outcome.basis import Basis, SparseTerms, jump_at, standardized_dose
 from gpsvar.outcome.glm import LinearModel, Training

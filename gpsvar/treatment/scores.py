@@ -19,12 +19,12 @@ from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import ModelData, RowOptions, Sample, read_formula
 from gpsvar.description.treatment import Origin
-from gpsvar.design.base import Range
-from gpsvar.design.cells import Exact, exact_names
-from gpsvar.design.overlap import plot_overlap
-from gpsvar.design.score_matches import ScoreMatching
-from gpsvar.design.score_weights import ScoreWeights
+from gpsvar.design.arms import plot_overlap
+from gpsvar.design.design import Range
+from gpsvar.design.matching.exact import Exact, exact_names
+from gpsvar.design.matching.propensity import ScoreMatching
 from gpsvar.design.strata import Strata
+from gpsvar.design.weighting import ScoreWeights
 from gpsvar.inference.influence import Chain
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.partly_sparse import Block

@@ -14,9 +14,9 @@ from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, take_rows
-from gpsvar.numerics.imbalance import two_valued
 from gpsvar.numerics.linalg import gram, inverse, product
 from gpsvar.numerics.matrices import rows_beyond
+from gpsvar.numerics.moments import two_valued
 
 
 class Isolation(NamedTuple):

@@ -169,7 +169,7 @@ def test_subgroups_fit_everyones_hazards_only_when_those_are_wanted(monkeypatch)
         sizes.append(len(outcome.values))
         return at_horizon(design, outcome)
 
-    monkeypatch.setattr("gpsvar.design.dose_questions.at_horizon", counted)
+    monkeypatch.setattr("gpsvar.design.doses.at_horizon", counted)
     trend = design.trend(f"{SURV} ~ x", horizon=3, by="late")
     assert sum(sizes) == 400
     assert trend._overall.estimate == pytest.approx(design.trend(f"{SURV} ~ x", horizon=3).estimate)

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from gpsvar.design.balance.measures import dose_correlations, ks_distances, whitened_correlations
 from gpsvar.numerics import matrices as either
 from gpsvar.numerics.arrays import to_array
-from gpsvar.numerics.imbalance import dose_correlations, ks_distances, two_valued, whitened_correlations
 from gpsvar.numerics.linalg import gram
-from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.moments import mean_and_sd, two_valued
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.standardized import Standardized
 

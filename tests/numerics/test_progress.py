@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import gpsvar as gv
+from gpsvar.design.matching.nearest_point import match_points
 from gpsvar.numerics import progress
 from gpsvar.numerics.parallel import parallel_map
-from gpsvar.numerics.point_search import match_points
 from gpsvar.numerics.progress import working
 
 

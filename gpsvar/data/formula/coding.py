@@ -22,9 +22,9 @@ from gpsvar.data.formula.limits import check_columns, check_dense_columns
 from gpsvar.data.formula.matrix import FEWEST_SPARSE, Assembler, Column, ColumnPart, Matrix
 from gpsvar.data.formula.parsing import Term
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
-from gpsvar.numerics.imbalance import more_than_two_values
 from gpsvar.numerics.linalg import Square, cross, gram, independent_columns, product, solve
 from gpsvar.numerics.matrices import is_sparse
+from gpsvar.numerics.moments import more_than_two_values
 
 ROUNDING = 1e-12  # of a sum of doubles, relative to its terms, with room to spare
 

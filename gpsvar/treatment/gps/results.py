@@ -19,10 +19,10 @@ from gpsvar.data.errors import InputError, check_converged, check_number, check_
 from gpsvar.data.gaps import filled, gap_level, typical
 from gpsvar.data.sample import Sample
 from gpsvar.description.treatment import Origin
-from gpsvar.design.base import Range
-from gpsvar.design.cells import Exact, exact_names
-from gpsvar.design.dose_matches import Choice, DoseMatching
-from gpsvar.design.dose_weights import DoseWeights
+from gpsvar.design.design import Range
+from gpsvar.design.dose_weighting import DoseWeights
+from gpsvar.design.matching.exact import Exact, exact_names
+from gpsvar.design.matching.gps import Choice, DoseMatching
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray

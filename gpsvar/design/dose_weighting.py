@@ -1,22 +1,25 @@
 """Weights for a dose, f(T) / f(T | X), capped and then rebalanced."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from gpsvar.data.errors import InputError, counted
+from gpsvar.data.errors import InputError, check_flag, check_number, check_option, counted
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
-from gpsvar.design.origins import origin_free
+from gpsvar.description.design import DensityRatioWeights
+from gpsvar.design.doses import DoseDesign
+from gpsvar.design.entropy_balancing import origin_free, tilt
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
 from gpsvar.numerics.dose_distribution import on_scale
 from gpsvar.numerics.doses import above_heap
-from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.error_shapes import NORMAL, ErrorShape, Residuals
 from gpsvar.numerics.kernels import kernel_density, reference_bandwidth
 from gpsvar.numerics.matrices import origins, side_by_side, squares
 from gpsvar.numerics.moments import mean_and_sd, quantile
-from gpsvar.stages import DoseFit
+from gpsvar.stages import DoseFit, DoseWeighting
 
 
 def dose_weights(
@@ -123,3 +126,44 @@ class _Moments:
         block = side_by_side(x, *(part for dose in self.doses for part in (x * dose[rows], dose[rows])))
         block *= self.scale
         return block
+
+
+# Weighting on the generalized propensity score.
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DoseWeights(DoseDesign):
+    """Weights for a dose, from a GPS model's ``weight``."""
+
+    density: str
+    cap: Literal["auto"] | float | None
+    rebalance: bool
+
+    def _build(self) -> DoseWeighting:
+        check_option("density", self.density, ("kernel", "normal"))
+        check_flag("rebalance", self.rebalance)
+        if isinstance(self.cap, str):
+            check_option("cap", self.cap, ("auto",))
+        elif self.cap is not None:
+            check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
+        eligible, keep, span, trimmed = self._trim()
+        weights, self._capped, notes = dose_weights(
+            eligible, density=self.density, cap=self.cap, rebalance=self.rebalance, within=keep
+        )
+        fit = eligible.take(keep)
+        return DoseWeighting(fit.sample, (WeightFactor(weights),), fit.sample.weights, (*notes, *trimmed), fit, span)
+
+    @property
+    def _name(self) -> str:
+        return "rebalanced GPS weights" if self.rebalance else "GPS weights"
+
+    @property
+    def _doubly_robust(self) -> bool:
+        return True
+
+    def _describe_method(self, used: DoseWeighting) -> DensityRatioWeights:
+        return DensityRatioWeights(self.density, self.cap, self._capped, self.rebalance)
+
+    def _facts(self) -> dict[str, Any]:
+        weights = self._weighting.weights
+        return {"Density": self.density, "Largest weight / mean": float(weights.max() / weights.mean())}

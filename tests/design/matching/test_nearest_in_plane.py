@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpsvar.numerics.plane_search import Plane
+from gpsvar.design.matching.nearest_in_plane import Plane
 
 
 def shares(plane):

@@ -12,18 +12,17 @@ import pandas as pd
 from gpsvar.data.errors import InputError, check_number, check_option, counted
 from gpsvar.data.rows import Loss
 from gpsvar.description.design import GpsMatches
-from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
-from gpsvar.design.density_ratio import chance_within
-from gpsvar.design.dose_design import DoseDesign
-from gpsvar.design.origins import origin_free
-from gpsvar.design.pairs import check_pairs, pair_frame
+from gpsvar.design.balance.measures import whitened_correlations
+from gpsvar.design.dose_weighting import chance_within
+from gpsvar.design.doses import DoseDesign
+from gpsvar.design.entropy_balancing import origin_free
+from gpsvar.design.matching.exact import coarser_cells, exact_facts, read_cells
+from gpsvar.design.matching.nearest_gps import DoseMatches, Gps, Setting, count_dose_pairs, dose_pairs, match_doses_grid
+from gpsvar.design.matching.pairs import check_pairs, pair_frame
 from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.dose_levels import Gps, Setting
-from gpsvar.numerics.dose_search import DoseMatches, count_dose_pairs, dose_pairs, match_doses_grid
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.error_shapes import NORMAL
-from gpsvar.numerics.imbalance import whitened_correlations
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import parallel_map
 from gpsvar.numerics.partly_sparse import Block

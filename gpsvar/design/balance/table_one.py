@@ -12,8 +12,7 @@ from gpsvar.data.sample import Sample
 from gpsvar.data.variables import Variable, is_yes_or_no
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.doses import quarters
-from gpsvar.numerics.imbalance import describe
-from gpsvar.numerics.moments import effective_sample_size, mean_and_sd, quantile
+from gpsvar.numerics.moments import describe, effective_sample_size, mean_and_sd, quantile
 from gpsvar.report.formats import count_cell, figure, mean_cells, median_cells, range_names
 from gpsvar.report.summary import INDENT, PaperTable, Summary
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.ties import NEGLIGIBLE, TIE, Pools, expand
-lazy from gpsvar.numerics.greedy import take_greedily
+lazy from gpsvar.design.matching.greedy import take_greedily
 
 # Pools of targets, pools of candidates, and the share of each target that goes to the candidates' pool.
 type Flows = tuple[IntArray, IntArray, FloatArray]

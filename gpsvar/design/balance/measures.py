@@ -1,39 +1,45 @@
 """Measures of how far covariates depend on a treatment. The definitions are cobalt's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, over
 from gpsvar.numerics.linalg import cross, gram, inverse_root, root_solve
 from gpsvar.numerics.matrices import origins, take_columns
-from gpsvar.numerics.moments import effective_sample_size, mean_and_sd
+from gpsvar.numerics.moments import mean_and_sd, two_valued
 from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.numerics.standardized import Centred
 
+THRESHOLD = 0.1
 
-def two_valued(x: Block) -> BoolArray:
-    """Which columns have at most two distinct values."""
-    if isinstance(x, PartlySparse):
-        low, high, columns = x.min(), x.max(), x.sparse.indices
-        values = x.base[columns] + x.sparse.data
-        between = np.bincount(columns, (values > low[columns]) & (values < high[columns]), len(low))
-        at_base = (low < x.base) & (x.base < high) & (np.diff(x.by_column.indptr) < len(x))
-        return x.merged(two_valued(x.dense), (between == 0) & ~at_base)
-    return np.array([not more_than_two_values(column) for column in x.T], dtype=bool)
+# From some columns, their rows and the weights after a design, to statistics whose last axis runs over those columns.
+type Measure = Callable[[Block, Sample, FloatArray], dict[str, FloatArray]]
 
 
-def more_than_two_values(x: FloatArray) -> bool:
-    """Whether a vector has three distinct values or more. The first few rows usually settle it."""
-    return len(set(x[:16].tolist())) > 2 or bool(np.any((x > x.min()) & (x < x.max())))
+def among_recorded(measure: Measure, covariates: Matrix, sample: Sample, weights: FloatArray) -> dict[str, FloatArray]:
+    """The statistics of every covariate. They are NaN if the rows that have it leave nothing to compare."""
+    statistics = measure(covariates.values, sample, weights)
+    for columns, present in covariates.recorded(sample.rows):
+        own = {}
+        if len(np.unique(sample.treatment[present & (weights > 0)])) >= max(len(sample.levels), 2):
+            rows = replace(sample, covariates=covariates.without_columns()).take(present)
+            own = measure(covariates.values[:, columns][present], rows, weights[present])
+        for name, values in statistics.items():
+            values[..., columns] = own.get(name, np.nan)
+    return statistics
 
 
-def describe(x: Block, weights: FloatArray, binary: BoolArray) -> tuple[FloatArray, FloatArray]:
-    """Weighted means, and standard deviations with the small-sample factor; √(p(1−p)) for `binary` columns."""
-    mean, sd = mean_and_sd(x, weights)
-    size = effective_sample_size(weights)
-    sd = np.where(sd > 1e-12 * np.abs(mean), sd, 0)
-    return mean, sd * np.where(binary, 1, np.sqrt(size / max(size - 1, 1e-12)))
+def recorded_correlations(covariates: Matrix, sample: Sample, weights: FloatArray) -> FloatArray:
+    """The two rows of `dose_correlations`."""
+
+    def measure(x: Block, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
+        return {"": dose_correlations(x, rows.treatment, after)}
+
+    return among_recorded(measure, covariates, sample, weights)[""]
 
 
 def ks_distances(x: Block, arm: BoolArray, before: FloatArray, after: FloatArray) -> FloatArray:

@@ -5,13 +5,12 @@ The points are columns. The first coordinate is the score, and the distance is E
 
 import numpy as np
 
+from gpsvar.design.matching.nearest_score import ScoreMatches, greedy_flows
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.box_tree import box_tree
 from gpsvar.numerics.linalg import COLLINEAR
 from gpsvar.numerics.progress import working
-from gpsvar.numerics.score_search import ScoreMatches, greedy_flows
 from gpsvar.numerics.ties import TIE, Pools, merge_ties
-lazy from gpsvar.numerics.tree_walk import take_shares, take_whole
+lazy from gpsvar.design.matching.kd_tree import box_tree, take_shares, take_whole
 
 WHITENED_TIE = 1e-9  # whitening magnifies rounding
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpsvar.design.matching.nearest_on_line import Runs
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.compiling import compiled
-from gpsvar.numerics.line_search import Runs
 from gpsvar.numerics.ties import TIE, expand, merge_ties
 
 FEW_POOLS, FEW_TARGETS = 32, 128  # either makes it quicker to compare every pair than to halve again

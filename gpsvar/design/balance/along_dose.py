@@ -1,25 +1,42 @@
 """Imbalance that correlations with a dose do not show: in the dose's spread, and near each dose."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
-from gpsvar.design.balance import Finding
-from gpsvar.design.recorded import recorded_correlations
+from gpsvar.design.balance.measures import recorded_correlations, standardized
 from gpsvar.estimators.dose_grid import central_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
 from gpsvar.numerics.doses import above_heap
-from gpsvar.numerics.imbalance import standardized, two_valued
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.matrices import is_sparse
-from gpsvar.numerics.moments import mean_and_sd
+from gpsvar.numerics.moments import mean_and_sd, two_valued
 from gpsvar.numerics.partly_sparse import PartlySparse
 
 CHANCE = 3  # standard errors
 APART = 20  # bandwidths by which a heap is set apart, so that no kernel reaches across
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An imbalance that the column `after` does not show."""
+
+    excess: float  # its size, less what chance could explain
+    words: str  # they follow "The design is"
+
+
+def sentences(findings: Sequence[Finding], threshold: float, opening: str = "The design is") -> list[str]:
+    """A note for each finding beyond the threshold."""
+    return [
+        Note(f"{opening} {finding.words}", Severity.IMBALANCE, finding.excess)
+        for finding in findings
+        if finding.excess > threshold
+    ]
 
 
 class DoseBalance:

@@ -12,16 +12,16 @@ from gpsvar.data.errors import InputError, check_count, check_flag, check_number
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
 from gpsvar.description.design import NearestNeighbours
-from gpsvar.design.cells import coarser_cells, exact_facts, read_cells
-from gpsvar.design.pairs import check_pairs, pair_frame
-from gpsvar.design.score_design import ScoreDesign
+from gpsvar.design.arms import ScoreDesign
+from gpsvar.design.matching.exact import coarser_cells, exact_facts, read_cells
+from gpsvar.design.matching.nearest_point import match_points, whitened
+from gpsvar.design.matching.nearest_score import ScoreMatches, match_scores
+from gpsvar.design.matching.pairs import check_pairs, pair_frame
 from gpsvar.estimators.after_matching import CloserMatching
 from gpsvar.inference.influence import WeightFactor
 from gpsvar.numerics.arrays import FloatArray, IntArray
-from gpsvar.numerics.imbalance import describe
 from gpsvar.numerics.logits import safe_logit
-from gpsvar.numerics.point_search import match_points, whitened
-from gpsvar.numerics.score_search import ScoreMatches, match_scores
+from gpsvar.numerics.moments import describe
 from gpsvar.numerics.ties import TIE, rows_by_code
 from gpsvar.stages import ArmWeighting, ScoreFit
 

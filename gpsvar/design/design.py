@@ -20,9 +20,9 @@ from gpsvar.data.variables import as_matrix, read_variables
 from gpsvar.description.design import DesignDescription, DesignMethod, DesignSettings, WeightsDescription
 from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.description.result import Settings
-from gpsvar.design.balance import THRESHOLD, Balance, Tables, gap_notes
+from gpsvar.design.balance.report import THRESHOLD, Balance, Tables, gap_notes
+from gpsvar.design.balance.table_one import TableOne
 from gpsvar.design.flow import Flow
-from gpsvar.design.table_one import TableOne
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.parallel import one_thread

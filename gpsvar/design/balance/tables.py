@@ -1,6 +1,7 @@
 """The numbers in a balance report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 
@@ -9,16 +10,55 @@ import pandas as pd
 
 from gpsvar.data.estimands import Estimand
 from gpsvar.data.formula.matrix import Matrix
+from gpsvar.data.labels import Labels
 from gpsvar.data.sample import Sample
 from gpsvar.description.design import BalanceDescription
-from gpsvar.design.balance import THRESHOLD, Tables, sentences
-from gpsvar.design.covariate_names import CovariateNames
-from gpsvar.design.dose_balance import DoseBalance
-from gpsvar.design.recorded import among_recorded, recorded_correlations
+from gpsvar.design.balance.along_dose import DoseBalance, Finding, sentences
+from gpsvar.design.balance.covariate_names import CovariateNames
+from gpsvar.design.balance.measures import (
+    THRESHOLD,
+    among_recorded,
+    ks_distances,
+    recorded_correlations,
+    whitened_correlations,
+)
 from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.imbalance import describe, ks_distances, two_valued, whitened_correlations
-from gpsvar.numerics.moments import effective_sample_size
+from gpsvar.numerics.moments import describe, effective_sample_size, two_valued
 from gpsvar.numerics.partly_sparse import Block
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """One design's balance."""
+
+    table: pd.DataFrame
+    counts: pd.DataFrame
+    names: CovariateNames
+    by_dose: pd.DataFrame | None = None
+    findings: Sequence[Finding] = ()
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The table with one row for a covariate of two levels."""
+        return self.table[self.table.index.isin(list(self.names.shown))]
+
+    @property
+    def unforced(self) -> float:
+        """The largest imbalance of a dose's that rebalancing does not force to zero."""
+        if self.by_dose is None:
+            return 0.0
+        figures = np.append(self.by_dose, self.table["spread_correlation_after"])
+        return float(np.nanmax(np.abs(figures), initial=0))
+
+    def labelled(self, labels: Labels) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        """The rows shown and their balance along any dose, in a reader's words."""
+        shown, along = self.shown, self.by_dose
+        words = list(self.names.words(shown.index, labels))
+        if along is not None:
+            along = along.loc[:, along.columns.isin(shown.index)]
+            along = along.set_axis(list(self.names.words(along.columns, labels)), axis=1)
+            along = along.rename_axis(labels.of(along.index.name))
+        return shown.set_axis(words), along
 
 
 def arm_statistics(x: Block, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpsvar.numerics.score_search import match_scores
+from gpsvar.design.matching.nearest_score import match_scores
 
 # Whole numbers, so that brute force is exact and candidates often lie equally far on both sides.
 VALUES = st.sampled_from([3, 10, 1000]).flatmap(

@@ -2,8 +2,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
+from gpsvar.design.entropy_balancing import tilt
 from gpsvar.numerics.arrays import BLOCK_ROWS, WIDE
-from gpsvar.numerics.entropy import tilt
 
 
 def test_agrees_with_a_general_optimizer_over_several_blocks():

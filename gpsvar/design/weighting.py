@@ -9,11 +9,11 @@ from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.description.design import InverseProbabilityWeights
-from gpsvar.design.balance import THRESHOLD
-from gpsvar.design.score_design import ScoreDesign
+from gpsvar.design.arms import ScoreDesign
+from gpsvar.design.balance.report import THRESHOLD
+from gpsvar.design.entropy_balancing import tilt
 from gpsvar.inference.influence import EntropyBalancing, WeightFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
-from gpsvar.numerics.entropy import tilt
 from gpsvar.numerics.matrices import origins, rows_beyond
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.numerics.partly_sparse import Block

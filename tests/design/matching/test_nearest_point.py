@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from gpsvar.numerics.point_search import match_points, whitened
-from gpsvar.numerics.score_search import match_scores
+from gpsvar.design.matching.nearest_point import match_points, whitened
+from gpsvar.design.matching.nearest_score import match_scores
 
 
 @st.composite

@@ -13,18 +13,18 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, counted, listed
 from gpsvar.data.estimands import ESTIMANDS, read_estimand
 from gpsvar.data.formula.matrix import Matrix
-from gpsvar.data.labels import GivenLabels
+from gpsvar.data.labels import GivenLabels, Labels, arm_names, treatment_name
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome, OutcomeOptions
 from gpsvar.description.design import DesignSettings, WeightsDescription
-from gpsvar.design.balance import Tables
-from gpsvar.design.balance_tables import arm_counts, arm_differences, arm_tables, describe_arm_balance
-from gpsvar.design.base import Design, Range, in_range
-from gpsvar.design.overlap import plot_overlap
+from gpsvar.design.balance.report import Tables
+from gpsvar.design.balance.tables import arm_counts, arm_differences, arm_tables, describe_arm_balance
+from gpsvar.design.design import Design, Range, in_range
 from gpsvar.inference.influence import ScoreFactor
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.outcome.expected_treatment import searched_chances
+from gpsvar.report.plots.scores import draw_arms_overlap, draw_overlap
 from gpsvar.results.arms import Comparisons
 from gpsvar.results.effect import Effect, estimate_effect
 from gpsvar.results.survival import Survival, estimate_survival
@@ -326,3 +326,17 @@ class ScoreDesign(Design[ScoreFit, ArmWeighting]):
             return []
         finding = f"Poor overlap: {share:.0%} of the target population has under a {RARE:.0%} chance of one arm"
         return [Note(finding + ending, Severity.OVERLAP, share)]
+
+
+# The plot of some scores in each arm.
+
+
+def plot_overlap(fit: ScoreFit, after: FloatArray | None, labels: GivenLabels, ax: Any) -> Figure:
+    """Under the sampling weights, and under any weights `after` a design. Several arms get only the later."""
+    sample = fit.sample
+    words = Labels(labels, sample.frame, sample.names)
+    name, arms = treatment_name(sample, words), arm_names(sample, words, capital=True)
+    if not sample.several_arms:
+        return draw_overlap(fit.scores, sample.treatment, sample.weights, after, name, ax, arms)
+    weights, levels = sample.weights if after is None else after, dict(zip(sample.levels, arms, strict=True))
+    return draw_arms_overlap(fit.chances, sample.treatment, weights, name, levels, ax)
