@@ -25,7 +25,8 @@ from gpsvar.data.gaps import where
 from gpsvar.data.notes import Note, Severity
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
-# With no more clusters than this, the user is warned. Surveys number theirs from 1 in each stratum, and seldom pass it.
+# With no more clusters than this, the user is warned. Surveys number theirs from 1 in each stratum, and seldom pass it
+# (test_clusters_without_their_strata_are_warned_of).
 FEW_CLUSTERS = 4
 
 

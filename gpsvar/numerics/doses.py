@@ -11,7 +11,8 @@ from gpsvar.numerics.moments import more_than_two_values
 # A heap, such as the non-smokers, holds at least this share of the rows, and leaves this many rows on either side.
 LEAST_SHARE = 0.05
 LEAST_ROWS = 10
-# A dose is discrete if it has no more values than this, and has this many rows for each.
+# A dose is discrete if it has no more values than this, and has this many rows for each
+# (test_whole_numbers_are_moved_by_their_own_shares).
 MOST_DISCRETE_VALUES = 50
 ROWS_TO_A_VALUE = 10
 MOST_UNGROUPED = 5  # values of a dose that a table shows one by one, and not in quarters
@@ -26,6 +27,7 @@ def lowest_heap(dose: FloatArray) -> float | None:
     if count < max(LEAST_SHARE * len(dose), LEAST_ROWS) or len(dose) - count < LEAST_ROWS:
         return None
     rest = dose[dose > dose.min()]
+    # test_the_first_step_of_a_coarse_scale_is_no_heap needs the factor of 2.
     stands_out = count >= 2 * np.sum(rest == rest.min())
     return float(dose.min()) if stands_out and more_than_two_values(rest) else None
 

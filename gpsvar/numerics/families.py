@@ -8,7 +8,7 @@ from scipy import special
 from gpsvar.numerics.arrays import FloatArray
 
 # A logit past which a pseudo-outcome pulls no harder than a 0 or a 1
-# (test_pseudo_outcomes_keep_their_mean_and_a_finite_fit).
+# (test_pseudo_outcomes_above_one_in_far_rows_leave_the_curve_near_the_truth).
 SURE = 10.0
 
 

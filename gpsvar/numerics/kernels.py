@@ -128,7 +128,8 @@ class Smoother:
 
         offset = self.mass @ (mean * distance)
         distance -= offset
-        # The floor stops a slope seen over a short span from being carried far beyond it.
+        # The floor stops a slope seen over a short span from being carried far beyond it
+        # (test_a_window_with_no_data_stays_near_the_outcomes).
         spread = np.maximum(self.mass @ (mean * distance**2), (offset / 10) ** 2 + 1e-24)
         return mean, mean * (1 - distance * (offset / spread))
 

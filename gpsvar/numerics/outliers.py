@@ -4,12 +4,12 @@ import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray
 
-# tests/estimators/test_real_oddities.py holds these between naming a code and naming a long tail of costs.
 FEW = 0.02  # of the rows at most, or just one
 LONE = 3  # rows at one end. More are a group, which may have a size or a dose-response of its own
 FEWEST_ROWS = 10  # with fewer, wide gaps are ordinary
 TAIL = 20  # values whose spacing tells how long a tail is
-SPACINGS = 4  # a Pareto tail has so wide a gap at its end in one sample of fifty
+# A Pareto tail has so wide a gap at its end in one sample of fifty (test_a_long_tail_of_costs_is_not_wild).
+SPACINGS = 4
 
 
 def tame_range(x: FloatArray, most: float = np.inf) -> tuple[float, float]:
