@@ -18,6 +18,7 @@ from gpsvar.data.formula import limits
 from gpsvar.data.formula import matrix as model_columns
 from gpsvar.design import dose_weighting
 from gpsvar.numerics.partly_sparse import PartlySparse
+from gpsvar.treatment.gps import covariance
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpsvar.GpsvarWarning")
 
@@ -204,6 +205,38 @@ def test_a_dose(both, terms, data, options):
         yield design.policy(f"y ~ {terms}", shift=0.1)
 
     agree(*both(analysis), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "psu", "sampling_weights": "w"}], ids=["rows", "clusters"])
+def test_a_doses_robust_errors(both, options):
+    agree(*both(lambda: (fit := gps(SITES, table(), cov_type="robust", **options), fit.bse)))
+
+
+@pytest.mark.parametrize(("options", "tolerance"), [({}, 0.015), ({"cluster": "psu", "sampling_weights": "w"}, 0.03)])
+def test_a_wide_models_errors_of_the_variance_are_near_the_jackknifes(monkeypatch, options, tolerance):
+    """With the mean's scores alone enlarged, they fall short by 11% for rows and 24% for clusters."""
+    shortcut = gps(SITES, table(), cov_type="robust", **options).bse
+    monkeypatch.setattr(covariance, "WIDE_MODEL", 10**9)
+    assert_allclose(shortcut[-2:], gps(SITES, table(), cov_type="robust", **options).bse[-2:], rtol=tolerance)
+
+
+def test_sparse_columns_that_are_few_above_a_heap_get_the_jackknife(both):
+    data = table().assign(heaped=table().heaped.mask(table().site < "s00010", 0))
+    agree(
+        *both(lambda: (fit := gps("x + site", data[data.site != "s00000"], "heaped", cov_type="robust"), fit.bse[-2:]))
+    )
+
+
+def test_the_choice_and_the_test_of_a_variance(both):
+    data = table(flags=True)
+    data = data.assign(dose=data.dose * (1 + data.f1) * (1 + 0.5 * data.f2))
+
+    def analysis():
+        yield (fit := gps(FLAGS, data, variance="auto"))
+        assert "f1" in fit.theta
+        yield from (fit.theta, fit.gps, np.array(tuple(fit.test_variance())))
+
+    agree(*both(analysis))
 
 
 def test_a_doses_rebalancing_differs_only_by_its_ridge(both):

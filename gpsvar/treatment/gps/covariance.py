@@ -2,10 +2,12 @@
 
 With uᵢ the estimating equations of a row or cluster, Hᵢ minus their derivative and H = ΣHᵢ, the covariance is
 
-- robust: Σdd' with d = (H − Hᵢ)⁻¹uᵢ, the one-step jackknife. A survey has its own sandwich instead.
+- robust: Σdd' with d = (H − Hᵢ)⁻¹uᵢ, the one-step jackknife. A survey has its own sandwich instead, and a
+  wide model the sandwich with residuals enlarged for their leverage.
 - nonrobust: H⁻¹ at a maximum of the likelihood, and else the sandwich that normal errors would give.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,13 +18,13 @@ from gpsvar.data.formula.limits import check_covariance
 from gpsvar.inference.coefficients import around, in_raw_terms, sandwich
 from gpsvar.inference.jackknife import Jackknife, RowEquations, jackknife, jackknife_df
 from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks
+from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks, to_array
 from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, leverages, quadratic
-from gpsvar.numerics.matrices import as_partly_sparse, lone_columns
+from gpsvar.numerics.matrices import all_sparse, lone_columns
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.numerics.partly_sparse import Block, PartlySparse
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.standardized import Whitened
-from gpsvar.treatment.base import is_complex
+from gpsvar.treatment.base import WIDE_MODEL, is_complex
 from gpsvar.treatment.gps.fitting import DoseSolution, by_block
 from gpsvar.treatment.gps.likelihood import Selection
 from gpsvar.treatment.gps.variance_forms import LOG_SIGMA_LIMIT
@@ -40,7 +42,7 @@ class DoseCovariance:
 
     @cached_property
     def matrix(self) -> FloatArray:
-        jacobian = self._solution.jacobian
+        jacobian = self._jacobian
         if self._is_widened:
             jacobian = jacobian * self._widening()[:, None]
         covariance = jacobian @ (jacobian @ self._of_coef).T
@@ -94,9 +96,11 @@ class DoseCovariance:
         if self.cov_type == "nonrobust":
             return self._under_normal_errors()
         if self._sample.survey_strata is not None:
-            return self._sandwich(self._scores())
+            scores = self._expanded(self._scores()[0])
+            return sandwich(sampling_of(self._sample), scores, exact_inverse(self._curvature), self._identity)
         if self._is_wide:
-            return self._sandwich(self._enlarged_scores())
+            meat = sampling_of(self._sample).products(self._expanded(self._enlarged_scores()))
+            return around(meat, exact_inverse(self._curvature), self._identity)
         return self._jackknife.covariance
 
     def _under_normal_errors(self) -> FloatArray:
@@ -105,30 +109,42 @@ class DoseCovariance:
         bread = exact_inverse(self._equations.information(self._coef))
         return around(self._equations.score_variance(self._coef), bread, self._identity)
 
-    def _sandwich(self, scores: FloatArray) -> FloatArray:
-        """From each row's equations in each index."""
-        rows = Computed(len(self._sample), len(self._coef), lambda rows: self._of_rows(rows).expand(scores[:, rows]).T)
-        return sandwich(sampling_of(self._sample), rows, exact_inverse(self._curvature), self._identity)
+    def _expanded(self, scores: FloatArray) -> Computed:
+        """From each row's equations in each index, to those in each coefficient."""
+        return Computed(len(self._sample), len(self._coef), lambda rows: self._of_rows(rows).expand(scores[:, rows]).T)
 
-    def _scores(self) -> FloatArray:
-        return np.hstack([self._of_rows(rows).score for rows in blocks(len(self._sample))])
+    def _scores(self) -> tuple[FloatArray, FloatArray]:
+        """Each row's equation in each index, and its derivative in the row's residual."""
+        scores, slopes = [], []
+        for rows in blocks(len(self._sample)):
+            equations = self._of_rows(rows)
+            scores.append(equations.score)
+            slopes.append(equations.curvature[:, 0])
+        return np.hstack(scores), np.hstack(slopes)
 
     def _enlarged_scores(self) -> FloatArray:
-        """With the mean's enlarged for their leverage, as the jackknife of weighted least squares has them."""
+        """The same at the residuals that weighted least squares would leave without each row or cluster.
+
+        That is the jackknife, but for the leverage that a row has on the variance's own few coefficients.
+        """
         x = self._equations.x
         precision = self._sample.weights * (self._equations.form.unit / self._solution.sd) ** 2
-        scores = self._scores()
-        scores[0] = sampling_of(self._sample).left_out(x, inverse(gram(x, precision)), precision, scores[0], power=1)
+        scores, slopes = self._scores()
+        left_out = sampling_of(self._sample).left_out(x, inverse(gram(x, precision)), precision, scores[0], power=1)
+
+        residual_growth = (left_out - scores[0]) / precision
+        scores[1:] += slopes[1:] * residual_growth
+        scores[0] = left_out
         return scores
 
     @cached_property
     @one_thread
     def _jackknife(self) -> Jackknife:
-        return jackknife(self._of_rows, len(self._sample), self._curvature, self._sample.clusters)
+        return jackknife(self._of_rows, len(self._sample), to_array(self._curvature), self._sample.clusters)
 
     @property
     def _is_wide(self) -> bool:
-        return isinstance(self._equations.x.x, PartlySparse)
+        return self._equations.x.shape[1] >= WIDE_MODEL
 
     @property
     def _is_widened(self) -> bool:
@@ -144,7 +160,7 @@ class DoseCovariance:
         sample = self._sample
         p = self._equations.x.shape[1]
         usual_df = min(sampling_of(sample).df, 1e12)
-        df = jackknife_df(self._of_rows, len(sample), self._curvature, sample.clusters, self._solution.jacobian[p:])
+        df = jackknife_df(self._of_rows, len(sample), to_array(self._curvature), sample.clusters, self._jacobian[p:])
 
         factors = np.ones(len(self._coef))
         factors[p:] = special.stdtrit(np.minimum(df, usual_df), 0.975) / special.stdtrit(usual_df, 0.975)
@@ -154,17 +170,25 @@ class DoseCovariance:
         """The parameters that cannot be estimated without some one row or cluster."""
         if self._is_wide:
             x = self._equations.x
-            lone = lone_columns(as_partly_sparse(x.x), self._sample.clusters) | _set_by_one_row(x)
+            lone = lone_columns(all_sparse(x.x), self._sample.clusters) | _set_by_one_row(x)
             return np.pad(lone, (0, len(self._coef) - len(lone)))
         if not self._solution.root.converged:
             return np.zeros(len(self._coef), dtype=bool)
 
-        jacobian, lost = self._solution.jacobian, self._jackknife.lost
+        jacobian, lost = self._jacobian, self._jackknife.lost
         reach = np.einsum("ij,ij->i", jacobian @ lost, jacobian) / np.einsum("ij,ij->i", jacobian, jacobian)
         return reach > 1e-9 * np.trace(lost)
 
     def _of_rows(self, rows: Selection) -> RowEquations:
-        return self._equations.of_rows(self._coef, rows)[1]
+        """Unless the model is wide, any sparse columns are filled in, as the jackknife needs them."""
+        _, equations = self._equations.of_rows(self._coef, rows)
+        if self._is_wide:
+            return equations
+        return replace(equations, designs=[to_array(design.T).T for design in equations.designs])
+
+    @property
+    def _jacobian(self) -> Square:
+        return self._solution.jacobian if self._is_wide else to_array(self._solution.jacobian)
 
     @cached_property
     def _curvature(self) -> Square:

@@ -22,10 +22,11 @@ from gpsvar.data.sample import Sample
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, to_array
 from gpsvar.numerics.linalg import cross, gram, inverse, solve_scaled
-from gpsvar.numerics.partly_sparse import PartlySparse
+from gpsvar.numerics.matrices import all_sparse, departures
+from gpsvar.numerics.partly_sparse import FILLED
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.standardized import Standardized, Whitened
-from gpsvar.treatment.base import is_complex
+from gpsvar.treatment.base import WIDE_MODEL, is_complex
 from gpsvar.treatment.gps.likelihood import DoseEquations, collapsed_rows, lone_rows, maximize_unimodal
 from gpsvar.treatment.gps.variance_forms import ExponentialForm
 
@@ -35,7 +36,7 @@ FEWEST_ROWS = 20  # on either side of a dummy. See test_never_sets_apart_fewer_t
 NEAR = 2 + 1e-6
 # A log's zero lies beyond such an end, by this share of that end's distance from the mean.
 MARGIN = 0.1
-MOST_SPARSE = 10  # candidates
+MOST_RARE = 10  # candidates among a wide model's rare columns, as each costs a dense one
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +119,24 @@ def _skipped(candidates: Candidates, candidate: int) -> str:
     return warn(f"{note} The dose does not vary at one of its levels: leave those rows out of the analysis.")
 
 
+def rare_columns(covariates: Matrix) -> BoolArray:
+    """In a wide model, the columns that hold one value in nearly all rows, such as a large factor's levels."""
+    n, width = covariates.values.shape
+    if width < WIDE_MODEL:
+        return np.zeros(width, dtype=bool)
+    return departures(covariates.values) <= FILLED * n
+
+
 def _offered(sample: Sample, residuals: FloatArray) -> Matrix:
-    """The dense covariates, and the few sparse ones in whose rows the spread differs most."""
-    if not isinstance(x := sample.covariates.values, PartlySparse):
-        return sample.covariates
-    excess = residuals**2 - np.average(residuals**2, weights=sample.weights)
-    return sample.covariates.narrow(strongest(x.sparse, (sample.weights * excess)[None], MOST_SPARSE))
+    """The covariates, but of rare columns only the few in whose rows the spread differs most."""
+    rare = rare_columns(sample.covariates)
+    offered = ~rare
+    if rare.any():
+        excess = residuals**2 - np.average(residuals**2, weights=sample.weights)
+        columns = all_sparse(sample.covariates.select(rare).values).sparse
+        best = strongest(columns, (sample.weights * excess)[None], MOST_RARE)
+        offered[np.flatnonzero(rare)[best]] = True
+    return sample.covariates.as_dense(offered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,13 +250,13 @@ class BoundedLog(Candidate):
 
 
 class Candidates:
-    """A constant, the dense covariates, the squares of numeric ones and the logs of bounded ones.
+    """A constant, the covariates, the squares of numeric ones and the logs of bounded ones.
 
     They are computed a block of rows at a time. `terms[k]` is column k + 1.
     """
 
     def __init__(self, covariates: Matrix) -> None:
-        self.covariates = covariates = covariates.narrow()
+        self.covariates = covariates
         self.x = x = to_array(covariates.values)
         names = covariates.names
         low = x.min(axis=0)

@@ -13,7 +13,7 @@ from gpsvar.numerics.parallel import one_thread
 from gpsvar.treatment.base import is_complex
 from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution
 from gpsvar.treatment.gps.variance_forms import LinearForm
-from gpsvar.treatment.gps.variance_selection import Candidates, spread_scores
+from gpsvar.treatment.gps.variance_selection import Candidates, rare_columns, spread_scores
 
 
 @one_thread
@@ -21,7 +21,8 @@ def constant_variance_test(problem: DoseProblem) -> HypothesisTest | None:
     """Koenker's test on the least-squares residuals, or None if there is nothing to test."""
     columns: RowBlocks
     if problem.variance is None or not problem.names:  # a test of terms chosen for their scores would reject
-        columns = candidates = Candidates(problem.sample.covariates)
+        covariates = problem.sample.covariates
+        columns = candidates = Candidates(covariates.as_dense(~rare_columns(covariates)))
         against = f"the covariates, their squares and their logs: {listed(candidates.names[1:])}"
     else:
         columns = _Departures(problem)
