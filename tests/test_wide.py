@@ -207,6 +207,17 @@ def test_a_dose(both, terms, data, options):
     agree(*both(analysis), tolerance=1e-5)
 
 
+def test_the_chance_of_a_heap_where_sites_lack_it(both):
+    """The ridge alone keeps those sites' logits finite."""
+    data = table(skewed=True)
+
+    def analysis():
+        yield (fit := gps(SITES, data, dose="heaped"))
+        yield np.log(fit.density(0))
+
+    agree(*both(analysis), tolerance=1e-4)
+
+
 @pytest.mark.parametrize("options", [{}, {"cluster": "psu", "sampling_weights": "w"}], ids=["rows", "clusters"])
 def test_a_doses_robust_errors(both, options):
     agree(*both(lambda: (fit := gps(SITES, table(), cov_type="robust", **options), fit.bse)))

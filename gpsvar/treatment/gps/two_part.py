@@ -15,19 +15,18 @@ from scipy import special
 from gpsvar.data.errors import InputError, check_option, counted, listed
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import ModelData, Sample
-from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks, take_rows
+from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, take_rows
 from gpsvar.numerics.dose_distribution import on_scale
 from gpsvar.numerics.doses import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
-from gpsvar.numerics.families import LOGIT
+from gpsvar.numerics.families import Logit
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import gram, independent_columns, inverse_root
+from gpsvar.numerics.linalg import gram, independent_columns
 from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.numerics.standardized import Standardized
 
-# On orthonormal columns. It only keeps the fit finite where some covariates occur on one side alone, as in
-# test_a_level_that_is_always_at_the_heap.
+# The weight of a penalty on the mean square of the heap's logits. It only keeps the fit finite where some covariates
+# occur on one side alone, as in test_a_level_that_is_always_at_the_heap.
 RIDGE = 1e-4
 LARGEST_LOGIT = 30  # so that neither a chance nor its complement rounds to zero
 
@@ -121,22 +120,32 @@ class HeapModel:
 
     @one_thread
     def __init__(self, sample: Sample, dose: float) -> None:
-        self._covariates, n = sample.covariates, len(sample)
+        n = len(sample)
         x = Standardized(side_by_side(np.ones(n), sample.covariates.values))
         heaped = (sample.treatment == dose).astype(float)
-        if isinstance(x.x, PartlySparse):  # such columns are nearly orthogonal as they are
-            coef = fit_glm(x, heaped, sample.weights, LOGIT, ridge=np.full(x.shape[1], RIDGE)).coef
-        else:
-            root = inverse_root(gram(x, sample.weights) / n)
-            white = Computed(n, len(root), lambda rows: x[rows] @ root)
-            coef = root @ fit_glm(white, heaped, sample.weights, LOGIT, ridge=np.full(len(root), RIDGE)).coef
-        self._intercept, self._center, self._slopes = coef[0], x.center[1:], coef[1:] / x.scale[1:]
+        coef = fit_glm(x, heaped, sample.weights, _ShrunkenLogit(RIDGE / n)).coef
+
+        self._covariates = sample.covariates
+        self._intercept = coef[0]
+        self._center = x.center[1:]
+        self._slopes = coef[1:] / x.scale[1:]
 
     def chance(self, data: Any = None) -> FloatArray:
         """For the sample's rows, or for new data."""
         x = self._covariates.values if data is None else self._covariates.transform(data)
         logits = np.concatenate([np.empty(0), *((x[rows] - self._center) @ self._slopes for rows in blocks(len(x)))])
         return special.expit((self._intercept + logits).clip(-LARGEST_LOGIT, LARGEST_LOGIT))
+
+
+class _ShrunkenLogit(Logit):
+    """Each row's log-likelihood less penalty·η²/2: a ridge that no coding of the columns affects."""
+
+    def __init__(self, penalty: float) -> None:
+        self.penalty = penalty
+
+    def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        loglike, score, curvature = super().terms(eta, y)
+        return loglike - self.penalty * eta**2 / 2, score - self.penalty * eta, curvature + self.penalty
 
 
 def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
