@@ -1,7 +1,6 @@
 """Each row's distribution of the dose, in the dose's own units."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -24,7 +23,7 @@ def on_scale(dose: FloatArray | float, *, log: bool) -> FloatArray:
 class DoseDistribution:
     """The dose, or its log, is mean + sd·error.
 
-    With a heap, a row is there with its `heap_chance`. Otherwise it follows that law, cut off at the heap.
+    With a heap, a row is there with its `heap_chance`. Otherwise it follows that distribution, cut off at the heap.
     Every method takes one dose for all rows, or one for each.
     """
 
@@ -38,8 +37,9 @@ class DoseDistribution:
 
     def of_rows(self, rows: slice | IntArray) -> DoseDistribution:
         chance = self.heap_chance[rows] if isinstance(self.heap_chance, np.ndarray) else self.heap_chance
-        shape: dict[str, Any] = {"log": self.log, "heap": self.heap, "residuals": self.residuals}
-        return DoseDistribution(self.mean[rows], self.sd[rows], heap_chance=chance, **shape)
+        return DoseDistribution(
+            self.mean[rows], self.sd[rows], log=self.log, heap=self.heap, heap_chance=chance, residuals=self.residuals
+        )
 
     @property
     def errors(self) -> Mixture:
@@ -64,7 +64,7 @@ class DoseDistribution:
         return self._log_density(dose, self.errors)
 
     def chance_below(self, dose: FloatArray | float) -> FloatArray:
-        """The chance of at most a dose, under the law of `log_density` less any strays.
+        """The chance of at most a dose, under the distribution of `log_density` less any strays.
 
         It tells who could have had a dose, and one stray would seem to bring all that it has passed within reach.
         """

@@ -12,6 +12,7 @@ from gpsvar.numerics.families import normal_log_density
 from gpsvar.numerics.moments import effective_sample_size, quantile, robust_spread
 from gpsvar.numerics.outliers import FEW
 
+# These limit the work of fitting a mixture.
 MOST_COMPONENTS = 6
 BINS_TO_A_SPREAD = 16
 MOST_STEPS = 200
@@ -71,7 +72,8 @@ class Residuals:
 
     def mean_of_exp(self, scale: FloatArray) -> FloatArray:
         """The mean of exp(scale·residual): Duan's (1983) smearing. A mixture's far tail could inflate it."""
-        (z, shares), grid = self._bins, np.geomspace(scale.min(), scale.max(), 64)
+        z, shares = self._bins
+        grid = np.geomspace(scale.min(), scale.max(), 64)
         logs = special.logsumexp(np.outer(grid, z), b=shares, axis=1)
         return np.exp(np.interp(scale, grid, logs))
 
@@ -82,9 +84,12 @@ class Residuals:
     @cached_property
     def _bins(self) -> tuple[FloatArray, FloatArray]:
         """Their means and shares. Bins widen in the tails, so that there are few however far those reach."""
-        cells = np.rint(BINS_TO_A_SPREAD * np.arcsinh(self.values / self._spread)).astype(np.intp)
-        mass, total = (np.bincount(cells - cells.min(), w) for w in (self.weights, self.weights * self.values))
-        return total[mass > 0] / mass[mass > 0], mass[mass > 0] / mass.sum()
+        bins = np.rint(BINS_TO_A_SPREAD * np.arcsinh(self.values / self._spread)).astype(np.intp)
+        bins -= bins.min()
+        mass = np.bincount(bins, self.weights)
+        totals = np.bincount(bins, self.weights * self.values)
+        filled = mass > 0
+        return totals[filled] / mass[filled], mass[filled] / mass.sum()
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -93,23 +98,28 @@ class Residuals:
     @cached_property
     def without_strays(self) -> Mixture:
         """Strays are a few at one end that are over twice as far from the median as any of the rest on that side."""
-        (z, shares), few = self._bins, max(FEW, 1.5 / len(self.values))
-        below, gaps = np.cumsum(shares)[:-1], np.diff(z)
-        distance = np.abs(z - z[np.searchsorted(below, 0.5)])
-        wide = gaps > np.minimum(distance[:-1], distance[1:]).clip(self._spread)
-        low, high = z[1:][wide & (below <= few)], z[:-1][wide & (1 - below <= few)]
-        kept = (z >= low.max(initial=-np.inf)) & (z <= high.min(initial=np.inf))
+        z, shares = self._bins
+        few = max(FEW, 1.5 / len(self.values))
+        share_below = np.cumsum(shares)[:-1]  # of each gap between two bins
+
+        from_median = np.abs(z - z[np.searchsorted(share_below, 0.5)])
+        wide_gap = np.diff(z) > np.minimum(from_median[:-1], from_median[1:]).clip(self._spread)
+        lowest = z[1:][wide_gap & (share_below <= few)].max(initial=-np.inf)
+        highest = z[:-1][wide_gap & (1 - share_below <= few)].min(initial=np.inf)
+
+        kept = (z >= lowest) & (z <= highest)
         return self.mixture if kept.all() else self._fitted(z[kept], shares[kept])
 
     def _fitted(self, z: FloatArray, shares: FloatArray) -> Mixture:
         """Components are added while Schwarz's criterion improves (Roeder and Wasserman 1997)."""
         size = effective_sample_size(self.weights)
         counts = size * shares
-        best, value = NORMAL, float(counts @ NORMAL.log_density(z))
+        best = NORMAL
+        value = float(counts @ NORMAL.log_density(z))
         while len(best.shares) < MOST_COMPONENTS:
-            fits = [_climb(start, z, counts, self._spread) for start in _splits(best)]
+            fits = [_fit_by_em(start, z, counts, self._spread) for start in _splits(best)]
             wider, reached = max(fits, key=lambda fit: fit[1])
-            if reached - value <= 1.5 * np.log(max(size, 10)):
+            if reached - value <= 1.5 * np.log(max(size, 10)):  # a component has three parameters
                 break
             best, value = wider, reached
         return best
@@ -119,32 +129,37 @@ def _splits(mixture: Mixture) -> list[Mixture]:
     """Starts with one more component: each in turn is parted sideways, and the widest also by its spread."""
 
     def split(k: int, shifts: list[float], scales: list[float]) -> Mixture:
-        share, mean, sd = mixture._components[k]
-        parts = np.full(2, share / 2), mean + sd * np.array(shifts), sd * np.array(scales)
-        wholes = mixture.shares, mixture.means, mixture.sds
-        return Mixture(*(np.append(np.delete(whole, k), part) for whole, part in zip(wholes, parts, strict=True)))
+        share, mean, sd = mixture.shares[k], mixture.means[k], mixture.sds[k]
+        return Mixture(
+            shares=np.append(np.delete(mixture.shares, k), [share / 2, share / 2]),
+            means=np.append(np.delete(mixture.means, k), mean + sd * np.array(shifts)),
+            sds=np.append(np.delete(mixture.sds, k), sd * np.array(scales)),
+        )
 
     sideways = [split(k, [-0.7, 0.7], [0.7, 0.7]) for k in range(len(mixture.shares))]
     return [*sideways, split(int(mixture.sds.argmax()), [0, 0], [0.6, 1.3])]
 
 
-def _climb(start: Mixture, z: FloatArray, counts: FloatArray, spread: float) -> tuple[Mixture, float]:
+def _fit_by_em(start: Mixture, z: FloatArray, counts: FloatArray, spread: float) -> tuple[Mixture, float]:
     """The EM algorithm, and the log-likelihood that it reaches.
 
     Each component has one more row of the usual spread, and is no narrower than a kernel would be. So none
     collapses onto an outlier or a round number.
     """
     shares, means, sds = start.shares, start.means, start.sds
-    value, narrowest = -np.inf, spread * counts.sum() ** -0.2
+    narrowest = spread * counts.sum() ** -0.2
+    value = -np.inf
     for _ in range(MOST_STEPS):
         joint = np.exp(-0.5 * ((z - means[:, None]) / sds[:, None]) ** 2) * (shares / sds)[:, None] + 1e-300
         density = joint.sum(axis=0)
         former, value = value, counts @ np.log(density)
         if abs(value - former) < 2e-3:
             break
-        joint *= counts / density
+
+        joint *= counts / density  # the rows of each bin that belong to each component
         sizes = joint.sum(axis=1)
-        shares, means = sizes / sizes.sum(), joint @ z / sizes
+        shares = sizes / sizes.sum()
+        means = joint @ z / sizes
         squares = (joint * (z - means[:, None]) ** 2).sum(axis=1)
         sds = np.maximum(np.sqrt((squares + spread**2) / (sizes + 1)), narrowest)
     mixture = Mixture(shares, means, sds)
