@@ -11,7 +11,8 @@ Its derivatives are the estimating equations
     for θ and σ:  Σ w·(r²/s² − 1)·∂log s/∂(θ, σ) = 0.
 
 Maximum likelihood solves these. Iterated weighted least squares drops ∂log s/∂β, so that β's equations are those of
-least squares with weights w/s², and stay unbiased under a wrong g. The two are the same unless g uses μ.
+least squares with weights w/s², and stay unbiased under a wrong g (Carroll and Ruppert 1988). The two are the same
+unless g uses μ.
 
 `DoseEquations.of_rows` is the likelihood, and `iterated_wls` and `maximize_likelihood` are the fits. A linear g may
 cross zero, and has a fit of its own in `fit_linear`.
@@ -41,7 +42,8 @@ TOLERANCE = 1e-11
 ROUGH_TOLERANCE = 1e-5  # the same for a fit that only leads to another
 MAX_ROUNDS = 40  # of iterated weighted least squares
 
-# As shares of the least-squares residual variance. The last one stays in the fit, as test_floored_fit.py checks.
+# As shares of the least-squares residual variance. The last one stays in the fit. test_floored_fit.py fails without
+# the stages, the spectral start, or the margin of log n by which fit_linear prefers the exact fit.
 FLOORS = (1, 0.3, 0.09, 0.027, 0.01)
 MAX_SPECTRAL_COLUMNS = 40  # the spectral start regresses on every product of two columns
 

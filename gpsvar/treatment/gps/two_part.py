@@ -26,7 +26,7 @@ from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.standardized import Standardized
 
 # The weight of a penalty on the mean square of the heap's logits. It only keeps the fit finite where some covariates
-# occur on one side alone, as in test_a_level_that_is_always_at_the_heap.
+# occur on one side alone, as in test_the_chance_of_a_heap_where_sites_lack_it.
 RIDGE = 1e-4
 LARGEST_LOGIT = 30  # so that neither a chance nor its complement rounds to zero
 

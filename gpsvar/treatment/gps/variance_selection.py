@@ -35,6 +35,7 @@ FEWEST_ROWS = 20  # on either side of a dummy. See test_never_sets_apart_fewer_t
 # has at zero. The excess keeps rounding from deciding for whole numbers.
 NEAR = 2 + 1e-6
 # A log's zero lies beyond such an end, by this share of that end's distance from the mean.
+# test_finds_a_square_a_log_and_a_level_and_names_them needs both.
 MARGIN = 0.1
 MOST_RARE = 10  # candidates among a wide model's rare columns, as each costs a dense one
 
