@@ -170,7 +170,9 @@ class DoseCovariance:
         """The parameters that cannot be estimated without some one row or cluster."""
         if self._is_wide:
             x = self._equations.x
-            lone = lone_columns(all_sparse(x.x), self._sample.clusters) | _set_by_one_row(x)
+            lone = _set_by_one_row(x)
+            if self._sample.clusters is not None:
+                lone |= lone_columns(all_sparse(x.x), self._sample.clusters)
             return np.pad(lone, (0, len(self._coef) - len(lone)))
         if not self._solution.root.converged:
             return np.zeros(len(self._coef), dtype=bool)
