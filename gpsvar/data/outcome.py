@@ -5,10 +5,10 @@ of y may stand ``Surv(time, event)``, which `follow_up` reads.
 """
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from gpsvar.data.gaps import complete_rows
 from gpsvar.data.later_columns import coder_for, complete_column, later_filling_notes, not_covariates, read_terms
 from gpsvar.data.learner import Learner, check_learner_fits, is_classifier, read_learner
 from gpsvar.data.sample import Sample
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, take_rows
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 from gpsvar.numerics.moments import more_than_two_values
 
@@ -46,8 +46,7 @@ class Outcome:
     follow_up: FollowUp | None = None  # of a time to an event, whose `values` say who had it
     censoring: Matrix | None = None  # the terms written for censoring or a missing outcome, perhaps with no columns
     trials_name: str | None = None  # of the trials, if there are any
-    # If `values` are pseudo-outcomes: adds their own fit to some estimates' errors, given the derivatives in them.
-    carried: Callable[..., Any] | None = None
+    stages: tuple[Stage, ...] = ()  # the fitted models from which `values` were computed, if they are pseudo-outcomes
 
     @property
     def is_rate(self) -> bool:
@@ -85,6 +84,21 @@ class Outcome:
             follow_up=None if self.follow_up is None else self.follow_up.take(keep),
             censoring=None if self.censoring is None else self.censoring.take(keep),
         )
+
+
+class Stage(Protocol):
+    """A fitted model from which pseudo-outcomes were computed."""
+
+    def backward(self, by_value: RowBlocks) -> StageInfluence:
+        """Carry the fit into the errors of some estimates, given their derivatives in each row's pseudo-outcome."""
+
+
+class StageInfluence(NamedTuple):
+    """What a stage adds to the parts of a `Linearized` that have these names."""
+
+    influence: RowBlocks
+    loadings: RowBlocks | None
+    bias: FloatArray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -36,25 +36,28 @@ class ArmMeans:
 
 
 def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
-    sample, family, time = design.sample, outcome.family, outcome.person_time
-    weights = design.weights * time * outcome.observed
+    """The estimator at each arm. An arm with no events, or nothing else, has its mean at that end of the range."""
     check_arms(design, outcome)
-    arms = Arms(weights, sample.treatment, list(sample.levels))
+    sample, levels = design.sample, list(design.sample.levels)
     estimator = estimator_for(design, outcome, partial(arm_model, design))
-    if estimator.outcome is not outcome:  # person-time is modelled, and so no part of the weights
-        means = estimator.means(Arms(estimator.weights, sample.treatment, list(sample.levels)))
-    elif estimator.model is None and design.matched:
+    weights = design.weights * outcome.person_time * outcome.observed
+    arms = Arms(weights, sample.treatment, levels)
+
+    if estimator.model is None and design.matched:
         means = replace(on_the_score(design, outcome).means(arms), values=arms.mean(outcome.values))
+    elif estimator.denominator is not None:  # person-time is modelled, and so no part of the weights
+        means = estimator.means(Arms(estimator.weights, sample.treatment, levels))
     else:
         means = estimator.means(arms)
 
-    ends = np.array([end_of_range(outcome, (sample.treatment == arm) & (weights > 0)) for arm in sample.levels])
-    squares = np.square(arms.weights[:])
-    values = np.where(np.isnan(ends), family.inside(means.values), ends)
-    means = replace(means, values=values)
-    return ArmMeans(
-        means, estimator.model, 1 / squares.sum(axis=0), 1 / (1 / time @ squares)[None], ~np.isnan(ends)[None]
-    )
+    ends = np.array([end_of_range(outcome, (sample.treatment == arm) & (weights > 0)) for arm in levels])
+    at_end = ~np.isnan(ends)
+    means = replace(means, values=np.where(at_end, ends, outcome.family.inside(means.values)))
+
+    squared_weights = np.square(arms.weights[:])
+    sizes = 1 / squared_weights.sum(axis=0)
+    exposures = 1 / (1 / outcome.person_time @ squared_weights)
+    return ArmMeans(means, estimator.model, sizes, exposures[None], at_end[None])
 
 
 def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:

@@ -18,7 +18,7 @@ from gpsvar.numerics.arrays import FloatArray, RowBlocks, over, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.linalg import inverse
 from gpsvar.numerics.newton import maximize
-from gpsvar.numerics.risk_sets import RiskSets
+from gpsvar.outcome.cox import RiskSets
 from gpsvar.stages import ArmWeighting
 
 HEAVY = 0.1  # one row's share of its arm's weight

@@ -18,7 +18,7 @@ from gpsvar.data.outcome import Outcome
 from gpsvar.estimators.augmented import Estimator, Interventions, with_half_event
 from gpsvar.estimators.dose_response import check_data
 from gpsvar.estimators.policy_weights import StandIns
-from gpsvar.estimators.rates import RateEstimator, estimator_for
+from gpsvar.estimators.rates import estimator_for
 from gpsvar.inference.contrasts import linked
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.influence import Linearized
@@ -398,15 +398,15 @@ def policy_estimator(design: DoseWeighting, outcome: Outcome, rules: list[Rule])
 
 def _means(estimator: Estimator, policies: Policies) -> tuple[Linearized, Linearized | None]:
     """The mean outcomes; and where person-time may change, the mean events, of which they are the rates."""
-    means, family, bends = Estimator.means(estimator, policies), estimator.outcome.family, policies.bends
+    means, family, bends = estimator.numerator.means(policies), estimator.outcome.family, policies.bends
     # The data cannot tell a jump just beyond a limit from a bend just within it, so the errors allow for the latter.
     ends = (family.lowest + means.values) / 2, (family.highest + means.values) / 2
     # Written terms may separate a few events, and predict none at all. Half an event of the whole sample's is kept.
     values = np.clip(means.values - bends, *ends).clip(*policies.limits(estimator.outcome)[:, 0])
     means = replace(means, values=values, bias=means.bias + np.diag(bends**2))
-    return (
-        (means.over(estimator.time.means(policies)), means) if isinstance(estimator, RateEstimator) else (means, None)
-    )
+    if estimator.denominator is None:
+        return means, None
+    return means.over(estimator.denominator.means(policies)), means
 
 
 def _with_contrasts(means: Linearized, acts: BoolArray) -> Linearized:

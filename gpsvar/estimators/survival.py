@@ -1,264 +1,296 @@
-"""Each arm's risk at any times, from one fit of the hazards."""
+"""The doubly robust risk by a time t under censoring: the doubly robust mean of pseudo-outcomes.
+
+Models of the hazards give each row a risk F(u) and a survival S(u), and a chance G(u) of staying uncensored. Let V(u)
+be its risk by t given what was seen up to u. That is [F(t) − F(u)]/S(u) while the row is followed, becomes its outcome
+at an event, and stays as it is after a censoring. The pseudo-outcome (Rubin and van der Laan 2007) is
+
+    Z(t) = F(t) + Σ ΔV(u)/G(u), over the steps of time u up to t:
+
+the modelled risk, plus the increments of the martingale V under inverse probability of censoring weights. The risk
+had everyone been in arm a is then the estimator of `augmented`, with Z for the outcome and F for its model:
+
+    risk(t) = Σ pᵢ F(t | a, Xᵢ)  +  Σ wᵢ [Zᵢ(t) − F(t | Aᵢ, Xᵢ)]
+              plug-in mean          weighted residuals
+
+Under the right hazards the increments have mean zero whatever G is, so 1/G can be bounded. Where G is right, the
+hazards' own error cancels from Z. It does not for those who cannot be followed to t, as after a closing date, so the
+influence function has a term for the fit of each cause's hazard.
+
+`doubly_robust_risks` has the second formula, and `CensoringTransformation.pseudo_outcome` the first.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
-from gpsvar.data.follow_up import FollowUp
-from gpsvar.data.outcome import Outcome
-from gpsvar.estimators.after_matching import CloserMatching
-from gpsvar.estimators.arms import ArmMeans, arm_estimates, check_arms, score_logit
-from gpsvar.estimators.augmented import Arms, Estimator, Interventions
-from gpsvar.estimators.follow_up import Exits, as_seen
-from gpsvar.inference.contrasts import ArmEstimates
-from gpsvar.inference.influence import Linearized, OnRows, most_weight, total_over
+from gpsvar.data.outcome import Outcome, StageInfluence
+from gpsvar.estimators.augmented import (
+    Arms,
+    Noise,
+    add_correction,
+    augmented_terms,
+    linearize,
+    target_shares,
+    weighted_terms,
+)
+from gpsvar.estimators.follow_up import Exits
+from gpsvar.inference.influence import Linearized, most_weight
 from gpsvar.numerics.arrays import Computed, FloatArray, IntArray, RowBlocks, blocks, over, stored
+from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.linalg import cross
-from gpsvar.numerics.moments import effective_sample_size
-from gpsvar.numerics.risk_sets import CERTAIN, RiskSets
-from gpsvar.outcome.follow_up import FollowUpModel, HazardReport
+from gpsvar.numerics.progress import working
+from gpsvar.outcome.cox import CERTAIN
+from gpsvar.outcome.follow_up import FollowUpModel
 from gpsvar.outcome.hazard_errors import Dependence
-from gpsvar.outcome.model import OutcomeModel
 from gpsvar.outcome.risk_score import with_risk_score
-from gpsvar.outcome.time_steps import Curves, PseudoOutcomes, RiskTimes, TimeSteps
-from gpsvar.stages import ArmWeighting, Weighting
+from gpsvar.outcome.time_steps import Curves, RiskTimes, TimeSteps, computed_together
+from gpsvar.stages import Weighting
 
 
-class ArmRisks:
-    """`model` is the outcome model as the user reads it."""
+@working("Estimates")
+def doubly_robust_risks(
+    design: Weighting, outcome: Outcome, transformation: CensoringTransformation, arms: ArmsOverTime
+) -> Linearized:
+    """Each arm's risk, time by time."""
+    pseudo, model = transformation.with_predictions(arms.levels)
+    target = target_shares(design, outcome)
 
-    def __init__(self, design: ArmWeighting, outcome: Outcome, latest: tuple[str, float] | None) -> None:
-        """`latest` is an option's name and the last time that it asks for, which is checked before any work."""
-        assert outcome.follow_up is not None
-        check_arms(design, outcome)
-        self.design, self.follow_up, self.exits = design, outcome.follow_up, Exits(design, outcome.follow_up)
-        self._order = list(design.sample.levels)
-        if latest is not None:
-            self.exits.check(*latest)
-        self.sizes = np.array([effective_sample_size(design.weights[design.arms == arm]) for arm in self._order])
-        self.outcome = with_risk_score(design, outcome)
-        modelled = outcome.covariates is not None or (outcome.censoring is not None and outcome.censoring.columns)
-        self.hazards = FollowUpModel(design, self.outcome, self.exits.end) if modelled else None
-        self.model = None
-        if self.hazards and outcome.covariates is not None:
-            self.model = HazardReport(self.hazards.event, self.outcome)
+    plug_in, observed, fitted = _weighted_sums(
+        (model.predictions, target),  # Σ p F(t | a, X)
+        (pseudo.values, arms.arm_weights),  # Σ w Z(t)
+        (model.fitted, arms.arm_weights),  # Σ w F(t | A, X)
+    )
+    risks = add_correction(plug_in, observed, fitted, outcome, arms)  # plug_in + observed − fitted
 
-    @cached_property
-    def well_followed(self) -> float:
-        """The time to which curves run by default."""
-        end = self.exits.well_followed
-        return self.hazards.well_followed(end) if self.hazards else end
-
-    def at(self, question: RiskTimes) -> ArmMeans:
-        """The arms' means, time by time."""
-        question = replace(question, times=as_seen(self.follow_up, question.times))
-        design, follow_up, times = self.design, self.follow_up, question.times
-        arms = ArmsOverTime(design.weights, design.sample.treatment, self._order, len(times))
-        source = (
-            CensoringTransformation(self.hazards, question)
-            if self.hazards
-            else product_limit(design, follow_up, question)
-        )
-        estimator = OverTime(design, self.outcome, source)
-        if design.matched and not self.model:  # the errors alone come from a model on the score, as for any outcome
-            means = replace(self._on_the_score(question).means(arms), values=arms.mean(estimator.values))
-        else:
-            means = estimator.means(arms)
-
-        shares, values = arms.once.T, means.values.reshape(len(times), -1)
-        first = np.array([follow_up.time.min(where=follow_up.event & (w > 0), initial=np.inf) for w in shares])
-        none, all_ = (first >= times[:, None] if question.lost else first > times[:, None]), values > 1 - 1e-9
-        if not question.lost:  # whatever a model says of those who were lost before
-            ends = [self.exits.times[arm][-1] for arm in self._order]
-            competing = shares @ (~follow_up.event & ~follow_up.censored)
-            all_ |= (
-                (times[:, None] >= ends)
-                & (self.exits.uncensored(np.array([np.inf]))[:, self._order] > 0)
-                & (competing == 0)
-            )
-        followed = self.sizes * np.where(none | all_, self.exits.uncensored(times)[:, self._order], 1)
-        values = np.select([none, all_], [0, 1], self.outcome.family.inside(values))
-        return ArmMeans(replace(means, values=values.ravel()), self.model, self.sizes, followed, none | all_)
-
-    def curves(self, times: FloatArray) -> ArmEstimates:
-        """The risks, with each arm's made to rise by isotonic regression (Westling and others 2020)."""
-        arms = self.at(RiskTimes(times))
-        values = arms.means.values.reshape(len(times), -1)
-        rising = np.transpose([isotonic_regression(column).x for column in values.T])
-        return self._estimates(replace(arms, means=replace(arms.means, values=rising.ravel())))
-
-    def restricted_shares(self, horizon: float) -> ArmEstimates:
-        """The restricted means, as shares of the horizon: the time lost to one cause, or else that free of events."""
-        lost = self._estimates(self.at(RiskTimes(np.array([horizon]), lost=True)))
-        if self.follow_up.by_cause:
-            return lost
-        return replace(lost, means=replace(lost.means, values=1 - lost.means.values))
-
-    def _estimates(self, arms: ArmMeans) -> ArmEstimates:
-        return arm_estimates([arms], self.design.fitted_sample, self.outcome)
-
-    def _on_the_score(self, question: RiskTimes) -> OverTime:
-        design = self.design
-        score = design.sample.covariates.without_columns().beside("score", score_logit(design))
-        matched = score.beside("prognosis", self._prognosis(design)) if isinstance(design, CloserMatching) else score
-        outcome = replace(self.outcome, covariates=matched, censoring=self.outcome.censoring or score)
-        return OverTime(
-            design, outcome, CensoringTransformation(FollowUpModel(design, outcome, self.exits.end), question)
-        )
-
-    def _prognosis(self, design: CloserMatching) -> FloatArray:
-        """What the matched cells and covariates say of a row's martingale residual, from the other rows alone."""
-        weights = design.sample.weights
-        sets = RiskSets(self.follow_up.order, self.follow_up.event, design.arms, weights)
-        values: FloatArray = sets.fails - sets.last(sets.breslow(np.ones(len(weights))).cumsum(axis=1))
-        model = design.explained(values, weights, score_logit(design))
-        residuals = values - model.fitted
-        left_out = (
-            residuals * (1 + over(np.abs(model.leverage_correction), np.abs(residuals))) ** 2
-        )  # over 1 − leverage
-        return np.mean([arm.fitted for arm in model.models], axis=0) + residuals - left_out
-
-
-# The doubly robust replacement of a censored outcome (Rubin and van der Laan 2007), from models of the hazards.
-#
-# Let F be a row's risk and S its survival. V(u) is its risk by t given what was seen up to u: [F(t) − F(u)]/S(u) while
-# it is followed, which then stays as it is if the row is censored, and becomes its outcome at an event. With G the
-# chance of being followed,
-#
-#     Z(t) = F(t) + Σ over steps of time up to t of ΔV/G.
-#
-# V is a martingale under the right hazards, so Z then has the mean F whatever G is, and 1/G can be bounded. Where G is
-# right the hazards' own error cancels from Z. It does not for those who cannot be followed to t, as after a closing
-# date, so the errors carry those fits.
-
-
-class _Paths(NamedTuple):
-    """Some rows' course in their own arm, as far as it was seen. V is `level` plus `slope` times the risk by t."""
-
-    hazards: list[FloatArray]  # cumulative, of each cause
-    level: FloatArray
-    slope: FloatArray
-    survival: FloatArray
-    chances: FloatArray  # of being followed, in each step
-    weights: FloatArray
+    terms = augmented_terms(risks, arms, model.residuals, model.predictions, target)
+    hazard_fits = [
+        stage.backward(terms.by_outcome, terms.by_prediction) for stage in transformation.stages(arms.levels)
+    ]
+    return linearize(design, risks.values, terms, _noise(pseudo, model, arms), earlier_fits=hazard_fits)
 
 
 class CensoringTransformation:
-    """Z at the times of a question, and the way back from estimates that use it to the hazards."""
+    """The pseudo-outcomes Z at some times. A matrix has a row for each time, and a column for each of some rows."""
 
     def __init__(self, model: FollowUpModel, question: RiskTimes) -> None:
         follow_up = model.follow_up
-        self.model, self.steps = model, TimeSteps(model.edges, question, follow_up)
-        self._gains = follow_up.event * question.payoff(follow_up.time)
+        self.model = model
+        self.steps = TimeSteps(model.edges, question, follow_up)
+        self._payoffs = follow_up.event * question.payoff(follow_up.time)
 
-    def _hazards(self, arm: int, rows: slice) -> list[FloatArray]:
-        """The cumulative hazard of each cause."""
+    def pseudo_outcome(self, risk: FloatArray, path: Path) -> FloatArray:
+        """Z(t) = F(t) + Σ ΔV/G, given F(t). V is linear in F(t), so two running sums serve every t."""
+        steps = self.steps
+        level = steps.total(path.censoring_weights * steps.change(path.level))
+        slope = steps.total(path.censoring_weights * steps.change(path.slope))
+        return risk + level + slope * risk
+
+    def path(self, rows: slice) -> Path:
+        """Some rows' martingales V, and their inverse probability of censoring weights."""
+        model, steps, follow_up = self.model, self.steps, self.model.follow_up
+
+        # The curves stop where a row left.
+        hazards = [np.minimum(cause.in_own_arm(steps.points, rows), cause.at_exit[rows]) for cause in model.causes]
+        survival, risk, _ = steps.curves(*hazards)
+        has_left = follow_up.time[rows] <= steps.points[:, None]
+        is_undecided = follow_up.censored[rows] | ~has_left
+        slope = is_undecided / survival
+        level = has_left * self._payoffs[rows] - risk * slope
+
+        # A censoring at the very end of a step comes after its events.
+        at_start = model.chances(steps.points[: steps.bins.stop + 1], rows)[steps.starts]
+        at_end = model.chances(np.nextafter(steps.points[1:], -1), rows)
+        uncensored = (at_start + at_end) / 2
+        weights = np.minimum(1 / uncensored, most_weight(len(model.arms), bounded=True))
+        return Path(level, slope, weights, uncensored, hazards, survival)
+
+    def pseudo_outcomes(self) -> PseudoOutcomes:
+        """Every row's."""
+
+        def strip(rows: slice) -> list[FloatArray]:
+            own = self._in_own_arm(self._in_every_arm(rows), rows)
+            return self._with_sd_factor(own, self.path(rows))
+
+        return PseudoOutcomes(*computed_together(len(self.model.arms), strip))
+
+    def with_predictions(self, arms: Sequence[int]) -> tuple[PseudoOutcomes, ModelledRisks]:
+        """Every row's, and its modelled risks in some arms. They share most of their work."""
+
+        def strip(rows: slice) -> list[FloatArray]:
+            path, curves = self.path(rows), self._in_every_arm(rows)
+            own = self._in_own_arm(curves, rows)
+            risks = np.stack([curves[arm].risk[self.steps.asked] for arm in arms], axis=1)
+            time_by_time = risks.reshape(-1, risks.shape[2])
+            return [*self._with_sd_factor(own, path), time_by_time, self._leverage_correction(own, path, rows)]
+
+        values, sd_factors, predictions, leverage_correction = computed_together(len(self.model.arms), strip)
+        n, times = values.shape
+        places = np.argsort(arms)[self.model.arms]
+
+        def own_risks(rows: slice) -> FloatArray:
+            by_arm = [predictions[rows][:, place :: len(arms)].T for place in range(len(arms))]
+            return _by_own_arm(places[rows], by_arm).T
+
+        fitted = Computed(n, times, own_risks)
+        residuals = Computed(n, times, lambda rows: values[rows] - fitted[rows] + leverage_correction[rows])
+        return PseudoOutcomes(values, sd_factors), ModelledRisks(predictions, fitted, residuals)
+
+    def stages(self, arms: Sequence[int]) -> tuple[HazardStage, ...]:
+        """The fit of each cause's hazard, for estimates that are of each of `arms` in turn, time by time."""
+        return tuple(HazardStage(self, cause, arms) for cause in range(len(self.model.causes)))
+
+    def hazards(self, arm: int, rows: slice) -> list[FloatArray]:
+        """The cumulative hazard of each cause, had some rows been in an arm."""
         return [cause.cumulative(self.steps.points, arm, rows) for cause in self.model.causes]
 
-    def _paths(self, rows: slice) -> _Paths:
-        model, steps, follow_up = self.model, self.steps, self.model.follow_up
-        seen = [np.minimum(cause.in_own_arm(steps.points, rows), cause.at_exit[rows]) for cause in model.causes]
-        survival, risk, _ = steps.curves(*seen)
-        left = follow_up.time[rows] <= steps.points[:, None]
-        slope = (follow_up.censored[rows] | ~left) / survival
-        # A censoring at the very end of a step comes after its events.
-        last = model.chances(np.nextafter(steps.points[1:], -1), rows)
-        chances = (model.chances(steps.points[: steps.bins.stop + 1], rows)[steps.starts] + last) / 2
-        weights = np.minimum(1 / chances, most_weight(len(model.arms), bounded=True))
-        return _Paths(seen, left * self._gains[rows] - risk * slope, slope, survival, chances, weights)
-
-    def replaced(self, arms: Sequence[int] | None = None) -> PseudoOutcomes:
-        """For any `arms`, also the risks in each, and what a residual lacks because its own row was fitted."""
-        model, steps = self.model, self.steps
-
-        def block(rows: slice) -> list[FloatArray]:
-            paths, curves = (
-                self._paths(rows),
-                [steps.curves(*self._hazards(arm, rows)) for arm in model.event.every_arm],
-            )
-            own = Curves(*(_of_own_arm(model.arms[rows], each) for each in zip(*curves, strict=True)))
-            risk, weights = own.risk[steps.asked], paths.weights
-            level, slope = (steps.total(weights * steps.change(part)) for part in (paths.level, paths.slope))
-            values = risk + level + slope * risk
-            spread = np.sqrt(over(steps.total(steps.change(own.risk) * weights**2 * paths.chances), risk).clip(0))
-            if arms is None:
-                return [values, spread]
-            drawn = model.errors[0].drawn[rows].T[model.event.period_of(steps.points[1:])]
-            extra = drawn * steps.change(paths.hazards[0]) * weights / paths.survival[1:]
-            leverage_correction = steps.total(extra * self._after_failure(own, 0)) - risk * steps.total(extra)
-            risks = np.stack([curves[arm].risk[steps.asked] for arm in arms], axis=1)
-            return [values, spread, risks.reshape(-1, risks.shape[2]), leverage_correction]
-
-        return PseudoOutcomes.of(len(model.arms), block)
-
-    def _after_failure(self, curves: Curves, cause: int) -> FloatArray:
-        """The risk, had a cause taken all who were left at the end of each step.
+    def risk_after_failure(self, curves: Curves, cause: int) -> FloatArray:
+        """The risk, had a cause taken all who were left at the end of each step. Cause 0 is the event.
 
         Less the risk by a later time, it is that risk's derivative in the cause's hazard in the step.
         """
         return curves.risk[1:] + self.steps.payoffs * curves.spared if cause == 0 else curves.risk[1:]
 
-    def carried(
-        self, means: Linearized, by_value: RowBlocks, by_risk: RowBlocks | None = None, arms: Sequence[int] = (0,)
-    ) -> Linearized:
-        """The means with the hazards' fits in their errors, given their derivatives in each row's Z and its risks.
+    def _in_every_arm(self, rows: slice) -> list[Curves]:
+        return [self.steps.curves(*self.hazards(arm, rows)) for arm in self.model.event.every_arm]
 
-        The means are of each of `arms` in turn, time by time. Along a dose they are any number at one time.
-        """
-        model, steps, everyone = self.model, self.steps, self.model.design.fitted_sample
+    def _in_own_arm(self, curves: Sequence[Curves], rows: slice) -> Curves:
+        arms = self.model.arms[rows]
+        return Curves(*(_by_own_arm(arms, by_arm) for by_arm in zip(*curves, strict=True)))
 
-        def dependence(cause: int, rows: slice) -> Iterator[Dependence]:
-            paths = self._paths(rows)
-            # Z has the risk by t so many times, less the part of each step that its row was seen to pass.
-            times = 1 + steps.running(paths.weights * steps.change(paths.slope))
-            passed = steps.change(np.minimum(paths.hazards[cause], CERTAIN)) * paths.weights * paths.slope[1:]
-            for place, arm in enumerate(arms):
-                hazards, estimates = self._hazards(arm, rows), slice(place, None, len(arms))
-                curves, rises = steps.curves(*hazards), steps.change(np.minimum(hazards[cause], CERTAIN))
-                terms = [(rises * times - passed, by_value[rows][:, estimates].T)]
-                terms += [] if by_risk is None else [(rises, by_risk[rows][:, estimates].T)]
-                yield Dependence(arm, estimates, self._after_failure(curves, cause), curves.risk[steps.asked], terms)
+    def _with_sd_factor(self, own: Curves, path: Path) -> list[FloatArray]:
+        """Z, and about how much censoring enlarges its standard deviation: the root mean of 1/G over the risk."""
+        steps = self.steps
+        risk = own.risk[steps.asked]
+        variance = steps.total(steps.change(own.risk) * path.censoring_weights**2 * path.uncensored)
+        return [self.pseudo_outcome(risk, path), np.sqrt(over(variance, risk).clip(0))]
 
-        rows, shape = model.design.sample.rows, means.influence.shape
-        for cause, errors in enumerate(model.errors):
-            fit = errors.backward(steps, shape[1], partial(dependence, cause))
-            influence = total_over(everyone, [OnRows(everyone.rows, means.influence), OnRows(rows, fit.influence)])
-            means = replace(means, influence=influence, bias=means.bias + fit.bias)
-            if by_risk is not None:
-                loadings = total_over(everyone, [OnRows(everyone.rows, means.loadings), OnRows(rows, fit.loadings)])
-                means = replace(means, loadings=loadings)
-        return means
+    def _leverage_correction(self, own: Curves, path: Path, rows: slice) -> FloatArray:
+        """What a residual lacks because its own row helped to fit the event's hazard."""
+        model, steps = self.model, self.steps
+        own_pull = model.errors[0].own_pull[rows].T[model.event.period_of(steps.points[1:])]
+        excess = own_pull * steps.change(path.hazards[0]) * path.censoring_weights / path.survival[1:]
+        return steps.total(excess * self.risk_after_failure(own, 0)) - own.risk[steps.asked] * steps.total(excess)
 
 
-def _of_own_arm(arms: IntArray, values: Sequence[FloatArray]) -> FloatArray:
+class Path(NamedTuple):
+    """Some rows' course in their own arm, as far as it was seen. At each point V = level + slope·F(t)."""
+
+    level: FloatArray
+    slope: FloatArray
+    censoring_weights: FloatArray  # 1/G in each step, bounded
+    uncensored: FloatArray  # G
+    hazards: list[FloatArray]  # cumulative, of each cause
+    survival: FloatArray
+
+
+class PseudoOutcomes(NamedTuple):
+    """Each matrix has a row for each row of the data, and a column for each time."""
+
+    values: RowBlocks
+    sd_factors: RowBlocks  # about how much censoring enlarges the standard deviation of a row's outcome
+
+
+class ModelledRisks(NamedTuple):
+    """The hazards as the outcome model of the pseudo-outcomes."""
+
+    predictions: RowBlocks  # in each arm, time by time
+    fitted: RowBlocks  # in the row's own arm
+    residuals: RowBlocks  # enlarged for their leverage
+
+
+def _by_own_arm(arms: IntArray, by_arm: Sequence[FloatArray]) -> FloatArray:
     """Each column from the matrix for its own arm."""
-    own = values[0]
-    for arm, other in enumerate(values[1:], start=1):
+    own = by_arm[0]
+    for arm, other in enumerate(by_arm[1:], start=1):
         own = np.where(arms == arm, other, own)
     return own
 
 
+# Other uses of the pseudo-outcomes.
+
+
+@working("Estimates")
+def weighted_risks(
+    design: Weighting, pseudo: PseudoOutcomes, arms: ArmsOverTime, stages: Sequence[HazardStage] = ()
+) -> Linearized:
+    """Σ w Z(t): the risks with no outcome model. `stages` are any fits that made the pseudo-outcomes."""
+    risks = LOGIT.inside(arms.mean(pseudo.values))
+    terms = weighted_terms(arms, pseudo.values)
+    noise = Noise(arms.for_each_arm(pseudo.sd_factors), LOGIT.variance(risks))
+    return linearize(design, risks, terms, noise, earlier_fits=[stage.backward(terms.by_outcome) for stage in stages])
+
+
 def at_horizon(design: Weighting, outcome: Outcome) -> Outcome:
-    """An outcome of one number for each row, whose mean under any treatment is the risk by the horizon."""
+    """Z at the horizon, as an outcome for any estimator: its mean under a treatment is the risk by then."""
     assert outcome.follow_up is not None and outcome.follow_up.horizon is not None
-    exits, horizon = Exits(design, outcome.follow_up), outcome.follow_up.horizon
+    horizon = outcome.follow_up.horizon
+    exits = Exits(design, outcome.follow_up)
     exits.check("horizon", horizon)
+
     outcome = with_risk_score(design, outcome)
     model = FollowUpModel(design, outcome, exits.end)
-    completed = CensoringTransformation(model, RiskTimes(np.array([horizon])))
-    notes = model.notes(horizon)
-    return replace(outcome, values=stored(completed.replaced().values)[:, 0], notes=notes, carried=completed.carried)
+    transformation = CensoringTransformation(model, RiskTimes(np.array([horizon])))
+    values = stored(transformation.pseudo_outcomes().values)[:, 0]
+    return replace(outcome, values=values, notes=model.notes(horizon), stages=transformation.stages([0]))
 
 
-# The estimator's parts for an outcome that has a column for each time.
+# The errors.
 
 
-def _for_each_arm(block: FloatArray, count: int) -> FloatArray:
-    return block.T.repeat(count, axis=0).T
+@dataclass(frozen=True, eq=False)
+class HazardStage:
+    """The fit of one cause's hazard, as a stage behind some estimates.
+
+    They are of each of `arms` in turn, time by time. Along a dose they are any number at one time.
+    """
+
+    transformation: CensoringTransformation
+    cause: int
+    arms: Sequence[int]
+
+    def backward(self, by_value: RowBlocks, by_prediction: RowBlocks | None = None) -> StageInfluence:
+        """Given the estimates' derivatives in each row's Z; and in its risks, if those are the outcome model."""
+        transformation, steps, cause = self.transformation, self.transformation.steps, self.cause
+
+        def rises(hazards: Sequence[FloatArray]) -> FloatArray:
+            return steps.change(np.minimum(hazards[cause], CERTAIN))
+
+        def dependence(rows: slice) -> Iterator[Dependence]:
+            # Z holds the risk by t so many times, less the part of each step that its row was seen to pass.
+            path = transformation.path(rows)
+            multiple = 1 + steps.running(path.censoring_weights * steps.change(path.slope))
+            passed = rises(path.hazards) * path.censoring_weights * path.slope[1:]
+            # A risk enters the plug-in mean, and with the other sign the residual.
+            by_risk = None if by_prediction is None else by_prediction[rows] - by_value[rows]
+
+            for place, arm in enumerate(self.arms):
+                estimates = slice(place, None, len(self.arms))
+                hazards = transformation.hazards(arm, rows)
+                curves, in_steps = steps.curves(*hazards), rises(hazards)
+                terms = [(in_steps * multiple - passed, by_value[rows][:, estimates].T)]
+                if by_risk is not None:
+                    terms.append((in_steps, by_risk[:, estimates].T))
+                after = transformation.risk_after_failure(curves, cause)
+                yield Dependence(arm, estimates, after, curves.risk[steps.asked], terms)
+
+        fit = transformation.model.errors[cause].backward(steps, by_value.shape[1], dependence)
+        return fit._replace(loadings=None) if by_prediction is None else fit
+
+
+def _noise(pseudo: PseudoOutcomes, model: ModelledRisks, arms: ArmsOverTime) -> Noise:
+    """A binomial variance, larger for a row that stands for censored ones, with a dispersion at each time."""
+    n, times = pseudo.values.shape
+    sd = Computed(n, times, lambda rows: pseudo.sd_factors[rows] * np.sqrt(LOGIT.variance(model.fitted[rows]).clip(0)))
+    found, expected = np.zeros((2, times))
+    for rows in blocks(n):
+        found += np.sum(model.residuals[rows] ** 2, axis=0)
+        expected += np.sum(sd[rows] ** 2, axis=0)
+    return Noise(arms.for_each_arm(sd), over(found, expected).repeat(len(arms.levels)))
+
+
+# Sums over the rows, with a column for each time.
 
 
 class ArmsOverTime(Arms):
@@ -266,121 +298,24 @@ class ArmsOverTime(Arms):
 
     def __init__(self, weights: FloatArray, observed: FloatArray, arms: Sequence[int], times: int) -> None:
         super().__init__(weights, observed, list(arms) * times)
-        self.once = stored(Arms(weights, observed, arms).weights)
-        self.weights = Computed(*self.shape, lambda rows: np.tile(self.once[rows].T, (times, 1)).T)
+        self.levels = arms
+        self.arm_weights = stored(Arms(weights, observed, arms).weights)  # with one column for each arm
+        self.weights = Computed(*self.shape, lambda rows: np.tile(self.arm_weights[rows].T, (times, 1)).T)
 
     def mean(self, values: RowBlocks) -> FloatArray:
-        return cross(values, self.once).ravel()
+        return cross(values, self.arm_weights).ravel()
 
     def deviations(self, values: RowBlocks) -> RowBlocks:
-        mean = self.mean(values)
-        return Computed(*self.shape, lambda rows: _for_each_arm(values[rows], self.once.shape[1]) - mean)
+        mean, repeated = self.mean(values), self.for_each_arm(values)
+        return Computed(*self.shape, lambda rows: repeated[rows] - mean)
+
+    def for_each_arm(self, values: RowBlocks) -> RowBlocks:
+        """Each time's column, once for each arm."""
+        return Computed(*self.shape, lambda rows: values[rows].T.repeat(len(self.levels), axis=0).T)
 
 
-class Risks(OutcomeModel):
-    """The risks that the hazards give, at each time in each of some arms."""
-
-    fitted: Any
-    leverage_correction: Any
-
-    def __init__(self, replaced: PseudoOutcomes, own: IntArray, arms: Sequence[int]) -> None:
-        self.risks, self.leverage_correction = replaced.further
-        self.fitted = _in_own_arm(self.risks, np.argsort(arms)[own], len(arms))
-
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
-        return self.risks[rows]
-
-
-def _in_own_arm(matrix: RowBlocks, places: IntArray, count: int) -> RowBlocks:
-    def block(rows: slice) -> FloatArray:
-        values = matrix[rows]
-        return sum(values[:, k::count] * (places[rows, None] == k) for k in range(count))  # type: ignore[return-value]
-
-    return Computed(matrix.shape[0], matrix.shape[1] // count, block)
-
-
-class OverTime(Estimator):
-    """The estimator, on pseudo-outcomes for several times at once."""
-
-    def __init__(
-        self, design: ArmWeighting, outcome: Outcome, source: CensoringTransformation | PseudoOutcomes
-    ) -> None:
-        """Pseudo-outcomes that are given as they are have no fitted hazard behind them."""
-        self.order, adjusted = list(design.sample.levels), outcome.covariates is not None
-        self.source = source
-        self.replaced = (
-            source if isinstance(source, PseudoOutcomes) else source.replaced(self.order if adjusted else None)
-        )
-        self.risks = Risks(self.replaced, design.arms, self.order) if adjusted else None
-        super().__init__(design, outcome, self.risks)
-        self.values = self.replaced.values
-
-    def _linearized(
-        self,
-        interventions: Interventions,
-        values: FloatArray,
-        on_correction: FloatArray,
-        by_prediction: RowBlocks | None = None,
-        by_target: RowBlocks | None = None,
-    ) -> Linearized:
-        means = super()._linearized(interventions, values, on_correction, by_prediction, by_target)
-        if isinstance(self.source, PseudoOutcomes):
-            return means
-        by_value = Computed(*interventions.shape, lambda rows: interventions.weights[rows] * on_correction)
-        by_risk = by_prediction and Computed(*interventions.shape, lambda rows: by_prediction[rows] - by_value[rows])
-        return self.source.carried(means, by_value, by_risk, self.order)
-
-    def _averages(self, interventions: Interventions, predictions: RowBlocks, target: FloatArray) -> FloatArray:
-        """In one pass over the rows, as each pass works out the pseudo-outcomes afresh."""
-        assert self.risks is not None and isinstance(interventions, ArmsOverTime)
-        pairs = (predictions, target), (self.values, interventions.once), (self.risks.fitted, interventions.once)
-        return np.sum([[np.ravel(x[rows].T @ y[rows]) for x, y in pairs] for rows in blocks(len(target))], axis=0)
-
-    def _residuals(self) -> RowBlocks:
-        model, (n, count) = self.risks, self.values.shape
-        assert model is not None
-        return Computed(n, count, lambda rows: self.values[rows] - model.fitted[rows] + model.leverage_correction[rows])
-
-    def _noise(self, values: FloatArray) -> tuple[RowBlocks | None, FloatArray]:
-        """A row that is still followed stands for those like it that are not, and so counts for more."""
-        model, weights, (n, count) = self.risks, self.replaced.weights, self.values.shape
-        arms, variance = len(values) // count, self.outcome.family.variance
-        if model is None:
-            return Computed(n, len(values), lambda rows: _for_each_arm(weights[rows], arms)), variance(values)
-        residuals = self._residuals()
-        noise = Computed(n, count, lambda rows: weights[rows] * np.sqrt(variance(model.fitted[rows]).clip(0)))
-        squares = sum(np.array([np.sum(x[rows] ** 2, axis=0) for x in (residuals, noise)]) for rows in blocks(n))
-        return Computed(n, len(values), lambda rows: _for_each_arm(noise[rows], arms)), over(*squares).repeat(arms)  # type: ignore[misc]
-
-
-# Pseudo-outcomes whose weighted mean in an arm is exactly its Kaplan-Meier or Aalen-Johansen curve.
-
-
-def product_limit(design: Weighting, follow_up: FollowUp, question: RiskTimes) -> PseudoOutcomes:
-    """With no covariates, a row's sum over the times before its own is one entry of a table of running sums."""
-    weights, arms, time, censored = design.weights, design.arms, follow_up.time, follow_up.censored
-    sets = RiskSets(follow_up.order, weights > 0, arms, weights)
-    at_risk = sets.failures[:, ::-1].cumsum(axis=1)[:, ::-1]
-    leaving = over(sets.failures, at_risk)
-    lost = leaving * np.r_[False, sets.ranks % 2 == 1]  # the hazard of censoring
-    followed = np.cumprod(1 - lost, axis=1)
-    inverse = over(np.ones(sets.shape), followed)
-    gains = follow_up.event * question.payoff(time) * sets.last(inverse)
-    risk = sets.totals(weights * gains).cumsum(axis=1) / at_risk[:, :1]
-
-    # Survival times the chance of being uncensored is the share of the arm that is still at risk.
-    scale = over(np.broadcast_to(at_risk[:, :1], sets.shape), at_risk * (1 - leaving))
-    slope, level = (lost * scale).cumsum(axis=1), (lost * scale * risk).cumsum(axis=1)
-    own_slope: FloatArray = censored * sets.last(scale) - sets.last(slope)
-    own_level: FloatArray = gains + sets.last(level) - censored * sets.last(scale * risk)
-    own_weight = ~censored * sets.last(inverse)
-    ranks = follow_up.rank_after(question.times)
-    columns = np.searchsorted(sets.ranks, ranks)
-    risks, staying, weight = risk[:, columns].T, (level - risk * slope)[:, columns].T, inverse[:, columns].T
-
-    def block(rows: slice) -> list[FloatArray]:
-        own, left = arms[rows], follow_up.order[rows] < ranks[:, None]
-        values = np.where(left, own_level[rows] + risks.take(own, 1) * own_slope[rows], staying.take(own, 1))
-        return [values, np.where(left, own_weight[rows], weight.take(own, 1))]
-
-    return PseudoOutcomes.of(len(time), block)
+def _weighted_sums(*pairs: tuple[RowBlocks, FloatArray]) -> FloatArray:
+    """Of each matrix under its weights, in one pass over the rows: every pass works the pseudo-outcomes out afresh."""
+    n = len(pairs[0][1])
+    in_blocks = [[np.ravel(values[rows].T @ weights[rows]) for values, weights in pairs] for rows in blocks(n)]
+    return np.sum(in_blocks, axis=0)

@@ -149,6 +149,9 @@ class Slope:
         direct, through = design.backward(WeightDerivatives((scores * self.instrument / scale)[:, None], None))
         feedback = [] if model is None else model.backward(self._centres, -pull, np.zeros_like(pull))
         fits = [OnRows(rows, stored(fit.loadings) * fit.residuals[:, None]) for fit in feedback]
+        by_value = sum((stored(fit.loadings) for fit in feedback), pull * factors[:, None])
+        earlier_fits = [stage.backward(by_value) for stage in outcome.stages]
+        fits += [OnRows(rows, fit.influence) for fit in earlier_fits]
 
         loadings, tails = pull * factors[:, None], None
         if outcome.family is not GAUSSIAN:
@@ -157,16 +160,13 @@ class Slope:
             loadings *= np.sqrt(variance / outcome.person_time)[:, None]
         elif outcome.small_sample:
             tails = long_tails(unexplained, [design.sample.treatment, outcome.values - unexplained], self.weights)
-        slope = Linearized(
+        return Linearized(
             np.array([value]),
             stored(total_over(design.sample, [OnRows(rows, direct.by_weight), *through, *fits])),
             loadings if tails is None else loadings * tails.sd[:, None],
             np.full(1, float(tails is not None)),
-            np.zeros((1, 1)) + sum(fit.bias for fit in feedback),
+            np.zeros((1, 1)) + sum(fit.bias for fit in feedback) + sum(fit.bias for fit in earlier_fits),
             np.ones(1, dtype=bool),
             0 if tails is None else tails.kurtosis,
             long_tailed=True,
         )
-        if outcome.carried is None:
-            return slope
-        return outcome.carried(slope, sum((stored(fit.loadings) for fit in feedback), pull * factors[:, None]))

@@ -9,7 +9,7 @@ from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks
-from gpsvar.numerics.risk_sets import CERTAIN
+from gpsvar.outcome.cox import CERTAIN
 from gpsvar.outcome.hazard_errors import HazardErrors
 from gpsvar.outcome.hazards import Hazard, Terms
 from gpsvar.outcome.model import Given

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, blocks, computed, over
+from gpsvar.data.outcome import StageInfluence
+from gpsvar.numerics.arrays import Computed, FloatArray, blocks, computed, over
 from gpsvar.numerics.linalg import Square, combine, gram, inverse, with_ridge
 from gpsvar.outcome.hazards import Hazard
 from gpsvar.outcome.time_steps import STRIP, TimeSteps
@@ -27,14 +28,6 @@ class Dependence(NamedTuple):
     after: FloatArray  # the risk, had all who were left at the end of each step failed
     risk: FloatArray  # by each time
     terms: list[tuple[FloatArray, FloatArray]]  # by_step and by_estimate
-
-
-class Carried(NamedTuple):
-    """What a fit adds to the parts of a `Linearized`."""
-
-    influence: RowBlocks
-    loadings: RowBlocks
-    bias: FloatArray
 
 
 class HazardErrors:
@@ -54,7 +47,9 @@ class HazardErrors:
 
         # By how much each row's own outcome raised the log of its rate in each period.
         leverage_correction = hazard.exposure * model.leverage_correction.reshape(shape) * small_sample
-        self.drawn = over(leverage_correction, own * hazard.periods.spans(hazard.baseline, hazard.arms, sets.columns))
+        self.own_pull = over(
+            leverage_correction, own * hazard.periods.spans(hazard.baseline, hazard.arms, sets.columns)
+        )
 
     def _cumulative(self, points: FloatArray, rows: slice) -> tuple[FloatArray, FloatArray]:
         """Some rows' score and information for the log of their hazard, up to each point."""
@@ -92,7 +87,9 @@ class HazardErrors:
         rest = (1 + 1e-6) * np.eye(len(sizes)) - scaled.T @ moved
         return bread @ gradient + moved @ np.linalg.solve(rest, moved.T @ gradient)
 
-    def backward(self, steps: TimeSteps, count: int, dependence: Callable[[slice], Iterable[Dependence]]) -> Carried:
+    def backward(
+        self, steps: TimeSteps, count: int, dependence: Callable[[slice], Iterable[Dependence]]
+    ) -> StageInfluence:
         """Each row's influence on `count` estimates, given how they depend on the hazard of any rows."""
         hazard, model, n = self.hazard, self.hazard.model, len(self.time)
         arms, period = hazard.every_arm, hazard.period_of(steps.points[1:])
@@ -139,7 +136,7 @@ class HazardErrors:
 
         def influence(rows: slice) -> FloatArray:
             scores, information = map(steps.change, self._cumulative(steps.points, rows))
-            return through(scores + self.drawn[rows].T[period] * information, rows)
+            return through(scores + self.own_pull[rows].T[period] * information, rows)
 
         def loadings(rows: slice) -> FloatArray:
             """As if a row's scores all moved together, by a standard deviation in all."""
@@ -148,4 +145,4 @@ class HazardErrors:
 
         pulled, moved = model.pull[:, None] * direction, model.bias[0].T @ gradient
         bias = pulled.T @ pulled + moved.T @ model.bias[1] @ moved
-        return Carried(computed(n, count, influence), Computed(n, count, loadings), bias)
+        return StageInfluence(computed(n, count, influence), Computed(n, count, loadings), bias)

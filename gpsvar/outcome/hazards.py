@@ -21,8 +21,8 @@ from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.linalg import product
 from gpsvar.numerics.matrices import at_hand
-from gpsvar.numerics.risk_sets import MOST_INDEX, RiskSets, fit_cox, product_limit_steps
 from gpsvar.outcome.basis import Basis, coefficient_frame
+from gpsvar.outcome.cox import MOST_INDEX, RiskSets, fit_cox, product_limit_steps
 from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.random_effects import random_columns
 from gpsvar.outcome.searched import search_terms

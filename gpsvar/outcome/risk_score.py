@@ -8,7 +8,7 @@ from gpsvar.data.learner import fit_out_of_fold
 from gpsvar.data.notes import fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.numerics.moments import quantile
-from gpsvar.numerics.risk_sets import RiskSets
+from gpsvar.outcome.cox import RiskSets
 from gpsvar.outcome.hazards import PERIODS, Periods
 from gpsvar.outcome.learner import without_small_levels
 from gpsvar.stages import Weighting

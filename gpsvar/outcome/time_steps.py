@@ -3,16 +3,16 @@
 A matrix has a row for each point or each step, and a column for each of some rows of the data.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from gpsvar.data.follow_up import FollowUp
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, stored
-from gpsvar.numerics.risk_sets import CERTAIN
+from gpsvar.outcome.cox import CERTAIN
 
 BINS = 16
 
@@ -76,52 +76,52 @@ class TimeSteps:
         return Curves(survival, np.vstack([np.zeros(total.shape[1]), self.running(falls * self.payoffs)]), spared)
 
 
-# What is asked of a censored time, and the complete outcome that replaces it.
+# What is asked of a time to an event.
+
+
+@dataclass(frozen=True, eq=False)
+class RiskTimes:
+    """The risk by each of some times."""
+
+    times: FloatArray
+
+    def payoff(self, event_times: FloatArray) -> FloatArray:
+        """What an event at each of these times adds, if it comes soon enough to count."""
+        return np.ones(len(event_times))
+
+
+class TimeLost(RiskTimes):
+    """The share of the time up to one horizon that is lost to the event: a risk in which early events count most."""
+
+    def payoff(self, event_times: FloatArray) -> FloatArray:
+        (horizon,) = self.times
+        return (1 - event_times / horizon).clip(0)
+
+
+# Matrices with a column for each time, which may be too large to store.
 
 
 MOST_STORED = 4e6  # cells of a matrix for several times
 STRIP = 2048  # rows whose temporaries, with a value for each time, stay in cache
 
 
-@dataclass(frozen=True, eq=False)
-class RiskTimes:
-    """The risk by each of some times; or if `lost`, the share of one such time that is lost to the event."""
+def computed_together(n: int, strip: Callable[[slice], Sequence[FloatArray]]) -> list[RowBlocks]:
+    """Matrices of n rows, from a function that gives some rows of them all at once, each transposed."""
+    edges = np.cumsum([0, *map(len, strip(slice(0, 1)))]).tolist()
 
-    times: FloatArray
-    lost: bool = False
+    def by_strips(rows: slice) -> FloatArray:
+        first, last, _ = rows.indices(n)
+        columns = np.empty((edges[-1], last - first))
+        for start in range(first, last, STRIP):
+            stop = min(start + STRIP, last)
+            np.concatenate(strip(slice(start, stop)), out=columns[:, start - first : stop - first])
+        return columns.T
 
-    def payoff(self, times: FloatArray) -> FloatArray:
-        """What an event at each of these times adds, if it comes soon enough to count."""
-        return (1 - times / self.times[0]).clip(0) if self.lost else np.ones(len(times))
+    whole: RowBlocks = Computed(n, edges[-1], by_strips)
+    if edges[1] == 1 or n * edges[-1] <= MOST_STORED:
+        whole = stored(whole)
 
+    def part(start: int, stop: int) -> RowBlocks:
+        return Computed(n, stop - start, lambda rows: whole[rows][:, start:stop])
 
-@dataclass(frozen=True, eq=False)
-class PseudoOutcomes:
-    """Each matrix has a row for each row of the data, and a column for each time."""
-
-    values: RowBlocks  # the pseudo-outcomes
-    weights: RowBlocks  # about how much censoring enlarges the standard deviation of a row's outcome
-    further: tuple[RowBlocks, ...]  # whatever else was computed with them
-
-    @classmethod
-    def of(cls, n: int, block: Callable[[slice], list[FloatArray]]) -> Self:
-        """From a function that gives some rows of all the matrices at once, each transposed."""
-        edges = np.cumsum([0, *map(len, block(slice(0, 1)))]).tolist()
-
-        def by_strips(rows: slice) -> FloatArray:
-            first, last, _ = rows.indices(n)
-            columns = np.empty((edges[-1], last - first))
-            for start in range(first, last, STRIP):
-                stop = min(start + STRIP, last)
-                np.concatenate(block(slice(start, stop)), out=columns[:, start - first : stop - first])
-            return columns.T
-
-        whole: RowBlocks = Computed(n, edges[-1], by_strips)
-        if edges[1] == 1 or n * edges[-1] <= MOST_STORED:
-            whole = stored(whole)
-
-        def part(start: int, stop: int) -> RowBlocks:
-            return Computed(n, stop - start, lambda rows: whole[rows][:, start:stop])
-
-        values, weights, *further = (part(*pair) for pair in pairwise(edges))
-        return cls(values, weights, tuple(further))
+    return [part(start, stop) for start, stop in pairwise(edges)]

@@ -15,16 +15,15 @@ from gpsvar.data.labels import GivenLabels, check_distinct
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.odd_values import heavy_row_notes
 from gpsvar.description.result import EffectQuestion
+from gpsvar.estimators.arm_risks import ArmRisks, arm_exits
 from gpsvar.estimators.arms import ArmMeans, arm_estimates, arm_means
 from gpsvar.estimators.sensitivity import Moments, arm_moments
-from gpsvar.estimators.survival import ArmRisks
 from gpsvar.inference.contrasts import SCALES, ArmEstimates, check_scale
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, joint_test
 from gpsvar.numerics.arrays import FloatArray, stored
 from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.outcome.time_steps import RiskTimes
 from gpsvar.report.formats import confidence
 from gpsvar.report.summary import LOG_ERROR, ResultSummary, Summary
 from gpsvar.results.arms import Comparisons, arm_overview
@@ -76,8 +75,10 @@ def _means(analysis: Analysis[ArmWeighting]) -> tuple[ArmMeans, Sequence[str]]:
     if outcome.follow_up is None or (horizon := outcome.follow_up.horizon) is None:
         arms = arm_means(design, outcome)
     else:
-        risks = ArmRisks(design, outcome, ("horizon", horizon))
-        arms = risks.at(RiskTimes(np.array([horizon])))
+        exits = arm_exits(design, outcome)
+        exits.check("horizon", horizon)
+        risks = ArmRisks(design, outcome, exits)
+        arms = risks.at(np.array([horizon]))
         notes = risks.hazards.notes(horizon) if risks.hazards else ()
     return replace(arms, means=replace(arms.means, influence=stored(arms.means.influence))), notes
 

@@ -19,9 +19,9 @@ from gpsvar.data.labels import GivenLabels, labelled_arms
 from gpsvar.data.notes import Note, Severity
 from gpsvar.description.outcome import EventSettings
 from gpsvar.description.result import SurvivalQuestion
+from gpsvar.estimators.arm_risks import ArmRisks, arm_exits
 from gpsvar.estimators.follow_up import Exits, read_times, round_times
 from gpsvar.estimators.hazard_ratio import HazardRatio
-from gpsvar.estimators.survival import ArmRisks
 from gpsvar.inference.contrasts import ArmEstimates, report
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.pooling import pooled
@@ -50,7 +50,10 @@ def estimate_survival(
     asked = None if times is None else read_times(times)
 
     def find(analysis: Analysis[ArmWeighting]) -> Finding[ArmRisks]:
-        risks = ArmRisks(analysis.design, analysis.outcome, None if asked is None else ("times", asked[-1]))
+        exits = arm_exits(analysis.design, analysis.outcome)
+        if asked is not None:
+            exits.check("times", asked[-1])
+        risks = ArmRisks(analysis.design, analysis.outcome, exits)
         return Finding(risks, analysis, risks.model)
 
     return Survival(Findings([analyses.map(find)]), compared, asked)

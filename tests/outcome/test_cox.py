@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.duration.hazard_regression import PHReg
 
-from gpsvar.numerics.risk_sets import RiskSets, fit_cox, product_limit_steps
+from gpsvar.outcome.cox import RiskSets, fit_cox, product_limit_steps
 
 
 @pytest.fixture(params=[4, 1000], ids=["tied", "distinct"])
