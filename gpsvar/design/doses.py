@@ -22,7 +22,7 @@ from gpsvar.design.balance.report import THRESHOLD, Tables, sentences
 from gpsvar.design.balance.tables import describe_dose_balance, dose_counts, dose_tables
 from gpsvar.design.design import Design, Range, exceeding, in_range
 from gpsvar.estimators.dose_grid import NEAR
-from gpsvar.estimators.policy import read_policy
+from gpsvar.estimators.policy_rules import read_policy
 from gpsvar.estimators.survival import at_horizon
 from gpsvar.inference.shared_doses import check_shared_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray

@@ -46,6 +46,10 @@ class Estimates:
         values, skew = self.values[positions], (self.skew + np.zeros(len(self.values)))[positions]
         return Estimates(values, self.covariance[block], self.inverse_df[block], totals, expected, skew)
 
+    def combined(self, matrix: FloatArray) -> Estimates:
+        """Linear combinations of these estimates, one for each row of the matrix."""
+        return self.transformed(matrix @ self.values, matrix)
+
     def transformed(self, values: FloatArray, jacobian: FloatArray) -> Estimates:
         """Functions of these estimates, by the delta method.
 

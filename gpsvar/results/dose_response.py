@@ -27,7 +27,7 @@ from gpsvar.estimators.dose_grid import (
     support,
     where_observed,
 )
-from gpsvar.estimators.dose_response import Curve
+from gpsvar.estimators.dose_response import Curve, fit_curve
 from gpsvar.estimators.e_values import e_values_of
 from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import check_scale, contrast, linked, report
@@ -93,7 +93,7 @@ def estimate_dose_response(
         design, outcome = analysis.design, analysis.outcome
         if len(analyses.levels) > 1:
             check_subgroup(design, outcome, samples, doses)
-        curve = Curve(design, outcome, bandwidth)
+        curve = fit_curve(design, outcome, bandwidth)
         return Finding((curve, where_observed(design, outcome)), analysis, curve.model)
 
     fitted = Findings([analyses.map(find)])

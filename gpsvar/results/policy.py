@@ -1,7 +1,7 @@
 """What a change to each row's own dose would do, as the user reads it."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,11 @@ from gpsvar.data.errors import InputError, check_flag, check_option, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.description.result import PolicyQuestion
+from gpsvar.estimators.augmented import Estimator
 from gpsvar.estimators.dose_grid import POOR_OVERLAP
-from gpsvar.estimators.policy import PolicyEffects, PolicyOption, PolicyRow, policy_effects, policy_estimator
+from gpsvar.estimators.dose_response import dose_estimator
+from gpsvar.estimators.policy import Policies, PolicyEffects, PolicyRow, policy_effects
+from gpsvar.estimators.policy_rules import PolicyOption
 from gpsvar.estimators.sensitivity import Moments, policy_moments, with_outcome_model
 from gpsvar.inference.bands import banded
 from gpsvar.inference.contrasts import report
@@ -45,7 +48,7 @@ WORDS = {
 def estimate_policy(analyses: Analyses[DoseWeighting], option: PolicyOption, by: Hashable | None) -> Policy:
     def find(analysis: Analysis[DoseWeighting]) -> Finding[PolicyEffects]:
         effects = policy_effects(analysis.design, analysis.outcome, option.rules)
-        return Finding(effects, analysis, effects.model)
+        return Finding(effects, analysis, effects.estimator.model)
 
     for_everyone = None if by is None else partial(estimate_policy, analyses, option, None)
     return Policy(Findings([analyses(by).map(find)]), option, _for_everyone=for_everyone)
@@ -135,7 +138,7 @@ class Policy(SingleEffect[PolicyEffects]):
 
     def _rows(self, name: str) -> list[PolicyRow]:
         """One of the table's rows, in each subgroup."""
-        rows = [[effects.row(name) for effects in subgroup] for subgroup in self._findings.by_subgroup]
+        rows = [[effects.rows[name] for effects in subgroup] for subgroup in self._findings.by_subgroup]
         return [each[0]._replace(estimates=pooled([row.estimates for row in each])) for each in rows]
 
     def _single(self, scale: str) -> list[PolicyRow]:
@@ -153,13 +156,23 @@ class Policy(SingleEffect[PolicyEffects]):
     def _contrast_frame(self, scale: str, alpha: float) -> pd.DataFrame:
         return self._indexed(pd.concat([_reported(row, alpha) for row in self._single(scale)]))
 
+    def _estimator(self, analysis: Analysis[DoseWeighting]) -> Estimator:
+        """Only a benchmark's analysis, or one that is given a model for its residuals, needs a new fit."""
+        for finding in self._groups.found:
+            if finding.analysis is analysis:
+                return finding.value.estimator
+        return dose_estimator(analysis.design, analysis.outcome)
+
     def _moments(self, analysis: Analysis[DoseWeighting]) -> Moments:
-        outcome = with_outcome_model(analysis.design.sample, analysis.outcome)
-        return policy_moments(*policy_estimator(analysis.design, outcome, self._option.rules))
+        if not analysis.outcome.covariates:
+            analysis = replace(analysis, outcome=with_outcome_model(analysis.design.sample, analysis.outcome))
+        estimator = self._estimator(analysis)
+        return policy_moments(estimator, Policies(estimator, analysis.design.fit, self._option.rules))
 
     def _influence(self, analysis: Analysis[DoseWeighting]) -> FloatArray:
-        estimator, policies = policy_estimator(analysis.design, analysis.outcome, self._option.rules)
-        return np.diff(stored(estimator.means(policies).influence))
+        estimator = self._estimator(analysis)
+        means = estimator.means(Policies(estimator, analysis.design.fit, self._option.rules))
+        return np.diff(stored(means.influence))
 
     # The description
 
@@ -168,7 +181,7 @@ class Policy(SingleEffect[PolicyEffects]):
         return {"policy": {name: values.tolist() if listed else float(values[0])}}
 
     def _question(self) -> PolicyQuestion:
-        stopped = sum(max(reach.stopped for reach in finding.value.reach) for finding in self._groups.found)
+        stopped = sum(max(each.stopped for each in finding.value.positivity) for finding in self._groups.found)
         return PolicyQuestion(self._option.name, self._option.values, stopped, list(self._interactions()))
 
     def _check_comparable(self, label: Hashable) -> None:
@@ -182,7 +195,7 @@ class Policy(SingleEffect[PolicyEffects]):
         return overview(data_set, list(map(self._cautions, data_set.found, least_df, strict=True)))
 
     def _cautions(self, finding: Finding[PolicyEffects], least_df: float) -> list[str]:
-        moved, unlikely, stopped = np.max(finding.value.reach, axis=0)
+        moved, unlikely, stopped = np.max(finding.value.positivity, axis=0)
         up_to = "up to " if len(self._option.values) > 1 else ""
         reach = (
             f"changes the dose of {up_to}{moved:.1%} of the population, and gives {up_to}{unlikely:.1%} a "

@@ -6,34 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
 lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.labels import GivenLabels, check_distinct
-from gpsvar.estimators.sensitivity import Moment
+from gpsvar.estimators.sensitivity import bias_factor, bounds, robustness_value
 from gpsvar.inference.contrasts import critical_t
 from gpsvar.inference.estimates import Estimates
-from gpsvar.inference.influence import OnRows, total_over
-from gpsvar.inference.sampling import sampling_of
-from gpsvar.numerics.arrays import FloatArray, over, stored
+from gpsvar.numerics.arrays import FloatArray
 from gpsvar.report.formats import confidence
 from gpsvar.report.plots.sensitivity import Surface, draw_sensitivity_contours
 from gpsvar.report.summary import Reported, Summary
-from gpsvar.stages import Weighting
 
 USUAL_SHARE = 0.03
-
-
-def with_scale(reported: Estimates, influence: FloatArray, scale: Moment, design: Weighting) -> Estimates:
-    """A contrast as it was reported, and σν beside it. The `influence` on the contrast gives their correlation."""
-    everyone = design.fitted_sample
-    both = np.column_stack([influence, stored(total_over(everyone, [OnRows(design.sample.rows, scale.influence)]))])
-    covariance = sampling_of(everyone).covariance(both)
-    factors = np.r_[over(reported.std_err, np.sqrt(covariance[:1, 0])), 1]
-    covariance *= np.outer(factors, factors)
-    covariance[0, 0] = reported.covariance[0, 0]
-    return Estimates(np.r_[reported.values, scale.values], covariance, np.full((2, 2), reported.inverse_df[0, 0]))
 
 
 def read_shares(outcome_share: float | None, treatment_share: float | None) -> FloatArray:
@@ -46,11 +31,6 @@ def read_shares(outcome_share: float | None, treatment_share: float | None) -> F
         if share >= 1:
             raise InputError(f"{name} is a share of a variance, below 1, not {share:g}. For 3% pass 0.03.")
     return np.array(shares)
-
-
-def _strength(outcome: Any, treatment: Any) -> Any:
-    """The most bias, in units of σν."""
-    return np.sqrt(outcome * treatment / (1 - treatment))
 
 
 class SensitivityNames(NamedTuple):
@@ -89,8 +69,8 @@ class Sensitivity(Reported):
         self._estimates, self._shares, self._names = estimates, shares, names
         table = pd.DataFrame(shares, columns=["outcome_share", "treatment_share"]).assign(
             estimate=[each.values[0] for each in estimates],
-            robustness_value=[_robustness(each, 0) for each in estimates],
-            robustness_limit=[_robustness(each, critical_t(each.df[0], 0.1)) for each in estimates],
+            robustness_value=[robustness_value(each, 0) for each in estimates],
+            robustness_limit=[robustness_value(each, critical_t(each.df[0], 0.1)) for each in estimates],
             place=range(len(estimates)),
         )
         self._one, self._table = labelled is None, table if labelled is None else labelled(table)
@@ -108,9 +88,9 @@ class Sensitivity(Reported):
         check_number("alpha", alpha, 0, 0.5)
         frames = []
         for each, shares in zip(self._estimates, self._shares, strict=True):
-            bounds, errors = _bounds(each, _strength(*shares) * np.array([-1, 1]))
+            values, errors = bounds(each, bias_factor(*shares) * np.array([-1, 1]))
             reach = critical_t(each.df[0], 2 * alpha) * errors
-            columns = {"estimate": bounds, "std_err": errors, "ci_lower": bounds - reach, "ci_upper": bounds + reach}
+            columns = {"estimate": values, "std_err": errors, "ci_lower": values - reach, "ci_upper": values + reach}
             frames.append(pd.DataFrame(columns, index=["lower", "upper"]))
         if self._one:
             return frames[0]
@@ -153,32 +133,12 @@ class Sensitivity(Reported):
         check_distinct(titles)
         for title, place in zip(titles, self._places.dropna().astype(int), strict=True):
             each, shares = self._estimates[place], self._shares[place]
-            grid = np.linspace(0, min(1.6 * max(*shares, _robustness(each, 0), 0.02), 0.95), 120)
+            grid = np.linspace(0, min(1.6 * max(*shares, robustness_value(each, 0), 0.02), 0.95), 120)
             side = np.copysign(1, each.values[0])
-            bounds, errors = _bounds(each, -side * _strength(grid[:, None], grid))
-            limits = bounds - side * critical_t(each.df[0], 2 * alpha) * errors
-            panels[title] = Surface(grid, bounds, limits, shares)
+            values, errors = bounds(each, -side * bias_factor(grid[:, None], grid))
+            limits = values - side * critical_t(each.df[0], 2 * alpha) * errors
+            panels[title] = Surface(grid, values, limits, shares)
         return draw_sensitivity_contours(panels, self._names.benchmark(labels) or "The shares given", alpha, ax)
 
     def _headline(self) -> str:
         return self._names.title + (f", robustness value {self.robustness_value:.1%}" if self._one else "")
-
-
-def _bounds(estimates: Estimates, factors: Any) -> tuple[FloatArray, FloatArray]:
-    """The difference plus some multiples of σν, with their standard errors."""
-    (difference, scale), ((first, shared), (_, second)) = estimates.values, estimates.covariance
-    return difference + factors * scale, np.sqrt(np.maximum(first + 2 * factors * shared + factors**2 * second, 0))
-
-
-def _robustness(estimates: Estimates, critical: Any) -> float:
-    """The equal shares at which the bound toward zero is so many of its standard errors from zero."""
-    (difference, scale), side = estimates.values, np.copysign(1, estimates.values[0])
-
-    def margin(strength: float) -> float:
-        bound, error = _bounds(estimates, -side * strength)
-        return float(side * bound - critical * error)
-
-    if margin(0) <= 0 or not scale:
-        return float(margin(0) > 0)
-    f = optimize.brentq(margin, 0, 2 * abs(difference) / scale, xtol=1e-14)
-    return float(2 * f / (np.sqrt(f**2 + 4) + f))  # (√(f⁴ + 4f²) − f²)/2, without the cancellation

@@ -14,7 +14,14 @@ from gpsvar.data.errors import InputError, check_number, quietly
 from gpsvar.data.labels import GivenLabels
 from gpsvar.description.result import Settings
 from gpsvar.estimators.e_values import e_values_of
-from gpsvar.estimators.sensitivity import Moment, Moments, benchmark_shares, read_benchmark, without_covariates
+from gpsvar.estimators.sensitivity import (
+    Moment,
+    Moments,
+    benchmark_shares,
+    read_benchmark,
+    with_scale,
+    without_covariates,
+)
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.hypothesis import HypothesisTest, joint_test
 from gpsvar.inference.pooling import pooled
@@ -25,7 +32,7 @@ from gpsvar.report.formats import capital, p_equals
 from gpsvar.report.plots.forest import draw_forest
 from gpsvar.report.summary import answers, first_answers
 from gpsvar.results.result import Result
-from gpsvar.results.sensitivity import Sensitivity, SensitivityNames, read_shares, with_scale
+from gpsvar.results.sensitivity import Sensitivity, SensitivityNames, read_shares
 from gpsvar.results.subgroups import Subgroups
 from gpsvar.results.wording import Wording
 from gpsvar.stages import Analysis, Weighting

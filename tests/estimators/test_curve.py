@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import gpsvar as gv
 from gpsvar.data.outcome import read_outcome
-from gpsvar.estimators.dose_response import Curve
+from gpsvar.estimators.dose_response import fit_curve
 from gpsvar.inference.influence import WeightFactor
 from gpsvar.stages import DoseFit, DoseWeighting
 from tests.analyses import fit
@@ -45,7 +45,7 @@ def weighting(sample, weights):
 def curve(data, outcome="y", bandwidth=None, **options):
     """Under the weights in the column `design`, which no public call takes."""
     sample, outcome = records(data, outcome, **options)
-    return Curve(weighting(sample, data.design.to_numpy()), outcome, bandwidth)
+    return fit_curve(weighting(sample, data.design.to_numpy()), outcome, bandwidth)
 
 
 def smoother_weights(w, weights, doses, bandwidth):
@@ -204,4 +204,4 @@ def test_what_cannot_give_a_curve_is_refused():
     sample, outcome = records(data, "event")
     sample, outcome = sample.take(keep := ~data.event.to_numpy()), outcome.take(keep)
     with pytest.raises(gv.InputError, match="is 0 in all"):
-        Curve(weighting(sample, sample.weights), outcome, None)
+        fit_curve(weighting(sample, sample.weights), outcome, None)

@@ -36,7 +36,7 @@ def test_a_share_of_the_correction_brings_that_share_of_its_variance(monkeypatch
     # The influence is then linear in the share's root, and the variance a parabola in it.
     design, frames = fit("dose", cohort(400)[0], "x + z").weight(), []
     for root in np.linspace(0, 1, 4):
-        monkeypatch.setattr("gpsvar.estimators.dose_response.Curve._share", lambda *_, root=root: root**2)
+        monkeypatch.setattr("gpsvar.estimators.dose_response._correction_share", lambda *_, root=root: root**2)
         frames.append(design.dose_response("along", doses=[8], bandwidth=0.3).summary_frame())
     estimates, errors = pd.concat(frames)[["estimate", "std_err"]].to_numpy().T
     assert estimates == pytest.approx(estimates[0] + np.linspace(0, 1, 4) ** 2 * (estimates[3] - estimates[0]))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpsvar as gv
-from gpsvar.estimators.policy_weights import StandIns
+from gpsvar.estimators.policy_weights import Group, calibrate
 from tests.estimators.cohorts import cohort, said
 
 RULES = [
@@ -246,14 +246,14 @@ def test_the_errors_carry_the_calibration():
     moved, rows = np.flatnonzero(x + noise > 0), np.flatnonzero(x + noise <= 0)
     values = x + x**2 + rng.standard_normal(4000)
 
-    def stand_ins(weights):
-        return StandIns(weights, rows, 1.0, x[None, rows] / 2, moved, x[None, moved] / 4, exact=True)
+    def donors(weights):
+        return calibrate(weights, Group(rows, [x[rows] / 2]), Group(moved, [x[moved] / 4]), exact=True)
 
-    part, nudge = stand_ins(weights), 1e-5 * rng.standard_normal(4000)
+    part, nudge = donors(weights), 1e-5 * rng.standard_normal(4000)
     assert part.weights.sum() == pytest.approx(weights[moved].sum())
     assert part.weights @ x[rows] == pytest.approx(weights[moved] @ x[moved] / 2)
     expected, unexplained = part.regress(values, small_sample=False)
-    change = (stand_ins(weights * np.exp(nudge)).weights - part.weights) @ values[rows]
+    change = (donors(weights * np.exp(nudge)).weights - part.weights) @ values[rows]
     terms = np.r_[(weights * nudge)[moved] * expected, part.weights * nudge[rows] * unexplained]
     assert change == pytest.approx(terms.sum(), abs=0.15 * np.linalg.norm(terms))
 
@@ -262,7 +262,7 @@ def test_the_errors_carry_the_calibration():
 @pytest.mark.parametrize("terms", ["", "~ x + z", "~ 1"])
 @pytest.mark.parametrize(("name", "options"), [("event", {}), ("spared", {}), ("event", {"person_time": "years"})])
 def test_two_events_cannot_show_that_a_policy_abolishes_them(rule, terms, name, options):
-    """They are at the highest doses, where no stand-in is."""
+    """They are at the highest doses, where no donor is."""
     data, rng = cohort(150)
     event = 1 * (data.dose.rank() > 148)
     data = data.assign(event=event, spared=1 - event, years=rng.uniform(0.5, 1.5, 150))
