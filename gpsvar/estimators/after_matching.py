@@ -1,4 +1,8 @@
-"""The part of an outcome that matching balances, and that is therefore not noise."""
+"""The part of an outcome that matching balances, and that is therefore not noise.
+
+With no outcome model, the errors of a matched mean are those of the residuals from least squares on what was matched.
+The estimate itself stays the plain matched mean.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
@@ -31,43 +35,50 @@ class CloserMatching(ArmWeighting):
         """
         arms = self.arms
         cells = np.zeros_like(arms) if self.cells is None else self.cells
-        counts = np.bincount(2 * cells + arms, weights > 0, 2 * cells.max() + 2).reshape(-1, 2)
-        large = (counts.min(axis=1) >= ROWS_A_TERM)[cells]
-        groups, terms = 2 * cells + arms * large, self._terms(logit, counts.sum(axis=0).min())
+        counts = np.bincount(2 * cells + arms, weights > 0, 2 * cells.max() + 2).reshape(-1, 2)  # by cell and arm
+        in_large_cell = (counts.min(axis=1) >= ROWS_A_TERM)[cells]
+        terms = self._terms(logit, counts.sum(axis=0).min())
+
+        def intercepts(arm: IntArray) -> IntArray:
+            """Which intercept each row has in an arm."""
+            return 2 * cells + arm * in_large_cell
 
         def columns(arm: IntArray) -> FloatArray:
-            return np.column_stack([arm * ~large, terms * arm[:, None], terms * (1 - arm[:, None])])
+            return np.column_stack([arm * ~in_large_cell, terms * arm[:, None], terms * (1 - arm[:, None])])
 
-        both, mass = np.column_stack([columns(arms), values]), np.bincount(groups, weights, counts.size)
+        # The slopes, from the deviations within each intercept's group.
+        groups = intercepts(arms)
+        mass = np.bincount(groups, weights, counts.size)
+        both = np.column_stack([columns(arms), values])
         means = over(group_totals(both * weights[:, None], groups, counts.size), mass[:, None])
         both -= means[groups]
         x, y = both[:, :-1], both[:, -1]
         x[:, np.abs(x).max(axis=0) < 1e-9] = 0  # constant within cells, but for rounding
         bread = inverse(x.T * weights @ x)
         coef = bread @ (weights * y @ x)
+
         levels = means[:, -1] - means[:, :-1] @ coef
         levels[mass == 0] = np.average(levels, weights=mass)  # a cell whose outcomes are all missing
-        fits = [Given(levels[2 * cells + arm * large] + columns(np.full_like(arms, arm)) @ coef) for arm in (0, 1)]
-        leverage = weights * np.sum(x @ bread * x, axis=1) + over(weights, mass[groups]) * self._spans(groups)
-        model = PerArm(self.sample, fits)
+        everyone_in = [np.full_like(arms, arm) for arm in (0, 1)]
+        model = PerArm(self.sample, [Given(levels[intercepts(arm)] + columns(arm) @ coef) for arm in everyone_in])
+
+        leverage = weights * np.sum(x @ bread * x, axis=1) + over(weights, mass[groups]) * self._spans_clusters(groups)
         model.leverage_correction = (values - model.fitted) * (1 / np.sqrt(1 - leverage.clip(max=0.9)) - 1)
         return model
 
     def _terms(self, logit: FloatArray, rows: float) -> FloatArray:
         """The score; and after matching on the covariates, those too, with any products that the `rows` allow."""
         covariates = self.sample.covariates
-        x = (
-            np.column_stack([logit, covariates.dense("Matching on the covariates")])
-            if self.on_covariates
-            else logit[:, None]
-        )
+        x = logit[:, None]
+        if self.on_covariates:
+            x = np.column_stack([logit, covariates.dense("Matching on the covariates")])
         x = over(x - x.mean(axis=0), np.maximum(x.std(axis=0), 1e-9 * np.abs(x).max(axis=0)))
         if not self.on_covariates or covariates.plain.sum() > MOST_CURVED:
             return x
         products = [a * b for a, b in combinations_with_replacement(x.T[1:][covariates.plain], 2)]
         return np.column_stack([x, *products]) if ROWS_A_TERM * (x.shape[1] + len(products)) <= rows else x
 
-    def _spans(self, groups: IntArray) -> BoolArray | bool:
+    def _spans_clusters(self, groups: IntArray) -> BoolArray | bool:
         """Whether each row's group has several clusters. Within one, its intercept cancels from the cluster's sum."""
         clusters = self.sample.clusters
         if clusters is None:
@@ -87,14 +98,19 @@ class _Added(WeightFactor):
         return WeightDerivatives(stored(slopes.by_weight) + self.slopes, slopes.by_target), []
 
 
-def with_gaps(design: ArmWeighting, outcome: Outcome, explained: FloatArray) -> ArmWeighting:
-    """Matching balances what it explains over all the rows. What differs among those with an outcome is noise again."""
+def allowing_for_missing(design: ArmWeighting, outcome: Outcome, explained: FloatArray) -> ArmWeighting:
+    """The design, with errors that allow for missing outcomes.
+
+    Matching balances what it explains over all the rows. What differs among those with an outcome is noise again.
+    """
     if outcome.observed.all():
         return design
-    sample, (matches, *later) = design.sample, design.factors
-    whole, seen = (
-        stored(Arms(weights * outcome.person_time, sample.treatment, list(sample.levels)).slopes(explained))
-        for weights in (matches.values, design.weights * outcome.observed)
-    )
+    sample = design.sample
+    matches, *later = design.factors
+
+    def slopes(weights: FloatArray) -> FloatArray:
+        return stored(Arms(weights * outcome.person_time, sample.treatment, list(sample.levels)).slopes(explained))
+
+    whole, seen = slopes(matches.values), slopes(design.weights * outcome.observed)
     ones = np.ones(len(sample))
     return replace(design, factors=(matches, _Added(ones, -whole), *later, _Added(ones, seen)))

@@ -9,7 +9,7 @@ import numpy as np
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
-from gpsvar.estimators.after_matching import CloserMatching, with_gaps
+from gpsvar.estimators.after_matching import CloserMatching, allowing_for_missing
 from gpsvar.estimators.augmented import Arms, Estimator
 from gpsvar.estimators.rates import estimator_for
 from gpsvar.inference.contrasts import ArmEstimates
@@ -61,28 +61,31 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
 
 
 def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
-    """For errors alone. Held fixed, matches would count as noise all of the outcome that the score explains."""
+    """An estimator for the errors of matching with no outcome model, from least squares on what was matched.
+
+    Held fixed, matches would count as noise all of the outcome that the score explains.
+    """
     sample, logit = design.sample, score_logit(design)
-    x, weights = (
-        np.array([np.ones(len(logit)), logit - logit.mean()]).T,
-        sample.weights * outcome.person_time * outcome.observed,
-    )
+    weights = sample.weights * outcome.person_time * outcome.observed
     if isinstance(design, CloserMatching):
         model = design.explained(outcome.values, weights, logit)
     else:
-        own = (weights * (sample.treatment == arm) for arm in sorted(sample.levels))
-        model = PerArm(sample, [Given(x @ fit_glm(x, outcome.values, w, GAUSSIAN).coef) for w in own])
-    design = with_gaps(design, outcome, model.fitted)
+        x = np.array([np.ones(len(logit)), logit - logit.mean()]).T
+        in_arms = [weights * (sample.treatment == arm) for arm in sorted(sample.levels)]
+        model = PerArm(sample, [Given(x @ fit_glm(x, outcome.values, own, GAUSSIAN).coef) for own in in_arms])
+    design = allowing_for_missing(design, outcome, model.fitted)
     return Estimator(design, replace(outcome, family=GAUSSIAN, small_sample=False), model)
 
 
 def score_logit(design: ArmWeighting) -> FloatArray:
-    """That of a row which its covariates isolate is wherever the solver left it, and is brought in."""
-    logit, others = safe_logit(design.fit.scores)[0], ~design.fit.isolated
+    """The log odds of treatment. An isolated row's is wherever the solver left it, so it is brought in."""
+    logit = safe_logit(design.fit.scores)[0]
+    others = ~design.fit.isolated
     return logit.clip(logit[others].min(), logit[others].max()) if others.any() else logit
 
 
 def check_arms(design: ArmWeighting, outcome: Outcome) -> None:
+    """Refuse an arm that has too few rows or clusters for a standard error."""
     used = design.weights * outcome.person_time * outcome.observed > 0
     for arm, name in design.sample.levels.items():
         _check_arm(name, design.sample, outcome, used & (design.arms == arm))
@@ -110,6 +113,7 @@ def arm_estimates(arms: Sequence[ArmMeans], everyone: Sample, outcome: Outcome) 
     means = concatenated([each.means for each in arms])
     if outcome.covariates is not None or everyone.clusters is not None:
         return _with_errors(arms, means, everyone, outcome)
+
     # The design alone, on independent rows, reports the plain errors that users can check against WeightIt's.
     plain = _with_errors(arms, means, everyone, replace(outcome, small_sample=False))
     if not outcome.small_sample:
@@ -119,6 +123,7 @@ def arm_estimates(arms: Sequence[ArmMeans], everyone: Sample, outcome: Outcome) 
         scored = _with_errors(arms, means, everyone, outcome)
         normal = replace(scored.means, inverse_df=plain.means.inverse_df)
         return replace(scored, means=normal, plain=plain)
+
     # The rows that weigh most have the most extreme covariates, and so often the largest residuals too.
     means = replace(means.enlarged(), long_tailed=outcome.family is GAUSSIAN)
     return replace(_with_errors(arms, means, everyone, outcome), plain=plain)
@@ -131,7 +136,9 @@ def _with_errors(arms: Sequence[ArmMeans], linearized: Linearized, everyone: Sam
         own = [sampling.take(np.flatnonzero(stored(each.means.loadings).any(axis=1))).df for each in arms]
         scale = np.sqrt(sampling.df / np.repeat(own, len(arms[0].means.values)))
         means = replace(means, inverse_df=means.inverse_df * np.outer(scale, scale))
-    at_end, exposures = np.vstack([each.at_end for each in arms]), np.vstack([each.exposures for each in arms])
+
+    at_end = np.vstack([each.at_end for each in arms])
+    exposures = np.vstack([each.exposures for each in arms])
     # Follow-up that ends at an event makes counts seem less variable than they are.
     event_size = max(outcome.event_size, float(outcome.is_rate))
     return ArmEstimates(means, outcome.family, at_end, exposures, outcome.small_sample).allowing_for_ends(event_size)

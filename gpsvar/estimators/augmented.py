@@ -300,7 +300,7 @@ def linearize(
         influence,
         loadings=total_over(everyone, [OnRows(rows, each) for each in loadings]),
         dispersion=noise.dispersion,
-        bias=sum(biases, np.zeros((count, count))),
+        bias=np.zeros((count, count)) + sum(biases),
         left_out=np.full(count, any(fit.left_out for fit in model_fits)),
         kurtosis=noise.kurtosis,
     )

@@ -23,11 +23,14 @@ class Exits:
         orders = [np.sort(follow_up.order[used & (arms == arm)]) for arm in range(arms.max() + 1)]
         self.times = [follow_up.times[order // 2] for order in orders]
         self._who = "each arm" if len(self.times) > 1 else "the design"
-        if (count := min(map(len, self.times))) < FEWEST:
+
+        count = min(map(len, self.times))
+        if count < FEWEST:
             raise InputError(f"A risk needs {FEWEST} rows in {self._who}, and there are only {count}. Use more data.")
         self.events = int(np.count_nonzero(follow_up.event & used))
         if not self.events:
             raise InputError(f"No row in use has the event {follow_up.event_name!r}. Use more data.")
+
         self._uncensored = [_uncensored(order % 2 == 1) for order in orders]
         self._enough = int(np.clip(count // 3, FEWEST, ENOUGH))
         self._ends = np.array([self._end(arm) for arm in range(len(self.times))])
@@ -38,11 +41,15 @@ class Exits:
             )
 
     def _end(self, arm: int) -> float:
-        """While a few rows are at risk, or enough would be but for their events. An arm that those empty has none."""
+        """The last time at which a few rows are at risk, or enough would be but for their events.
+
+        It is infinite for an arm that events empty.
+        """
         times, uncensored = self.times[arm], self._uncensored[arm][1:]
         if len(self.times) == 1:
             return times[-FEWEST]
-        return max(times[-FEWEST], times.min(where=uncensored * len(times) < self._enough - 1e-9, initial=np.inf))
+        too_few = uncensored * len(times) < self._enough - 1e-9
+        return max(times[-FEWEST], times.min(where=too_few, initial=np.inf))
 
     @property
     def well_followed(self) -> float:
@@ -50,7 +57,8 @@ class Exits:
 
         An arm that events empty does not hold the others back.
         """
-        last, emptied = np.array([times[-self._enough] for times in self.times]), np.isinf(self._ends)
+        last = np.array([times[-self._enough] for times in self.times])
+        emptied = np.isinf(self._ends)
         end = last.min(where=~emptied, initial=last.max())
         return float(end or min(self.end, max(times[-FEWEST] for times in self.times)))
 
@@ -64,6 +72,7 @@ class Exits:
         return np.transpose([len(own) - np.searchsorted(own, times * (1 - ROUND_OFF)) for own in self.times])
 
     def check(self, option: str, time: float) -> None:
+        """Refuse a time past the follow-up, which the caller gave as an `option`."""
         if time * (1 - ROUND_OFF) > self.end:
             raise InputError(
                 f"{option}={time:g} is past the follow-up: a risk needs {FEWEST} rows at risk in {self._who}. The "
@@ -89,10 +98,12 @@ def round_times(follow_up: FollowUp, end: float, most: int) -> FloatArray:
 
 
 def read_times(times: ArrayLike) -> FloatArray:
+    """The caller's ``times=``, checked and in order."""
     values = np.atleast_1d(times)
     if values.dtype.kind not in "iuf" or values.ndim > 1 or not 1 <= len(values) <= MAX_TIMES:
         raise InputError(f"times must be from 1 to {MAX_TIMES} numbers, such as [1, 5, 10].")
-    if (bad := values[~((values >= 0) & np.isfinite(values))]).size:
+    bad = values[~((values >= 0) & np.isfinite(values))]
+    if bad.size:
         raise InputError(
             f"times cannot be negative or missing, or infinite, but has {listed(bad.tolist(), 3)}. Leave those out."
         )

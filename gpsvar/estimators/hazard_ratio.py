@@ -1,4 +1,13 @@
-"""The hazard ratio from a Cox model on the treatment alone, under a design's weights."""
+"""The marginal hazard ratio: Cox's model on the treatment alone, under a design's weights.
+
+The log ratios β solve the weighted partial likelihood's score equation, with Breslow's ties:
+
+    Σ over events i of  wᵢ [Aᵢ − Ā(Tᵢ; β)] = 0,
+
+where Aᵢ has the indicators of a row's arm, and Ā(t; β) is their mean among those at risk, weighted by w·exp(β'A).
+A row's influence is its weighted score residual times the inverse information (Lin and Wei 1989), and its part in the
+fit of the weights.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,9 +52,12 @@ class HazardRatio:
         follow_up = outcome.follow_up
         assert follow_up is not None
         self.outcome = replace(outcome, family=GAUSSIAN, covariates=None, follow_up=None)
-        self.design, self._plain = design, design.sample.weights * (design.weights > 0)
+        self.design = design
+        self._sampling_weights = design.sample.weights * (design.weights > 0)
         self.sets = sets = RiskSets(follow_up.order, follow_up.event, design.arms, design.weights)
-        at_risk, self.failed = sets.at_risk(design.weights), sets.failures.sum(axis=0)
+        self.failed = sets.failures.sum(axis=0)  # at each time
+
+        at_risk = sets.at_risk(design.weights)
         for arm, name in design.sample.levels.items():
             if not sets.failures[arm] @ (at_risk > 0).all(axis=0):
                 raise InputError(
@@ -53,9 +65,13 @@ class HazardRatio:
                     "the risks, which have limits even so."
                 )
 
+        events = sets.failures[1:].sum(axis=1)
+
         def objective(coef: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-            risks, events = at_risk * np.exp(np.r_[0, coef])[:, None], sets.failures[1:].sum(axis=1)
-            self.shares = risks[1:] / (total := risks.sum(axis=0))
+            """The log partial likelihood, its score and its information."""
+            risks = at_risk * np.exp(np.r_[0, coef])[:, None]
+            total = risks.sum(axis=0)
+            self.shares = risks[1:] / total  # Ā
             return events @ coef - self.failed @ np.log(total), events - self.shares @ self.failed, self._information(1)
 
         self.coef = maximize(objective, np.zeros(len(at_risk) - 1), tolerance=1e-16 * self.failed.sum()).coef
@@ -67,7 +83,8 @@ class HazardRatio:
         shares = design.weights / np.bincount(design.arms, design.weights)[design.arms]
         if design.matched or shares.max() < HEAVY:
             return
-        weighted, plain = (design.weights**2 @ self._residuals(w, level) ** 2 for w in (design.weights, self._plain))
+        weighted = design.weights**2 @ self._residuals(design.weights, level) ** 2
+        plain = design.weights**2 @ self._residuals(self._sampling_weights, level) ** 2
         if (plain > DISCORD**2 * weighted).any():
             name = design.sample.levels[design.arms[shares.argmax()]]
             raise InputError(
@@ -76,25 +93,34 @@ class HazardRatio:
             )
 
     def log_ratios(self, pairs: Sequence[Pair]) -> LogRatios:
+        """Of each pair's first arm to its second."""
         step = replace(self._step(np.ones(len(self.failed))), values=self.coef)
-        return LogRatios(self._of_pairs(step, pairs), self._of_pairs(step, pairs, reported=True))
+        for_limits = reported = self._with_errors(step)
+        if self.design.fitted_sample.clusters is None:
+            reported = sampling_of(self.design.fitted_sample).sandwich(step.values, step.influence)
+        return LogRatios(self._of_pairs(for_limits, pairs), self._of_pairs(reported, pairs))
 
     def drifts(self, pairs: Sequence[Pair]) -> Estimates:
         """The slopes of the log ratios in the share of the events that have happened (Grambsch and Therneau 1994)."""
         elapsed = (self.failed.cumsum() - self.failed / 2) / self.failed.sum()
         middle = np.trace(self._information(elapsed)) / np.trace(self._information(1))
-        return self._of_pairs(self._step(elapsed - middle), pairs)
+        return self._of_pairs(self._with_errors(self._step(elapsed - middle)), pairs)
 
-    def _of_pairs(self, step: Linearized, pairs: Sequence[Pair], *, reported: bool = False) -> Estimates:
-        sampling = sampling_of(everyone := self.design.fitted_sample)
+    def _with_errors(self, step: Linearized) -> Estimates:
+        everyone = self.design.fitted_sample
+        sampling = sampling_of(everyone)
         if everyone.clusters is not None:
-            estimates = step.estimates(sampling, self.outcome)
-        elif reported or not self.outcome.small_sample:
-            estimates = sampling.sandwich(step.values, step.influence)
-        else:  # a few heavy rows or events may carry the variance
-            estimates = replace(step.enlarged(), long_tailed=True).estimates(sampling, self.outcome)
-            factor = np.sqrt(np.minimum(estimates.df / LEAST_DF, 1))
-            estimates = replace(estimates, inverse_df=estimates.inverse_df * np.outer(factor, factor))
+            return step.estimates(sampling, self.outcome)
+        if not self.outcome.small_sample:
+            return sampling.sandwich(step.values, step.influence)
+
+        # A few heavy rows or events may carry the variance.
+        estimates = replace(step.enlarged(), long_tailed=True).estimates(sampling, self.outcome)
+        factor = np.sqrt(np.minimum(estimates.df / LEAST_DF, 1))
+        return replace(estimates, inverse_df=estimates.inverse_df * np.outer(factor, factor))
+
+    def _of_pairs(self, estimates: Estimates, pairs: Sequence[Pair]) -> Estimates:
+        """The differences between the coefficients of each pair's arms."""
         first, second = np.eye(len(self.coef) + 1)[list(self.design.sample.levels), 1:][np.transpose(pairs)]
         return estimates.transformed((first - second) @ estimates.values, first - second)
 
@@ -106,29 +132,39 @@ class HazardRatio:
     def _step(self, shape: FloatArray) -> Linearized:
         """One scoring step for the arms times a function of time."""
         design, rows, everyone = self.design, self.design.sample.rows, self.design.fitted_sample
-        bread, weights, count = inverse(self._information(shape**2)), design.weights[:, None], len(self.coef)
+        weights, count = design.weights[:, None], len(self.coef)
+        bread = inverse(self._information(shape**2))
         residuals = self._residuals(design.weights, shape) @ bread
         if design.matched:
             influence = self._after_matching(residuals[:, 0])
         else:
             # WeightIt carries the score model by the residuals of the sample's own risk sets, and so do we, so that
             # the errors agree. Any such choice but the weighted sets errs toward long intervals.
-            unweighted = self._residuals(self._plain, shape) @ bread
+            unweighted = self._residuals(self._sampling_weights, shape) @ bread
             direct, _ = design.backward(WeightDerivatives(weights * residuals, None))
             _, through = design.backward(WeightDerivatives(weights * unweighted, None))
             influence = total_over(everyone, [*(OnRows(rows, x) for x in direct if x is not None), *through])
+
         compared = (design.arms[:, None] == np.arange(1, count + 1)) | (design.arms[:, None] == 0)
-        loadings, zeros = total_over(everyone, [OnRows(rows, weights * compared)]), np.zeros(count)
-        return Linearized(design.weights @ residuals, stored(influence), loadings, zeros, np.diag(zeros), zeros > 0)
+        return Linearized(
+            design.weights @ residuals,
+            stored(influence),
+            loadings=total_over(everyone, [OnRows(rows, weights * compared)]),
+            dispersion=np.zeros(count),
+            bias=np.zeros((count, count)),
+            left_out=np.zeros(count, dtype=bool),
+        )
 
     def _residuals(self, weights: FloatArray, shape: FloatArray) -> FloatArray:
         """Lin and Wei's (1989) score residuals, with the risk sets under some weights."""
         sets, risks = self.sets, np.exp(np.r_[0, self.coef])[:, None]
         at_risk = sets.at_risk(weights) * risks
-        total, columns = at_risk.sum(axis=0), list[FloatArray]()
+        total = at_risk.sum(axis=0)
         hazards = risks * over(sets.totals(weights * sets.fails).sum(axis=0), total)
+
+        columns: list[FloatArray] = []
         for arm in range(1, len(risks)):
-            gaps = shape * ((np.arange(len(risks)) == arm)[:, None] - at_risk[arm] / total)
+            gaps = shape * ((np.arange(len(risks)) == arm)[:, None] - at_risk[arm] / total)  # A − Ā
             columns.append(sets.fails * sets.last(gaps) - sets.last((gaps * hazards).cumsum(axis=1)))
         return np.transpose(columns)
 

@@ -42,11 +42,16 @@ def quantile(x: FloatArray, probabilities: ArrayLike, weights: FloatArray) -> Fl
     return np.asarray(np.interp(position[0] + wanted * np.ptp(position), position, np.repeat(values, 2)))
 
 
+def interquartile_spread(x: FloatArray, weights: FloatArray) -> float:
+    """IQR/1.349, which for a normal variable is its standard deviation."""
+    low, high = quantile(x, [0.25, 0.75], weights)
+    return float(high - low) / 1.349
+
+
 def robust_spread(x: FloatArray, weights: FloatArray) -> float:
     """The smaller of the standard deviation and IQR/1.349 (Silverman 1986), or the former where the IQR is zero."""
-    low, high = quantile(x, [0.25, 0.75], weights)
-    sd = float(mean_and_sd(x, weights)[1])
-    return min(sd, (high - low) / 1.349) if high > low else sd
+    sd, spread = float(mean_and_sd(x, weights)[1]), interquartile_spread(x, weights)
+    return min(sd, spread) if spread > 0 else sd
 
 
 def two_valued(x: Block) -> BoolArray:

@@ -50,13 +50,15 @@ def product_limit_steps(risks: FloatArray, weights: FloatArray, cells: IntArray,
     they give Kaplan and Meier's curve under any ties.
     """
     used, cells = np.unique(cells, return_inverse=True)
-    failed, failing = np.bincount(cells, weights), np.bincount(cells, weights * risks)
+    failed = np.bincount(cells, weights)
+    failing = np.bincount(cells, weights * risks)
     spared = np.maximum(at_risk.take(used) - failing, 1e-9 * failing)
     steps = np.log1p(failing / spared) * failed / failing  # exact where the risks that fail are equal
     for _ in range(8):  # Newton's method on the logs of both sides of Σ w·r/(exp(h·r) − 1) = spared
         x = np.minimum(steps[cells] * risks, 2 * CERTAIN)
         terms = weights * risks / np.expm1(x)
-        total, slope = np.bincount(cells, terms), np.bincount(cells, terms * x / -np.expm1(-x))
+        total = np.bincount(cells, terms)
+        slope = np.bincount(cells, terms * x / -np.expm1(-x))
         change = (np.log(total / spared) * total / slope).clip(-2, 2)
         steps *= np.exp(change)
         if np.abs(change).max() < 1e-8:
@@ -68,12 +70,10 @@ def product_limit_steps(risks: FloatArray, weights: FloatArray, cells: IntArray,
 
 def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
     """Maximize the partial likelihood with Breslow's ties, less Σ ridge·coef²/2."""
-    columns, failed, some = (
-        x[:] if is_partly_sparse(x) else stored(x),
-        sets.weights * sets.fails,
-        np.flatnonzero(sets.failures),
-    )
-    counts = sets.failures.take(some)
+    columns = x[:] if is_partly_sparse(x) else stored(x)
+    failed = sets.weights * sets.fails
+    failure_cells = np.flatnonzero(sets.failures)
+    counts = sets.failures.take(failure_cells)
 
     def likelihood(coef: FloatArray) -> tuple[float, FloatArray, FloatArray, FloatArray]:
         """Its value and gradient, and each row's weighted relative risk and expected failures."""
@@ -81,13 +81,13 @@ def fit_cox(x: RowBlocks, sets: RiskSets, ridge: FloatArray) -> FloatArray:
         risks = sets.weights * np.exp(eta)
         total = sets.at_risk(risks)
         expected = risks * sets.last(over(sets.failures, total).cumsum(axis=1))
-        value = failed @ eta - counts @ np.log(total.take(some)) - ridge @ coef**2 / 2
+        value = failed @ eta - counts @ np.log(total.take(failure_cells)) - ridge @ coef**2 / 2
         return value, (failed - expected) @ columns - ridge * coef, risks, expected
 
     def objective(coef: FloatArray) -> tuple[float, FloatArray, Square]:
         value, gradient, risks, expected = likelihood(coef)
-        means = np.array([sets.at_risk(risks * column).take(some) for column in columns.T])
-        means /= sets.at_risk(risks).take(some)
+        means = np.array([sets.at_risk(risks * column).take(failure_cells) for column in columns.T])
+        means /= sets.at_risk(risks).take(failure_cells)
         return value, gradient, with_ridge(gram(columns, expected), ridge) - block_gram(means.T, counts)
 
     if not is_partly_sparse(x):

@@ -1,7 +1,10 @@
 """The hazard of one way for follow-up to end: an event, a competing event or censoring.
 
-Each arm has a baseline of its own. Given that, Cox's model is a Poisson model of the failures, with the baseline as
-the person-time. So the usual search finds its terms, among which the period of follow-up is one more variable.
+    Λ(t | a, x) = Σ over periods k of  rateₖ(a, x) · [the part of arm a's baseline up to t that falls in period k]
+
+Written terms give Cox's model, which has one period. Given its baseline, Cox's model is a Poisson model of the
+failures, with the baseline as the person-time. So the usual search can find the rates, and the period of follow-up is
+one more variable among its terms.
 """
 
 from dataclasses import replace
@@ -21,7 +24,8 @@ from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.glm import WEAK_PRIOR
 from gpsvar.numerics.linalg import product
 from gpsvar.numerics.matrices import at_hand
-from gpsvar.outcome.basis import Basis, coefficient_frame
+from gpsvar.numerics.moments import interquartile_spread
+from gpsvar.outcome.basis import coefficient_frame
 from gpsvar.outcome.cox import MOST_INDEX, RiskSets, fit_cox, product_limit_steps
 from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.random_effects import random_columns
@@ -29,9 +33,164 @@ from gpsvar.outcome.searched import search_terms
 from gpsvar.outcome.written import written_basis
 
 PERIODS = 4  # of a searched model, with equal numbers of failures. It divides a block's rows
-SEARCHED_SPREAD, MOST_SPREAD = 1.5, 30  # standard deviations of the log hazard
+SEARCHED_SPREAD = 1.5  # the standard deviation of the log hazard that a search can find without an offset
+MOST_SPREAD = 30  # the same, of any model
 
 Terms = Literal["written", "products", "searched"]
+
+
+def event_hazard(failures: Failures, covariates: Matrix, terms: Terms) -> EventHazard:
+    """The hazard of an event, with a model that predicts for every arm and that can be carried into the errors."""
+    cox = CoxFit(failures, covariates, terms)
+    sample, sets = failures.sample, failures.sets
+    if terms == "searched":
+        model = search_terms(cox.poisson_data(sample, covariates), dose=sets.shape[0] == 1)
+        return EventHazard(cox, model, cox.offset_table() if cox.offset_share else None)
+
+    # An offset gives the index back, to have Cox's coefficients as the model's own.
+    training = cox.poisson_data(sample, covariates, np.column_stack([-cox.index, np.zeros(len(sample))]))
+    ridge = (np.arange(len(cox.coef)) > 0) / WEAK_PRIOR
+    return EventHazard(cox, LinearModel(training, cox.basis, cox.coef, ridge), None)
+
+
+def censoring_hazard(failures: Failures, covariates: Matrix, terms: Terms) -> Hazard:
+    """The hazard of censoring, which is wanted only in each row's own arm, and is held fixed."""
+    cox = CoxFit(failures, covariates, terms)
+    if terms != "searched":
+        return Hazard(cox, cox.offset)
+    model = search_terms(cox.poisson_data(*_treatment_as_covariate(failures.sample, covariates)), dose=False)
+    return Hazard(cox, cox.rates_of(model))
+
+
+class Failures:
+    """The rows whose follow-up ended in one way, and who was at risk in their arm at each of those `times`."""
+
+    def __init__(self, sample: Sample, arms: IntArray, follow_up: FollowUp, fails: BoolArray) -> None:
+        self.sample, self.arms = sample, arms
+        # At a tie the event comes first, then any that compete with it, and then censoring.
+        self.sets = RiskSets(2 * follow_up.order + ~follow_up.event, fails, arms, sample.weights)
+        self.times = follow_up.times[self.sets.ranks // 4]
+
+
+class CoxFit:
+    """Cox's model of the terms as they stand, and the person-time that it gives a Poisson model of the failures.
+
+    Attributes
+    ----------
+    index
+        Each row's log relative hazard.
+    offset
+        The part of each row's relative hazard that its person-time holds, as a column.
+    exposure
+        That person-time, in each period.
+    """
+
+    def __init__(self, failures: Failures, covariates: Matrix, terms: Terms) -> None:
+        sample, sets, searched = failures.sample, failures.sets, terms == "searched"
+        self.failures = failures
+        self.periods = Periods(sets, PERIODS if searched else 1)
+
+        # Levels that a search shrinks would be overfitted here, and pass for a strong predictor.
+        self.covariates = covariates.as_dense(~random_columns(covariates)) if searched else covariates
+        ones = np.ones(len(sample))
+        self.basis = written_basis(_training(sample, self.covariates, sets.fails, ones), products=terms == "products")
+        columns = at_hand(self.basis)
+        coef = fit_cox(columns, sets, np.full(self.basis.shape[1], 1 / WEAK_PRIOR))
+        index = product(columns, coef)
+        spread = interquartile_spread(index, ones)
+
+        # A date of entry may set the order of the exits exactly, and then has no finite coefficient.
+        kept = MOST_SPREAD / max(spread, MOST_SPREAD)
+        self.coef = kept * coef
+        self.index = (kept * index).clip(-MOST_INDEX, MOST_INDEX)
+
+        # Under a strong predictor the baseline spans many orders of magnitude, and a few rows would have all the
+        # person-time. So that takes a share of Cox's index: what a search can do without, or else the whole.
+        self.offset_share = 1 - SEARCHED_SPREAD / max(kept * spread, SEARCHED_SPREAD) if searched else 1
+        self.offset = np.exp(self.offset_share * self.index)[:, None]
+        baseline = sets.breslow(np.exp(self.index)).cumsum(axis=1)
+        self.exposure = self.periods.spans(baseline, failures.arms, sets.columns) * self.offset
+
+    def poisson_data(self, sample: Sample, covariates: Matrix, lines: FloatArray | None = None) -> Training:
+        """The failures and the person-time, with a row for each period of each row."""
+        repeated = self.periods.repeated(sample, covariates)
+        return _training(repeated, repeated.covariates, self.periods.failed.ravel(), self.exposure.ravel(), lines)
+
+    def rates_of(self, model: LinearModel) -> FloatArray:
+        """Each row's rate in each period, under a model of the `poisson_data`."""
+        return model.fitted.reshape(self.exposure.shape) * self.offset
+
+    def offset_table(self) -> pd.DataFrame:
+        """The coefficients of the offset."""
+        return coefficient_frame(self.basis, self.offset_share * self.coef, self.failures.sample, self.covariates.names)
+
+
+class Hazard:
+    """Each row's cumulative hazard in its own arm, given its rate in each period."""
+
+    def __init__(self, cox: CoxFit, own_rates: FloatArray) -> None:
+        sets = cox.failures.sets
+        self.times, self.arms, self.periods = cox.failures.times, cox.failures.arms, cox.periods
+        self.every_arm = range(sets.shape[0])
+        self.cuts = self.times[self.periods.cuts[1:] - 1]  # the time at which each period ends
+        self.own_rates = own_rates
+        self.baseline = _baseline(self.periods, own_rates)
+        self.at_exit = np.einsum("ip,ip->i", own_rates, self.periods.spans(self.baseline, self.arms, sets.columns))
+
+    def spans(self, times: FloatArray, arm: int) -> FloatArray:
+        """The part of an arm's baseline, up to and at each time, that falls in each period."""
+        return self.periods.spans(self.baseline, arm, np.searchsorted(self.times, times, side="right"))
+
+    def in_own_arm(self, times: FloatArray, rows: slice) -> FloatArray:
+        """The cumulative hazard up to and at each time, with a column for each of some rows."""
+        rates = self.own_rates[rows].T * (self.arms[rows] == np.reshape(self.every_arm, (-1, 1, 1)))
+        return np.hstack([self.spans(times, arm) for arm in self.every_arm]) @ np.vstack(rates)
+
+    def period_of(self, times: FloatArray) -> IntArray:
+        return np.searchsorted(self.cuts[:-1], times)
+
+
+class EventHazard(Hazard):
+    """A hazard with its Poisson `model`, which gives each row's rates in the other arms too."""
+
+    def __init__(self, cox: CoxFit, model: LinearModel, offset_table: pd.DataFrame | None) -> None:
+        super().__init__(cox, cox.rates_of(model))
+        self.model, self.exposure = model, cox.exposure
+        self._offset, self._offset_table = cox.offset, offset_table
+
+    @cached_property
+    def rates(self) -> FloatArray:
+        """In each arm, for each row and period."""
+        if len(self.every_arm) == 1:
+            return self.own_rates[None]
+        rates = np.concatenate(
+            [self.model.predict(np.array([self.every_arm], float), rows) for rows in blocks(self.exposure.size)]
+        )
+        return rates.T.reshape(-1, *self.exposure.shape) * self._offset
+
+    @cached_property
+    def own_columns(self) -> RowBlocks:
+        """The model's, for the repeated sample."""
+        return at_hand(self.model.basis)
+
+    def coefficients(self) -> pd.DataFrame:
+        """All but the constant and the arms, which the baselines hold."""
+        first = 1 + len(self.model.basis.variables.treatments)
+        table = self.model.coefficients().iloc[first:]
+        if self._offset_table is None:
+            return table
+        offsets = self._offset_table.iloc[first:].rename("{} (offset)".format).assign(shrunk=0.0)
+        return pd.concat([offsets, table])
+
+    def cumulative(self, times: FloatArray, arm: int, rows: slice) -> FloatArray:
+        """As `in_own_arm`, had the rows been in an arm."""
+        return self.spans(times, arm) @ self.rates[arm, rows].T
+
+    def columns(self, arm: int, repeated: slice) -> Any:
+        """The model's, for some rows of the repeated sample had they been in an arm. A dose stays as it is."""
+        if len(self.every_arm) == 1:
+            return self.own_columns[repeated]
+        return self.model.basis.under(np.full(repeated.stop - repeated.start, float(arm)), repeated)
 
 
 class Periods:
@@ -39,7 +198,8 @@ class Periods:
 
     def __init__(self, sets: RiskSets, count: int) -> None:
         inner = np.quantile(sets.columns[sets.fails], np.arange(1, count) / count, method="inverted_cdf")
-        self.sets, self.count, self.cuts = sets, count, np.r_[0, inner, sets.shape[1] - 1].astype(np.intp)
+        self.sets, self.count = sets, count
+        self.cuts = np.r_[0, inner, sets.shape[1] - 1].astype(np.intp)  # columns of the risk sets' tables
 
     @cached_property
     def entered(self) -> BoolArray:
@@ -74,118 +234,11 @@ class Periods:
         )
 
 
-class Hazard:
-    """A cumulative hazard, which is a sum over periods of the baseline's part times the row's `rates`."""
-
-    def __init__(
-        self,
-        sample: Sample,
-        arms: IntArray,
-        follow_up: FollowUp,
-        fails: BoolArray,
-        covariates: Matrix,
-        terms: Terms,
-        *,
-        carried: bool,
-    ) -> None:
-        """Only one that is `carried` into the errors has a `model`, and so `rates` in other arms than a row's own."""
-        # At a tie the event comes first, then any that compete with it, and then censoring.
-        sets = RiskSets(2 * follow_up.order + ~follow_up.event, fails, arms, sample.weights)
-        self.times, self.arms = follow_up.times[sets.ranks // 4], arms
-        self.every_arm = range(sets.shape[0])
-        self.periods = Periods(sets, PERIODS if terms == "searched" else 1)
-        self.cuts = self.times[self.periods.cuts[1:] - 1]  # the time at which each period ends
-        # Levels that a search shrinks would be overfitted here, and pass for a strong predictor.
-        lines = covariates.as_dense(~random_columns(covariates)) if terms == "searched" else covariates
-        basis, coef, index, spread = _cox(sample, lines, sets, terms == "products")
-        spans = self.periods.spans(sets.breslow(np.exp(index)).cumsum(axis=1), arms, sets.columns)
-
-        # Under a strong predictor the baseline spans many orders of magnitude, and a few rows would have all the
-        # person-time. So that takes a share of Cox's index: what a search can do without, or else the whole.
-        share = 1 - SEARCHED_SPREAD / max(spread, SEARCHED_SPREAD) if terms == "searched" else 1
-        self._known = own = np.exp(share * index)[:, None]
-        self.exposure, self._offset = spans * self._known, None
-        if terms == "searched" and not carried:
-            sample, covariates = _treatment_as_covariate(sample, covariates)
-        repeated = self.periods.repeated(sample, covariates)
-        data = repeated, repeated.covariates, self.periods.failed.ravel(), self.exposure.ravel()
-        if terms == "searched":
-            model = search_terms(_training(*data), dose=carried and sets.shape[0] == 1)
-            own = model.fitted.reshape(spans.shape) * self._known
-            if carried:
-                self.model = model
-                self._offset = coefficient_frame(basis, share * coef, sample, lines.names) if share else None
-        elif carried:  # an offset gives the index back, to have Cox's coefficients as the model's own
-            training = _training(*data, lines=np.column_stack([-index, np.zeros(len(index))]))
-            self.model = LinearModel(training, basis, coef, (np.arange(len(coef)) > 0) / WEAK_PRIOR)
-            own = self.model.fitted[:, None] * self._known
-
-        self.own_rates = own
-        self.baseline = _baseline(self.periods, own)
-        self.at_exit = np.einsum("ip,ip->i", own, self.periods.spans(self.baseline, arms, sets.columns))
-
-    @cached_property
-    def rates(self) -> FloatArray:
-        """In each arm, for each row and period."""
-        if len(self.every_arm) == 1:
-            return self.own_rates[None]
-        rates = np.concatenate(
-            [self.model.predict(np.array([self.every_arm], float), rows) for rows in blocks(self.exposure.size)]
-        )
-        return rates.T.reshape(-1, *self.exposure.shape) * self._known
-
-    @cached_property
-    def own_columns(self) -> RowBlocks:
-        """The model's, for the repeated sample."""
-        return at_hand(self.model.basis)
-
-    def coefficients(self) -> pd.DataFrame:
-        """All but the constant and the arms, which the baselines hold."""
-        first = 1 + len(self.model.basis.variables.treatments)
-        table = self.model.coefficients().iloc[first:]
-        if self._offset is None:
-            return table
-        return pd.concat([self._offset.iloc[first:].rename("{} (offset)".format).assign(shrunk=0.0), table])
-
-    def spans(self, times: FloatArray, arm: int) -> FloatArray:
-        return self.periods.spans(self.baseline, arm, np.searchsorted(self.times, times, side="right"))
-
-    def cumulative(self, times: FloatArray, arm: int, rows: slice) -> FloatArray:
-        """Up to and at each time, with a column for each of some rows, had they been in an arm."""
-        return self.spans(times, arm) @ self.rates[arm, rows].T
-
-    def in_own_arm(self, times: FloatArray, rows: slice) -> FloatArray:
-        """The same, in the arm that each row was in."""
-        rates = self.own_rates[rows].T * (self.arms[rows] == np.reshape(self.every_arm, (-1, 1, 1)))
-        return np.hstack([self.spans(times, arm) for arm in self.every_arm]) @ np.vstack(rates)
-
-    def period_of(self, times: FloatArray) -> IntArray:
-        return np.searchsorted(self.cuts[:-1], times)
-
-    def columns(self, arm: int, repeated: slice) -> Any:
-        """The model's, for some rows of the repeated sample had they been in an arm. A dose stays as it is."""
-        if len(self.every_arm) == 1:
-            return self.own_columns[repeated]
-        return self.model.basis.under(np.full(repeated.stop - repeated.start, float(arm)), repeated)
-
-
 def _treatment_as_covariate(sample: Sample, covariates: Matrix) -> tuple[Sample, Matrix]:
     """A model that only predicts each row's own hazard needs none of the costly care for the treatment's effect."""
     for name, column in zip(sample.treatment_names, sample.treatment_columns, strict=True):
         covariates = covariates.beside(name, column)
     return replace(sample, treatment=np.zeros(len(sample)), expected={}), covariates
-
-
-def _cox(
-    sample: Sample, covariates: Matrix, sets: RiskSets, products: bool
-) -> tuple[Basis, FloatArray, FloatArray, float]:
-    """Cox's model of the terms as they stand: its columns, its coefficients, its log hazards and their spread."""
-    basis = written_basis(_training(sample, covariates, sets.fails, np.ones(len(sample))), products=products)
-    coef = fit_cox(columns := at_hand(basis), sets, np.full(basis.shape[1], 1 / WEAK_PRIOR))
-    spread = float(np.ptp(np.quantile(index := product(columns, coef), [0.25, 0.75]))) / 1.349  # a normal's, in SDs
-    # A date of entry may set the order of the exits exactly, and then has no finite coefficient.
-    kept = MOST_SPREAD / max(spread, MOST_SPREAD)
-    return basis, kept * coef, (kept * index).clip(-MOST_INDEX, MOST_INDEX), kept * spread
 
 
 def _training(
@@ -201,5 +254,6 @@ def _baseline(periods: Periods, rates: FloatArray) -> FloatArray:
     at_risk = np.zeros(sets.shape)
     for (start, stop), column in zip(pairwise(periods.cuts + 1), rates.T, strict=True):
         at_risk[:, start:stop] = sets.at_risk(sets.weights * column)[:, start:stop]
-    failing = rates[periods.failed].clip(1e-100), sets.weights[sets.fails], sets.cells[sets.fails]
-    return product_limit_steps(*failing, at_risk).cumsum(axis=1)
+    failing_rates = rates[periods.failed].clip(1e-100)
+    steps = product_limit_steps(failing_rates, sets.weights[sets.fails], sets.cells[sets.fails], at_risk)
+    return steps.cumsum(axis=1)

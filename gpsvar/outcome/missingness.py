@@ -16,7 +16,15 @@ from gpsvar.outcome.searched import search_terms
 from gpsvar.outcome.written import weak_ridge, written_basis, written_model
 from gpsvar.stages import Weighting
 
-RARE = 0.05  # a chance of being seen, below which a row's outcome is mostly extrapolated
+# Follow-up is poor where more than a NOTABLE share of the target has under a RARE chance of being followed, so that
+# their outcomes are mostly extrapolated (test_rows_that_are_never_followed_are_noted).
+RARE = 0.05
+NOTABLE = 0.01
+
+
+def hardly_followed(share: float, how_far: str) -> str:
+    """The sentence for a share of the target that has a RARE chance of being followed."""
+    return f"{share:.0%} of the target population has under a {RARE:.0%} chance of {how_far}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +62,10 @@ def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind
             f"from a logit model {words}.",
         )
     ]
-    if (share := np.average(model.fitted < RARE, weights=design.target)) > 0.01:
+    if (share := np.average(model.fitted < RARE, weights=design.target)) > NOTABLE:
         notes.append(
             Note(
-                f"Poor follow-up: {share:.0%} of the target population has under a {RARE:.0%} chance of having an "
-                "outcome. Theirs rests on the outcome model.",
+                f"Poor follow-up: {hardly_followed(share, 'having an outcome')} Theirs rests on the outcome model.",
                 Severity.OVERLAP,
                 share,
             )

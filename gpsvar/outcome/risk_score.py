@@ -24,21 +24,26 @@ def with_risk_score(design: Weighting, outcome: Outcome) -> Outcome:
     if learner is None:
         return outcome
     assert follow_up is not None and outcome.covariates is not None
+
     periods = Periods(RiskSets(follow_up.order, follow_up.event, design.arms, sample.weights), PERIODS)
     clusters = np.arange(len(sample)) if sample.clusters is None else sample.clusters
     rows = periods.repeated(replace(sample, clusters=clusters), outcome.covariates)
-    x, y = np.column_stack([rows.covariates.dense("A learner"), *rows.treatment_columns]), periods.failed.ravel() * 1.0
+    x = np.column_stack([rows.covariates.dense("A learner"), *rows.treatment_columns])
+    y = periods.failed.ravel() * 1.0
     columns = [*rows.covariates.names, *sample.treatment_names]
     weights = rows.weights * periods.entered.ravel()
     models = fit_out_of_fold(learner, rows, x, y, weights, name=follow_up.event_name, columns=columns)
+
     x = without_small_levels(x, outcome.covariates)
     medians = [quantile(column, 0.5, sample.weights) for column in sample.treatment_columns]
     x[:, -len(medians) :] = medians
-    chances = models.predict(x).clip(y.mean() / 20, 0.99).reshape(-1, PERIODS)
+    chances = models.predict(x).clip(y.mean() / 20, 0.99)  # a learner may say 0 or 1, which has no log hazard
+    hazards = -np.log1p(-chances.reshape(-1, PERIODS)).sum(axis=1)
+
     name = type(learner.estimator).__name__
     return replace(
         outcome,
-        covariates=outcome.covariates.beside(f"{name} score", np.log(-np.log1p(-chances).sum(axis=1))),
+        covariates=outcome.covariates.beside(f"{name} score", np.log(hazards)),
         as_written=False,
         learner=None,
         notes=(*outcome.notes, fact("Outcome model", f"one covariate is a cross-fitted {name}'s score of risk.")),

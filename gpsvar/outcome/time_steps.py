@@ -14,7 +14,7 @@ from gpsvar.data.follow_up import FollowUp
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, stored
 from gpsvar.outcome.cox import CERTAIN
 
-BINS = 16
+BINS = 16  # of follow-up, within each of which the weights for censoring are taken to be constant
 
 
 def bin_edges(follow_up: FollowUp) -> FloatArray:
@@ -38,16 +38,22 @@ class TimeSteps:
     """
 
     def __init__(self, edges: FloatArray, question: RiskTimes, follow_up: FollowUp) -> None:
-        count, times, events = len(edges), question.times, np.sort(follow_up.time[follow_up.event])
-        self.bins, self.asked = slice(count), slice(1 + count, None)
+        count, times = len(edges), question.times
         self.points: FloatArray = np.r_[-1, edges, times]
-        self.starts = np.r_[np.arange(count), np.searchsorted(edges, times)]  # the point of each step
+        self.bins = slice(count)  # among the steps
+        self.asked = slice(1 + count, None)  # among the points
+        self.starts = np.r_[np.arange(count), np.searchsorted(edges, times)]  # the point at which each step starts
         self.in_bin = np.minimum(self.starts, count - 1)
-        self._earlier = 1.0 * (np.arange(count) < self.starts[:, None])
+        self._earlier = 1.0 * (np.arange(count) < self.starts[:, None])  # the bins before each step
         self.to_time = np.hstack([self._earlier[count:], np.eye(len(times))])  # the steps that lead to each time
-        seen = events.searchsorted(self.points[:, None], side="right")
-        payoffs = np.r_[0, question.payoff(events).cumsum()][seen]
-        self.payoffs = self.change(payoffs) / np.maximum(self.change(seen), 1)  # the mean of each step's events
+
+        # The mean payoff of each step's events.
+        events = np.sort(follow_up.time[follow_up.event])
+        events_so_far = events.searchsorted(self.points[:, None], side="right")
+        payoffs_so_far = np.r_[0, question.payoff(events).cumsum()][events_so_far]
+        self.payoffs = self.change(payoffs_so_far) / np.maximum(self.change(events_so_far), 1)
+
+        # Whether a step's events of all causes are at one time.
         exits = np.unique(follow_up.time[~follow_up.censored])
         self._tied = self.change(exits.searchsorted(self.points[:, None], side="right")) == 1
 
@@ -73,7 +79,8 @@ class TimeSteps:
             own = self.change(event)
             spared = np.where(self._tied, survival[self.starts] * np.exp(-own), spared)
             falls = np.where(self._tied, survival[self.starts] - spared, falls * own / (self.change(total) + 1e-300))
-        return Curves(survival, np.vstack([np.zeros(total.shape[1]), self.running(falls * self.payoffs)]), spared)
+        risk = np.vstack([np.zeros(total.shape[1]), self.running(falls * self.payoffs)])
+        return Curves(survival, risk, spared)
 
 
 # What is asked of a time to an event.
