@@ -1,4 +1,13 @@
-"""The shape of one curve: its trend, its slopes, and whether it is flat or straight."""
+"""The shape of a curve θ(t): its trend, its slopes, and whether it is flat or straight.
+
+The tests read the curve at some typical doses, each weighted by the share of the rows that it stands for. They are
+linear combinations of those means:
+
+    the slope   that of the least-squares line through them
+    a bend      the score for adding a corner |t − c| or a step 1{t > c} to the best line on the link scale
+
+The curve is straight if no bend has a large |t|, and flat if the slope has none either.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -53,7 +62,8 @@ class CurveShape:
 
     def _typical(self, tail: float) -> tuple[FloatArray, FloatArray]:
         """The doses at which the shape is tested, and their shares of the rows."""
-        first, (lows, highs) = self.curves[0], np.transpose([curve.span for curve in self.curves])
+        first = self.curves[0]
+        lows, highs = np.transpose([curve.span for curve in self.curves])
         return typical_doses(first.design.sample, first.outcome, first.heap, (lows.max(), highs.min()), tail)
 
     @cached_property
@@ -75,16 +85,17 @@ class CurveShape:
         tests = {}
         if self.trends:
             doses, shares = self._typical(tail=0.02)  # the ends tell most of a slope
-            slope = pooled([_line_slope(curve, doses, shares) for curve in self.curves])
-            tests["slope"] = SLOPE_SHARE, max_t_test("", slope)
+            tests["slope"] = max_t_test("", pooled([_line_slope(curve, doses, shares) for curve in self.curves]))
         if self.linear is not None:
-            tests["bends"] = 1 - SLOPE_SHARE, self.linear
+            tests["bends"] = self.linear
         if not tests:
             raise InputError("The covariates fix the dose, so there is no test. Use fewer, or merge subgroups.")
-        total = sum(share for share, _ in tests.values())
-        share, best = min(tests.values(), key=lambda pair: pair[1].pvalue / pair[0])
-        pvalue = min(best.pvalue * total / share, 1.0)
-        return FlatnessTest(replace(best, pvalue=pvalue), {name: test for name, (_, test) in tests.items()})
+
+        levels = {"slope": SLOPE_SHARE, "bends": 1 - SLOPE_SHARE}
+        total = sum(levels[name] for name in tests)
+        best = min(tests, key=lambda name: tests[name].pvalue / levels[name])
+        pvalue = min(tests[best].pvalue * total / levels[best], 1.0)
+        return FlatnessTest(replace(tests[best], pvalue=pvalue), tests)
 
 
 def _trends(curve: Curve) -> dict[str, Estimates]:
@@ -96,12 +107,13 @@ def _trends(curve: Curve) -> dict[str, Estimates]:
     except InputError:
         return {}
     found = {"difference": slope.difference(), "ratio": None if outcome.family is GAUSSIAN else slope.log_ratio()}
-    return {k: v.estimates(curve.sampling, outcome) for k, v in found.items() if v is not None}
+    return {scale: each.estimates(curve.sampling, outcome) for scale, each in found.items() if each is not None}
 
 
 def _line_slope(curve: Curve, doses: FloatArray, shares: FloatArray) -> Estimates:
     """That of the least-squares line through the curve."""
-    centered, means = doses - shares @ doses, curve.means(doses, curve.share)
+    means = curve.means(doses, curve.share)
+    centered = doses - shares @ doses
     matrix = (shares * centered)[:, None] / (shares @ centered**2)
     slope = replace(_under_null(curve, means, matrix), values=means.values @ matrix)
     return slope.plus(matrix.T @ means.bias @ matrix)  # shrinking the covariates' terms can tilt even a flat curve
@@ -110,12 +122,13 @@ def _line_slope(curve: Curve, doses: FloatArray, shares: FloatArray) -> Estimate
 def _slopes(curve: Curve, doses: FloatArray, scale: str) -> Estimates:
     """Central differences over the curve's finest detail, or over the gap between the doses on either side."""
     low, high = max(curve.seen[0], curve.span[0]), min(curve.seen[-1], curve.span[1])
+    if low >= high:
+        raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
+
     doses = doses.clip(low, high)
     before, after = neighbours(doses, curve.seen)
     ends = np.array([np.minimum(doses - curve.detail / 2, before), np.maximum(doses + curve.detail / 2, after)])
     ends = ends.clip(low, high)
-    if low >= high:
-        raise InputError(f"A slope needs outcomes at two doses beside the heap, and all are at {low:g}.")
     steps = np.diag(1 / (ends[1] - ends[0]))
     return contrast(curve.at(ends.ravel()), curve.outcome.family, scale, np.hstack([-steps, steps]))
 
@@ -123,9 +136,13 @@ def _slopes(curve: Curve, doses: FloatArray, scale: str) -> Estimates:
 def _scores(curve: Curve, doses: FloatArray, shares: FloatArray, bends: FloatArray) -> Estimates:
     """For adding each bend. The curve takes its whole correction, which undoes the smoothing that would hide one."""
     family = curve.outcome.family
-    means, line = curve.means(doses, share=1), np.vander((doses - doses[0]) / np.ptp(doses), 2)
+    means = curve.means(doses, share=1)
+
+    line = np.vander((doses - doses[0]) / np.ptp(doses), 2)
     start = np.r_[0, family.link(family.inside(shares[None] @ means.values))]
     fitted = family.mean(line @ fit_glm(line, means.values, shares, family, start=start).coef)
+
+    # A score has the variance of what the line leaves of its bend.
     weighted = line.T * shares * family.variance(fitted)
     matrix = shares[:, None] * (bends - line @ np.linalg.lstsq(weighted @ line, weighted @ bends)[0])
     return replace(_under_null(curve, means, matrix), values=(means.values - fitted) @ matrix)
@@ -133,12 +150,16 @@ def _scores(curve: Curve, doses: FloatArray, shares: FloatArray, bends: FloatArr
 
 def _bends(doses: FloatArray, shares: FloatArray, heap: float | None) -> FloatArray:
     """A column for a corner at each dose and for a step after it, but not near the ends; and for a heap's jump."""
+    corners = np.abs(doses[:, None] - doses[1:-1]) / np.ptp(doses)
+    steps = doses[:, None] > doses[:-1]
+    bends = np.hstack([corners, steps])
+
+    # The share of the rows on each one's smaller side
     rest = shares * above_heap(doses, heap)
     upto = np.cumsum(rest) / rest.sum()
-    corners = np.minimum(upto - rest / rest.sum(), 1 - upto)[1:-1]  # the share on the smaller side
-    steps = np.where(above_heap(doses, heap), np.minimum(upto, 1 - upto), 1)[:-1]
-    bends = np.hstack([np.abs(doses[:, None] - doses[1:-1]) / np.ptp(doses), doses[:, None] > doses[:-1]])
-    sides = np.r_[corners, steps]
+    beside_corners = np.minimum(upto - rest / rest.sum(), 1 - upto)[1:-1]
+    beside_steps = np.where(above_heap(doses, heap), np.minimum(upto, 1 - upto), 1)[:-1]
+    sides = np.r_[beside_corners, beside_steps]
     return bends[:, sides >= min(EDGE, sides.max())]
 
 
@@ -148,15 +169,15 @@ def _under_null(curve: Curve, means: Linearized, matrix: FloatArray) -> Estimate
     Their values are the sums of their terms' sizes, from which the small-sample rules count the events behind them.
     """
     n, m = means.influence.shape[0], matrix.shape[1]
-    tied = bool(means.dispersion.any())
-    scaled = matrix * np.sqrt(means.dispersion)[:, None] if tied else matrix
+    has_model_variance = bool(means.dispersion.any())
+    scaled = matrix * np.sqrt(means.dispersion)[:, None] if has_model_variance else matrix
     estimates = Linearized(
-        np.minimum(means.values, curve.outcome.family.highest - means.values) @ np.abs(matrix),
-        Computed(n, m, lambda rows: means.influence[rows] @ matrix),
-        Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
-        np.full(m, float(tied)),
-        np.zeros((m, m)),
-        np.full(m, means.left_out.all()),
+        values=np.minimum(means.values, curve.outcome.family.highest - means.values) @ np.abs(matrix),
+        influence=Computed(n, m, lambda rows: means.influence[rows] @ matrix),
+        loadings=Computed(n, m, lambda rows: means.loadings[rows] @ scaled),
+        dispersion=np.full(m, float(has_model_variance)),
+        bias=np.zeros((m, m)),
+        left_out=np.full(m, means.left_out.all()),
     ).estimates(curve.sampling, curve.outcome)
     # If the model is exact they are rounding error, which must not pass for an effect.
     return estimates.plus(np.diag((1e-9 * np.abs(means.values) @ np.abs(matrix)) ** 2))

@@ -1,4 +1,8 @@
-"""The doses at which a curve may be read, and those at which it is reported and tested."""
+"""The doses at which a curve may be read, those at which it is reported and tested, and how well the data reach each.
+
+A curve at the dose t needs positivity: everyone in the population must have had some chance of about that dose.
+`support` measures how nearly that holds.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,47 +30,28 @@ FEW_VALUES = 25  # of a dose that is reported at its own values
 BAND_ALPHA = 0.005  # about that of the intervals which make up a 95% band
 FEWEST_DF = 3  # of a default dose. A band reaches 7 standard errors on three, 14 on two and 130 on one
 GRID = 50  # the most doses of an even grid
+POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
+MOST_ROWS = 10_000  # that stand for the population in `unreachable`
 
 
-def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
-    """The doses within every design's data."""
-    low, high = max(design.span[0] for design in designs), min(design.span[1] for design in designs)
-    if low >= high:
-        if len(designs) == 1:
-            raise InputError(f"A curve needs outcomes at two doses or more, and all are at {low:g}. Fill the gaps.")
-        raise InputError("The subgroups have no range of doses in common. Analyse each of them separately.")
-    return low, high
-
-
-def neighbours(doses: FloatArray, seen: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The nearest of the ascending `seen` below each dose and above it, or the dose itself where there is none."""
-    below = seen.take(np.searchsorted(seen, doses) - 1, mode="clip")
-    above = seen.take(np.searchsorted(seen, doses, side="right"), mode="clip")
-    return np.minimum(below, doses), np.maximum(above, doses)
-
-
-def _pooled(samples: Sequence[Sample]) -> tuple[FloatArray, FloatArray]:
-    doses = np.concatenate([sample.treatment for sample in samples])
-    return doses, np.concatenate([sample.weights * sample.weight_scale for sample in samples])
-
-
-def few_values(doses: FloatArray) -> FloatArray | None:
-    """The distinct doses, if they are few and rows share them."""
-    return shared_values(doses, most=FEW_VALUES, rows_each=2)
+# The doses at which a curve is reported and tested
 
 
 def default_doses(designs: Sequence[DoseWeighting]) -> FloatArray:
     """A dose's own values if they are few. Else any heap, and round numbers over the central 90% of the rest."""
-    doses, weights = _pooled([design.sample for design in designs])
+    doses, weights = _doses_and_weights([design.sample for design in designs])
     first, last = common_span(designs)
-    if (values := few_values(doses[(doses >= first) & (doses <= last)])) is not None:
+    values = few_values(doses[(doses >= first) & (doses <= last)])
+    if values is not None:
         return values
+
     heap = first if first in [design.fit.heap for design in designs] else None
     rest = above_heap(doses, heap)
     doses, weights = doses[rest], weights[rest]
     low, high = quantile(doses, [0.05, 0.95], weights).clip(first, last)
     if low >= high:
         low, high = max(first, doses.min()), last
+
     grid = few_values(doses[(doses >= low) & (doses <= high)])
     if grid is None:
         grid = round_grid(low, high, GRID)
@@ -92,12 +77,14 @@ def typical_doses(
     """
     kept = outcome.observed & (sample.treatment >= span[0]) & (sample.treatment <= span[1])
     doses, weights = sample.treatment[kept], sample.weights[kept]
-    if (values := few_values(doses)) is None:
+    values = few_values(doses)
+    if values is None:
         rest = above_heap(doses, heap)
         values = np.unique(quantile(doses[rest], np.linspace(tail, 1 - tail, 19), weights[rest]))
         values = values if heap is None else np.union1d(heap, values)
         if len(values) == 1:  # nearly everyone has one dose, and a line needs another
             values = np.union1d(values, quantile(doses, [0.5], weights * (doses != values[0])))
+
     edges = (values[1:] + values[:-1]) / 2
     if heap is not None:
         edges[:1] = heap
@@ -106,9 +93,54 @@ def typical_doses(
 
 def central_doses(samples: Sequence[Sample], span: tuple[float, float]) -> FloatArray:
     """Fifty doses over the central 90% of those observed, and within `span`."""
-    doses, weights = _pooled(samples)
+    doses, weights = _doses_and_weights(samples)
     low, high = quantile(doses, [0.05, 0.95], weights).clip(*span)
     return np.linspace(low, high, 50) if low < high else np.linspace(span[0], span[1], 50)
+
+
+def neighbours(doses: FloatArray, seen: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The nearest of the ascending `seen` below each dose and above it, or the dose itself where there is none."""
+    below = seen.take(np.searchsorted(seen, doses) - 1, mode="clip")
+    above = seen.take(np.searchsorted(seen, doses, side="right"), mode="clip")
+    return np.minimum(below, doses), np.maximum(above, doses)
+
+
+def _doses_and_weights(samples: Sequence[Sample]) -> tuple[FloatArray, FloatArray]:
+    doses = np.concatenate([sample.treatment for sample in samples])
+    return doses, np.concatenate([sample.weights * sample.weight_scale for sample in samples])
+
+
+def few_values(doses: FloatArray) -> FloatArray | None:
+    """The distinct doses, if they are few and rows share them."""
+    return shared_values(doses, most=FEW_VALUES, rows_each=2)
+
+
+# The doses at which it may be read
+
+
+def common_span(designs: Sequence[DoseWeighting]) -> tuple[float, float]:
+    """The doses within every design's data."""
+    low, high = max(design.span[0] for design in designs), min(design.span[1] for design in designs)
+    if low >= high:
+        if len(designs) == 1:
+            raise InputError(f"A curve needs outcomes at two doses or more, and all are at {low:g}. Fill the gaps.")
+        raise InputError("The subgroups have no range of doses in common. Analyse each of them separately.")
+    return low, high
+
+
+def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
+    """The design, with its span cut to the doses that have an outcome."""
+    seen = design.sample.treatment[outcome.observed]
+    if len(seen) in (0, len(design.sample)):
+        return design
+
+    low, high = design.span
+    slack = NEAR * (high - low)
+    if abs(low - seen.min()) > slack:
+        low = seen.min()
+    if abs(high - seen.max()) > slack:
+        high = seen.max()
+    return replace(design, span=(seen.min() if low == design.fit.heap else low, high))
 
 
 def check_doses(name: str, doses: ArrayLike, designs: Sequence[DoseWeighting]) -> FloatArray:
@@ -117,7 +149,8 @@ def check_doses(name: str, doses: ArrayLike, designs: Sequence[DoseWeighting]) -
         raise InputError(f"{name} must be from 1 to {MAX_DOSES:,} numbers, such as np.linspace(5, 15, 50).")
     low, high = common_span(designs)
     slack = 1e-12 * (high - low)
-    if (beyond := values[~((values >= low - slack) & (values <= high + slack))]).size:
+    beyond = values[~((values >= low - slack) & (values <= high + slack))]
+    if beyond.size:
         within = "the design's data" if len(designs) == 1 else "every subgroup's data"
         raise InputError(
             f"There is no estimate beyond the observed doses, and {name} has {listed(beyond.tolist(), 3)}. "
@@ -130,7 +163,8 @@ def check_subgroup(
     design: DoseWeighting, outcome: Outcome, everyone: Sequence[Sample], doses: ArrayLike | None
 ) -> None:
     """Refuse a small subgroup that would deny the others the doses asked for, or the middle half of them all."""
-    if (count := outcome.observed.sum()) < FEWEST_ROWS:
+    count = outcome.observed.sum()
+    if count < FEWEST_ROWS:
         raise InputError(f"A subgroup's curve needs {FEWEST_ROWS} rows, and it has {count}. Merge subgroups.")
     if count >= SMALL * sum(map(len, everyone)):
         return
@@ -146,21 +180,7 @@ def check_subgroup(
         )
 
 
-def where_observed(design: DoseWeighting, outcome: Outcome) -> DoseWeighting:
-    """The design, with its span cut to the doses that have an outcome."""
-    seen, (low, high) = design.sample.treatment[outcome.observed], design.span
-    if len(seen) in (0, len(design.sample)):
-        return design
-    ends = ((low, seen.min()), (high, seen.max()))
-    low, high = (end if abs(end - last) <= NEAR * (high - low) else last for end, last in ends)
-    return replace(design, span=(seen.min() if low == design.fit.heap else low, high))
-
-
-# How well the data reach each dose of a curve.
-
-
-POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
-MOST_ROWS = 10_000  # that stand for the population in `unreachable`
+# How well the data reach each dose
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,12 +197,14 @@ class Support:
 
 
 def support(curve: Curve, doses: FloatArray) -> Support:
-    """A heap is near no dose but its own."""
+    """How well the data reach each dose. A heap is near no dose but its own."""
     sample, outcome, heap = curve.design.sample, curve.outcome, curve.heap
-    rest = above_heap(sample.treatment, heap)
     after = np.searchsorted(curve.seen, doses)
-    gap = np.abs(curve.seen.take([after - 1, after], mode="clip") - doses).min(axis=0) * above_heap(doses, heap)
-    gap *= 4 / mean_and_sd(sample.treatment, sample.weights * rest)[1]
+    either_side = curve.seen.take([after - 1, after], mode="clip")
+    gap = np.abs(either_side - doses).min(axis=0) * above_heap(doses, heap)
+    _, sd = mean_and_sd(sample.treatment, sample.weights * above_heap(sample.treatment, heap))
+    gap *= 4 / sd
+
     # The smoother bridges a gap with the rows at its ends, which count for less the further they are.
     ess = curve.ess(doses) * np.exp(1 - gap.clip(1, 20) ** 2)
     return Support(ess, _unreachable(doses, curve.design.fit, sample.weights * outcome.person_time), gap)
@@ -191,17 +213,24 @@ def support(curve: Curve, doses: FloatArray) -> Support:
 def _unreachable(doses: FloatArray, fit: DoseFit, weights: FloatArray) -> FloatArray:
     """The share of the rows whose chance of at most the dose, or of at least the dose, is below `TAIL`."""
     ascending, back = np.unique(doses, return_inverse=True)
-    seen, count = np.sort(fit.sample.treatment), len(ascending)
+    count = len(ascending)
+    seen = np.sort(fit.sample.treatment)
+
     # A dose that several rows share stands for all that round to it. A heap stands for itself alone.
     shared = np.searchsorted(seen, ascending, side="right") - np.searchsorted(seen, ascending) > 1
     shared &= above_heap(ascending, fit.heap)
-    below, above = (np.where(shared, (ascending + other) / 2, ascending) for other in neighbours(ascending, seen))
+    previous, following = neighbours(ascending, seen)
+    start = np.where(shared, (ascending + previous) / 2, ascending)
+    end = np.where(shared, (ascending + following) / 2, ascending)
     lowest = ascending <= seen[0]  # every row has at least this dose
+
+    # A row reaches the doses from the one numbered `first`, up to but not including `stop`.
     fit, weights = _thinned(fit, weights)
-    too_low = _leading(lambda k: fit.chance_below(above[k]) < TAIL, count, len(weights))
-    within = _leading(lambda k: lowest[k] | (fit.chance_below(below[k]) <= 1 - TAIL), count, len(weights))
-    entering, leaving = (np.bincount(at, weights, count + 1) for at in (too_low, within))
-    return (np.cumsum(entering[::-1])[-2::-1] + np.cumsum(leaving)[:-1])[back] / weights.sum()
+    first = _leading(lambda k: fit.chance_below(end[k]) < TAIL, count, len(weights))
+    stop = _leading(lambda k: lowest[k] | (fit.chance_below(start[k]) <= 1 - TAIL), count, len(weights))
+    too_low = np.cumsum(np.bincount(first, weights, count + 1)[::-1])[-2::-1]
+    too_high = np.cumsum(np.bincount(stop, weights, count + 1))[:-1]
+    return (too_low + too_high)[back] / weights.sum()
 
 
 def _thinned(fit: DoseFit, weights: FloatArray) -> tuple[DoseFit, FloatArray]:

@@ -1,4 +1,8 @@
-"""E-values (VanderWeele and Ding 2017)."""
+"""E-values (VanderWeele and Ding 2017).
+
+To explain away a risk ratio RR above 1, a hidden confounder needs a risk ratio with both the treatment and the outcome
+of at least E = RR + √(RR·(RR − 1)). Other contrasts are first turned into risk ratios, by the paper's approximations.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -11,16 +15,18 @@ from gpsvar.numerics.moments import describe
 from gpsvar.report.formats import LIMITS
 from gpsvar.stages import Analysis
 
-PER_SD = 0.91  # the log risk ratio that a difference of one standard deviation stands for
-COMMON = 0.15  # the share with the event, past which a hazard ratio overstates the risk ratio
+PER_SD = 0.91  # the log risk ratio that a difference of one standard deviation stands for, in the paper
+COMMON = 0.15  # the share with the event, past which a hazard ratio overstates the risk ratio, in the paper
 
 
 def e_values_of(contrasts: Callable[[str], pd.DataFrame], data_sets: Sequence[Sequence[Analysis]]) -> pd.DataFrame:
     """The E-values of some `contrasts`, which are given on the scale asked for. Each data set has its subgroups."""
     if data_sets[0][0].outcome.family is GAUSSIAN:
-        return e_values(contrasts("difference"), float(np.mean(list(map(outcome_sd, data_sets)))))
+        sd = np.mean([outcome_sd(parts) for parts in data_sets])
+        return e_values(contrasts("difference"), float(sd))
+
     ratios = contrasts("ratio")[LIMITS]
-    if np.mean(list(map(_first_events, data_sets))) > COMMON:
+    if np.mean([_first_events(parts) for parts in data_sets]) > COMMON:
         ratios = ratios.astype(float).apply(_risk_ratio)
     return e_values(ratios)
 
@@ -38,7 +44,8 @@ def _first_events(parts: Sequence[Analysis]) -> float:
         return 0.0
     if parts[0].design.sample.clusters is not None:
         people = np.concatenate([np.asarray(part.design.sample.clusters) for part in parts])
-        if (totals := np.bincount(people, events)).max() == 1:
+        totals = np.bincount(people, events)
+        if totals.max() == 1:
             events, weights = totals, over(np.bincount(people, weights), np.bincount(people))
     return float(np.average(events, weights=weights))
 

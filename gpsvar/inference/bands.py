@@ -1,4 +1,8 @@
-"""The distribution of the largest |t| among correlated estimates, for simultaneous bands and tests."""
+"""The distribution of the largest |t| among correlated estimates, for simultaneous bands and tests.
+
+A band is the pointwise intervals at a stricter level, alpha / M. This is Bonferroni's rule, with the number of tests
+replaced by the number M that they amount to, given their correlations.
+"""
 
 from collections.abc import Callable
 
@@ -12,6 +16,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.families import Family
 
 DRAWS = 2000
+DEPTHS = 256  # the quantiles of a tail at which they lie
 
 
 def banded(estimates: Estimates, family: Family, scale: str | None, alpha: float) -> pd.DataFrame:
@@ -59,22 +64,24 @@ def _separate_tests(covariance: FloatArray, df: float) -> Callable[[float], floa
     m = int(varies.sum())
     if m < 2:
         return lambda level: 1.0
+
     sd = np.sqrt(np.diag(covariance)[varies])
     correlation = covariance[np.ix_(varies, varies)] / np.outer(sd, sd)
     # The symmetric root moves smoothly with the matrix, where eigenvectors alone can flip.
     values, vectors = np.linalg.eigh(correlation)
     root = (vectors * np.sqrt(np.maximum(values - 1e-10, 0))) @ vectors.T
+
+    # Each draw chooses one estimate, and has the others' residuals from their regressions on it.
     rng = np.random.default_rng(0)
     draws = np.arange(m * -(-DRAWS // m))
     chosen = draws % m
     rest = rng.standard_normal((len(draws), m)) @ root
     slopes = correlation[chosen]
     rest -= slopes * rest[draws, chosen, None]
+
     # Each chosen estimate gets an even spread of depths into its tail.
-    depths, depth = (
-        (np.arange(256) + 0.5) / 256,
-        ((draws // m + rng.random(len(draws))) * 256 * m) // len(draws),
-    )
+    depths = (np.arange(DEPTHS) + 0.5) / DEPTHS
+    depth = ((draws // m + rng.random(len(draws))) * DEPTHS * m) // len(draws)
     chi_square = rng.chisquare(df + 1, len(draws)) if np.isfinite(df) else None
 
     def count(level: float) -> float:

@@ -100,10 +100,12 @@ def bootstrap(
             "survey_strata= and sampling_weights= go together, as a survey is resampled by rescaling its weights. "
             "Name both columns, or neither. If there are no weights, add a column of ones and use it in the analysis."
         )
+
     rows = np.arange(len(frame))
     units = read_clusters(_labels(frame, cluster, "cluster"), _labels(frame, survey_strata, "survey_strata"), rows)
     codes = rows if units.codes is None else units.codes
     draw = _resampler(frame, codes) if units.strata is None else _rescaler(frame, codes, units.strata, sampling_weights)
+
     estimate = _as_series(analysis(frame.copy()))
     if not np.isfinite(estimate).all():
         raise InputError(f"The analysis must give finite numbers, but on the data it gives {estimate.to_dict()}.")
@@ -120,7 +122,9 @@ def bootstrap(
         return values.to_numpy() if np.isfinite(values).all() else "Its result was not finite."
 
     results = parallel_map(replicate, range(reps), n_jobs=n_jobs, label="Bootstrap")
-    good, reasons = ([r for r in results if not isinstance(r, str)], Counter(r for r in results if isinstance(r, str)))
+    good = [result for result in results if not isinstance(result, str)]
+    reasons = Counter(result for result in results if isinstance(result, str))
+
     notes = list(units.notes)
     if reasons:
         message = (
@@ -141,7 +145,8 @@ def _labels(frame: pd.DataFrame, given: Any, role: str) -> pd.Series | None:
     if given is None:
         return None
     column = aligned(frame, given, role)
-    if gaps := pd.isna(clean(column)).sum():
+    gaps = pd.isna(clean(column)).sum()
+    if gaps:
         raise InputError(
             f"The {role} {column.name!r} is missing in {counted(gaps)}. Fill the gaps, or drop those rows."
         )
@@ -149,7 +154,9 @@ def _labels(frame: pd.DataFrame, given: Any, role: str) -> pd.Series | None:
 
 
 def _resampler(frame: pd.DataFrame, codes: IntArray) -> Draw:
-    order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
+    """Draws whole clusters, with replacement."""
+    order = np.argsort(codes, kind="stable")
+    ends = np.r_[0, np.cumsum(np.bincount(codes))]
 
     def draw(rng: np.random.Generator) -> pd.DataFrame:
         drawn = rng.integers(len(ends) - 1, size=len(ends) - 1)
@@ -160,11 +167,16 @@ def _resampler(frame: pd.DataFrame, codes: IntArray) -> Draw:
 
 
 def _rescaler(frame: pd.DataFrame, codes: IntArray, strata: IntArray, name: Any) -> Draw:
+    """Draws n − 1 of each stratum's n clusters, and multiplies a cluster's weights by n/(n − 1) for each draw."""
     if np.ndim(name):
         raise InputError("sampling_weights must be the name of a column here, which each replicate rescales.")
-    weights, sizes = clean(find(frame, name)), np.bincount(strata)
+    weights = clean(find(frame, name))
     as_numbers(name, weights[~pd.isna(weights)], "sampling weight")
-    first, count = (np.repeat(values, sizes - 1) for values in (np.cumsum(sizes) - sizes, sizes))
+
+    # For each draw, its stratum's first cluster and count of clusters
+    sizes = np.bincount(strata)
+    first = np.repeat(np.cumsum(sizes) - sizes, sizes - 1)
+    count = np.repeat(sizes, sizes - 1)
 
     def draw(rng: np.random.Generator) -> pd.DataFrame:
         factors = np.bincount(first + rng.integers(count), count / (count - 1), len(strata))

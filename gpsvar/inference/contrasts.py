@@ -1,4 +1,9 @@
-"""From estimated means to the differences and ratios that are reported."""
+"""From estimated means to the differences and ratios that are reported, with their limits and p-values.
+
+A contrast is a difference on a link's scale: of the means, of their logs, or of their logits. Its covariance is the
+delta method's. Its limits are estimate ± t·(standard error) on that scale, and are then transformed back. Arms with few
+events or none get score limits instead, in `ArmEstimates`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +35,8 @@ def check_scale(scale: str, family: Family) -> None:
 def contrast(means: Estimates, family: Family, scale: str, matrix: FloatArray) -> Estimates:
     """Combinations of the means, or of their logs or logits."""
     check_scale(scale, family)
-    if scale == "ratio" and family is GAUSSIAN and (least := means.values[matrix.any(axis=0)].min(initial=1)) <= 0:
+    least = means.values[matrix.any(axis=0)].min(initial=1)
+    if scale == "ratio" and family is GAUSSIAN and least <= 0:
         raise InputError(
             f'scale="ratio" needs positive means, and one of these is {least:.4g}. Use scale="difference", or for '
             'an outcome that is never negative family="poisson", whose means are positive.'
@@ -54,12 +60,15 @@ def limits(estimates: Estimates, alpha: float) -> FloatArray:
 
     On the side of a skew, the limit is a score test's if that is further: it takes the variance there (Wilson 1927).
     """
-    reach, z = critical_t(estimates.df, alpha) * estimates.std_err, critical_t(np.inf, alpha)
+    reach = critical_t(estimates.df, alpha) * estimates.std_err
     if not np.any(estimates.skew):
         return np.array([estimates.values - reach, estimates.values + reach])
+
+    z = critical_t(np.inf, alpha)
     half = z**2 * np.abs(estimates.skew) / 2
     further = np.maximum(reach, half + np.hypot(half, z * estimates.std_err))
-    below, above = (np.where(side * estimates.skew > 0, further, reach) for side in (-1, 1))
+    below = np.where(estimates.skew < 0, further, reach)
+    above = np.where(estimates.skew > 0, further, reach)
     return np.array([estimates.values - below, estimates.values + above])
 
 
@@ -83,12 +92,19 @@ def report(estimates: Estimates, family: Family, scale: str | None, alpha: float
         "ci_upper": upper,
     }
     if scale is not None:
-        exact = np.where(estimates.values == 0, 0, np.inf)  # a dose against itself has no error
-        t = np.divide(np.abs(estimates.values), error, out=exact, where=error > 0)
-        growth = np.maximum(-estimates.values * estimates.skew, 0)  # of the variance, from the estimate to zero
-        score = np.where(growth > 0, over(np.abs(estimates.values), np.sqrt(error**2 + growth)), np.inf)
-        columns["pvalue"] = 2 * np.maximum(special.stdtr(estimates.df, -t), special.ndtr(-score))
+        columns["pvalue"] = _pvalues(estimates)
     return pd.DataFrame(columns)
+
+
+def _pvalues(estimates: Estimates) -> FloatArray:
+    """The level at which the `limits` reach zero."""
+    size, error = np.abs(estimates.values), estimates.std_err
+    exact = np.where(size == 0, 0, np.inf)  # a dose against itself has no error
+    t = np.divide(size, error, out=exact, where=error > 0)
+
+    growth = np.maximum(-estimates.values * estimates.skew, 0)  # of the variance, from the estimate to zero
+    score = np.where(growth > 0, over(size, np.sqrt(error**2 + growth)), np.inf)
+    return 2 * np.maximum(special.stdtr(estimates.df, -t), special.ndtr(-score))
 
 
 # Arms' means and their contrasts, with limits that hold on few events or on none.
@@ -120,17 +136,21 @@ class ArmEstimates:
         """
         if not self.at_end.any():
             return self
-        means, shape, kept = self.means, self.at_end.shape, ~self.at_end.ravel()
-        own, plain = np.diag(means.covariance).reshape(shape), self.family.variance(self._values) / self.sizes
-        effects = np.divide(own, plain, out=np.zeros(shape), where=~self.at_end)
-        sizes = self.sizes / np.maximum(effects.max(axis=1, keepdims=True), event_size)
+        means, shape = self.means, self.at_end.shape
+        variances = np.diag(means.covariance).reshape(shape)
+        if_independent = self.family.variance(self._values) / self.sizes
+        design_effects = np.divide(variances, if_independent, out=np.zeros(shape), where=~self.at_end)
+        sizes = self.sizes / np.maximum(design_effects.max(axis=1, keepdims=True), event_size)
+
+        kept = ~self.at_end.ravel()
         added = 2 / (sizes + 4 * (self.family is LOGIT)).ravel() ** 2 * ~kept
         covariance = means.covariance * np.outer(kept, kept) + np.diag(added)
         expected = np.where(kept, means.expected_variance, added)
         return replace(self, means=replace(means, covariance=covariance, expected=expected), sizes=sizes)
 
     def take(self, sets: slice | IntArray) -> Self:
-        means, plain = self.means.take(self._places[sets].ravel()), self.plain and self.plain.take(sets)
+        means = self.means.take(self._places[sets].ravel())
+        plain = self.plain and self.plain.take(sets)
         return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets], plain=plain)
 
     def arm(self, k: int) -> Estimates:
@@ -145,8 +165,8 @@ class ArmEstimates:
         means, at_end = self.arm(k), self.at_end[:, k]
         frame = report(self.linked_arm(k), self.family, None, alpha)
         if at_end.any():
-            limits = _wilson(means.values, self.sizes[:, k], critical_t(means.df, alpha), self.family)
-            frame.loc[at_end] = np.transpose([means.values, means.std_err, *limits])[at_end]
+            lower, upper = _wilson(means.values, self.sizes[:, k], critical_t(means.df, alpha), self.family)
+            frame.loc[at_end] = np.transpose([means.values, means.std_err, lower, upper])[at_end]
         if self.plain:
             frame["std_err"] = self.plain.arm_frame(k, alpha)["std_err"]
         return frame
@@ -158,16 +178,20 @@ class ArmEstimates:
 
     def contrast_frame(self, pair: Pair, scale: str, alpha: float) -> pd.DataFrame:
         """A row for each set."""
-        estimates, scored = self.contrast([pair], scale), self.at_end[:, pair].any(axis=1)
+        estimates = self.contrast([pair], scale)
         frame = report(estimates, self.family, scale, alpha)
-        scored |= scale == "difference" and self.small_sample and self.family is not GAUSSIAN
-        if scored.any():
+
+        by_score = self.at_end[:, pair].any(axis=1)
+        by_score |= scale == "difference" and self.small_sample and self.family is not GAUSSIAN
+        if by_score.any():
             difference = estimates if scale == "difference" else self.contrast([pair], "difference")
-            limits = _ScoreLimits(self._values[:, pair].T, self._own_sizes(pair), self.family, scale)
+            score = _ScoreLimits(self._values[:, pair].T, self._own_sizes(pair), self.family, scale)
             error = difference.std_err if scale == "difference" else np.full(len(frame), np.nan)
-            pvalue = 2 * special.stdtr(difference.df, -limits.statistic())
-            columns = [limits.estimate, error, *limits.at(critical_t(difference.df, alpha)), pvalue]
-            frame = pd.DataFrame(np.where(scored, columns, frame.to_numpy().T).T, columns=frame.columns)
+            lower, upper = score.at(critical_t(difference.df, alpha))
+            pvalue = 2 * special.stdtr(difference.df, -score.statistic())
+            columns = [score.estimate, error, lower, upper, pvalue]
+            frame = pd.DataFrame(np.where(by_score, columns, frame.to_numpy().T).T, columns=frame.columns)
+
         if self.plain:
             frame["std_err"] = self.plain.contrast_frame(pair, scale, alpha)["std_err"]
         return frame
@@ -210,19 +234,19 @@ class _ScoreLimits:
     @np.errstate(divide="ignore", invalid="ignore")
     def at(self, t: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The lower and upper limits for a critical value."""
-        values, (lower, upper) = (
-            self._scaled(self.values),
-            self._scaled(_wilson(self.values, self.sizes, t, self.family)),
-        )
+        values = self._scaled(self.values)
+        lower, upper = self._scaled(_wilson(self.values, self.sizes, t, self.family))
         if self.scale == "difference":
-            below, above, gap = values - lower, upper - values, values[0] - values[1]
+            gap = values[0] - values[1]
+            below, above = values - lower, upper - values
             return gap - np.hypot(below[0], above[1]), gap + np.hypot(above[0], below[1])
         least, inverse = _least_ratio(values, lower, values[::-1], upper[::-1])
         return least, 1 / inverse
 
     def statistic(self) -> FloatArray:
         """The critical value at which one limit is that of no effect, by bisection."""
-        t, null = np.full(self.values.shape[1], 20.0), float(self.scale != "difference")
+        null = 0.0 if self.scale == "difference" else 1.0
+        t = np.full(self.values.shape[1], 20.0)
         for step in 10 / 2.0 ** np.arange(32):
             lower, upper = self.at(t)
             t += np.where((lower > null) | (upper < null), step, -step)
@@ -243,6 +267,7 @@ def _least_ratio(top: FloatArray, top_low: FloatArray, bottom: FloatArray, botto
 
 def _wilson(means: FloatArray, sizes: FloatArray, t: FloatArray | float, family: Family) -> FloatArray:
     """The lowest and highest risk or rate from which the estimates lie t of its own standard errors (Wilson 1927)."""
-    k, bend = t**2 / sizes, family is LOGIT
+    k = t**2 / sizes
     reach = np.sqrt(k * family.variance(means) + k**2 / 4)
-    return ((means + k / 2 + np.array([-reach, reach])) / (1 + k * bend)).clip(family.lowest, family.highest)
+    divisor = 1 + k if family is LOGIT else 1
+    return ((means + k / 2 + np.array([-reach, reach])) / divisor).clip(family.lowest, family.highest)

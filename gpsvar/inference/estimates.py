@@ -11,19 +11,29 @@ from gpsvar.numerics.arrays import FloatArray, IntArray, over
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """Several estimates that are jointly normal, or t."""
+    """Several estimates that are jointly normal, or t.
+
+    Attributes
+    ----------
+    values, covariance
+    inverse_df
+        Satterthwaite's 1/df for each estimate on its diagonal, and zero for normal quantiles. In full it is Σ sₖ·sₗ
+        over the rows or clusters, where sₖ is one's share of the variance of estimate k. The other entries tell whether
+        the same units carry two estimates, which the degrees of freedom of their combinations need.
+    totals
+        The influence summed within each cluster code, and scaled so that A'B is the covariance between two sets of
+        estimates, such as two subgroups'. None without clusters.
+    expected
+        The variances that the design leads one to expect, whatever the residuals. None if it has no say.
+    skew
+        How fast each variance grows with the estimate's true value, as a count's does. Functions of them have none.
+    """
 
     values: FloatArray
     covariance: FloatArray
-    # Σ sₖ·sₗ over the rows or clusters, where sₖ is one's share of the variance of estimate k, scaled so that the
-    # diagonal has 1/df. It is zero for normal quantiles.
     inverse_df: FloatArray
-    # Influence summed within each cluster code and scaled so that A'B is the covariance between two sets of
-    # estimates, such as two subgroups'. None without clusters.
     totals: FloatArray | None = None
-    # The variances that the design leads one to expect, whatever the residuals. None if it has no say.
     expected: FloatArray | None = None
-    # How fast each variance grows with the estimate's true value, as a count's does. Functions of them have none.
     skew: FloatArray | float = 0
 
     @property
@@ -41,10 +51,15 @@ class Estimates:
         return np.diag(self.covariance) if self.expected is None else self.expected
 
     def take(self, positions: IntArray) -> Estimates:
-        block, expected = np.ix_(positions, positions), self.expected_variance[positions]
-        totals = None if self.totals is None else self.totals[:, positions]
-        values, skew = self.values[positions], (self.skew + np.zeros(len(self.values)))[positions]
-        return Estimates(values, self.covariance[block], self.inverse_df[block], totals, expected, skew)
+        block = np.ix_(positions, positions)
+        return Estimates(
+            self.values[positions],
+            self.covariance[block],
+            self.inverse_df[block],
+            totals=None if self.totals is None else self.totals[:, positions],
+            expected=self.expected_variance[positions],
+            skew=np.broadcast_to(self.skew, len(self.values))[positions].astype(float),
+        )
 
     def combined(self, matrix: FloatArray) -> Estimates:
         """Linear combinations of these estimates, one for each row of the matrix."""
@@ -58,13 +73,18 @@ class Estimates:
         arm is also the noisier.
         """
         expected = jacobian**2 * self.expected_variance
-        design, welch = map(self._concentration_of, (expected, jacobian**2 * np.diag(self.covariance)))
-        factor = np.sqrt(over(np.diag(welch), np.diag(design))).clip(1)
-        covariance, concentration = jacobian @ self.covariance @ jacobian.T, design * np.outer(factor, factor)
-        totals = None if self.totals is None else self.totals @ jacobian.T
-        return Estimates(values, covariance, concentration, totals, expected.sum(axis=1))
+        by_design = self._inverse_df_of(expected)
+        by_welch = self._inverse_df_of(jacobian**2 * np.diag(self.covariance))
+        factors = np.sqrt(over(np.diag(by_welch), np.diag(by_design))).clip(1)
+        return Estimates(
+            values,
+            jacobian @ self.covariance @ jacobian.T,
+            by_design * np.outer(factors, factors),
+            totals=None if self.totals is None else self.totals @ jacobian.T,
+            expected=expected.sum(axis=1),
+        )
 
-    def _concentration_of(self, variances: FloatArray) -> FloatArray:
+    def _inverse_df_of(self, variances: FloatArray) -> FloatArray:
         """Of functions that have a row each, with the variance that each of these estimates gives them."""
         total = variances.sum(axis=1, keepdims=True)
         # A function of no variance, such as a dose against itself, must not be taken for the best known.
@@ -76,7 +96,8 @@ class Estimates:
 
         This is Pustejovsky and Tipton's (2018) rule. For one combination it is that of `transformed`.
         """
-        count, spreads = len(matrix), []
+        count = len(matrix)
+        spreads = []
         for variance in (self.expected_variance, np.diag(self.covariance)):
             scaled = matrix * np.sqrt(variance.clip(0))
             shares = np.linalg.pinv(scaled) @ scaled
@@ -93,14 +114,18 @@ class Estimates:
 def stack(parts: Sequence[Estimates]) -> Estimates:
     """Estimates from separate rows, which covary only through shared clusters."""
     covariance = linalg.block_diag(*(part.covariance for part in parts))
-    concentration = linalg.block_diag(*(part.inverse_df for part in parts))
-    if totals := [part.totals for part in parts if part.totals is not None]:
+    inverse_df = linalg.block_diag(*(part.inverse_df for part in parts))
+
+    totals = [part.totals for part in parts if part.totals is not None]
+    if totals:
         size = max(map(len, totals))
         padded = np.hstack([np.pad(t, ((0, size - len(t)), (0, 0))) for t in totals])
         between = 1 - linalg.block_diag(*(np.ones_like(part.covariance) for part in parts))
         covariance += padded.T @ padded * between
-        root = np.sqrt(np.diag(concentration))  # as if the same clusters weighed most in each
-        concentration += np.outer(root, root) * between
-    values, expected = np.hstack([(part.values, part.expected_variance) for part in parts])
+        root = np.sqrt(np.diag(inverse_df))  # as if the same clusters weighed most in each
+        inverse_df += np.outer(root, root) * between
+
+    values = np.concatenate([part.values for part in parts])
+    expected = np.concatenate([part.expected_variance for part in parts])
     skew = np.concatenate([part.skew + np.zeros(len(part.values)) for part in parts])
-    return Estimates(values, covariance, concentration, expected=expected, skew=skew)
+    return Estimates(values, covariance, inverse_df, expected=expected, skew=skew)

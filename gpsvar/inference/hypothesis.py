@@ -50,7 +50,8 @@ class HypothesisTest(Reported):
 
 def wald_test(title: str, values: FloatArray, covariance: FloatArray, df: float) -> HypothesisTest:
     """Test that all the values are zero: by χ², or where the covariance has `df` degrees of freedom, by F."""
-    count, statistic = len(values), float(values @ inverse(covariance) @ values)
+    count = len(values)
+    statistic = float(values @ inverse(covariance) @ values)
     if np.isinf(df):
         return HypothesisTest(title, "χ²", statistic, float(special.chdtrc(count, statistic)), count)
     return HypothesisTest(title, "F", statistic / count, float(special.fdtrc(count, df, statistic / count)), count)
@@ -62,12 +63,15 @@ def joint_test(title: str, members: Sequence[Estimates], matrix: FloatArray) -> 
     A noisy covariance inflates Wald's statistic the more, the more combinations there are. So the statistic is
     referred to Hotelling's T², as in Pustejovsky and Tipton (2018).
     """
-    count, gaps = len(matrix), [each.transformed(matrix @ each.values, matrix) for each in members]
+    count = len(matrix)
+    gaps = [each.combined(matrix) for each in members]
     if count == 1:
         gap = pooled(gaps)
         return wald_test(title, gap.values, gap.covariance, gap.df[0])
+
     wishart = min(each.joint_df(matrix) for each in members)
-    if (df := wishart - count + 1) < 1 - 1e-9:
+    df = wishart - count + 1
+    if df < 1 - 1e-9:
         raise InputError(
             f"A test of {count} differences at once needs as many degrees of freedom, and the rows or clusters give "
             f"{wishart:.1f}. Merge some subgroups or arms."

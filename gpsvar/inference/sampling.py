@@ -1,4 +1,11 @@
-"""How the rows were drawn: the one owner of covariances and degrees of freedom."""
+"""How the rows were drawn, which turns an influence function φ into a covariance and degrees of freedom.
+
+The sandwich is V = Σ φ·φ' over the independent units, where a cluster's φ is the sum of its rows'. In a small sample:
+
+- each φ is enlarged by 1/√(1 − leverage), as in HC2 (MacKinnon and White 1985) and CR2 (Bell and McCaffrey 2002);
+- df = 1/Σ s² − 1, where s is a unit's share of the sum of the squared loadings (see `Linearized`). This counts the
+  units that in effect carry an estimate, and G equal ones have G − 1.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -55,11 +62,9 @@ class Sampling(ABC):
     def corrected(
         self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
     ) -> tuple[Estimates, FloatArray]:
-        """The same for a small sample, and the variances that independent rows would give.
+        """The same for a small sample, and each estimate's sum of squared loadings.
 
-        A loading is how far a row moves an estimate when its outcome moves by one standard deviation. The degrees of
-        freedom count the units among which those are spread, as in Bell and McCaffrey (2002). Estimates marked
-        `left_out` have the jackknife's influence, which needs no more enlarging.
+        Estimates marked `left_out` have the jackknife's influence, which needs no more enlarging.
         """
 
     @abstractmethod
@@ -101,13 +106,13 @@ class Independent(Sampling):
         self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
     ) -> tuple[Estimates, FloatArray]:
         covariance, products = np.zeros((2, len(values), len(values)))
-        expected = np.zeros(len(values))
+        squared_loadings = np.zeros(len(values))
         for rows in blocks(self.units):
             covariance += _square(influence[rows])
-            variances = np.square(loadings[rows])
-            expected += np.ones(len(variances)) @ variances
-            products += _square(variances)
-        return Estimates(values, covariance, _less_one(over(products, np.outer(expected, expected)))), expected
+            squares = np.square(loadings[rows])
+            squared_loadings += np.ones(len(squares)) @ squares
+            products += _square(squares)
+        return Estimates(values, covariance, _inverse_df(products, squared_loadings)), squared_loadings
 
     def left_out(
         self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5
@@ -123,7 +128,9 @@ class Clustered(Sampling):
 
     def __init__(self, codes: IntArray) -> None:
         sizes = np.bincount(codes)  # a subgroup keeps the whole sample's codes, and may lack some
-        self.codes, self.size, self.units = codes, len(sizes), int(np.count_nonzero(sizes))
+        self.codes = codes
+        self.size = len(sizes)
+        self.units = int(np.count_nonzero(sizes))
         self.df = self.units - 1
 
     def take(self, rows: IntArray) -> Sampling:
@@ -137,14 +144,15 @@ class Clustered(Sampling):
         self, values: FloatArray, influence: RowBlocks, loadings: RowBlocks, left_out: BoolArray
     ) -> tuple[Estimates, FloatArray]:
         squares = Computed(len(self.codes), len(values), lambda rows: np.square(loadings[rows]))
-        totals, shares, variances = self._totals(influence, loadings, squares)
+        totals, shares, cluster_squares = self._totals(influence, loadings, squares)
+
         # A cluster draws a mean toward itself by its share of it. For equal clusters this gives G/(G − 1).
         shares /= np.maximum(np.abs(shares).sum(axis=0), 1e-300)
         totals *= np.sqrt(inflation(shares * ~left_out))
-        expected = variances.sum(axis=0)
-        return Estimates(
-            values, _square(totals), _less_one(over(_square(variances), np.outer(expected, expected))), totals
-        ), expected
+
+        squared_loadings = cluster_squares.sum(axis=0)
+        inverse_df = _inverse_df(_square(cluster_squares), squared_loadings)
+        return Estimates(values, _square(totals), inverse_df, totals), squared_loadings
 
     def left_out(
         self, x: RowBlocks, inverse: Square, precision: FloatArray, scores: FloatArray, power: float = 0.5
@@ -212,13 +220,18 @@ class Stratified(Clustered):
         return self.sandwich(values, influence), np.zeros(len(values))
 
     def _deviations(self, totals: FloatArray) -> FloatArray:
-        totals, counts = np.pad(totals, ((0, len(self.strata) - self.size), (0, 0))), np.bincount(self.strata)
-        sums, peers = group_totals(totals, self.strata, len(counts))[self.strata], counts[self.strata, None]
+        totals = np.pad(totals, ((0, len(self.strata) - self.size), (0, 0)))
+        counts = np.bincount(self.strata)
+        sums = group_totals(totals, self.strata, len(counts))[self.strata]
+        peers = counts[self.strata, None]
         return (totals - sums / peers) * np.sqrt(over(peers, peers - 1))
 
     def products(self, influence: RowBlocks) -> Square:
-        (totals,), strata, counts = self._totals(influence), self.strata[: self.size], np.bincount(self.strata)
-        sums, factors = GroupTotals(len(counts)), over(1.0 * counts, counts - 1)
+        (totals,) = self._totals(influence)
+        strata = self.strata[: self.size]
+        counts = np.bincount(self.strata)
+        factors = over(1.0 * counts, counts - 1)
+        sums = GroupTotals(len(counts))
         sums.add(totals, np.arange(len(counts)), strata)
         return gram(totals, factors[strata]) - gram(sums.matrix(), over(factors, counts))
 
@@ -227,8 +240,9 @@ def _square(block: FloatArray) -> FloatArray:
     return block.T @ block
 
 
-def _less_one(products: FloatArray) -> FloatArray:
-    """From Σ sₖ·sₗ to a concentration: G effective units have G − 1 degrees of freedom, and at least one."""
-    own = np.diag(products)
-    scale = 1 / np.sqrt(np.maximum(1 - own, own))
-    return products * np.outer(scale, scale)
+def _inverse_df(products: FloatArray, totals: FloatArray) -> FloatArray:
+    """From the units' squared loadings: G effective units have G − 1 degrees of freedom, and at least one."""
+    of_shares = over(products, np.outer(totals, totals))
+    inverse_units = np.diag(of_shares)
+    scale = 1 / np.sqrt(np.maximum(1 - inverse_units, inverse_units))
+    return of_shares * np.outer(scale, scale)

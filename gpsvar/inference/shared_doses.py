@@ -4,6 +4,8 @@ Errors that take such rows as independent are far too small (Moulton 1990). The 
 at neighbouring doses scatter more than their rows explain. A merely rounded dose leaves them on a smooth curve.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,49 +36,79 @@ def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:
 
     The level is shared among a number of such `tests`.
     """
-    weights = sample.weights * outcome.person_time * outcome.observed
-    rows = np.flatnonzero(weights)
-    if len(np.unique(sample.treatment[rows])) > (1 - LEAST_SHARED / 2) * len(rows):
+    found = _clustering(sample, outcome)
+    if found is None:
         return
-    value, values = pd.factorize(sample.treatment[rows], sort=True)
-    # A cell is the rows of one cluster at one dose.
-    cell, cells = np.arange(len(rows)), value
-    if sample.clusters is not None:
-        cell, cells = pd.factorize(sample.clusters[rows] * len(values) + value)
-    cell_value, on_a_grid = cells % len(values), _on_a_grid(values)
-    least = LEAST_ON_A_GRID if on_a_grid else LEAST_VALUES
-
-    def enough(shared: BoolArray) -> bool:
-        return bool(shared.sum() >= least and shared[value].mean() >= LEAST_SHARED)
-
-    if not enough(np.bincount(cell_value) > 1):
-        return
-    totals = np.bincount(cell, (weights * _residuals(sample, outcome, weights))[rows])
-    alike = pd.factorize(cell_value << 32 | totals.astype(np.float32).view(np.uint32))[0]
-    copies = np.bincount(alike)[alike]
-    if not enough(shared := np.bincount(cell_value, 1 / copies) > 1.5):  # a value needs two cells that differ
-        return
-    mass = np.bincount(value, weights[rows])[shared]
-    sums, squares, copied = (
-        np.bincount(cell_value, terms)[shared] for terms in (totals, totals**2, copies * totals**2)
-    )
-    # Far more copies than a resample has are a discrete outcome's own, though on a grid they may hide a resample too.
-    if (by_copies := copied.sum() / squares.sum()) < 2 * RESAMPLED or on_a_grid:
-        squares *= min(by_copies, RESAMPLED)
-    # A curve may be smooth in the dose, or only in its rank, as along a ladder of doubling doses.
-    spacings = values[shared], np.arange(len(mass), dtype=float)
-    sizes = np.bincount(cell_value, np.bincount(cell, weights[rows]) ** 2)[shared]
-    scatters = [_scatter(at, mass, sums, squares, sizes) for at in spacings]
-    inflation, df = min(each.mean() for each in scatters), len(scatters[0]) / OVERLAP
-    level = (LEVEL_ON_A_GRID if on_a_grid else LEVEL) / tests
-    if inflation > LEAST_INFLATION and special.chdtrc(df, df * inflation) < level:
+    level = (LEVEL_ON_A_GRID if found.on_a_grid else LEVEL) / tests
+    if found.inflation > LEAST_INFLATION and found.pvalue < level:
         unit = "rows" if sample.clusters is None else "clusters"
         raise InputError(
             f"Errors need independent {unit}, but those that share a value of {sample.name!r} share more: "
-            f"{counted(shared[value].sum())} have {counted(len(mass), 'value')}, whose mean outcomes scatter with at "
-            f"least {inflation:.1f} times the variance that this allows. Give the GPS model as cluster= the "
+            f"{counted(found.rows)} have {counted(found.values, 'value')}, whose mean outcomes scatter with at "
+            f"least {found.inflation:.1f} times the variance that this allows. Give the GPS model as cluster= the "
             "column of the unit at which the dose was measured or assigned, such as the county."
         )
+
+
+class _Clustering(NamedTuple):
+    """How far the mean residuals at the shared values of the dose scatter."""
+
+    inflation: float  # their variance, over that which the rows or clusters explain
+    pvalue: float
+    rows: int
+    values: int
+    on_a_grid: bool
+
+
+def _clustering(sample: Sample, outcome: Outcome) -> _Clustering | None:
+    """None if too few values are shared for a test."""
+    all_weights = sample.weights * outcome.person_time * outcome.observed
+    rows = np.flatnonzero(all_weights)
+    if len(np.unique(sample.treatment[rows])) > (1 - LEAST_SHARED / 2) * len(rows):
+        return None
+    weights = all_weights[rows]
+    value, values = pd.factorize(sample.treatment[rows], sort=True)
+    on_a_grid = _on_a_grid(values)
+
+    def enough(shared: BoolArray) -> bool:
+        least = LEAST_ON_A_GRID if on_a_grid else LEAST_VALUES
+        return bool(shared.sum() >= least and shared[value].mean() >= LEAST_SHARED)
+
+    # A cell is the rows of one cluster at one dose.
+    if sample.clusters is None:
+        cell, cell_value = np.arange(len(rows)), value
+    else:
+        cell, cells = pd.factorize(sample.clusters[rows] * len(values) + value)
+        cell_value = cells % len(values)
+    if not enough(np.bincount(cell_value) > 1):
+        return None
+
+    # Cells with the same dose and the same residual are copies, and a shared value needs two cells that differ.
+    totals = np.bincount(cell, weights * _residuals(sample, outcome, all_weights)[rows])
+    alike, _ = pd.factorize(cell_value << 32 | totals.astype(np.float32).view(np.uint32))
+    copies = np.bincount(alike)[alike]
+    shared = np.bincount(cell_value, 1 / copies) > 1.5
+    if not enough(shared):
+        return None
+
+    def by_value(terms: FloatArray) -> FloatArray:
+        return np.bincount(cell_value, terms)[shared]
+
+    mass = np.bincount(value, weights)[shared]
+    sums = by_value(totals)
+    squares = by_value(totals**2)
+    sizes = by_value(np.bincount(cell, weights) ** 2)
+    # Far more copies than a resample has are a discrete outcome's own, though on a grid they may hide a resample too.
+    by_copies = by_value(copies * totals**2).sum() / squares.sum()
+    if by_copies < 2 * RESAMPLED or on_a_grid:
+        squares *= min(by_copies, RESAMPLED)
+
+    # A curve may be smooth in the dose, or only in its rank, as along a ladder of doubling doses.
+    by_dose = _scatter(values[shared], mass, sums, squares, sizes)
+    by_rank = _scatter(np.arange(len(mass), dtype=float), mass, sums, squares, sizes)
+    inflation = min(by_dose.mean(), by_rank.mean())
+    df = len(by_dose) / OVERLAP
+    return _Clustering(inflation, special.chdtrc(df, df * inflation), shared[value].sum(), len(mass), on_a_grid)
 
 
 def _on_a_grid(values: FloatArray) -> bool:
@@ -84,7 +116,8 @@ def _on_a_grid(values: FloatArray) -> bool:
 
     Between measured values, a gap is typically three times as long as the next, or a third.
     """
-    if len(gaps := np.diff(values)) < 2:
+    gaps = np.diff(values)
+    if len(gaps) < 2:
         return True
     growth = np.diff(np.log(gaps))
     return bool(np.median(gaps) < 1.5 * gaps.min() or np.median(np.abs(growth - np.median(growth))) < np.log(1.5))

@@ -1,16 +1,78 @@
-"""The spread and the tails of residuals, learned from all the rows together."""
+"""Corrections to the sandwich, for estimates that a few rows, events or clusters carry.
 
+sampling.py has enlarged the residuals by their leverage, and found degrees of freedom from the loadings (see
+`Linearized`). Two things remain. A sandwich falls short when the rows that weigh most had none of the rare events or
+large outcomes, so it is `moderated`. And a few rows may carry more of it than their loadings suggest, which
+`with_observed_df` allows for. The rest of the file learns the spread and the tails of the outcomes, for the former.
+"""
+
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, over
-from gpsvar.numerics.families import POISSON
+from gpsvar.inference.estimates import Estimates
+from gpsvar.numerics.arrays import FloatArray, RowBlocks, blocks, over
+from gpsvar.numerics.families import POISSON, Family
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.moments import mean_and_sd, quantile
 
+PRIOR_EVENTS = 5  # the events that a model of the variance is worth, against the sandwich
 LONG = 1  # the excess kurtosis below which a sandwich is about as steady as for normal outcomes
 SKEWED = 0.1  # of Groeneveld and Meeden's (1984) measure, which is 0.44 for an exponential
+
+
+def moderated(
+    estimates: Estimates, model_variance: FloatArray, kurtosis: FloatArray | float, family: Family
+) -> Estimates:
+    """With each variance that is below the model's drawn up toward it, as in Smyth's (2004) moderated t.
+
+    The sandwich weighs as the events behind it, or under long tails as the count of events that has the same kurtosis.
+    """
+    variance = np.diag(estimates.covariance)
+    short = model_variance > variance
+    if not short.any():
+        return estimates
+
+    if np.any(kurtosis):
+        events = (estimates.df / np.maximum(kurtosis, 1e-9))[short]
+    else:
+        rarer = np.minimum(estimates.values, family.highest - estimates.values)
+        events = rarer[short] ** 2 / model_variance[short]
+
+    factors = np.ones(len(short))
+    factors[short] = np.sqrt(1 + (model_variance[short] / variance[short] - 1) / (1 + events / PRIOR_EVENTS))
+    return replace(estimates, covariance=estimates.covariance * np.outer(factors, factors))
+
+
+def with_observed_df(estimates: Estimates, influence: RowBlocks) -> Estimates:
+    """With degrees of freedom that count the units which carry the variance, where those are fewer than expected.
+
+    Under normal errors, the squares of the units' shares of the variance add up to 3/df.
+    """
+    units = influence if estimates.totals is None else estimates.totals
+    second, fourth = np.zeros((2, units.shape[1]))
+    for rows in blocks(units.shape[0]):
+        squares = np.square(units[rows])
+        second += squares.sum(axis=0)
+        fourth += np.einsum("ij,ij->j", squares, squares)
+
+    expected = np.diag(estimates.inverse_df)
+    observed = np.maximum(over(fourth, second**2) - 2 * expected, expected)
+    factors = np.sqrt(over(observed, expected))
+    return replace(estimates, inverse_df=estimates.inverse_df * np.outer(factors, factors))
+
+
+def with_expected_variance(estimates: Estimates, squared_loadings: FloatArray, dispersion: FloatArray) -> Estimates:
+    """With the variances under the loadings alone. Estimates that have no dispersion share the sandwich's."""
+    if not squared_loadings.any():
+        return estimates
+    free = dispersion == 0
+    shared = np.diag(estimates.covariance)[free].sum() / (squared_loadings[free].sum() or 1)
+    return replace(estimates, expected=squared_loadings * np.where(free, shared, dispersion))
+
+
+# The spread and the tails of residuals, learned from all the rows together
 
 
 class Tails(NamedTuple):
@@ -27,18 +89,22 @@ def long_tails(residuals: FloatArray, along: list[FloatArray], weights: FloatArr
     size = np.abs(residuals) * (weights > 0)
     if not size.any() or _kurtosis(size / size.max(), weights) < LONG or abs(_skewness(residuals, weights)) < SKEWED:
         return None
-    unit, columns = np.average(size, weights=weights), [np.ones(len(size))]
+
+    columns = [np.ones(len(size))]
     for variable in along:
         inner = variable.clip(*quantile(variable, [0.01, 0.99], weights))
         mean, sd = mean_and_sd(inner, weights)
         if sd > 1e-9 * abs(mean):
             columns.append((inner - mean) / sd)
     x = np.array(columns).T
+
+    unit = np.average(size, weights=weights)
     # The ridge weighs as one row. It is for variables that coincide, and for an arm with no spread.
     fit = fit_glm(x, size / unit, weights / weights.mean(), POISSON, ridge=1.0 * (np.arange(len(columns)) > 0))
     shape = unit * POISSON.mean(x @ fit.coef)
     scaled = size / shape
-    if (kurtosis := _kurtosis(scaled, weights)) < LONG:
+    kurtosis = _kurtosis(scaled, weights)
+    if kurtosis < LONG:
         return None
     return Tails(shape * np.sqrt(np.average(scaled**2, weights=weights)), kurtosis)
 

@@ -11,9 +11,10 @@ from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
 from gpsvar.design.balance.measures import recorded_correlations, standardized
 from gpsvar.estimators.dose_grid import central_doses
+from gpsvar.estimators.dose_response import FOR_RESIDUALS, dose_bandwidth
 from gpsvar.numerics.arrays import BoolArray, FloatArray, group_totals, over
 from gpsvar.numerics.doses import above_heap
-from gpsvar.numerics.kernels import Smoother, reference_bandwidth
+from gpsvar.numerics.kernels import Smoother
 from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd, two_valued
 from gpsvar.numerics.partly_sparse import PartlySparse
@@ -48,7 +49,7 @@ class DoseBalance:
         self.covariates, self.sample, self.shares = covariates, sample, weights / weights.sum()
         above = above_heap(sample.treatment, heap)
         rest = sample.take(above)
-        bandwidth = 2 * reference_bandwidth(rest.treatment, rest.weights)
+        bandwidth = FOR_RESIDUALS * dose_bandwidth(sample, above)  # that of the curve's correction
         self.doses = points = central_doses([rest], span)
         if heap is not None and weights @ ~above > 0:
             self.doses, points = np.append(heap, points), np.append(heap - APART * bandwidth, points)
