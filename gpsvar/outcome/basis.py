@@ -1,4 +1,8 @@
-"""A linear outcome model's matrix: each column is a function of the covariates times one of the treatment."""
+"""The columns b(a, x) of a linear outcome model, and their labels.
+
+Each column is a function of the covariates times one of the treatment. In order, they are the terms, any sparse
+ones, and a dose's spline. A basis holds all that was learnt about its columns, and `on` gives it for new rows.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,19 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, eye_array
 
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.glm import Observations
-from gpsvar.numerics.matrices import side_by_side
+from gpsvar.numerics.matrices import as_partly_sparse, side_by_side, take_columns
 from gpsvar.numerics.moments import more_than_two_values
-from gpsvar.numerics.partly_sparse import PartlySparse
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.outcome.terms import (
     ABOVE,
     AT,
     BELOW,
     CURVE,
+    FALL,
     INDEX,
     LINE,
     RISE,
@@ -34,7 +40,7 @@ from gpsvar.outcome.terms import (
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The terms' columns, any sparse ones and then the spline's, computed a block of rows at a time."""
+    """A model matrix that is computed a block of rows at a time."""
 
     variables: Variables
     terms: tuple[Product, ...]  # the first is the constant
@@ -51,37 +57,44 @@ class Basis:
         return slice(len(self.terms), len(self.terms) + len(self._sparse_places))
 
     def __getitem__(self, rows: slice) -> Any:
+        """Some rows, under their own treatment."""
         return self.under(self.variables.columns[TREATMENT][rows], rows)
+
+    def under(self, treatment: FloatArray, rows: slice) -> Any:
+        """Some rows, had each had its entry of `treatment`."""
+        k = len(self.terms)
+        dense = np.empty((self.shape[1] - len(self._sparse_places), len(treatment)))
+        self.variables.evaluate(self.terms, rows, treatment, out=dense[:k])
+        dense[k:] = self._spline_rows(treatment)
+        if self.sparse is None:
+            return dense.T
+        return side_by_side(dense[:k].T, *self.sparse.parts(rows, self._main_effects(treatment)), dense[k:].T)
 
     def take(self, rows: IntArray) -> Self:
         return replace(self, variables=self.variables.take(rows), sparse=self.sparse and self.sparse.take(rows))
 
-    def under(self, treatment: FloatArray, rows: slice) -> Any:
-        """Some rows, had each had its entry of `treatment`."""
-        block, k = np.empty((self.shape[1] - len(self._sparse_places), len(treatment))), len(self.terms)
-        self.variables.evaluate(self.terms, rows, treatment, out=block[:k])
-        block[k:] = self._spline_rows(treatment)
-        if self.sparse is None:
-            return block.T
-        return side_by_side(block[:k].T, *self.sparse.parts(rows, self._main_effects(treatment)), block[k:].T)
+    def on(self, regressors: Block, covariates: Block) -> Self:
+        """The same columns for new rows, which have no treatment of their own."""
+        return replace(self, variables=self.variables.on(regressors), sparse=self.sparse and self.sparse.on(covariates))
+
+    # Where all the rows get the same treatment, the two factors of each column are computed apart.
 
     def covariate_columns(self, rows: slice) -> Any:
         """The distinct functions of the covariates."""
-        dense = self.variables.evaluate(list(self._parts), rows).T
+        dense = self.variables.evaluate(list(self._covariate_parts), rows).T
         return dense if self.sparse is None else side_by_side(dense, self.sparse.x[rows])
 
     def treatment_columns(self, treatments: FloatArray) -> tuple[IntArray, FloatArray]:
         """For each column, which of `covariate_columns` it has, and its function of each of some treatments."""
-        values = self.variables.evaluate(self._treatment_parts, treatment=treatments)
-        sparse = [] if self.sparse is None else [self.sparse.treatment_parts(self._main_effects(treatments))]
-        return self._places, np.vstack([values, *sparse, self._spline_rows(treatments)])
-
-    def _main_effects(self, treatment: FloatArray) -> FloatArray:
-        return self.variables.evaluate([(piece,) for piece in self.variables.treatments], treatment=treatment)
+        of_terms = self.variables.evaluate(self._treatment_parts, treatment=treatments)
+        of_sparse = [] if self.sparse is None else [self.sparse.treatment_parts(self._main_effects(treatments))]
+        return self._places, np.vstack([of_terms, *of_sparse, self._spline_rows(treatments)])
 
     @cached_property
-    def _sparse_places(self) -> IntArray:
-        return np.empty(0, np.intp) if self.sparse is None else self.sparse.places(len(self.variables.treatments))
+    def _covariate_parts(self) -> dict[Product, int]:
+        """Each distinct one, with its place."""
+        distinct = dict.fromkeys(map(covariate_part, self.terms))
+        return {part: place for place, part in enumerate(distinct)}
 
     @cached_property
     def _treatment_parts(self) -> list[Product]:
@@ -89,14 +102,16 @@ class Basis:
 
     @cached_property
     def _places(self) -> IntArray:
-        places = np.r_[
-            [self._parts[covariate_part(term)] for term in self.terms], len(self._parts) + self._sparse_places
-        ]
-        return np.pad(places, (0, self.shape[1] - len(places)))
+        of_terms = [self._covariate_parts[covariate_part(term)] for term in self.terms]
+        places = np.r_[of_terms, len(self._covariate_parts) + self._sparse_places]
+        return np.pad(places, (0, self.shape[1] - len(places)))  # the spline's columns have the constant
 
     @cached_property
-    def _parts(self) -> dict[Product, int]:
-        return {part: k for k, part in enumerate(dict.fromkeys(map(covariate_part, self.terms)))}
+    def _sparse_places(self) -> IntArray:
+        return np.empty(0, np.intp) if self.sparse is None else self.sparse.places(len(self.variables.treatments))
+
+    def _main_effects(self, treatment: FloatArray) -> FloatArray:
+        return self.variables.evaluate([(piece,) for piece in self.variables.treatments], treatment=treatment)
 
     def _spline_rows(self, treatment: FloatArray) -> FloatArray:
         if self.spline is None:
@@ -108,29 +123,52 @@ def standardized_dose(variables: Variables, treatment: FloatArray | None = None)
     return variables.evaluate([(Piece(TREATMENT),)], treatment=treatment)[0]
 
 
-# The terms of an outcome model that come from sparse covariates.
+# Sparse terms
+
+
+@dataclass(frozen=True, eq=False)
+class SparseCoding:
+    """Some covariates that mostly have one value, their `base`."""
+
+    columns: IntArray
+    base: FloatArray
+
+    @classmethod
+    def of(cls, covariates: Block, used: BoolArray) -> Self:
+        x = as_partly_sparse(take_columns(covariates, used))
+        return cls(np.flatnonzero(used), x.merged(np.median(x.dense, axis=0), x.base.copy()))
+
+    def select(self, keep: BoolArray) -> Self:
+        return replace(self, columns=self.columns[keep], base=self.base[keep])
+
+    def departures(self, covariates: Block) -> Any:
+        """Those columns of any rows less their bases, as a sparse matrix."""
+        x = (as_partly_sparse(take_columns(covariates, self.columns)) - self.base).without_base()
+        into_place = eye_array(x.shape[1], format="csr")[x.at]
+        return x.sparse + csr_array(x.dense) @ into_place
 
 
 @dataclass(frozen=True, eq=False)
 class SparseTerms:
     """A line in each column, and then for each of the treatment's main effects its products with those `crossed`."""
 
-    x: PartlySparse  # (column − base) / scale
-    crossed: IntArray
-    crossed_x: PartlySparse
-    names: list[str]
-    base: FloatArray
+    coding: SparseCoding
     scale: FloatArray
+    crossed: IntArray
+    names: list[str]
+    x: PartlySparse  # (column − base) / scale
+    crossed_x: PartlySparse
 
     @classmethod
-    def of(cls, covariates: Matrix, used: BoolArray, scale: FloatArray, crossed: BoolArray) -> Self | None:
-        """From the columns `used`, if there are any."""
-        if not used.any():
-            return None
-        own, at = covariates.as_sparse(used), np.flatnonzero(crossed[used])
-        assert isinstance(own.values, PartlySparse)
-        x = PartlySparse.of(own.values.sparse) * (1 / scale[used])
-        return cls(x, at, PartlySparse.of(x.sparse[:, at]), own.names, own.values.base, scale[used])
+    def of(cls, covariates: Matrix, coding: SparseCoding, scale: FloatArray, is_crossed: BoolArray) -> Self:
+        crossed = np.flatnonzero(is_crossed)
+        names = [covariates.columns[j].name for j in coding.columns]
+        return cls(coding, scale, crossed, names, *_scaled(coding.departures(covariates.values), scale, crossed))
+
+    def on(self, covariates: Block) -> Self:
+        """For new rows."""
+        x, crossed_x = _scaled(self.coding.departures(covariates), self.scale, self.crossed)
+        return replace(self, x=x, crossed_x=crossed_x)
 
     def take(self, rows: IntArray) -> Self:
         return replace(self, x=self.x[rows], crossed_x=self.crossed_x[rows])
@@ -146,20 +184,29 @@ class SparseTerms:
 
     def treatment_parts(self, treatments: FloatArray) -> FloatArray:
         """A row for each term, from one for each of the treatment's main effects."""
-        return np.vstack(
-            [np.ones((len(self.names), treatments.shape[1])), treatments.repeat(len(self.crossed), axis=0)]
-        )
+        of_lines = np.ones((len(self.names), treatments.shape[1]))
+        return np.vstack([of_lines, treatments.repeat(len(self.crossed), axis=0)])
 
     def as_products(self, variables: Variables, first_source: int) -> tuple[Variables, list[Product]]:
         """For their labels: the variables with these after them, and the terms."""
         lines = [Piece(len(variables) + j) for j in range(len(self.names))]
         crossed = [(piece, lines[j]) for piece in variables.treatments for j in self.crossed]
-        sources = np.r_[variables.sources, first_source : first_source + len(lines)]
-        center, scale = np.r_[variables.center, self.base], np.r_[variables.scale, self.scale]
-        return replace(variables, sources=sources, center=center, scale=scale), [*((x,) for x in lines), *crossed]
+        extended = replace(
+            variables,
+            sources=np.r_[variables.sources, first_source : first_source + len(lines)],
+            center=np.r_[variables.center, self.coding.base],
+            scale=np.r_[variables.scale, self.scale],
+        )
+        return extended, [*((line,) for line in lines), *crossed]
 
 
-# A heap at the lowest dose is a state of its own, so an outcome model may jump there.
+def _scaled(departures: Any, scale: FloatArray, crossed: IntArray) -> tuple[PartlySparse, PartlySparse]:
+    """All the columns over their scales, and those of them that are crossed."""
+    x = PartlySparse.of(departures) * (1 / scale)
+    return x, PartlySparse.of(x.sparse[:, crossed])
+
+
+# A heap at the lowest dose is a state of its own, so a model may jump there.
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,9 +218,14 @@ class Jump:
     size: float  # the information in those rows
     bounds: tuple[float, float] = (-np.inf, np.inf)  # of the standardized dose, which keep a spline off the heap
 
-    def columns(self, z: FloatArray) -> list[FloatArray]:
-        """The terms at standardized doses."""
-        return [((z > step.knot) == (step.shape == ABOVE)).astype(float) for (step,) in self.terms]
+    def beside(self, spline: Callable[[FloatArray], FloatArray]) -> Callable[[FloatArray], FloatArray]:
+        """The step's column and then the spline's, as a function of the standardized dose."""
+
+        def columns(z: FloatArray) -> FloatArray:
+            steps = [1.0 * (z > step.knot if step.shape == ABOVE else z <= step.knot) for (step,) in self.terms]
+            return np.column_stack([*steps, spline(z.clip(*self.bounds))])
+
+        return columns
 
 
 def stands_apart(doses: FloatArray, heap: float) -> bool:
@@ -183,66 +235,82 @@ def stands_apart(doses: FloatArray, heap: float) -> bool:
 
 
 def jump_at(heap: float | None, variables: Variables, data: Observations) -> Jump:
-    dose, used = variables.columns[TREATMENT], data.weights > 0
+    dose = variables.columns[TREATMENT]
+    used = data.weights > 0
     if heap is None or not stands_apart(dose[used], heap):
         return Jump((), data.weights, data.size)
+
     beyond = used & (dose > heap)
-    at, first = variables.standardize(TREATMENT, np.array([heap, dose[beyond].min()])).tolist()
-    knot = at + float(np.clip((first - at) / 2, -1e-10, 1e-10))
-    shape, bounds = (ABOVE, (first, np.inf)) if first > at else (BELOW, (-np.inf, first))
+    z_heap, z_next = variables.standardize(TREATMENT, np.array([heap, dose[beyond].min()])).tolist()
+    knot = z_heap + float(np.clip((z_next - z_heap) / 2, -1e-10, 1e-10))
+    if z_next > z_heap:
+        step, bounds = Piece(TREATMENT, ABOVE, knot), (z_next, np.inf)
+    else:  # the standardized dose falls as the dose rises
+        step, bounds = Piece(TREATMENT, BELOW, knot), (-np.inf, z_next)
     size = max(data.size * beyond.sum() / used.sum(), 1)
-    return Jump(((Piece(TREATMENT, shape, knot),),), data.weights * beyond, size, bounds)
+    return Jump(((step,),), data.weights * beyond, size, bounds)
 
 
-# A linear outcome model's terms, in the names and units of the user's columns.
-
-
-def term_label(term: Product, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
-    """Such as "(quit > 0.5) × max(age − 50, 0)"."""
-    labels = (
-        f"{sample.name}[{sample.levels[int(piece.knot)]}]"
-        if piece.shape == AT
-        else _piece_label(piece, variables, _name(piece.variable, variables, sample, covariates))
-        for piece in term
-    )
-    return " × ".join(labels) or "Intercept"
-
-
-def _name(variable: int, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
-    source = variables.sources[variable]
-    return "index" if source == INDEX else sample.name if source < 0 else covariates[source]
-
-
-def _piece_label(piece: Piece, variables: Variables, name: str) -> str:
-    center, scale = variables.center[piece.variable], variables.scale[piece.variable]
-    knot = center + scale * piece.knot
-    knot = 0 if abs(knot) < 1e-9 * abs(scale) else knot
-    digits = 4 + max(int(np.log10(1 + abs(knot / scale))), 0)  # a year must not be rounded to a decade
-    shown, less = f"{knot:.{digits}g}", f"{name} {'+' if knot < 0 else '−'} {abs(knot):.{digits}g}"
-    if piece.shape == CURVE:
-        return f"curve({name})"
-    if piece.shape == LINE:
-        return f"({less})" if knot else name
-    if piece.shape in (ABOVE, BELOW):
-        return f"({name} {'>' if (piece.shape == ABOVE) == (scale > 0) else '<'} {shown})"
-    return f"max({less}, 0)" if (piece.shape == RISE) == (scale > 0) else f"max({shown} − {name}, 0)"
+# The terms, in the names and units of the user's columns
 
 
 def coefficient_frame(basis: Basis, coef: FloatArray, sample: Sample, covariates: Sequence[str]) -> pd.DataFrame:
     """The coefficients of the columns as they are labelled. With lines and steps alone, none is centred."""
-    variables, terms, coef = basis.variables, basis.terms, coef.copy()
+    variables, terms = basis.variables, basis.terms
     if basis.sparse is not None:
-        variables, more = basis.sparse.as_products(variables, len(covariates))
-        terms, covariates = (*terms, *more), [*covariates, *basis.sparse.names]
+        variables, sparse_terms = basis.sparse.as_products(variables, len(covariates))
+        terms = (*terms, *sparse_terms)
+        covariates = [*covariates, *basis.sparse.names]
     labels = [term_label(term, variables, sample, covariates) for term in terms]
+
+    coef = coef.copy()
     for k, term in enumerate(terms):
         for variable, shape, _ in term:
-            scale = variables.scale[variable]
-            coef[k] /= 1 if shape in (ABOVE, BELOW, CURVE) else scale if shape == LINE else abs(scale)
-    if all(len(term) == 1 and term[0].shape in (LINE, ABOVE, BELOW, AT) for term in terms[1:]):
-        for k, ((variable, shape, _),) in enumerate(terms[1:], start=1):
             if shape == LINE:
-                coef[0] -= coef[k] * variables.center[variable]
-                labels[k] = _name(variable, variables, sample, covariates)
+                coef[k] /= variables.scale[variable]
+            elif shape in (RISE, FALL):
+                coef[k] /= abs(variables.scale[variable])
+
+    if all(len(term) == 1 and term[0].shape in (LINE, ABOVE, BELOW, AT) for term in terms[1:]):
+        for k, (piece,) in enumerate(terms[1:], start=1):
+            if piece.shape == LINE:
+                coef[0] -= coef[k] * variables.center[piece.variable]
+                labels[k] = _name(piece.variable, variables, sample, covariates)
+
     labels += [f"spline in {sample.name}, {k + 1}" for k in range(len(coef) - len(terms))]
     return pd.DataFrame({"coef": coef}, index=pd.Index(labels, name="term"))
+
+
+def term_label(term: Product, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
+    """Such as "(quit > 0.5) × max(age − 50, 0)"."""
+    return " × ".join(_piece_label(piece, variables, sample, covariates) for piece in term) or "Intercept"
+
+
+def _piece_label(piece: Piece, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
+    name = _name(piece.variable, variables, sample, covariates)
+    if piece.shape == AT:
+        return f"{name}[{sample.levels[int(piece.knot)]}]"
+    if piece.shape == CURVE:
+        return f"curve({name})"
+
+    scale = variables.scale[piece.variable]
+    knot = variables.center[piece.variable] + scale * piece.knot
+    if abs(knot) < 1e-9 * abs(scale):
+        knot = 0
+    digits = 4 + max(int(np.log10(1 + abs(knot / scale))), 0)  # a year must not be rounded to a decade
+    shown = f"{knot:.{digits}g}"
+    less_knot = f"{name} {'+' if knot < 0 else '−'} {abs(knot):.{digits}g}"
+
+    if piece.shape == LINE:
+        return f"({less_knot})" if knot else name
+    rises = (piece.shape in (ABOVE, RISE)) == (scale > 0)
+    if piece.shape in (ABOVE, BELOW):
+        return f"({name} {'>' if rises else '<'} {shown})"
+    return f"max({less_knot}, 0)" if rises else f"max({shown} − {name}, 0)"
+
+
+def _name(variable: int, variables: Variables, sample: Sample, covariates: Sequence[str]) -> str:
+    if variable == TREATMENT:
+        return sample.name
+    source = variables.sources[variable]
+    return "index" if source == INDEX else covariates[source]

@@ -1,14 +1,20 @@
-"""Which outcome model an analysis gets."""
+"""Which outcome model an analysis gets.
 
-from functools import partial
+| The caller gave | Arms                                                 | A dose                          |
+|-----------------|------------------------------------------------------|---------------------------------|
+| "y"             | one searched model for all                           | searched, with a spline         |
+| "y ~ terms"     | those terms, in each arm                             | those terms, with a spline      |
+| a learner       | a searched model in each arm, with it as the offset  | searched, with it as the offset |
+"""
 
 import numpy as np
 
 from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.numerics.families import GAUSSIAN
-from gpsvar.outcome.learner import learned_along_dose, learned_arm
-from gpsvar.outcome.model import Given, OutcomeModel, PerArm
+from gpsvar.outcome.learner import ArmOffset, DoseOffset
+from gpsvar.outcome.model import Constant, OutcomeModel, PerArm
 from gpsvar.outcome.searched import searched_model
 from gpsvar.outcome.written import written_model
 from gpsvar.stages import ArmWeighting, DoseWeighting
@@ -16,12 +22,41 @@ from gpsvar.stages import ArmWeighting, DoseWeighting
 
 def dose_model(design: DoseWeighting, outcome: Outcome, *, straight: bool = False) -> OutcomeModel:
     """Written terms get a spline in the dose, or if `straight` a line. All but that line may jump at a heap."""
-    sample, heap = design.sample, design.fit.heap
-    if outcome.learner is not None:
-        return learned_along_dose(sample, outcome, heap)
-    if outcome.as_written:
+    sample = design.sample
+    heap = design.fit.heap
+    if not outcome.searched:
         return written_model(sample, outcome, straight=straight, heap=heap)
-    return searched_model(sample, outcome, dose=True, heap=heap)
+    offset = None if outcome.learner is None else DoseOffset(sample, outcome, heap)
+    return searched_model(sample, outcome, dose=True, offset=offset, heap=heap)
+
+
+def arm_model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
+    """One searched model for all the arms, or else a model in each.
+
+    An arm with no events, or nothing else, has no finite coefficient in a shared model. So each then has its own.
+    """
+    sample = design.sample
+    members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]
+    at_end = [not np.isnan(end_of_range(outcome, rows)) for rows in members]
+    if outcome.searched and outcome.learner is None and not any(at_end):
+        return searched_model(sample, outcome, dose=False)
+
+    models: list[OutcomeModel] = []
+    for arm, rows in enumerate(members):
+        # For the arm that is the target population itself, the model's two means would cancel.
+        is_target = arm == design.focal and np.array_equal(rows & (design.weights > 0), design.target > 0)
+        if is_target or at_end[arm]:
+            models.append(Constant(outcome.values[rows].mean(), len(rows)))
+        else:
+            models.append(_one_arm(sample, outcome, rows))
+    return PerArm(sample, models)
+
+
+def _one_arm(sample: Sample, outcome: Outcome, rows: BoolArray) -> OutcomeModel:
+    if not outcome.searched:
+        return written_model(sample, outcome, rows=rows)
+    offset = None if outcome.learner is None else ArmOffset(sample, outcome, rows)
+    return searched_model(sample, outcome, dose=False, rows=rows, offset=offset)
 
 
 def end_of_range(outcome: Outcome, rows: BoolArray) -> float:
@@ -30,24 +65,3 @@ def end_of_range(outcome: Outcome, rows: BoolArray) -> float:
         return np.nan
     values = outcome.values[rows]
     return values[0] if values.max() == outcome.family.lowest or values.min() == outcome.family.highest else np.nan
-
-
-def arm_model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
-    """One searched model for all the arms, or else one in each."""
-    sample = design.sample
-    members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]
-    ends = [end_of_range(outcome, rows) for rows in members]
-    fit = (
-        learned_arm if outcome.learner else written_model if outcome.as_written else partial(searched_model, dose=False)
-    )
-    if not (outcome.learner or outcome.as_written) and np.isnan(ends).all():
-        return searched_model(sample, outcome, dose=False)
-
-    def model(arm: int, rows: BoolArray) -> OutcomeModel:
-        # For the arm that is the target population itself, the model's two means would cancel.
-        whole = arm == design.focal and np.array_equal(rows & (design.weights > 0), design.target > 0)
-        if whole or not np.isnan(ends[arm]):
-            return Given(np.full(len(rows), outcome.values[rows].mean()))
-        return fit(sample, outcome, rows=rows)
-
-    return PerArm(sample, [model(*pair) for pair in enumerate(members)])

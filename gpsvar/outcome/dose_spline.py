@@ -72,11 +72,11 @@ def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
     line = np.vander(knots, 2)
     heights = smoothing.heights - line @ inverse(line.T @ products @ line) @ line.T @ products @ smoothing.heights
     penalty = np.concatenate([pilot.penalty[:k], dispersion * smoothing.ridge])
-    model = LinearModel(pilot.training, replace(basis, spline=LinearSpline(knots, heights)), pilot.coef[:k], penalty)
     # The other terms make up for what they can of an error in the spline.
     response = np.vstack([profile @ (-overlap.T @ heights), np.eye(heights.shape[1])])
-    model.bias = response, smoothing.bias
-    return model
+    allowance = replace(pilot.allowance, smoothing=(response, smoothing.bias))
+    basis = replace(basis, spline=LinearSpline(knots, heights))
+    return LinearModel(pilot.training, basis, pilot.coef[:k], penalty, allowance=allowance, notes=pilot.notes)
 
 
 def _heaped_ends(pilot: LinearModel) -> tuple[bool, bool]:

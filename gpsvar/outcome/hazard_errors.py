@@ -113,9 +113,7 @@ class HazardErrors:
             return through(over(information, np.sqrt(information[steps.bins].sum(axis=0))), rows)
 
         # The expected squared error that shrinkage leaves.
-        pulled = model.pull[:, None] * direction
-        moved = model.bias[0].T @ gradient
-        bias = pulled.T @ pulled + moved.T @ model.bias[1] @ moved
+        bias = model.allowance.bias(gradient, direction)
         return StageInfluence(computed(n, count, influence), Computed(n, count, loadings), bias)
 
     def _gradient(self, steps: TimeSteps, count: int, dependence: Callable[[slice], Iterable[Dependence]]) -> _Gradient:

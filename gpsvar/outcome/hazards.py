@@ -27,7 +27,7 @@ from gpsvar.numerics.matrices import at_hand
 from gpsvar.numerics.moments import interquartile_spread
 from gpsvar.outcome.basis import coefficient_frame
 from gpsvar.outcome.cox import MOST_INDEX, RiskSets, fit_cox, product_limit_steps
-from gpsvar.outcome.glm import LinearModel, Training
+from gpsvar.outcome.glm import LinearModel, Offset, Training
 from gpsvar.outcome.random_effects import random_columns
 from gpsvar.outcome.searched import search_terms
 from gpsvar.outcome.written import written_basis
@@ -245,7 +245,8 @@ def _training(
     sample: Sample, covariates: Matrix, failed: BoolArray, exposure: FloatArray, lines: FloatArray | None = None
 ) -> Training:
     rates, everyone = over(failed, exposure), np.ones(len(exposure), dtype=bool)
-    return Training(sample, Outcome("hazard", rates, everyone, exposure, POISSON, covariates), lines=lines)
+    offset = None if lines is None else Offset(lines)
+    return Training(sample, Outcome("hazard", rates, everyone, exposure, POISSON, covariates), offset=offset)
 
 
 def _baseline(periods: Periods, rates: FloatArray) -> FloatArray:

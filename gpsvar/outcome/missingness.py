@@ -13,7 +13,7 @@ from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.searched import search_terms
-from gpsvar.outcome.written import weak_ridge, written_basis, written_model
+from gpsvar.outcome.written import written_basis, written_model
 from gpsvar.stages import Weighting
 
 # Follow-up is poor where more than a NOTABLE share of the target has under a RARE chance of being followed, so that
@@ -84,4 +84,4 @@ def _model(sample: Sample, outcome: Outcome) -> tuple[LinearModel, str]:
         return search_terms(training, dose=False), "whose terms are searched for"
     basis = written_basis(training, products=True)
     words = f"of the covariates and their products with {sample.name}"
-    return LinearModel(training, basis, penalty=weak_ridge(training, basis)), words
+    return LinearModel(training, basis, penalty=training.weak_ridge(basis)), words

@@ -1,8 +1,12 @@
-"""What the estimator needs of an outcome model."""
+"""What an estimator needs of an outcome model, and the small models that are made of others.
+
+An outcome model is Q(a, x) = E[Y | A = a, X = x]. It is fitted on some rows, and predicts for any, under any
+treatment. `backward` carries its fit into the errors of the estimates that use it.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +18,22 @@ from gpsvar.data.sample import Sample
 from gpsvar.description.outcome import ModelDescription
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks
 from gpsvar.numerics.outliers import LONE, tame_range
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.merging import same_levels
 
 # For some rows, their treatment under each intervention, in columns. One row of it may stand for them all.
 type Treatments = Callable[[slice], FloatArray]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """All that a model needs of some rows, besides their treatment."""
+
+    covariates: Block  # in the columns of the fit, stored either way
+    expected: Mapping[str, FloatArray] = field(default_factory=dict)  # the treatment's predictions, by name
+
+    def __len__(self) -> int:
+        return len(self.covariates)
 
 
 class ModelInfluence(NamedTuple):
@@ -30,16 +46,26 @@ class ModelInfluence(NamedTuple):
 
 
 class OutcomeModel(ABC):
-    """Each row's mean outcome under any treatment. It is held fixed unless it overrides `backward`."""
+    """Any row's mean outcome under any treatment. It is held fixed unless it overrides `backward`."""
 
-    fitted: FloatArray  # under the row's own treatment
+    fitted: FloatArray  # for each row of its own sample, under the row's own treatment
     leverage_correction: FloatArray | float = 0  # what each residual lacks because its own row was fitted
     notes: tuple[str, ...] = ()  # what the model is, for summaries
     link: str | None = None  # the scale of its coefficients, if not the family's usual one
 
     @abstractmethod
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
-        """The means of some rows, with a column for each of `treatments`."""
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
+        """The means of some rows of the model's own sample, or of new ones, with a column for each intervention.
+
+        `treatments` has a column for each intervention too. It has a row for each row, or one for them all.
+        """
+
+    def predict_new(
+        self, covariates: Block, treatment: FloatArray | float, expected: Mapping[str, FloatArray] | None = None
+    ) -> FloatArray:
+        """The means of new rows, under one treatment for each or one for them all."""
+        treatments = np.asarray(treatment, dtype=float).reshape(-1, 1)
+        return self.predict(treatments, Inputs(covariates, expected or {}))[:, 0]
 
     def backward(
         self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks
@@ -55,42 +81,68 @@ class OutcomeModel(ABC):
         return pd.DataFrame({"coef": [], "shrunk": []}, index=pd.Index([], name="term"))
 
 
-# An outcome model that is made of one for each arm.
-
-
 class Given(OutcomeModel):
-    """Predictions that are held fixed, whatever the treatment."""
+    """A number for each row of one sample, which is held fixed whatever the treatment."""
 
     def __init__(self, fitted: FloatArray, *notes: str) -> None:
-        self.fitted, self.notes = fitted, notes
+        self.fitted = fitted
+        self.notes = notes
 
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
+        if isinstance(rows, Inputs):
+            raise TypeError("These means were given for the rows of one sample, and say nothing of new rows.")
         return np.repeat(self.fitted[rows, None], treatments.shape[1], axis=1)
+
+
+class Constant(OutcomeModel):
+    """One mean for every row and treatment, which is held fixed."""
+
+    def __init__(self, mean: float, rows: int) -> None:
+        self.mean = mean
+        self.fitted = np.full(rows, mean)
+
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
+        count = len(rows if isinstance(rows, Inputs) else self.fitted[rows])
+        return np.full((count, treatments.shape[1]), self.mean)
 
 
 class PerArm(OutcomeModel):
     """Model k is fitted to arm k alone, and its `fitted` are every row's mean in that arm."""
 
     def __init__(self, sample: Sample, models: Sequence[OutcomeModel]) -> None:
-        self.arms, self.models, self.names = sample.treatment, models, [sample.levels[k] for k in range(len(models))]
+        self.arms = sample.treatment
+        self.models = models
+        self.names = [sample.levels[arm] for arm in range(len(models))]
         self.fitted = np.choose(self.arms.astype(np.intp), [model.fitted for model in models])
         self.leverage_correction = sum(model.leverage_correction for model in models)
         self.notes = tuple(dict.fromkeys(note for model in models for note in model.notes))
 
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
-        return sum((treatments == k).T * model.fitted[rows] for k, model in enumerate(self.models)).T  # type: ignore[union-attr]
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
+        means = [(treatments == arm).T * self._in_arm(arm, rows) for arm in range(len(self.models))]
+        return sum(means[1:], start=means[0]).T
+
+    def _in_arm(self, arm: int, rows: slice | Inputs) -> FloatArray:
+        model = self.models[arm]
+        if isinstance(rows, slice):  # these were predicted in the fit
+            return model.fitted[rows]
+        return model.predict(np.array([[float(arm)]]), rows)[:, 0]
 
     def backward(
         self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks
     ) -> list[ModelInfluence]:
-        def gradient(k: int) -> RowBlocks:
+        n, m = by_fitted.shape
+
+        def by_mean_in(arm: int) -> RowBlocks:
             def block(rows: slice) -> FloatArray:
-                own = by_fitted[rows] * (self.arms[rows, None] == k)
-                return own if by_prediction is None else own + by_prediction[rows] * (treatments(rows) == k)
+                own = by_fitted[rows] * (self.arms[rows, None] == arm)
+                return own if by_prediction is None else own + by_prediction[rows] * (treatments(rows) == arm)
 
-            return Computed(by_fitted.shape[0], by_fitted.shape[1], block)
+            return Computed(n, m, block)
 
-        return [each for k, model in enumerate(self.models) for each in model.backward(treatments, None, gradient(k))]
+        influences = []
+        for arm, model in enumerate(self.models):
+            influences += model.backward(treatments, None, by_mean_in(arm))
+        return influences
 
     def describe(self) -> ModelDescription:
         joined = ModelDescription.joined(model.describe() for model in self.models)
@@ -103,47 +155,46 @@ class PerArm(OutcomeModel):
         return pd.concat(fitted, names=["arm"]) if fitted else super().coefficients()
 
 
-# A limit on how far a searched model may extrapolate.
-
-
 class Bounded(OutcomeModel):
     """Predictions stay within the range of the fitted values, widened by itself at each end.
 
     Under a treatment that no one like it had, one row's product of three covariates could else outweigh all the
-    other rows. Where a prediction is held back, the errors allow for the truth being in the middle.
+    other rows (test_one_rows_extrapolated_count_does_not_outweigh_the_others). Where a prediction is held back, the
+    errors allow for the truth being in the middle.
     """
 
     def __init__(self, model: OutcomeModel, in_fit: BoolArray) -> None:
         seen = model.fitted[in_fit]
-        self.model, self.limits = model, (seen.min() - np.ptp(seen), seen.max() + np.ptp(seen))
-        self.fitted, self.leverage_correction, self.notes = (
-            model.fitted.clip(*self.limits),
-            model.leverage_correction,
-            model.notes,
-        )
+        self.model = model
+        self.low = seen.min() - np.ptp(seen)
+        self.high = seen.max() + np.ptp(seen)
+        self.fitted = model.fitted.clip(self.low, self.high)
+        self.leverage_correction = model.leverage_correction
+        self.notes = model.notes
 
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
-        return self.model.predict(treatments, rows).clip(*self.limits)
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
+        return self.model.predict(treatments, rows).clip(self.low, self.high)
 
     def backward(
         self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks
     ) -> list[ModelInfluence]:
         if by_prediction is None:
             return self.model.backward(treatments, None, by_fitted)
-        held: dict[int, FloatArray] = {}  # by block
+        n, m = by_fitted.shape
+        held_back: dict[int, FloatArray] = {}  # in each block, the derivatives in the predictions that were bounded
 
-        def free(rows: slice) -> FloatArray:
-            predictions, slopes = self.model.predict(treatments(rows), rows), by_prediction[rows]
-            if self.limits[0] <= predictions.min() and predictions.max() <= self.limits[1]:
+        def by_free_prediction(rows: slice) -> FloatArray:
+            predictions = self.model.predict(treatments(rows), rows)
+            slopes = by_prediction[rows]
+            if self.low <= predictions.min() and predictions.max() <= self.high:
                 return slopes
-            beyond = slopes * (predictions.clip(*self.limits) != predictions)
-            held[rows.start] = beyond.sum(axis=0)
+            beyond = slopes * (predictions.clip(self.low, self.high) != predictions)
+            held_back[rows.start] = beyond.sum(axis=0)
             return slopes - beyond
 
-        n, m = by_fitted.shape
-        (feedback,) = self.model.backward(treatments, Computed(n, m, free), by_fitted)
-        doubt = np.ptp(self.limits) / 2 * sum(held.values(), np.zeros(m))
-        return [feedback._replace(bias=feedback.bias + np.diag(doubt**2))]
+        (influence,) = self.model.backward(treatments, Computed(n, m, by_free_prediction), by_fitted)
+        doubt = (self.high - self.low) / 2 * sum(held_back.values(), np.zeros(m))
+        return [influence._replace(bias=influence.bias + np.diag(doubt**2))]
 
     def describe(self) -> ModelDescription:
         return self.model.describe()
@@ -152,53 +203,59 @@ class Bounded(OutcomeModel):
         return self.model.coefficients()
 
 
-# An outcome far beyond all the others, which no data can credit to the treatment rather than to its row.
-
-
 def wild_outcomes(sample: Sample, outcome: Outcome) -> BoolArray:
-    """The rows with a wild outcome, or a wild person-time."""
-    seen, wild = outcome.observed, np.zeros(len(sample), dtype=bool)
-    for x in outcome.amounts.values():
-        low, high = tame_range(x[seen], LONE)
-        wild |= seen & ((x < low) | (x > high))
-    return wild & (np.ptp(sample.treatment[seen & ~wild]) > 0)
+    """The rows whose outcome or person-time is far beyond all the others."""
+    seen = outcome.observed
+    wild = np.zeros(len(sample), dtype=bool)
+    for amount in outcome.amounts.values():
+        low, high = tame_range(amount[seen], LONE)
+        wild |= seen & ((amount < low) | (amount > high))
+    others_differ_in_treatment = np.ptp(sample.treatment[seen & ~wild]) > 0
+    return wild & others_differ_in_treatment
 
 
 class WildOutcomes(OutcomeModel):
     """A model of the other rows. Each wild row keeps its outcome under every treatment.
 
-    The errors allow for the opposite too, that its own treatment caused all that sets it apart.
+    No data can credit such an outcome to the treatment rather than to its row. So the errors allow for the opposite
+    too, that its own treatment caused all that sets it apart. A new row is taken to be like the others.
     """
 
     def __init__(self, model: OutcomeModel, y: FloatArray, wild: BoolArray) -> None:
-        self.model, self.wild = model, wild
-        self.fitted, self.leverage_correction = np.where(wild, y, model.fitted), model.leverage_correction
-        self.notes = (
-            *model.notes,
-            Note(
-                "An extreme outcome is left out of the outcome model's fit, and taken to be the same under every "
-                "treatment. The interval is widened in case the treatment caused it.",
-                Severity.WILD,
-            ),
+        self.model = model
+        self.wild = wild
+        self.fitted = np.where(wild, y, model.fitted)
+        self.leverage_correction = model.leverage_correction
+        note = Note(
+            "An extreme outcome is left out of the outcome model's fit, and taken to be the same under every "
+            "treatment. The interval is widened in case the treatment caused it.",
+            Severity.WILD,
         )
+        self.notes = (*model.notes, note)
 
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
-        return np.where(self.wild[rows, None], self.fitted[rows, None], self.model.predict(treatments, rows))
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
+        means = self.model.predict(treatments, rows)
+        if isinstance(rows, Inputs):
+            return means
+        return np.where(self.wild[rows, None], self.fitted[rows, None], means)
 
     def backward(
         self, treatments: Treatments, by_prediction: RowBlocks | None, by_fitted: RowBlocks
     ) -> list[ModelInfluence]:
-        def tame(slopes: RowBlocks) -> RowBlocks:
-            return Computed(slopes.shape[0], slopes.shape[1], lambda rows: slopes[rows] * ~self.wild[rows, None])
+        n, m = by_fitted.shape
 
-        first, *others = self.model.backward(
-            treatments, None if by_prediction is None else tame(by_prediction), tame(by_fitted)
-        )
-        bias, typical = first.bias, self.fitted[~self.wild].mean()
-        for row in (slice(i, i + 1) for i in np.flatnonzero(self.wild)):
-            shift = (self.fitted[row] - typical) * (
-                by_fitted[row] + (0 if by_prediction is None else by_prediction[row])
-            )
+        def tame(slopes: RowBlocks) -> RowBlocks:
+            return Computed(n, m, lambda rows: slopes[rows] * ~self.wild[rows, None])
+
+        by_tame_prediction = None if by_prediction is None else tame(by_prediction)
+        first, *others = self.model.backward(treatments, by_tame_prediction, tame(by_fitted))
+
+        bias = first.bias
+        typical = self.fitted[~self.wild].mean()
+        for i in np.flatnonzero(self.wild):
+            row = slice(i, i + 1)
+            slopes = by_fitted[row] if by_prediction is None else by_fitted[row] + by_prediction[row]
+            shift = (self.fitted[row] - typical) * slopes
             bias = bias + shift.T @ shift
         return [first._replace(bias=bias), *others]
 
@@ -209,14 +266,13 @@ class WildOutcomes(OutcomeModel):
         return self.model.coefficients()
 
 
-# A model of events whose person-time depends on the treatment.
-
-
 class Events(OutcomeModel):
-    """A row's events, as its rate times its person-time."""
+    """A row's events, as its rate times its person-time, where the treatment may change both."""
 
     def __init__(self, rate: OutcomeModel, time: OutcomeModel, observed_time: FloatArray) -> None:
-        self.rate, self.time, self.observed_time = rate, time, observed_time
+        self.rate = rate
+        self.time = time
+        self.observed_time = observed_time
         self.fitted = rate.fitted * time.fitted
         self.leverage_correction = observed_time * rate.leverage_correction + rate.fitted * time.leverage_correction
         note = Note(
@@ -225,7 +281,7 @@ class Events(OutcomeModel):
         )
         self.notes = (*rate.notes, note)
 
-    def predict(self, treatments: FloatArray, rows: slice) -> FloatArray:
+    def predict(self, treatments: FloatArray, rows: slice | Inputs) -> FloatArray:
         return self.rate.predict(treatments, rows) * self.time.predict(treatments, rows)
 
     def backward(
@@ -234,15 +290,15 @@ class Events(OutcomeModel):
         n, m = by_fitted.shape
 
         def through(model: OutcomeModel, other: OutcomeModel, events: FloatArray) -> list[ModelInfluence]:
-            """`events` are those that one unit of this model's outcome stands for."""
+            """By the product rule. `events` are those that one unit of this model's outcome stands for."""
             predictions = None
             if by_prediction is not None:
                 predictions = Computed(n, m, lambda rows: by_prediction[rows] * other.predict(treatments(rows), rows))
             fitted = Computed(n, m, lambda rows: by_fitted[rows] * other.fitted[rows, None])
             return [_in_events(each, events) for each in model.backward(treatments, predictions, fitted)]
 
-        typical = np.full(n, self.rate.fitted.mean())
-        return through(self.rate, self.time, self.observed_time) + through(self.time, self.rate, typical)
+        typical_rate = np.full(n, self.rate.fitted.mean())
+        return through(self.rate, self.time, self.observed_time) + through(self.time, self.rate, typical_rate)
 
     def describe(self) -> ModelDescription:
         return replace(self.rate.describe(), models_person_time=True)
@@ -252,7 +308,8 @@ class Events(OutcomeModel):
         return pd.concat(tables, keys=["rate", "person-time"], names=["model"])
 
 
-def _in_events(feedback: ModelInfluence, events: FloatArray) -> ModelInfluence:
-    n, m = feedback.loadings.shape
-    loadings = Computed(n, m, lambda rows: feedback.loadings[rows] / events[rows, None])
-    return feedback._replace(loadings=loadings, residuals=feedback.residuals * events)
+def _in_events(influence: ModelInfluence, events: FloatArray) -> ModelInfluence:
+    """The same influence, with its residuals counted in events."""
+    n, m = influence.loadings.shape
+    loadings = Computed(n, m, lambda rows: influence.loadings[rows] / events[rows, None])
+    return influence._replace(loadings=loadings, residuals=influence.residuals * events)

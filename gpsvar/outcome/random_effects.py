@@ -1,6 +1,12 @@
-"""The searched model's large factors and rare flags, which are random effects: too many to search."""
+"""The searched model's large factors and rare flags, which are random effects: too many to search.
 
-from dataclasses import replace
+A large factor's levels share one prior variance, their products with the treatment another, and the flags a third.
+Shrinking a level's effect would let its confounding back in. So the model also has, unshrunk, these columns' part in
+a regression of the treatment: for a factor, about each level's mean. Beside that, the treatment's coefficient is
+that of fixed effects, however far the levels are shrunk (Mundlak 1978).
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,100 +24,156 @@ from gpsvar.numerics.partly_sparse import FILLED, PartlySparse
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.splines import natural_spline
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.outcome.basis import Basis, SparseTerms
-from gpsvar.outcome.glm import LinearModel, Training
+from gpsvar.outcome.basis import Basis, SparseCoding, SparseTerms
+from gpsvar.outcome.glm import LinearModel, Regressors, Training
+from gpsvar.outcome.model import Inputs
 from gpsvar.outcome.terms import Piece
-from gpsvar.outcome.written import weak_ridge
 
 MOST_SEARCHED = 20  # levels of one factor, or flags among many
 MANY_FLAGS = 100
-MOST_STEPS = 10
+MOST_STEPS = 10  # of the fixed point for the prior variances
 PRIOR_DF = 5  # with which a level's variance is drawn toward the common one. From 2 to 15 do as well
 BENDS = 2  # of a dose, whose means in each level are adjusted for
 
 
 def random_columns(covariates: Matrix) -> BoolArray:
     """The levels of large factors, and rare flags if they are many."""
-    levels, x = _groups(covariates) > 0, covariates.values
+    levels = _factor_numbers(covariates) > 0
     if np.count_nonzero(~levels) < MANY_FLAGS:
         return levels
-    flags = ~levels & (departures(x) <= FILLED * len(x))
+    flags = ~levels & (departures(covariates.values) <= FILLED * len(covariates.values))
     return levels | flags if flags.sum() >= MANY_FLAGS else levels
 
 
 class RandomEffects:
-    """A first fit of them, beside a line in each other covariate. The search gets `training` and `data`.
+    """What a search needs where there are `random_columns`.
 
-    A large factor's levels share one prior variance, their products with the treatment another, and the flags a third.
-    The strongest flags are searched like other covariates instead.
+    Its `training` has the other covariates, the strongest flags, and what the random columns say of the treatment.
+    The `first_fit` is of the rest, if any are left.
     """
 
     def __init__(self, whole: Training, *, dose: bool) -> None:
-        covariates, data = whole.covariates, whole.data
-        groups, random = _groups(covariates), random_columns(covariates)
-        others, x = covariates.as_dense(~random), covariates.as_sparse(random).values
-        assert isinstance(x, PartlySparse)
-        used, scale, levels = random.copy(), np.ones(len(random)), groups[random] > 0
-        scale[random] = np.maximum(x.max() - x.min(), 1e-300)
-        if (flags := np.flatnonzero(~levels)).size:
-            used[np.flatnonzero(random)[flags[_strongest(whole.on(others), x, flags)]]] = False
-        means, residuals = _treatment_means(whole, others, x, dose=dose)
-        searched = covariates.as_dense(~used)
-        if dose and levels.any():  # shrinkage draws the levels' slopes toward those of the levels with most spread
-            spread = _log_spread(x.sparse[:, np.flatnonzero(levels)].astype(bool), residuals, data.weights)
-            searched = searched.beside(f"spread({whole.sample.name})", spread)
-        self.training, self.data = whole.on(searched).beside({**whole.sample.expected, **means}), data
-        self.terms = SparseTerms.of(covariates, used, scale, groups > 0)
-        if self.terms is not None:
-            first = _lines(self.training, self.terms)
-            places = self.terms.places(len(first.basis.variables.treatments))
-            shared = 2 * groups[used][places] + (np.arange(len(places)) >= used.sum())
-            self.coef, prior = _shrunk(first, shared)
-            self.penalty, self.pull = first.dispersion / prior, first.dispersion / np.sqrt(prior)
-            own = replace(first.basis, terms=((),))
-            self.data = replace(data, offset=data.offset + product(own, np.r_[0, self.coef]))
+        covariates = whole.covariates
+        factor = _factor_numbers(covariates)
+        random = random_columns(covariates)
+        coding = SparseCoding.of(covariates.values, random)
+        x = PartlySparse.of(coding.departures(covariates.values))
+        is_level = factor[random] > 0
 
-    def fit_beside(self, basis: Basis, start: FloatArray, penalty: FloatArray) -> LinearModel:
-        """With the terms that were found."""
-        k = len(basis.terms)
-        start, penalty = np.insert(start, k, self.coef), np.insert(penalty, k, self.penalty)
-        return LinearModel(self.training, replace(basis, sparse=self.terms), start, penalty)
+        stays_random = np.ones(x.shape[1], dtype=bool)
+        if not is_level.all():
+            flags = np.flatnonzero(~is_level)
+            stays_random[flags[_strongest_flags(whole.on(Regressors(~random)), x.sparse[:, flags])]] = False
+        searched = ~random
+        searched[coding.columns[~stays_random]] = True
+
+        mean_coef, residuals = _treatment_regression(whole, covariates.as_dense(~random), x, dose=dose)
+        log_spreads = None
+        if dose and is_level.any():  # shrinkage draws the levels' slopes toward those of the levels with most spread
+            members = x.sparse[:, np.flatnonzero(is_level)].astype(bool)
+            log_spreads = np.zeros(x.shape[1])
+            log_spreads[is_level] = _log_spreads(members, residuals, whole.data.weights)
+        self.training = whole.on(
+            LevelRegressors(
+                searched,
+                tuple(whole.sample.expected),
+                treatment=whole.sample.name,
+                coding=coding,
+                mean_coef=mean_coef,
+                log_spreads=log_spreads,
+            )
+        )
+
+        self.first_fit = None
+        if stays_random.any():
+            ranges = x.max() - x.min()
+            scale = np.where(ranges > 0, ranges, 1)[stays_random]
+            terms = SparseTerms.of(covariates, coding.select(stays_random), scale, is_level[stays_random])
+            self.first_fit = _first_fit(self.training, terms, factor[random][stays_random])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LevelRegressors(Regressors):
+    """With what the random columns say of the treatment: a dose's spread in the row's levels, and its means there."""
+
+    treatment: str  # its name
+    coding: SparseCoding  # of the random columns
+    mean_coef: dict[str, FloatArray]  # theirs, in a regression of each function of the treatment
+    log_spreads: FloatArray | None  # for each of them. A row has the sum over its levels
+
+    def added(self, rows: Inputs) -> list[FloatArray]:
+        x = self.coding.departures(rows.covariates)
+        spread = [] if self.log_spreads is None else [x.astype(bool) @ self.log_spreads]
+        return [*spread, *super().added(rows), *(x @ coef for coef in self.mean_coef.values())]
 
     @property
-    def notes(self) -> list[str]:
-        if self.terms is None:
-            return []
-        words = (
-            f"{counted(len(self.terms.names), 'level')} or rare flags are random effects, beside their mean treatment."
-        )
-        return [fact("Outcome model", words)]
+    def added_names(self) -> list[str]:
+        spread = [] if self.log_spreads is None else [f"spread({self.treatment})"]
+        return [*spread, *self.expected, *(f"mean({name})" for name in self.mean_coef)]
+
+    @property
+    def unshrunk(self) -> int:
+        return len(self.expected) + len(self.mean_coef)
+
+
+@dataclass(frozen=True, eq=False)
+class FirstFit:
+    """Of the random effects, beside a line in each other regressor. It sets their priors for good."""
+
+    terms: SparseTerms
+    coef: FloatArray
+    penalty: FloatArray
+    pull: FloatArray  # as in `Allowance`
+    predictor: FloatArray  # their part in each row's linear predictor
+
+    @property
+    def note(self) -> str:
+        levels = counted(len(self.terms.names), "level")
+        return fact("Outcome model", f"{levels} or rare flags are random effects, beside their mean treatment.")
+
+
+def _first_fit(training: Training, terms: SparseTerms, factor: IntArray) -> FirstFit:
+    """`factor` numbers the large factor of each of the terms' columns, and is zero for a flag."""
+    model = _lines(training, terms)
+    places = terms.places(len(model.basis.variables.treatments))
+    is_product = np.arange(len(places)) >= len(factor)
+    coef, prior = _shrunk(model, groups=2 * factor[places] + is_product)
+    predictor = product(replace(model.basis, terms=((),)), np.r_[0, coef])
+    return FirstFit(terms, coef, model.dispersion / prior, model.dispersion / np.sqrt(prior), predictor)
 
 
 def _shrunk(model: LinearModel, groups: IntArray) -> tuple[FloatArray, FloatArray]:
     """The sparse terms' coefficients and prior variances, of which each of the `groups` has one.
 
-    They come from MacKay's (1992) fixed point, on the quadratic likelihood about the model's fit.
+    They come from MacKay's (1992) fixed point, on the quadratic likelihood about the model's fit: a group's variance
+    is its sum of squared coefficients over its degrees of freedom.
     """
-    own, least = model.basis.sparse_columns, model.dispersion / model.precision.sum()
-    penalty, bread, coef = model.penalty.copy(), model.inverse, model.coef[own]
+    random = model.basis.sparse_columns
+    least = model.dispersion / model.precision.sum()
+    most = 1e6 * least * len(model.fitted)
+
+    penalty = model.penalty.copy()
+    bread = model.inverse
+    coef = model.coef[random]
     for _ in range(MOST_STEPS):
-        freedom = 1 - (penalty * bread.diagonal())[own]
-        prior = over(np.bincount(groups, coef**2), np.bincount(groups, freedom))[groups]
-        prior = prior.clip(least, 1e6 * least * len(model.fitted))
-        if np.allclose(model.dispersion / prior, penalty[own], rtol=0.2, atol=0):
+        freedom = 1 - (penalty * bread.diagonal())[random]
+        prior = over(np.bincount(groups, coef**2), np.bincount(groups, freedom))[groups].clip(least, most)
+        if np.allclose(model.dispersion / prior, penalty[random], rtol=0.2, atol=0):
             break
-        penalty[own] = model.dispersion / prior
-        bread = inverse(with_ridge(model.information, penalty - model.penalty))
-        coef = (model.coef - bread @ ((penalty - model.penalty) * model.coef))[own]
+        penalty[random] = model.dispersion / prior
+        change = penalty - model.penalty
+        bread = inverse(with_ridge(model.information, change))
+        coef = (model.coef - bread @ (change * model.coef))[random]
     return coef, prior
 
 
-def _groups(covariates: Matrix) -> IntArray:
+def _factor_numbers(covariates: Matrix) -> IntArray:
     """For each column, a number for its term if that is a large one, and else zero."""
-    groups = np.zeros(len(covariates.columns), np.intp)
-    for number, columns in enumerate((own for own in covariates.terms.values() if len(own) > MOST_SEARCHED), 1):
-        groups[columns] = number
-    return groups
+    numbers = np.zeros(len(covariates.columns), np.intp)
+    large = [columns for columns in covariates.terms.values() if len(columns) > MOST_SEARCHED]
+    for number, columns in enumerate(large, start=1):
+        numbers[columns] = number
+    return numbers
 
 
 def _lines(training: Training, sparse: SparseTerms | None = None) -> LinearModel:
@@ -121,48 +183,56 @@ def _lines(training: Training, sparse: SparseTerms | None = None) -> LinearModel
     basis = Basis(variables, ((), *((piece,) for piece in pieces)), sparse=sparse)
     if training.data.family is GAUSSIAN:
         return LinearModel(training, basis, penalty=np.r_[0, np.ones(basis.shape[1] - 1)])
-    return LinearModel(training, basis, penalty=WEAK_PRIOR * weak_ridge(training, basis))
+    return LinearModel(training, basis, penalty=WEAK_PRIOR * training.weak_ridge(basis))
 
 
-def _strongest(dense: Training, x: PartlySparse, flags: IntArray) -> IntArray:
-    """Those that best explain what the dense covariates leave, alone or times the treatment."""
-    model = _lines(dense)
-    scores, treatments = model.weights * model.residuals, np.array(list(dense.sample.indicators.values()))
+def _strongest_flags(others: Training, flags: Any) -> IntArray:
+    """Those that best explain what the other covariates leave, alone or times the treatment."""
+    model = _lines(others)
+    scores = model.weights * model.residuals
+    treatments = np.array(list(others.sample.indicators.values()))
     deviations = treatments - np.average(treatments, axis=1, weights=model.weights)[:, None]
-    return strongest(x.sparse[:, flags], np.vstack([scores, scores * deviations]), MOST_SEARCHED)
+    return strongest(flags, np.vstack([scores, scores * deviations]), MOST_SEARCHED)
 
 
-def _treatment_means(
+def _treatment_regression(
     training: Training, others: Matrix, x: PartlySparse, *, dose: bool
 ) -> tuple[dict[str, FloatArray], FloatArray]:
-    """The random columns' part in a regression of the treatment on the rows with an outcome, and its residuals.
+    """The coefficients of the random columns `x` for each function of the treatment, and the first one's residuals.
 
-    For a factor that is about each level's mean. Beside it, the treatment's coefficient is that of fixed effects,
-    however far the levels are shrunk (Mundlak 1978). So it is for each bend of a dose. A model of one arm needs the
-    mean of all the arms. No row counts by its person-time, which an event may have ended.
+    The functions are the arms' indicators, or a dose and its bends. The rows are all those with an outcome, as a
+    model of one arm needs the mean of all the arms. No row counts by its person-time, which an event may have ended.
     """
-    sample, weights = training.sample, training.sample.weights * training.outcome.observed
+    sample = training.sample
+    weights = sample.weights * training.outcome.observed
     functions = sample.indicators
     if dose and more_than_two_values(sample.treatment[weights > 0]):
         bends = natural_spline(sample.treatment, weights, BENDS + 1)(sample.treatment)
-        functions |= {f"bend {k} of {sample.name}": bend for k, bend in enumerate(bends.T, 1)}
-    matrix, values = side_by_side(np.ones(len(x)), others.values, x), np.column_stack(list(functions.values()))
-    columns, values = Standardized(matrix), values - np.average(values, axis=0, weights=weights)
+        functions |= {f"bend {k} of {sample.name}": bend for k, bend in enumerate(bends.T, start=1)}
+    responses = np.column_stack(list(functions.values()))
+    responses = responses - np.average(responses, axis=0, weights=weights)
+
+    matrix = side_by_side(np.ones(len(x)), others.values, x)
+    columns = Standardized(matrix)
     products = gram(columns, weights)
+    is_random = np.arange(matrix.shape[1]) >= matrix.shape[1] - x.shape[1]
     # Levels add up to the constant, and the small ridge says how they share it.
-    bread = inverse(with_ridge(products, 1e-6 * products.diagonal() * matrix.is_sparse))
-    coef = bread @ cross(columns, weights[:, None] * values)
-    means = x.sparse @ (coef / columns.scale[:, None])[-x.shape[1] :]
-    varies = np.ptp(values[weights > 0], axis=0) > 0
-    named = {f"mean({name})": mean for name, mean, kept in zip(functions, means.T, varies, strict=True) if kept}
-    return named, values[:, 0] - product(columns, coef[:, 0])
+    bread = inverse(with_ridge(products, 1e-6 * products.diagonal() * is_random))
+    coef = bread @ cross(columns, weights[:, None] * responses)
+    residuals = responses[:, 0] - product(columns, coef[:, 0])
+
+    of_random = (coef / columns.scale[:, None])[is_random]
+    varies = np.ptp(responses[weights > 0], axis=0) > 0
+    return {name: of_random[:, k] for k, name in enumerate(functions) if varies[k]}, residuals
 
 
-def _log_spread(members: Any, residuals: FloatArray, weights: FloatArray) -> FloatArray:
-    """For each row, the log of its level's moderated variance (Smyth 2004) over the common one; summed over factors.
+def _log_spreads(members: Any, residuals: FloatArray, weights: FloatArray) -> FloatArray:
+    """For each level, the log of its moderated variance (Smyth 2004) over the common one.
 
     A plain variance would mostly tell small levels from large, and let in the confounding between the small.
     """
     rows = (1.0 * (weights > 0)) @ members
-    squares, df = rows * over((weights * residuals**2) @ members, weights @ members), np.maximum(rows - 1, 0)
-    return members @ np.log((over(squares * df.sum(), squares.sum()) + PRIOR_DF) / (df + PRIOR_DF))
+    df = np.maximum(rows - 1, 0)
+    squares = rows * over((weights * residuals**2) @ members, weights @ members)
+    relative_squares = over(squares * df.sum(), squares.sum())
+    return np.log((relative_squares + PRIOR_DF) / (df + PRIOR_DF))

@@ -1,4 +1,11 @@
-"""The default outcome model: one searched GLM, in which the treatment is one more variable."""
+"""The default outcome model: one searched GLM, in which the treatment is one more variable.
+
+It always has the treatment, its predictions, and under ridges each covariate and its product with the treatment.
+`mars` adds the bends and products that the data call for. Large factors are `random_effects`, and a dose has the
+spline of `dose_spline`.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,17 +13,18 @@ from gpsvar.data.errors import counted
 from gpsvar.data.notes import fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray
 from gpsvar.numerics.families import LOGIT
-from gpsvar.outcome.basis import Basis, jump_at, standardized_dose, term_label
+from gpsvar.outcome.basis import Basis, Jump, jump_at, standardized_dose, term_label
 from gpsvar.outcome.dose_spline import pilot_spline, smooth_spline
-from gpsvar.outcome.glm import LinearModel, Training
+from gpsvar.outcome.glm import Allowance, LinearModel, Offset, Training
 from gpsvar.outcome.model import Bounded, OutcomeModel, WildOutcomes, wild_outcomes
 from gpsvar.outcome.random_effects import RandomEffects, random_columns
-from gpsvar.outcome.written import weak_ridge
-lazy from gpsvar.outcome.mars.search import search
+lazy from gpsvar.outcome.mars.search import Found, search
 
-SEARCH_DF = 5  # what choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
+# What choosing a term costs beyond its coefficient, as in Friedman's (1991) GCV
+# (test_choosing_a_term_costs_more_than_its_coefficient).
+SEARCH_DF = 5
 NAMED = 3  # of the terms found, in a summary
 
 
@@ -26,53 +34,85 @@ def searched_model(
     *,
     dose: bool,
     rows: BoolArray | bool = True,
-    lines: FloatArray | None = None,
+    offset: Offset | None = None,
     heap: float | None = None,
 ) -> OutcomeModel:
     """The searched model of some of the rows, kept from extrapolating and from wild outcomes."""
     wild = wild_outcomes(sample, outcome) & rows
-    model = search_terms(Training(sample, outcome, rows & ~wild, lines), dose=dose, heap=heap)
-    bounded = model if outcome.family is LOGIT else Bounded(model, model.weights > 0)
-    return WildOutcomes(bounded, outcome.values, wild) if wild.any() else bounded
+    glm = search_terms(Training(sample, outcome, rows & ~wild, offset), dose=dose, heap=heap)
+    model = glm if outcome.family is LOGIT else Bounded(glm, glm.weights > 0)
+    return WildOutcomes(model, outcome.values, wild) if wild.any() else model
 
 
 def search_terms(training: Training, *, dose: bool, heap: float | None = None) -> LinearModel:
     """Search for the terms, and fit them. A dose also gets a smoothed spline, and a jump at its `heap`."""
-    effects = RandomEffects(training, dose=dose) if random_columns(training.covariates).any() else None
-    training = effects.training if effects else training.beside(training.sample.expected)
-    sample, data, variables = training.sample, training.data, training.variables()
-    jump = jump_at(heap, variables, data)
-    spline, logs = pilot_spline(standardized_dose(variables), jump.weights, jump.size) if dose else (None, None)
-    further = spline and (lambda z: np.column_stack([*jump.columns(z), spline(z.clip(*jump.bounds))]))
-    found = search(variables, effects.data if effects else data, further)
-    basis = Basis(found.variables, (*found.terms, *jump.terms), spline, jump.bounds)
-    penalty = np.maximum(found.penalty, weak_ridge(training, basis)) if data.beyond_range else found.penalty
-    pull = (found.penalty * np.sqrt(np.where(np.isfinite(found.prior), found.prior, 0)))[: len(found.terms)]
-    pull = np.pad(pull, (0, len(jump.terms)))
-    if effects and effects.terms:
-        model = effects.fit_beside(basis, found.coef, penalty)
-        pull = np.r_[pull, effects.pull]
+    # The regressors. The search holds any random effects at a first fit.
+    random = None
+    if random_columns(training.covariates).any():
+        effects = RandomEffects(training, dose=dose)
+        training, random = effects.training, effects.first_fit
     else:
-        model = LinearModel(training, basis, found.coef, penalty)
-    if dose:
-        model = smooth_spline(model, logs)
-    else:  # ridges and a search take more from a residual than its leverage says; a spline's own doubt covers that
-        model.leverage_power, model.searching = 1, SEARCH_DF * len(found.chosen) / np.count_nonzero(data.weights)
-    model.pull[: len(pull)] = pull
+        training = training.on(replace(training.regressors, expected=tuple(training.sample.expected)))
+    data = training.data if random is None else replace(training.data, offset=training.data.offset + random.predictor)
 
-    labels = [term_label(term, found.variables, sample, training.covariates.names) for term in found.chosen]
-    examples = f"{', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
-    shape = f"a jump after {heap:g} and a smoothed spline in " if jump.terms else "a smoothed spline in "
-    terms, where = f"with {shape if dose else ''}{sample.name}", ""
-    if sample.levels and not variables.treatments:
-        terms = f"in each arm, with the predictions of {sample.name} and the covariates"
-        where = f" in the {sample.levels[int(sample.treatment[data.weights.argmax()])]} arm"
-    elif len(variables) > 1:
+    # The search, beside a dose's own columns.
+    variables = training.variables()
+    jump = jump_at(heap, variables, data)
+    spline, log_knots = None, None
+    if dose:
+        spline, log_knots = pilot_spline(standardized_dose(variables), jump.weights, jump.size)
+    found = search(variables, data, None if spline is None else jump.beside(spline))
+
+    # The fit of what was found, on all the rows.
+    basis = Basis(found.variables, (*found.terms, *jump.terms), spline, jump.bounds)
+    start, penalty = found.coef, found.penalty
+    if data.beyond_range:
+        penalty = np.maximum(penalty, training.weak_ridge(basis))
+    pull = np.pad(found.pull, (0, len(jump.terms)))
+    notes = [_model_note(training, found, jump, dose=dose, heap=heap)]
+    if random is not None:
+        basis = replace(basis, sparse=random.terms)
+        start = np.insert(start, len(basis.terms), random.coef)
+        penalty = np.insert(penalty, len(basis.terms), random.penalty)
+        pull = np.r_[pull, random.pull]
+        notes.append(random.note)
+    notes.append(_search_note(training, found))
+    notes += training.offset.notes if training.offset else ()
+
+    if dose:
+        pilot = LinearModel(training, basis, start, penalty, allowance=Allowance(pull=pull), notes=notes)
+        return smooth_spline(pilot, log_knots)
+    # Ridges and a search take more from a residual than its leverage says. A spline's own doubt covers that.
+    search_leverage = SEARCH_DF * len(found.chosen) / np.count_nonzero(data.weights)
+    allowance = Allowance(jackknife=True, search_leverage=search_leverage, pull=pull)
+    return LinearModel(training, basis, start, penalty, allowance=allowance, notes=notes)
+
+
+def _model_note(training: Training, found: Found, jump: Jump, *, dose: bool, heap: float | None) -> str:
+    """What the model always has."""
+    name = training.sample.name
+    if _is_of_one_arm(training, found):
+        return fact("Outcome model", f"a penalized GLM in each arm, with the predictions of {name} and the covariates.")
+    terms = f"a smoothed spline in {name}" if dose else name
+    if dose and jump.terms:
+        terms = f"a jump after {heap:g} and {terms}"
+    if len(found.variables) > 1:
         terms += ", its predictions, the covariates and their products with it"
-    added = f"a search added {counted(len(labels), 'term')}{where}" + (f": {examples}." if labels else ".")
-    model.notes = (
-        fact("Outcome model", f"a penalized GLM {terms}."),
-        *(effects.notes if effects else ()),
-        fact("Outcome model", added),
-    )
-    return model
+    return fact("Outcome model", f"a penalized GLM with {terms}.")
+
+
+def _search_note(training: Training, found: Found) -> str:
+    """What the search added."""
+    sample = training.sample
+    labels = [term_label(term, found.variables, sample, training.names) for term in found.chosen]
+    words = f"a search added {counted(len(labels), 'term')}"
+    if _is_of_one_arm(training, found):
+        arm = int(sample.treatment[training.data.weights.argmax()])
+        words += f" in the {sample.levels[arm]} arm"
+    if labels:
+        words += f": {', '.join(labels[:NAMED])}{' and more' if len(labels) > NAMED else ''}"
+    return fact("Outcome model", f"{words}.")
+
+
+def _is_of_one_arm(training: Training, found: Found) -> bool:
+    return bool(training.sample.levels) and not found.variables.treatments

@@ -1,4 +1,8 @@
-"""A regression's terms, as products of simple functions of standardized variables."""
+"""A regression's terms, as products of simple functions of standardized variables.
+
+A `Piece` is a line, step or hinge in one variable, and a term is a `Product` of pieces. `Variables` holds how each
+variable is standardized, with its values in some rows, and evaluates terms there.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks
+from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, to_array
+from gpsvar.numerics.matrices import take_columns
 from gpsvar.numerics.moments import more_than_two_values
 from gpsvar.numerics.outliers import LONE, tame_range
+from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.splines import LinearSpline
 
 # z itself; the steps 1{z > knot} and 1{z ≤ knot}; the hinges max(z − knot, 0) and max(knot − z, 0); the
@@ -53,26 +59,53 @@ class Variables:
     arms: tuple[Piece, ...] = ()  # if the treatment is one of several arms, their indicators
     curve: LinearSpline | None = None  # of the standardized dose, if covariates scale that rather than its slope
     unshrunk: int = 0  # how many of them, the last, are predictions of the treatment
+    index_coef: FloatArray | None = None  # if one of them is an index, the coefficients of the others' lines in it
+    reach: FloatArray | None = None  # `limits` for new rows' covariates, if the sample's own needed fewer
+
+    def on(self, x: Block) -> Self:
+        """The same variables in new rows, which have no treatment of their own."""
+        is_given = self.sources >= 0
+        given = to_array(take_columns(x, self.sources[is_given])).T
+        columns = [np.broadcast_to(np.nan, len(x))] * len(self)
+        for variable, column in zip(np.flatnonzero(is_given), given, strict=True):
+            columns[variable] = column
+        limits = self.limits if self.reach is None else np.where(is_given[:, None], self.reach, self.limits)
+        new = replace(self, columns=tuple(columns), limits=limits)
+
+        if self.index_coef is None:
+            return new
+        columns[self.searched - 1] = new._index(self.index_coef)
+        return replace(new, columns=tuple(columns))
 
     def with_arms(self, numbers: FloatArray) -> Self:
         """The same, where the treatment numbers some arms that have no order."""
-        center, scale, limits = np.r_[0, self.center[1:]], np.r_[1, self.scale[1:]], self.limits.copy()
+        center = np.r_[0, self.center[1:]]
+        scale = np.r_[1, self.scale[1:]]
+        limits = self.limits.copy()
         limits[TREATMENT] = -np.inf, np.inf
         arms = tuple(Piece(TREATMENT, AT, float(number)) for number in numbers)
         return replace(self, center=center, scale=scale, limits=limits, arms=arms)
 
     def with_index(self, coef: FloatArray, center: float, scale: float) -> Self:
         """The same, with the sum of the covariates' lines times `coef` as the last variable that is searched."""
-        lines, at = [(Piece(j),) for j in range(1, len(self))], self.searched
-        index = np.concatenate([coef @ self.evaluate(lines, rows) for rows in blocks(len(self.columns[TREATMENT]))])
+        at = self.searched
         return replace(
             self,
-            columns=(*self.columns[:at], index, *self.columns[at:]),
+            columns=(*self.columns[:at], self._index(coef), *self.columns[at:]),
             sources=np.insert(self.sources, at, INDEX),
             center=np.insert(self.center, at, center),
             scale=np.insert(self.scale, at, scale),
             limits=np.insert(self.limits, at, [-np.inf, np.inf], axis=0),
+            reach=None if self.reach is None else np.insert(self.reach, at, [-np.inf, np.inf], axis=0),
+            index_coef=coef,
         )
+
+    def _index(self, coef: FloatArray) -> FloatArray:
+        lines = [(Piece(j),) for j in np.flatnonzero(self.sources >= 0).tolist()]
+        index = np.empty(len(self.columns[TREATMENT]))
+        for rows in blocks(len(index)):
+            index[rows] = coef @ self.evaluate(lines, rows)
+        return index
 
     @property
     def treatments(self) -> tuple[Piece, ...]:
@@ -147,9 +180,6 @@ class Variables:
         return z
 
 
-# The variables of a search, in a form that forgets how the data were written down.
-
-
 def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: FloatArray, unshrunk: int = 0) -> Variables:
     """The treatment, and the covariates that vary among the rows of positive weight.
 
@@ -161,78 +191,59 @@ def canonical(treatment: FloatArray, x: FloatArray, y: FloatArray, weights: Floa
     used = slice(None) if weights.all() else np.flatnonzero(weights)
     shares = weights[used] / weights.sum()
     deviations = shares * (y[used] - shares @ y[used])
-    columns, found = (treatment, *x.T), []
-    for source, column in enumerate(columns, start=-1):
-        allowed = LONE if source < 0 else np.inf
-        low, high = tame_range(column[used], allowed)
-        if high - low > 1e-12 * max(abs(low), abs(high)):
-            values = column[used].clip(low, high)
-            center = shares @ values
-            values -= center
-            sd = np.sqrt(shares @ values**2)
-            slope = deviations @ values / sd
-            scale = np.copysign(sd if more_than_two_values(values) else (high - low) / 2, slope)
-            # Rows that are not fitted may lie beyond those that are, but not by more than the whole range.
-            least, most = tame_range(column, allowed) if len(values) < len(column) else (low, high)
-            ends = np.array([max(least, 2 * low - high), min(most, 2 * high - low)])
-            ends = np.where(ends == (column.min(), column.max()), (-np.inf, np.inf), ends)
-            found.append((-abs(slope) if source >= 0 else -np.inf, source, center, scale, *(ends - center) / scale))
-        elif source < 0:
-            found.append((-np.inf, source, low, 1.0, 0.0, 0.0))
-    last = [entry for entry in found if entry[1] >= x.shape[1] - unshrunk]
-    table = np.array(sorted(found[: len(found) - len(last)]) + last)
-    sources = table[:, 1].astype(np.intp)
-    kept = tuple(columns[j + 1] for j in sources)
-    return Variables(kept, sources, table[:, 2], table[:, 3], np.sort(table[:, 4:]), unshrunk=len(last))
+
+    of_treatment = _scaling(treatment, used, shares, deviations, most_wild=LONE)
+    if of_treatment is None:  # limits that meet mark a treatment that does not vary
+        of_treatment = _Scaling(0, tame_range(treatment[used], LONE)[0], 1, np.zeros(2), np.zeros(2))
+    of_covariates = {}
+    for source, column in enumerate(x.T):
+        scaling = _scaling(column, used, shares, deviations)
+        if scaling is not None:
+            of_covariates[source] = scaling
+
+    first_unshrunk = x.shape[1] - unshrunk
+    first = sorted((j for j in of_covariates if j < first_unshrunk), key=lambda j: -of_covariates[j].strength)
+    last = [j for j in of_covariates if j >= first_unshrunk]
+    scalings = [of_treatment, *(of_covariates[j] for j in first + last)]
+    return Variables(
+        columns=(treatment, *(x[:, j] for j in first + last)),
+        sources=np.array([-1, *first, *last], dtype=np.intp),
+        center=np.array([each.center for each in scalings], dtype=float),
+        scale=np.array([each.scale for each in scalings], dtype=float),
+        limits=np.array([each.limits for each in scalings]),
+        reach=np.array([each.reach for each in scalings]),
+        unshrunk=len(last),
+    )
 
 
-def wild_flags(variables: Variables, weights: FloatArray) -> list[Product]:
-    """A step for the rows whose value was pulled in, so that they speak for no others."""
-    flags: list[Product] = []
-    for j, (low, high) in enumerate(variables.limits):
-        if low < high and np.isfinite([low, high]).any():
-            z, margin = variables.standardize(j, variables.columns[j][weights > 0]), 1e-9
-            if z.min() < low - margin:
-                flags.append((Piece(j, BELOW, low - margin),))
-            if z.max() > high + margin:
-                flags.append((Piece(j, ABOVE, high + margin),))
-    return flags
+class _Scaling(NamedTuple):
+    strength: float  # the size of the variable's correlation with y, on some scale
+    center: float
+    scale: float
+    limits: FloatArray
+    reach: FloatArray
 
 
-def subsample(
-    variables: Variables, y: FloatArray, weights: FloatArray, rare: BoolArray, size: int
-) -> tuple[IntArray, FloatArray]:
-    """About `size` rows of positive weight, whatever their order, with weights that keep them in proportion.
+def _scaling(
+    column: FloatArray, used: IntArray | slice, shares: FloatArray, deviations: FloatArray, most_wild: float = np.inf
+) -> _Scaling | None:
+    """How to standardize a column, unless it is constant in the rows `used`. `deviations` are y's, times the shares."""
+    low, high = tame_range(column[used], most_wild)
+    if high - low <= 1e-12 * max(abs(low), abs(high)):
+        return None
+    values = column[used].clip(low, high)
+    center = shares @ values
+    values -= center
+    sd = np.sqrt(shares @ values**2)
+    slope = deviations @ values / sd
+    scale = np.copysign(sd if more_than_two_values(values) else (high - low) / 2, slope)
 
-    They are evenly spaced along an arbitrary mixture of the columns. The `rare` rows get up to half the places.
-    A row's copies become one row with all their weight.
-    """
-    used = np.flatnonzero(weights)
-    z = (variables.standardize(j, column[used]) * np.cos(1 + j * j) for j, column in enumerate(variables.columns))
-    treatment, covariates = next(z), sum(z, np.zeros(len(used)))
-    key = np.zeros(len(y))
-    key[used] = covariates + treatment + (y[used] - y[used].mean()) / (y[used].std() or 1)
-    if _are_copies(np.sort(covariates), np.sort(key[used])):
-        _, first, copy_of = np.unique(key[used], return_index=True, return_inverse=True)
-        weights = np.bincount(used[first][copy_of], weights[used], len(y))
-        used = used[first]
-    if len(used) <= size:
-        return used, weights[used]
-    few, many = used[rare[used]], used[~rare[used]]
-    places = min(len(few), max(size // 2, size - len(many)))
-    chosen, factors = [], []
-    for rows, count in ((few, places), (many, size - places)):
-        if count:
-            chosen.append(rows[np.argsort(key[rows])[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]])
-            factors.append(np.full(count, len(rows) / count))
-    rows = np.concatenate(chosen)
-    return rows, weights[rows] * np.concatenate(factors) / min(factor[0] for factor in factors)
-
-
-def _are_copies(covariates: FloatArray, rows: FloatArray) -> bool:
-    """Whether rows repeat as in a bootstrap sample, where a search would take each copy for fresh evidence.
-
-    Most are then distinct, and those that share their covariates share their treatment and outcome too.
-    """
-    alike, same = (np.count_nonzero(np.diff(ordered) == 0) for ordered in (covariates, rows))
-    return bool(0.9 * alike < same < len(rows) / 2)
+    # Rows that are not fitted may lie beyond those that are, but not by more than the whole range
+    # (test_a_wild_covariate_is_not_carried_into_the_other_arm). An end that no row passes needs no limit.
+    furthest = np.array([2 * low - high, 2 * high - low])
+    least, most = tame_range(column, most_wild) if len(values) < len(column) else (low, high)
+    ends = np.array([max(least, furthest[0]), min(most, furthest[1])])
+    is_open = ends == (column.min(), column.max())
+    limits = np.where(is_open, (-np.inf, np.inf), ends)
+    reach = np.where(is_open, furthest, ends)
+    return _Scaling(abs(slope), center, scale, np.sort((limits - center) / scale), np.sort((reach - center) / scale))

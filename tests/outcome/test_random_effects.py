@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import gpsvar as gv
-from gpsvar.outcome.random_effects import PRIOR_DF, _log_spread
+from gpsvar.outcome.random_effects import PRIOR_DF, _log_spreads
 
 
 def sites(count, size, *, level=1.0, slope=0.0, spread=0.0, seed=0):
@@ -84,8 +84,8 @@ def test_a_level_keeps_its_own_variance_as_far_as_its_rows_allow():
     common = variance @ df / df.sum()
     moderated = (df * variance + PRIOR_DF * common) / (df + PRIOR_DF)
     members, residuals = sparse.csr_array(level[:, None] == np.arange(4)), values - groups.transform("mean")
-    found = _log_spread(members, residuals.to_numpy(), np.full(len(level), 3.0))
-    np.testing.assert_allclose(found, np.log(moderated / common)[level], atol=1e-12)
+    found = _log_spreads(members, residuals.to_numpy(), np.full(len(level), 3.0))
+    np.testing.assert_allclose(found, np.log(moderated / common), atol=1e-12)
 
 
 def test_a_trend_counts_the_rows_of_small_sites_in_full():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpsvar.numerics.arrays import FloatArray, IntArray, blocks, over
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, blocks, over
 from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.glm import WEAK_PRIOR, Observations, fit_glm
 from gpsvar.numerics.moments import mean_and_sd
@@ -14,7 +14,7 @@ from gpsvar.numerics.splines import LinearSpline
 from gpsvar.outcome.mars.candidates import LEAST, Knots, Proposals
 from gpsvar.outcome.mars.stepwise import TERM, Stepwise, entry_thresholds
 from gpsvar.outcome.mars.working_fit import Ridge, WorkingFit
-from gpsvar.outcome.terms import TREATMENT, Piece, Product, Variables, subsample, wild_flags
+from gpsvar.outcome.terms import ABOVE, BELOW, TREATMENT, Piece, Product, Variables
 
 ROUNDS = 15
 MOST_TRIED = 60  # candidates in a round
@@ -42,6 +42,12 @@ class Found:
     coef: FloatArray
     penalty: FloatArray
     prior: FloatArray  # the variance of a coefficient that is shrunk; infinite for one that is free
+
+    @property
+    def pull(self) -> FloatArray:
+        """For each term, its penalty times its prior's standard deviation; zero for one that is free."""
+        variances = np.where(np.isfinite(self.prior), self.prior, 0)
+        return (self.penalty * np.sqrt(variances))[: len(self.terms)]
 
 
 @working("Searching for terms")
@@ -267,3 +273,55 @@ def _runners_up(
     return {
         pool[j]: (sizes[j] / odds[j], odds[j] * (variances[j] + gains[j]) / sizes[j]) for j in best if odds[j] > 0.01
     }
+
+
+def wild_flags(variables: Variables, weights: FloatArray) -> list[Product]:
+    """A step for the rows whose value was pulled in, so that they speak for no others."""
+    flags: list[Product] = []
+    for j, (low, high) in enumerate(variables.limits):
+        if low < high and np.isfinite([low, high]).any():
+            z, margin = variables.standardize(j, variables.columns[j][weights > 0]), 1e-9
+            if z.min() < low - margin:
+                flags.append((Piece(j, BELOW, low - margin),))
+            if z.max() > high + margin:
+                flags.append((Piece(j, ABOVE, high + margin),))
+    return flags
+
+
+def subsample(
+    variables: Variables, y: FloatArray, weights: FloatArray, rare: BoolArray, size: int
+) -> tuple[IntArray, FloatArray]:
+    """About `size` rows of positive weight, whatever their order, with weights that keep them in proportion.
+
+    They are evenly spaced along an arbitrary mixture of the columns. The `rare` rows get up to half the places.
+    A row's copies become one row with all their weight.
+    """
+    used = np.flatnonzero(weights)
+    z = (variables.standardize(j, column[used]) * np.cos(1 + j * j) for j, column in enumerate(variables.columns))
+    treatment, covariates = next(z), sum(z, np.zeros(len(used)))
+    key = np.zeros(len(y))
+    key[used] = covariates + treatment + (y[used] - y[used].mean()) / (y[used].std() or 1)
+    if _are_copies(np.sort(covariates), np.sort(key[used])):
+        _, first, copy_of = np.unique(key[used], return_index=True, return_inverse=True)
+        weights = np.bincount(used[first][copy_of], weights[used], len(y))
+        used = used[first]
+    if len(used) <= size:
+        return used, weights[used]
+    few, many = used[rare[used]], used[~rare[used]]
+    places = min(len(few), max(size // 2, size - len(many)))
+    chosen, factors = [], []
+    for rows, count in ((few, places), (many, size - places)):
+        if count:
+            chosen.append(rows[np.argsort(key[rows])[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]])
+            factors.append(np.full(count, len(rows) / count))
+    rows = np.concatenate(chosen)
+    return rows, weights[rows] * np.concatenate(factors) / min(factor[0] for factor in factors)
+
+
+def _are_copies(covariates: FloatArray, rows: FloatArray) -> bool:
+    """Whether rows repeat as in a bootstrap sample, where a search would take each copy for fresh evidence.
+
+    Most are then distinct, and those that share their covariates share their treatment and outcome too.
+    """
+    alike, same = (np.count_nonzero(np.diff(ordered) == 0) for ordered in (covariates, rows))
+    return bool(0.9 * alike < same < len(rows) / 2)
