@@ -14,7 +14,11 @@ def strongest(x: Any, scores: FloatArray, most: int) -> IntArray:
     A product's variance is the larger of those from its own rows and from all, and the level is Bonferroni's 5%.
     """
     squared = x.power(2)
-    variances = np.maximum(scores**2 @ squared, np.outer(np.mean(scores**2, axis=1), squared.sum(axis=0)))
+    from_own_rows = scores**2 @ squared
+    from_all_rows = np.outer(np.mean(scores**2, axis=1), squared.sum(axis=0))
+    variances = np.maximum(from_own_rows, from_all_rows)
     statistics = over((scores @ x) ** 2, variances).max(axis=0).round(6)  # so that rounding does not order equals
+
+    critical = special.chdtri(1, 0.05 / max(x.shape[1] * len(scores), 1))
     best = np.argsort(-statistics, kind="stable")[:most]
-    return np.sort(best[statistics[best] > special.chdtri(1, 0.05 / max(x.shape[1] * len(scores), 1))])
+    return np.sort(best[statistics[best] > critical])

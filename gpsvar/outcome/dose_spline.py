@@ -1,4 +1,8 @@
-"""The searched model's spline in the dose: a plain one while terms are chosen, then a smoothed one."""
+"""The searched model's spline in the dose: a plain one while terms are chosen, then a smoothed one.
+
+The pilot has a few smooth functions of the dose. Its working likelihood for the heights at many knots goes to
+`smoothing`, whose answer is a ridge regression, and the model is fitted again with that.
+"""
 
 from dataclasses import replace
 
@@ -16,8 +20,10 @@ from gpsvar.outcome.basis import standardized_dose
 from gpsvar.outcome.glm import LinearModel
 
 MAX_KNOTS = 128
-# A jump is a ramp from one knot to the next. Where one is this likely, the ramp is cut in pieces, a few times over.
-LIKELY, PIECES, CUTS = 0.15, 8, 3
+# A jump is a ramp from one knot to the next. Where one is this likely, the ramp is cut in parts, a few times over.
+LIKELY = 0.15
+PARTS = 8
+CUTS = 3
 FAR = 4  # standard deviations, beyond which a residual counts for no more in choosing the smoothness
 
 
@@ -26,57 +32,81 @@ def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> tuple[Li
 
     If the dose is skewed, the knots come on a log scale too.
     """
-    count, logs, used = min(round(12 * size**0.2), MAX_KNOTS), None, weights > 0
-    if (origin := log_origin(dose, weights)) is None:
+    count = min(round(12 * size**0.2), MAX_KNOTS)
+    origin = log_origin(dose, weights)
+    if origin is None:
+        log_knots = None
         knots = choose_knots(dose, weights, count)
     else:  # most rows then lie in a sliver of the range, which is where such curves bend most
+        used = weights > 0
         side = np.sign(dose[used][0] - origin)
-        logs = choose_knots(side * np.log(np.abs(dose[used] - origin)), weights[used], count)
-        knots = origin + side * np.exp(side * logs)
-    return LinearSpline(knots, waves(knots, min(round(size**0.2), int(size / 10)))), logs
+        log_knots = choose_knots(side * np.log(np.abs(dose[used] - origin)), weights[used], count)
+        knots = origin + side * np.exp(side * log_knots)
+    functions = min(round(size**0.2), int(size / 10))
+    return LinearSpline(knots, waves(knots, functions)), log_knots
 
 
-def smooth_spline(pilot: LinearModel, logs: FloatArray | None) -> LinearModel:
+def smooth_spline(pilot: LinearModel, log_knots: FloatArray | None) -> LinearModel:
     """Refit with a spline that may change slope at every knot, smoothed as much as the data suggest."""
-    basis, k, spline = pilot.basis, pilot.basis.sparse_columns.stop, pilot.basis.spline
+    spline = pilot.basis.spline
     assert isinstance(spline, LinearSpline)
     if len(spline.knots) < 3:
         return pilot
-    profile, dispersion = inverse(pilot.information[:k, :k]), _dispersion(pilot)
+
+    k = pilot.basis.sparse_columns.stop  # the columns before the spline's
+    of_others = inverse(pilot.information[:k, :k])
+    dispersion = _dispersion(pilot)
     # A corner turns by about one row's noise for each standard deviation of the dose.
     corner = dispersion / pilot.precision[pilot.weights > 0].mean()
-    # Or one large cost would pass for two jumps. A single event is never cut down.
-    most = np.maximum(FAR * np.sqrt(dispersion * pilot.precision), dispersion * (pilot.family is not GAUSSIAN))
-    scores = np.clip(pilot.weights * pilot.residuals, -most, most)
-    # The other terms move with what is cut off. Else a direction with no information would have a score.
-    cut = scores - pilot.weights * pilot.residuals
-    moved = profile @ (cut[far] @ basis.take(far)[:])[:k] if (far := np.flatnonzero(cut)).size else np.zeros(k)
+    scores, by_others = _trimmed_scores(pilot, dispersion)
+    others_moved = of_others @ by_others  # or a direction with no information would have a score
+    heaped = _heaped_ends(pilot)
 
-    knots, heaped = spline.knots, _heaped_ends(pilot)
+    knots = spline.knots
     for cuts_left in range(CUTS, -1, -1):
         # The pilot's working likelihood for the heights at the knots, with the other terms profiled out.
         products, overlap, score = _sums(pilot, knots, scores)
-        information = products - overlap @ profile @ overlap.T
+        information = products - overlap @ of_others @ overlap.T
         if np.trace(information) <= 1e-9 * np.trace(products):  # the covariates leave nothing to tell a bend by
             return pilot
-        score += information @ spline(knots) @ pilot.coef[k:] - overlap @ moved
-        on_logs = None if logs is None else np.interp(knots, spline.knots, logs)
-        smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, on_logs, heaped)
+        score += information @ spline(knots) @ pilot.coef[k:] - overlap @ others_moved
+        logs = None if log_knots is None else np.interp(knots, spline.knots, log_knots)
+        smoothing = average_priors(information / dispersion, score / dispersion, knots, corner, logs, heaped)
+
         has_rows = np.diag(products, 1) > 1e-9 * np.trace(products)  # between one knot and the next
         ramps = np.flatnonzero((smoothing.jump_chances > LIKELY) & has_rows)
         if not ramps.size or not cuts_left:
             break
-        knots = np.union1d(knots, np.linspace(knots[ramps], knots[ramps + 1], PIECES + 1))
+        knots = np.union1d(knots, np.linspace(knots[ramps], knots[ramps + 1], PARTS + 1))
 
     # Columns that the data cannot tell from a straight line would be lost to rounding, so take that line out.
     line = np.vander(knots, 2)
     heights = smoothing.heights - line @ inverse(line.T @ products @ line) @ line.T @ products @ smoothing.heights
+    basis = replace(pilot.basis, spline=LinearSpline(knots, heights))
     penalty = np.concatenate([pilot.penalty[:k], dispersion * smoothing.ridge])
+
     # The other terms make up for what they can of an error in the spline.
-    response = np.vstack([profile @ (-overlap.T @ heights), np.eye(heights.shape[1])])
-    allowance = replace(pilot.allowance, smoothing=(response, smoothing.bias))
-    basis = replace(basis, spline=LinearSpline(knots, heights))
+    directions = np.vstack([of_others @ (-overlap.T @ heights), np.eye(heights.shape[1])])
+    allowance = replace(pilot.allowance, smoothing=(directions, smoothing.bias))
     return LinearModel(pilot.training, basis, pilot.coef[:k], penalty, allowance=allowance, notes=pilot.notes)
+
+
+def _trimmed_scores(pilot: LinearModel, dispersion: float) -> tuple[FloatArray, FloatArray]:
+    """Each row's score, cut down if it is far; and what that changes in the scores of the terms before the spline.
+
+    One large cost would else pass for two jumps. A single event is never cut down.
+    """
+    most = FAR * np.sqrt(dispersion * pilot.precision)
+    if pilot.family is not GAUSSIAN:
+        most = np.maximum(most, dispersion)
+    scores = pilot.weights * pilot.residuals
+    trimmed = np.clip(scores, -most, most)
+
+    k = pilot.basis.sparse_columns.stop
+    far = np.flatnonzero(trimmed - scores)
+    if not far.size:
+        return trimmed, np.zeros(k)
+    return trimmed, ((trimmed - scores)[far] @ pilot.basis.take(far)[:])[:k]
 
 
 def _heaped_ends(pilot: LinearModel) -> tuple[bool, bool]:
@@ -88,9 +118,13 @@ def _heaped_ends(pilot: LinearModel) -> tuple[bool, bool]:
 
 def _sums(pilot: LinearModel, knots: FloatArray, scores: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The weighted products of the knots' hat functions with themselves, the other terms and the rows' scores."""
-    terms, precision, score = replace(pilot.basis, spline=None), pilot.precision, np.zeros(len(knots))
+    terms = replace(pilot.basis, spline=None)
+    precision = pilot.precision
     dose = standardized_dose(terms.variables).clip(*terms.bounds)
-    products, overlap = np.zeros((len(knots), len(knots))), np.zeros((len(knots), terms.shape[1]))
+
+    products = np.zeros((len(knots), len(knots)))
+    overlap = np.zeros((len(knots), terms.shape[1]))
+    score = np.zeros(len(knots))
     for rows in blocks(len(dose)):
         hats = hat_functions(dose[rows], knots)
         weighted = hats.T * precision[rows]
@@ -106,7 +140,8 @@ def _dispersion(pilot: LinearModel) -> float:
     if sample.clusters is None:
         return pilot.dispersion
     along = [1, *range(pilot.basis.sparse_columns.stop, len(pilot.coef))]  # the line, and the spline
-    directions, sampling = pilot.inverse[:, along], sampling_of(sample)
+    directions = pilot.inverse[:, along]
+    sampling = sampling_of(sample)
     scores = sampling.left_out(pilot.basis, pilot.inverse, pilot.precision, pilot.weights * pilot.residuals)
     influence = Computed(len(sample), len(along), lambda rows: pilot.basis[rows] @ directions * scores[rows, None])
     ratio = inverse(directions[along]) @ sampling.covariance(influence)

@@ -50,7 +50,8 @@ def _searched(
     sample: Sample, treatment: FloatArray, covariates: Matrix, weights: FloatArray, rows: BoolArray
 ) -> FloatArray:
     """The outcome's own search, with the treatment in its place."""
-    n, family = len(sample), LOGIT if sample.levels else GAUSSIAN
+    n = len(sample)
+    family = LOGIT if sample.levels else GAUSSIAN
     flipped = _leans_low(treatment, covariates)
     values = 1 - treatment if flipped else treatment
     outcome = Outcome(sample.name, values, np.ones(n, dtype=bool), np.ones(n), family, covariates)
@@ -83,10 +84,12 @@ def _leans_low(treatment: FloatArray, covariates: Matrix) -> bool:
     A search breaks ties by the direction of its outcome, which must not depend on which arm is called the treated.
     """
     deviations = treatment - treatment.mean()
-    if lean := np.sum(deviations**3):
-        return bool(lean < 0)
+    skew = np.sum(deviations**3)
+    if skew:
+        return bool(skew < 0)
     x = to_array(covariates.values)
-    return bool(deviations @ over((x - x.mean(axis=0)) ** 2, x.var(axis=0)).sum(axis=1) < 0)
+    distances = over((x - x.mean(axis=0)) ** 2, x.var(axis=0)).sum(axis=1)
+    return bool(deviations @ distances < 0)
 
 
 def _check_chance(name: str, arm: FloatArray, chance: FloatArray) -> None:

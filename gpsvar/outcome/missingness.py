@@ -13,7 +13,7 @@ from gpsvar.numerics.families import LOGIT
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.searched import search_terms
-from gpsvar.outcome.written import written_basis, written_model
+from gpsvar.outcome.written import Ridged, written_basis, written_model
 from gpsvar.stages import Weighting
 
 # Follow-up is poor where more than a NOTABLE share of the target has under a RARE chance of being followed, so that
@@ -35,23 +35,22 @@ class MissingnessWeights(WeightFactor):
     free: BoolArray
 
     def backward(self, slopes: WeightDerivatives) -> tuple[WeightDerivatives, list[OnRows]]:
-        (n, m), sample, slope = slopes.by_weight.shape, self.model.training.sample, -self.values * self.free
+        n, m = slopes.by_weight.shape
+        sample = self.model.training.sample
+        slope = -self.values * self.free  # of the log of a row's weight, in its chance
         by_chance = Computed(n, m, lambda rows: slopes.by_weight[rows] * slope[rows, None])
         (fit,) = self.model.backward(lambda rows: sample.treatment[rows, None], None, by_chance)
-        return slopes, [
-            OnRows(sample.rows, Computed(n, m, lambda rows: fit.loadings[rows] * fit.residuals[rows, None]))
-        ]
+        influence = Computed(n, m, lambda rows: fit.loadings[rows] * fit.residuals[rows, None])
+        return slopes, [OnRows(sample.rows, influence)]
 
 
 @one_thread
 def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind, Outcome]:
     """The design with one more factor, and the outcome with notes on it. The design alone gets none unasked."""
-    if (
-        outcome.observed.all()
-        or not outcome.observed.any()
-        or (outcome.covariates is None and outcome.censoring is None)
-    ):
+    is_modelled = outcome.covariates is not None or outcome.censoring is not None
+    if outcome.observed.all() or not outcome.observed.any() or not is_modelled:
         return design, outcome
+
     model, words = _model(design.sample, outcome)
     most = most_weight(len(design.sample), bounded=outcome.searched)
     chances = model.fitted.clip(1 / most)
@@ -75,13 +74,14 @@ def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind
 
 
 def _model(sample: Sample, outcome: Outcome) -> tuple[LinearModel, str]:
-    everyone, terms = np.ones(len(sample)), outcome.censoring or sample.covariates
+    """That of a row's having an outcome, and some words on its terms."""
+    everyone = np.ones(len(sample))
+    terms = outcome.censoring or sample.covariates
     seen = Outcome("seen", 1.0 * outcome.observed, everyone > 0, everyone, LOGIT, terms, small_sample=False)
     if outcome.censoring is not None:
         return written_model(sample, seen, straight=True), f"of {' + '.join([sample.name, *terms.terms])}"
     training = Training(sample, seen)
     if outcome.searched:
         return search_terms(training, dose=False), "whose terms are searched for"
-    basis = written_basis(training, products=True)
     words = f"of the covariates and their products with {sample.name}"
-    return LinearModel(training, basis, penalty=training.weak_ridge(basis)), words
+    return Ridged(training, written_basis(training, products=True)), words

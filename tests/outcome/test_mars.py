@@ -36,10 +36,10 @@ def test_a_scan_finds_the_best_knots(seed):
         assert_allclose([gain[RISE], taken(hinge)[1]], max(taken(np.maximum(z - cut, 0))[1] for cut in cuts))
 
 
-def stepped(x, y, bar, room=99):
+def stepped(x, y, threshold, room=99):
     p = len(x)
     steps = Stepwise(x @ x.T, x @ y, np.zeros(p, dtype=bool), np.full(p, 1e-9))
-    steps.run(np.full(p, bar), np.ones(p), 1e12, room)  # so vast a total holds the variances at 1
+    steps.run(np.full(p, threshold), np.ones(p), 1e12, room)  # so vast a total holds the variances at 1
     return steps
 
 
@@ -72,7 +72,7 @@ def test_a_column_is_swapped_for_a_better_one_that_could_not_enter_beside_it():
     assert list(stepped(x, y, 5.0).chosen) == [True, True, False]
 
 
-def test_a_chosen_term_lowers_the_bar_for_its_own_covariates_most():
+def test_a_chosen_term_lowers_the_threshold_for_its_own_covariates_most():
     same, other, knots = (Piece(1), Piece(2)), (Piece(3), Piece(4)), np.full(21, 50)
     before, after = (
         entry_thresholds([same, other], chosen, knots) for chosen in ([], [(Piece(1, RISE),), (Piece(2, RISE),)])

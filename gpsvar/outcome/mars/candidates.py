@@ -1,4 +1,8 @@
-"""Which terms a round of the search tries."""
+"""Which terms a round of the search tries.
+
+A candidate is a parent times one more piece, or a chosen term with one piece moved or dropped. To find the best
+piece, each variable is cut into bins, so that one histogram scores all its knots.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,54 +29,68 @@ from gpsvar.outcome.terms import (
 )
 
 DEGREE = 3  # pieces of covariates in a term
-PARENTS = 30
-POOL = 120
+PARENTS = 30  # that are scanned in a round, besides the constant and the treatment
+VARIABLES = 12, 4  # the best for a parent of under two pieces, and for a longer one
+POOL = 120  # of the parents' children, that go on to be tried
 SCREEN = 3.0  # the least gain of a candidate
-SLACK = 9.0  # how far it may fall short of its bar
+SLACK = 9.0  # how far it may fall short of its threshold
+BINS = 255
+NEARBY = (-16, -4, -1, 1, 4, 16)  # bins
+LEAST_SUPPORT = 10  # rows on each side of a knot, and in a term
 
 
 class Proposals:
     """New terms, each one piece away from a parent. As in Fast MARS (Friedman 1993), fruitful parents come first."""
 
     def __init__(self, variables: Variables, knots: Knots) -> None:
-        self.variables, self.knots = variables, knots
-        self.last_gain: dict[Product, float] = {}
-        plain = self.knots.plain(TREATMENT)
-        both = [plain, plain._replace(shape=BELOW)] if plain.shape == ABOVE else [plain]
-        self.treatments: list[Piece] = list(variables.arms) or (both if self.knots.counts[TREATMENT] else [])
-        if variables.curve:
-            self.treatments.insert(0, Piece(TREATMENT, CURVE))
+        self.variables = variables
+        self.knots = knots
+        self.last_gain: dict[Product, float] = {}  # of each parent that has been scanned
+
+        # The functions of the treatment by which a term may be multiplied.
+        self.treatments = [Piece(TREATMENT, CURVE)] if variables.curve else []
+        if variables.arms:
+            self.treatments += variables.arms
+        elif knots.counts[TREATMENT]:
+            plain = knots.plain(TREATMENT)
+            self.treatments += [plain, plain._replace(shape=BELOW)] if plain.shape == ABOVE else [plain]
 
     def of(
         self,
         terms: Sequence[Product],
         root: FloatArray,
         residuals: FloatArray,
-        without: FloatArray,
-        ranks: IntArray,
-        products: bool,
+        without_each: FloatArray,
+        strongest: IntArray,
+        with_treatment: bool,
     ) -> list[Product]:
-        """The candidates for a round, simplest first. They have the treatment only if `products` are wanted.
+        """The candidates for a round, simplest first, given the `terms` that are chosen.
 
         Rows count with the square of `root`. The `residuals` are times that root and in standard deviations, and
-        `without` has them for the model less each of its terms. `ranks` has the covariates, strongest first.
+        `without_each` has them for the model less each of its terms. `strongest` has the covariates in order.
         """
-        treatments, scanned = self.treatments if products else [], self.knots.scanned
-        parents, scanned = self._parents(terms, ranks, treatments), scanned[products | (scanned != TREATMENT)]
-        found = {*self._children(terms, parents, scanned, root, residuals), *self._moved(terms, root, without)}
+        treatments = self.treatments if with_treatment else []
+        scanned = self.knots.scanned
+        if not with_treatment:
+            scanned = scanned[scanned != TREATMENT]
+
+        parents = self._parents(terms, strongest, treatments)
+        found = set(self._children(terms, parents, scanned, root, residuals))
+        found.update(self._moved(terms, root, without_each))
         for term in terms:
             found.update(_less_one(term))
-            found.update(times(term, piece) for piece in treatments if not treatment_part(term))
+            if not treatment_part(term):
+                found.update(times(term, piece) for piece in treatments)
         return sorted(filter(_is_allowed, found.difference(terms)), key=lambda term: (len(term), term))
 
-    def _parents(self, terms: Sequence[Product], ranks: IntArray, treatments: list[Piece]) -> list[Product]:
+    def _parents(self, terms: Sequence[Product], strongest: IntArray, treatments: list[Piece]) -> list[Product]:
         roots = [(), *((piece,) for piece in treatments)]
         singles = [term for term in terms if len(term) == 1]
         parents = [
             *terms,
             *(less for term in terms for less in _less_one(term)),
             *(times(term, piece) for term in singles for piece in treatments[: len(self.variables.treatments)]),
-            *((self.knots.plain(j),) for j in ranks.tolist()),
+            *((self.knots.plain(j),) for j in strongest.tolist()),
         ]
         parents = [term for term in dict.fromkeys(parents) if term not in roots and len(covariate_part(term)) < DEGREE]
         return roots + sorted(parents, key=lambda term: -self.last_gain.get(term, np.inf))[:PARENTS]
@@ -85,38 +103,44 @@ class Proposals:
         root: FloatArray,
         residuals: FloatArray,
     ) -> list[Product]:
-        found: dict[Product, float] = {}
+        gain_of: dict[Product, float] = {}
         for parent, column in zip(parents, self.variables.evaluate(parents), strict=True):
             gains, places = self.knots.scan(column * root, residuals, scanned)
             gains = gains.round(5)  # so that rounding does not order equals
             if not parent:  # with the main effects there, a mirror image would add the same
                 gains[:, [BELOW, FALL]] = 0
             self.last_gain[parent] = gains.max(initial=0)
-            best = np.argsort(-gains.max(axis=1), kind="stable")[: 12 if len(parent) < 2 else 4]
-            for j, own, at in zip(*(each[best].tolist() for each in (scanned, gains, places)), strict=True):
-                shapes = (shape for shape, gain in enumerate(own) if gain > SCREEN)
-                found |= {times(parent, self.knots.piece(j, shape, at[shape])): own[shape] for shape in shapes}
-        children = list(found)
-        worth = np.fromiter(found.values(), float) - entry_thresholds(children, terms, self.knots.counts)
+
+            best = np.argsort(-gains.max(axis=1), kind="stable")[: VARIABLES[len(parent) >= 2]]
+            for k in best.tolist():
+                for shape, gain in enumerate(gains[k].tolist()):
+                    if gain > SCREEN:
+                        piece = self.knots.piece(int(scanned[k]), shape, places[k, shape])
+                        gain_of[times(parent, piece)] = gain
+
+        children = list(gain_of)
+        worth = np.fromiter(gain_of.values(), float) - entry_thresholds(children, terms, self.knots.counts)
         best = np.argsort(-worth, kind="stable")[:POOL]
         # The more terms there are, the more a gain that ignores them may fall short of the true one.
         return [children[k] for k in best[worth[best] > -SLACK - 2 * len(terms)]]
 
-    def _moved(self, terms: Sequence[Product], root: FloatArray, without: FloatArray) -> Iterator[Product]:
+    def _moved(self, terms: Sequence[Product], root: FloatArray, without_each: FloatArray) -> Iterator[Product]:
         """Each term with one piece's knot sought again, or its shape changed.
 
         That scan ignores the variable's other knots, so a lone step or hinge is tried a little to each side too.
         """
-        for term, residuals in zip(terms, without, strict=True):
+        for term, residuals in zip(terms, without_each, strict=True):
             if len(term) == 1 and term[0].shape != LINE:
                 yield from ((piece,) for piece in self.knots.beside(term[0]))
+
             rests = _less_one(term)
             for (j, shape, _), rest, column in zip(term, rests, self.variables.evaluate(rests), strict=True):
-                if self.knots.counts[j] > 1 and shape != CURVE:
-                    (gains,), (places,) = self.knots.scan(column * root, residuals, np.array([j]))
-                    for new in {LINE, shape, int(gains.round(5).argmax())}:
-                        if gains[new] > 0:
-                            yield times(rest, self.knots.piece(j, new, places[new]))
+                if self.knots.counts[j] <= 1 or shape == CURVE:
+                    continue
+                (gains,), (places,) = self.knots.scan(column * root, residuals, np.array([j]))
+                for new_shape in {LINE, shape, int(gains.round(5).argmax())}:
+                    if gains[new_shape] > 0:
+                        yield times(rest, self.knots.piece(j, new_shape, places[new_shape]))
 
 
 def _is_allowed(term: Product) -> bool:
@@ -130,33 +154,32 @@ def _less_one(term: Product) -> list[Product]:
     return [term[:k] + term[k + 1 :] for k in range(len(term))]
 
 
-# The best line, step and hinge in each variable, as one more piece of a given product.
-
-
-BINS = 255
-NEARBY = (-16, -4, -1, 1, 4, 16)  # bins
-LEAST = 10  # rows on each side of a knot
-
-
 class Knots:
-    """Each variable cut into bins, so that one histogram scores all its knots."""
+    """Each variable's possible knots: one between each of its bins and the next."""
 
     def __init__(self, variables: Variables) -> None:
         self.z = variables.evaluate([(Piece(j),) for j in range(variables.searched)])
-        count, n = self.z.shape
-        self.codes, self.counts = np.empty((count, n), np.uint8), np.empty(count, np.intp)
-        self.hinges, self.steps = np.zeros((2, count, BINS))
+        width, n = self.z.shape
+        self.bins = np.empty((width, n), np.uint8)
+        self.counts = np.empty(width, np.intp)  # of each variable's knots
+        self.hinges = np.zeros((width, BINS))
+        self.steps = np.zeros((width, BINS))
+
         for j, z in enumerate(self.z):
             ordered = np.sort(z)
             last = np.flatnonzero(ordered[1:] > ordered[:-1])  # the last row of each value but the highest
             if len(last) > BINS:
                 last = last[np.unique(np.searchsorted(last[:-1], np.arange(1, BINS) * n // BINS))]
-            self.counts[j] = k = len(last)
+            count = len(last)
+            self.counts[j] = count
+            self.hinges[j, :count] = ordered[last]
             # A step lies between two values, so that rounding cannot move a row across it.
-            self.hinges[j, :k], self.steps[j, :k] = ordered[last], (ordered[last] + ordered[last + 1]) / 2
-            self.codes[j] = count_below(self.steps[j, :k], z)
-        self.scanned = np.arange(bool(variables.arms), count)  # several arms have no order to cut
-        if variables.arms:
+            self.steps[j, :count] = (ordered[last] + ordered[last + 1]) / 2
+            self.bins[j] = count_below(self.steps[j, :count], z)
+
+        self.scanned = np.arange(width)
+        if variables.arms:  # which have no order to cut
+            self.scanned = self.scanned[1:]
             self.counts[TREATMENT] = 1
 
     def scan(self, parent: FloatArray, residuals: FloatArray, variables: IntArray) -> tuple[FloatArray, IntArray]:
@@ -164,7 +187,7 @@ class Knots:
 
         A gain allows for the parent and for its product with the variable, and not for the model's other terms.
         """
-        return scan(parent, residuals, self.z, self.codes, self.hinges, self.counts, variables, LEAST)
+        return _scan(parent, residuals, self.z, self.bins, self.hinges, self.counts, variables, LEAST_SUPPORT)
 
     def piece(self, variable: int, shape: int, at: int) -> Piece:
         knots = self.steps if shape in (ABOVE, BELOW) else self.hinges
@@ -181,70 +204,88 @@ class Knots:
         return self.piece(variable, LINE if self.counts[variable] > 1 else ABOVE, 0)
 
 
-# The compiled loop that scores every knot of a variable from one histogram.
+# With b the parent and r the residual, a histogram has these sums for each bin.
+BB, BBZ, BBZZ, BR, BRZ, ROWS = range(6)
 
 
 @compiled(error_model="numpy", nogil=True)
-def scan(
+def _scan(
     parent: FloatArray,
     residuals: FloatArray,
     z: FloatArray,
-    codes: FloatArray,
+    bins: FloatArray,
     hinges: FloatArray,
     counts: IntArray,
     variables: IntArray,
-    least: int,
+    least_support: int,
 ) -> tuple[FloatArray, IntArray]:
     rows = np.flatnonzero(parent)
-    squares, scores = parent[rows] ** 2, parent[rows] * residuals[rows]
-    gains, places = np.zeros((len(variables), 5)), np.zeros((len(variables), 5), np.intp)
-    # With b the parent and r the residual, each bin's sums of b², b²z, b²z², br and brz, and its rows.
-    sums = np.empty((hinges.shape[1] + 1, 6))
+    squares = parent[rows] ** 2
+    scores = parent[rows] * residuals[rows]
+    gains = np.zeros((len(variables), FALL + 1))
+    places = np.zeros((len(variables), FALL + 1), np.intp)
+
+    sums = np.empty((hinges.shape[1] + 1, ROWS + 1))
     for q, j in enumerate(variables):
         sums[:] = 0
-        values, bins = z[j], codes[j]
+        values, own_bins = z[j], bins[j]
         for t, i in enumerate(rows):
-            k, x = bins[i], values[i]
-            sums[k, 0] += squares[t]
-            sums[k, 1] += squares[t] * x
-            sums[k, 2] += squares[t] * x * x
-            sums[k, 3] += scores[t]
-            sums[k, 4] += scores[t] * x
-            sums[k, 5] += 1
+            k, x = own_bins[i], values[i]
+            sums[k, BB] += squares[t]
+            sums[k, BBZ] += squares[t] * x
+            sums[k, BBZZ] += squares[t] * x * x
+            sums[k, BR] += scores[t]
+            sums[k, BRZ] += scores[t] * x
+            sums[k, ROWS] += 1
         for k in range(counts[j] - 1, -1, -1):  # from here on, those of the bin and all above it
-            for s in range(6):
+            for s in range(ROWS + 1):
                 sums[k, s] += sums[k + 1, s]
-        _best_knots(sums[: counts[j] + 1], hinges[j], gains[q], places[q], least)
+        _best_knots(sums[: counts[j] + 1], hinges[j], gains[q], places[q], least_support)
     return gains, places
 
 
 @compiled(error_model="numpy", nogil=True)
-def _best_knots(sums: FloatArray, hinges: FloatArray, gains: FloatArray, places: IntArray, least: int) -> None:
-    mass, first, second, score, moment, rows = sums[0]
-    mean = first / mass
-    spread, slope = second - first * mean, moment - mean * score
-    if not spread > 1e-8 * mass:
+def _best_knots(sums: FloatArray, hinges: FloatArray, gains: FloatArray, places: IntArray, least_support: int) -> None:
+    """Fill in each shape's best gain and its place. A gain is a squared score over a sum of squares."""
+    # The variable's line, given the parent.
+    mass, score, rows = sums[0, BB], sums[0, BR], sums[0, ROWS]
+    mean = sums[0, BBZ] / mass
+    line_squares = sums[0, BBZZ] - sums[0, BBZ] * mean
+    line_score = sums[0, BRZ] - mean * score
+    if not line_squares > 1e-8 * mass:
         return
-    bends = len(sums) > 2
-    if bends:
-        gains[LINE] = slope**2 / spread
+    can_bend = len(sums) > 2
+    if can_bend:
+        gains[LINE] = line_score**2 / line_squares
+
     for k in range(len(sums) - 1):
         above, knot = sums[k + 1], hinges[k]
-        if min(above[5], rows - above[5]) < least:
+        if min(above[ROWS], rows - above[ROWS]) < least_support:
             continue
-        # The step's score and sum of squares, given the parent; and then given its line too.
-        own, size = above[3] - above[0] * score / mass, above[0] - above[0] ** 2 / mass
-        step, hinge = own**2 / size if size > 1e-9 * mass else 0.0, 0.0
-        if bends:
-            along = above[1] - mean * above[0]
-            if size - along**2 / spread > 1e-3 * size > 0:
-                step = max(step, (own - along * slope / spread) ** 2 / (size - along**2 / spread))
-            total, squares = above[1] - knot * above[0], above[2] - 2 * knot * above[1] + knot**2 * above[0]
-            along = above[2] - knot * above[1] - mean * total
-            size = squares - total**2 / mass - along**2 / spread
-            if size > 1e-6 * squares > 0:
-                hinge = (above[4] - knot * above[3] - total * score / mass - along * slope / spread) ** 2 / size
-        for shape, mirror, gain in ((ABOVE, BELOW, step), (RISE, FALL, hinge)):
+
+        # The step, given the parent.
+        step_score = above[BR] - above[BB] * score / mass
+        step_squares = above[BB] - above[BB] ** 2 / mass
+        step_gain = step_score**2 / step_squares if step_squares > 1e-9 * mass else 0.0
+        hinge_gain = 0.0
+
+        if can_bend:
+            # The step, given the line too.
+            with_line = above[BBZ] - mean * above[BB]
+            left = step_squares - with_line**2 / line_squares
+            if left > 1e-3 * step_squares > 0:
+                step_gain = max(step_gain, (step_score - with_line * line_score / line_squares) ** 2 / left)
+
+            # The hinge, given both.
+            with_parent = above[BBZ] - knot * above[BB]
+            with_line = above[BBZZ] - knot * above[BBZ] - mean * with_parent
+            hinge_squares = above[BBZZ] - 2 * knot * above[BBZ] + knot**2 * above[BB]
+            left = hinge_squares - with_parent**2 / mass - with_line**2 / line_squares
+            if left > 1e-6 * hinge_squares > 0:
+                hinge_score = above[BRZ] - knot * above[BR] - with_parent * score / mass
+                hinge_gain = (hinge_score - with_line * line_score / line_squares) ** 2 / left
+
+        for shape, mirror, gain in ((ABOVE, BELOW, step_gain), (RISE, FALL, hinge_gain)):
             if gain > (1 + 1e-7) * gains[shape]:  # rounding must not decide a tie
                 gains[shape] = gains[mirror] = gain
                 places[shape] = places[mirror] = k
