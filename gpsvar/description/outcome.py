@@ -88,6 +88,7 @@ class ModelDescription:
     random_columns: frozenset[str] = frozenset()
     wild_outcomes: int = 0  # left out of the fit
     models_person_time: bool = False
+    treatment_searched: bool = False  # whether a search gave a second prediction of the treatment
 
     @classmethod
     def joined(cls, models: Iterable[ModelDescription]) -> Self:
@@ -104,6 +105,7 @@ class ModelDescription:
             random_columns=frozenset(name for model in models for name in model.random_columns),
             wild_outcomes=sum(model.wild_outcomes for model in models),
             models_person_time=any(model.models_person_time for model in models),
+            treatment_searched=any(model.treatment_searched for model in models),
         )
 
 

@@ -1,5 +1,7 @@
 """What was seen of an outcome in one subgroup, and fitted to it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpsvar.data.follow_up import FollowUp
@@ -7,6 +9,7 @@ from gpsvar.data.odd_values import wild_notes
 from gpsvar.data.outcome import Outcome
 from gpsvar.description.outcome import FollowUpDescription, ModelDescription, OutcomeDescription
 from gpsvar.inference.influence import most_weight
+from gpsvar.outcome.expected_treatment import was_searched
 from gpsvar.outcome.missingness import MissingnessWeights
 from gpsvar.outcome.model import OutcomeModel
 from gpsvar.stages import Weighting
@@ -14,6 +17,7 @@ from gpsvar.stages import Weighting
 
 def describe_outcome(design: Weighting, outcome: Outcome, model: OutcomeModel | None) -> OutcomeDescription:
     fitted = ModelDescription() if model is None else model.describe()
+    fitted = replace(fitted, treatment_searched=was_searched(design.sample))
     factors = [factor for factor in design.factors if isinstance(factor, MissingnessWeights)]
     return OutcomeDescription(
         notes=outcome.notes,

@@ -40,6 +40,14 @@ def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> 
     return replace(sample, expected=expected)
 
 
+def was_searched(sample: Sample) -> bool:
+    """Whether the sample has means from a search. Among few treated clusters they only repeat the treatment model's."""
+    expected = sample.expected
+    return bool(expected) and not all(
+        np.array_equal(expected[f"searched({name})"], expected[f"fitted({name})"]) for name in sample.indicators
+    )
+
+
 def searched_chances(sample: Sample) -> list[FloatArray]:
     """Each arm's, in a sample that has its expected treatment."""
     found = [sample.expected[f"searched({name})"] for name in sample.indicators]

@@ -130,3 +130,19 @@ def test_treated_sites_are_searched_but_not_learned_by_heart(count, strength):
     data = units.loc[units.index.repeat(20)].reset_index(names="site")
     found = even(data, cluster="site").effect("noise").outcome_model.expected_treatment["searched(a)"]
     assert rms(found - data.chance) < 0.15  # the treatment itself is 0.35 to 0.5 away
+
+
+@pytest.mark.parametrize(
+    ("count", "by", "sources"),
+    [
+        (30, None, "from its own model, were"),
+        (90, None, "from its own model and from the same search, were"),
+        (90, "part", "from its own model and, in 1 of the subgroups, from the same search, were"),
+    ],
+)
+@pytest.mark.parametrize(("outcome", "options"), [("noise", {}), ("Surv(time, event)", {"horizon": 1})])
+def test_the_methods_claim_no_search_for_the_treatment_among_few_treated_sites(count, by, sources, outcome, options):
+    units, rng = trial(count, 2)
+    data = units.assign(part=units.index < 30).loc[units.index.repeat(5)].reset_index(names="site")
+    data = data.assign(noise=rng.normal(size=len(data)), time=rng.exponential(size=len(data)), event=1)
+    assert sources in " ".join(str(even(data, cluster="site").effect(outcome, by=by, **options).methods()).split())

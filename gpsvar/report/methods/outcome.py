@@ -71,9 +71,15 @@ def _modelled_arms(study: Description) -> str:
 
 def _shrinkage(study: Description) -> Iterator[str]:
     treatment = "treatment" if study.has_arms else "exposure"
+    searched = sum(each.model.treatment_searched for each in study.outcomes)
+    sources = "from its own model"
+    if searched == len(study.outcomes):
+        sources += " and from the same search"
+    elif searched:
+        sources += f" and, in {searched} of the subgroups, from the same search"
     yield (
-        f"So that no confounder would be shrunk away, the {treatment}'s predicted values, from its own model and from "
-        f"the same search, were unpenalized covariates {cite('confounding by shrinkage')}."
+        f"So that no confounder would be shrunk away, the {treatment}'s predicted values, {sources}, were unpenalized "
+        f"covariates {cite('confounding by shrinkage')}."
     )
     widths = {term: width for each in study.outcomes for term, width in each.random_terms.items()}
     if widths:
