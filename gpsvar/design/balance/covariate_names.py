@@ -15,7 +15,7 @@ from gpsvar.data.variables import is_yes_or_no, telling_level
 
 
 @dataclass(frozen=True)
-class Piece:
+class LabelPart:
     """One factor of a row's product."""
 
     subject: Hashable
@@ -34,7 +34,7 @@ class Piece:
 class CovariateNames:
     """The names of a balance table's rows."""
 
-    shown: Mapping[str, tuple[Piece, ...]]  # every row but those that mirror another, as no does yes
+    shown: Mapping[str, tuple[LabelPart, ...]]  # every row but those that mirror another, as no does yes
     frame: pd.DataFrame
     vocabulary: Vocabulary
 
@@ -73,10 +73,10 @@ def _levels(factor: Factor) -> tuple[Any, ...]:
     return (factor.levels or ())[: -1 if factor.fills else None]
 
 
-def _piece(factor: Factor, part: Any) -> Piece:
+def _piece(factor: Factor, part: Any) -> LabelPart:
     name, columns, levels = subject(factor.expression), factor.expression.columns, _levels(factor)
     if isinstance(factor, Flag) or factor.marks_gaps(part):
-        return Piece(name, columns, suffix=", missing")
+        return LabelPart(name, columns, suffix=", missing")
     if factor.levels is not None:
-        return Piece(name, columns, levels[part], is_yes_or_no(levels) and part == telling_level(levels))
-    return Piece(name, columns, suffix=f"[{part}]" if factor.width > 1 else "")
+        return LabelPart(name, columns, levels[part], is_yes_or_no(levels) and part == telling_level(levels))
+    return LabelPart(name, columns, suffix=f"[{part}]" if factor.width > 1 else "")
