@@ -498,3 +498,21 @@ def test_too_many_cells_or_coefficients_are_refused(monkeypatch):
         with pytest.raises(gv.InputError, match="at most 100 coefficients"):
             call()
     assert np.isfinite(fit.bse).all()
+
+
+@pytest.mark.parametrize("terms", [SITES, FLAGS], ids=["sites", "flags"])
+def test_a_subgroup_in_which_a_rare_column_is_the_rule(both, terms):
+    """A column is stored as its departures from the whole sample's commonest value, which a subgroup's need not be."""
+    data = table(4000, flags=True)
+    inside = data.index < 300
+    usual = inside & (data.index % 20 > 0)
+    data = data.assign(part=inside, site=data.site.mask(usual & (data.index % 3 > 0), "s00000"))
+    data = data.assign(f0=np.where(inside, usual, data.f0 * (data.index % 9 == 0)))
+
+    def analysis():
+        yield (fit := scores(terms, data))
+        yield fit.weight().effect("y", by="part")
+        yield gps(terms, data).weight(rebalance=False).dose_response("y", doses=[0.8, 1.2], by="part")
+
+    found, expected = both(analysis)
+    agree(*([result.summary_frame()[["estimate", "std_err"]] for result in each] for each in (found, expected)))
