@@ -18,7 +18,7 @@ from gpsvar.data.formula.factor import Factor
 from gpsvar.data.formula.limits import check_dense
 from gpsvar.data.gaps import complete_rows
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows, to_array
-from gpsvar.numerics.matrices import all_sparse, is_sparse, origins, side_by_side, take_columns, with_gaps
+from gpsvar.numerics.matrices import is_sparse, origins, side_by_side, take_columns, with_gaps
 from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse
 from gpsvar.numerics.standardized import Standardized, constant_columns
 
@@ -102,11 +102,6 @@ class Matrix:
             return replace(self, values=self.values.dense, columns=tuple(self.columns[j] for j in self.values.at))
         part = self.select(keep)
         return replace(part, values=to_array(part.values))
-
-    def as_sparse(self, keep: BoolArray) -> Self:
-        """Some of the columns, each as its departures from its commonest value."""
-        part = self.select(keep)
-        return replace(part, values=all_sparse(part.values))
 
     def select(self, keep: BoolArray) -> Self:
         """Some of the columns."""
