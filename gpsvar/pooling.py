@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpsvar.data.errors import InputError
-from gpsvar.design.balance.report import Balance, PooledBalance, balance_settings, made_by
+from gpsvar.design.balance.report import Balance, PooledBalance
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.results.agreement import check_alike, design_settings
+from gpsvar.results.agreement import check_alike
 from gpsvar.results.result import Result, pool_results
 
 
@@ -38,8 +38,6 @@ def pool[Member: Result[Any] | Balance](results: Iterable[Member]) -> Member:
     """
     members = _read_members(results)
     if isinstance(members[0], Balance):
-        check_alike([balance_settings(member) for member in members])
-        check_alike([design_settings(*stages) for stages in filter(None, map(made_by, members))])
         return PooledBalance(members)  # type: ignore[return-value]
     return pool_results(members)
 

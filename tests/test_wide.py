@@ -16,7 +16,7 @@ import gpsvar as gv
 from gpsvar.data import variables
 from gpsvar.data.formula import limits
 from gpsvar.data.formula import matrix as model_columns
-from gpsvar.design import dose_weighting
+from gpsvar.design import entropy_balancing
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.treatment.gps import covariance
 
@@ -417,8 +417,8 @@ def test_three_arms_converge_where_sites_lack_one():
 
 
 def test_rebalancing_many_small_sites_takes_few_steps(monkeypatch):
-    found, tilt = [], dose_weighting.tilt
-    monkeypatch.setattr(dose_weighting, "tilt", lambda *args: found.append(tilt(*args)) or found[-1])
+    found, tilt = [], entropy_balancing.tilt
+    monkeypatch.setattr(entropy_balancing, "tilt", lambda *args: found.append(tilt(*args)) or found[-1])
     gps(SITES, table(10_000, 1500, skewed=True)).weight()
     assert found[0][1].converged
     assert found[0][1].iterations <= 10

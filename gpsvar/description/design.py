@@ -68,7 +68,14 @@ class GpsMatches:
     chosen: Mapping[str, float]  # its row of the table of tuning
 
 
-type DesignMethod = InverseProbabilityWeights | NearestNeighbours | ScoreStrata | DensityRatioWeights | GpsMatches
+@dataclass(frozen=True)
+class UndescribedMethod:
+    """That of a design which says only its name."""
+
+
+type DesignMethod = (
+    InverseProbabilityWeights | NearestNeighbours | ScoreStrata | DensityRatioWeights | GpsMatches | UndescribedMethod
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,32 +1,34 @@
-"""What can be asked of a design for a dose."""
+"""Designs for a dose: their target population, their questions, and their cautions about balance."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
 from gpsvar.data.errors import InputError, check_flag, check_number, counted
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import GivenLabels, Labels, treatment_name
 from gpsvar.data.notes import Note, Severity
-from gpsvar.data.outcome import Outcome, OutcomeOptions
+from gpsvar.data.outcome import Outcome
 from gpsvar.data.rows import Loss
-from gpsvar.description.design import DesignDescription, DesignSettings, WeightsDescription
+from gpsvar.data.sample import Sample
+from gpsvar.description.design import DesignDescription, DesignMethod, DesignSettings, WeightsDescription
 from gpsvar.design.balance.along_dose import DoseBalance
-from gpsvar.design.balance.report import THRESHOLD, Tables, sentences
-from gpsvar.design.balance.tables import describe_dose_balance, dose_counts, dose_tables
+from gpsvar.design.balance.report import THRESHOLD, imbalance_notes
+from gpsvar.design.balance.tables import BalanceTables, describe_dose_balance, dose_tables
 from gpsvar.design.design import Design, Range, exceeding, in_range
 from gpsvar.estimators.dose_grid import NEAR
 from gpsvar.estimators.policy_rules import read_policy
 from gpsvar.estimators.survival import at_horizon
+from gpsvar.inference.influence import WeightFactor
 from gpsvar.inference.shared_doses import check_shared_doses
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.dose_distribution import TAIL
+from gpsvar.numerics.error_shapes import ErrorShape
 from gpsvar.numerics.moments import more_than_two_values
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.plots.scores import draw_dose_weights
@@ -36,9 +38,51 @@ from gpsvar.results.subgroups import Subgroups
 from gpsvar.results.trend import Trend, estimate_trend
 from gpsvar.stages import Analysis, DoseFit, DoseWeighting
 
+SMALL = 100  # an effective size that gets a note, if it is also under half the rows. A rule of thumb
 
-class DoseQuestions(Design[DoseFit, DoseWeighting]):
-    """The curve, its trend, and policies."""
+
+@dataclass(frozen=True, eq=False)
+class DosePopulation:
+    """The rows in the range of doses, for all of whom the rows at each dose are to stand."""
+
+    eligible: DoseFit  # every row with any common support that was asked for, whatever its dose
+    within: BoolArray  # those of them in the range
+    span: tuple[float, float]  # the doses that count as within the data
+    notes: tuple[str, ...]
+    ends: tuple[float, float] | None = None  # of common support
+
+    @cached_property
+    def fit(self) -> DoseFit:
+        return self.eligible.take(self.within)
+
+    @property
+    def sample(self) -> Sample:
+        return self.fit.sample
+
+    def weighting(self, factors: Sequence[WeightFactor], notes: Sequence[str] = ()) -> DoseWeighting:
+        """The design whose weights are the product of these factors, of which the first has the sampling weights."""
+        notes = (*notes, *self.notes)
+        return DoseWeighting(self.sample, tuple(factors), self.sample.weights, notes, self.fit, self.span)
+
+    def chance_of_range(self, errors: ErrorShape) -> FloatArray:
+        """Each row's chance of a dose in the range. Its GPS among the rows in range is its density over that."""
+        fit, dose = self.eligible, self.eligible.sample.treatment
+        low, high = dose[self.within].min(), dose[self.within].max()
+
+        # The range ends halfway to the nearest dose left out, which matters where doses are rounded.
+        below = dose[dose < low].max(initial=-np.inf)
+        above = dose[dose > high].min(initial=np.inf)
+        start = np.nextafter(below, np.inf) if below == fit.heap else (low + below) / 2
+        return fit.chance_between(start, (high + above) / 2, errors)[self.within]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DoseDesign(Design[DoseFit, DosePopulation, DoseWeighting]):
+    """A design for a dose."""
+
+    dose_range: Range | None = None
+    common_support: bool = False
+    _ends: tuple[float, float] | None = None  # of common support. A subgroup is given those of the whole sample
 
     def dose_response(
         self,
@@ -107,19 +151,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         """
         if bandwidth is not None:
             check_number("bandwidth", bandwidth, 0)
-        options = OutcomeOptions(
-            cause=cause,
-            censoring=censoring,
-            learner=learner,
-            folds=folds,
-            seed=seed,
-            small_sample=small_sample,
-            family=family,
-            person_time=person_time,
-            trials=trials,
-            horizon=horizon,
-        )
-        analyses = _completed(self._analyses(options.read(self._weighting.sample, outcome), by))
+        analyses = _completed(self._analyses(self._read_outcome(outcome, locals()), by))
         return estimate_dose_response(analyses, doses=doses, bandwidth=bandwidth, reference=reference, scale=scale)
 
     def trend(
@@ -154,19 +186,7 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         """
         if not check_number("per", per, -np.inf):
             raise InputError("per is the change in the dose whose effect is wanted, and cannot be 0.")
-        options = OutcomeOptions(
-            cause=cause,
-            censoring=censoring,
-            learner=learner,
-            folds=folds,
-            seed=seed,
-            small_sample=small_sample,
-            family=family,
-            person_time=person_time,
-            trials=trials,
-            horizon=horizon,
-        )
-        analyses = partial(self._populations, options.read(self._weighting.sample, outcome))
+        analyses = partial(self._unweighted_analyses, self._read_outcome(outcome, locals()))
         return estimate_trend(analyses, float(per), by)
 
     def policy(
@@ -207,35 +227,141 @@ class DoseQuestions(Design[DoseFit, DoseWeighting]):
         ['observed', 'policy', 'difference', 'ratio', 'total']
         """
         rules = read_policy(shift=shift, multiply=multiply, at_most=at_most, at_least=at_least)
-        options = OutcomeOptions(
-            cause=cause,
-            censoring=censoring,
-            learner=learner,
-            folds=folds,
-            seed=seed,
-            small_sample=small_sample,
-            family=family,
-            person_time=person_time,
-            trials=trials,
-            horizon=horizon,
-        )
-        analyses = partial(self._populations, options.read(self._weighting.sample, outcome))
+        analyses = partial(self._unweighted_analyses, self._read_outcome(outcome, locals()))
         return estimate_policy(analyses, rules, by)
 
-    def _populations(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Analysis[DoseWeighting]]:
-        """The analyses without the design's weights, or what it says of them."""
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
+        """The weights against the dose, which `labels` may rename."""
+        sample = self._weighting.sample
+        name = treatment_name(sample, Labels(labels, sample.frame, sample.names))
+        return draw_dose_weights(sample.treatment, self._weighting.weights, name, ax)
+
+    def _unweighted_analyses(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Analysis[DoseWeighting]]:
+        """The analyses in the design's target population, without its weights or what it says of them."""
         settings = self._settings_with(outcome)
         settings = replace(settings, design=replace(settings.design, name="the GPS, in the design's target population"))
 
         def unweighted(subgroup: Self) -> Analysis[DoseWeighting]:
             analysis = self._analysis(subgroup, outcome, settings)
             notes = [*analysis.design.fit.notes, *analysis.design.sample.notes]
-            if left_out := self._rows_out_of_range:
-                notes.insert(0, f"The target population is the design's, which leaves out {counted(left_out)}.")
+            if self._rows_out_of_range:
+                left_out = counted(self._rows_out_of_range)
+                notes.insert(0, f"The target population is the design's, which leaves out {left_out}.")
             describe = partial(DesignDescription, notes, subgroup._rows_out_of_range)
             return replace(analysis, design=analysis.design.population, describe_design=describe)
 
         return _completed(self._with_person_time(outcome, by).map(unweighted))
+
+    # The target population
+
+    def _target_population(self) -> DosePopulation:
+        check_flag("common_support", self.common_support)
+        fit, dose = self._fit, self._fit.sample.treatment
+        within, notes = in_range("dose_range", self.dose_range, dose)
+        span = self._span(within)
+        if not self.common_support:
+            return DosePopulation(fit, within, span, notes)
+
+        if self.dose_range is None:
+            raise InputError("common_support=True needs the doses that all must be able to get. Pass dose_range= too.")
+        low, high = self._ends or span
+        able = (fit.chance_below(low) >= TAIL) & (fit.chance_below(high) <= 1 - TAIL)
+        kept = within & able
+        if len(np.unique(dose[kept])) < 3:
+            raise InputError(
+                f"common_support=True keeps those who could have had any dose from {low:g} to {high:g}, and only "
+                f"{kept.sum()} of the {counted(within.sum())} in that range could. Narrow the dose_range."
+            )
+        note = (
+            f"Of the {counted(within.sum())} in range, left out {np.sum(within & ~able):,} who could not have had "
+            f"every dose from {low:g} to {high:g}. The target population is the other {kept.sum():,}."
+        )
+        return DosePopulation(fit.take(able), within[able], self._span(kept), (*notes, note), (low, high))
+
+    def _span(self, keep: BoolArray) -> tuple[float, float]:
+        """The doses that count as within the data of these rows."""
+        dose = self._fit.sample.treatment
+        if not more_than_two_values(dose[keep]):
+            raise InputError(
+                f"A dose must have more than two values, and the {counted(keep.sum())} in use do not. "
+                f"Use more of the observed doses, {dose.min():.7g} to {dose.max():.7g}."
+            )
+        low, high = dose[keep].min(), dose[keep].max()
+
+        # A limit of the range is within the data if doses lie close to it on both sides.
+        near = NEAR * (high - low)
+        below, above = (None, None) if self.dose_range is None else self.dose_range
+        if below is not None and max(low - near, dose.min()) <= below:
+            low = below
+        if above is not None and above <= min(high + near, dose.max()):
+            high = above
+        return float(low), float(high)
+
+    def _redone(self, keep: BoolArray) -> Self:
+        return replace(self, _fit=self._fit.take(keep), _ends=self._population.ends)
+
+    def _out_of_range(self) -> list[Loss]:
+        sample = self._fit.sample
+        within, _ = in_range("dose_range", self.dose_range, sample.treatment)
+        kept = self._rows_among(sample)
+        return [Loss("dose out of range", sample.rows[~within]), Loss("no common support", sample.rows[~kept])]
+
+    def _score_columns(self) -> dict[str, FloatArray]:
+        return {"gps": self._weighting.fit.density(self._weighting.sample.treatment)}
+
+    # Balance
+
+    def _tables(self, covariates: Matrix) -> BalanceTables:
+        return dose_tables(self._balance(covariates))
+
+    def _imbalance(self) -> FloatArray:
+        return np.abs(np.nan_to_num(self._own_balance.correlations[0]))
+
+    @cached_property
+    def _own_balance(self) -> DoseBalance:
+        return self._balance(self._weighting.sample.covariates)
+
+    def _balance(self, covariates: Matrix, time: FloatArray | float = 1.0) -> DoseBalance:
+        design = self._weighting
+        sample = replace(design.sample, weights=design.sample.weights * time)
+        return DoseBalance(covariates, sample, design.weights * time, design.span, design.fit.heap)
+
+    # The description
+
+    @cached_property
+    def _settings(self) -> DesignSettings:
+        adjustment = self._adjustment
+        options = self._options | {"_ends": self._population.ends and list(self._population.ends)}
+        return DesignSettings(adjustment.name, options, adjustment.doubly_robust, self.dose_range, self.common_support)
+
+    def _describe_weights(self, method: DesignMethod, used: DoseWeighting, outcome: Outcome) -> WeightsDescription:
+        balance = describe_dose_balance(self._own_balance) if self._weighting.sample.covariates.columns else None
+        return WeightsDescription(method, balance, np.array([self.ess]))
+
+    # Cautions
+
+    def _cautions(self) -> list[str]:
+        rows = len(self._weighting.sample)
+        notes = imbalance_notes(self._own_balance.hidden_imbalances(), THRESHOLD)
+        if self.ess < min(SMALL, rows / 2):
+            text = f"The effective sample size is small: {self.ess:.0f} of {counted(rows)}."
+            notes.append(Note(text, Severity.SMALL, -self.ess))
+        return notes
+
+    def _outcome_cautions(self, weighting: DoseWeighting, outcome: Outcome) -> list[str]:
+        """A rate is that of the person-time, in which the design need not be balanced."""
+        if np.ptp(outcome.person_time) == 0:
+            return []
+        covariates = self._weighting.sample.covariates
+        balance = self._balance(covariates, outcome.person_time)
+        opening = f"Weighted by {outcome.time_name or outcome.trials_name}, the design is"
+        notes = imbalance_notes(balance.hidden_imbalances(), THRESHOLD, opening)
+
+        sizes = np.abs(balance.correlations[0])
+        if sizes.max(initial=0) <= THRESHOLD:
+            return notes
+        verdict = "not balanced" if balance.correlation_excess() > 0 else "uneven, though within chance"
+        return [Note(f"{opening} {verdict}: {exceeding(sizes, covariates)}.", Severity.IMBALANCE, sizes.max()), *notes]
 
 
 @one_thread
@@ -247,126 +373,3 @@ def _completed(analyses: Subgroups[Analysis[DoseWeighting]]) -> Subgroups[Analys
     for each in analyses.values.values():  # clusters that one subgroup shows are in the others too, so it refuses all
         check_shared_doses(each.design.sample, each.outcome, tests=len(analyses.values))
     return analyses
-
-
-# What weighting and matching for a dose have in common.
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class DoseDesign(DoseQuestions):
-    """A design for a dose."""
-
-    dose_range: Range | None
-    common_support: bool
-    _ends: tuple[float, float] | None = None  # of common support. Subgroups keep those of the whole sample
-
-    def _trim(self) -> tuple[DoseFit, BoolArray, tuple[float, float], tuple[str, ...]]:
-        """The fit of the rows with any common support; those of them in range, with their span; and notes."""
-        check_flag("common_support", self.common_support)
-        fit, dose = self._fit, self._fit.sample.treatment
-        keep, notes = in_range("dose_range", self.dose_range, dose)
-        span = self._span(keep)
-        if not self.common_support:
-            return fit, keep, span, notes
-        if self.dose_range is None:
-            raise InputError("common_support=True needs the doses that all must be able to get. Pass dose_range= too.")
-        low, high = self._ends = self._ends or span
-        able = (fit.chance_below(low) >= TAIL) & (fit.chance_below(high) <= 1 - TAIL)
-        if len(np.unique(dose[keep & able])) < 3:
-            raise InputError(
-                f"common_support=True keeps those who could have had any dose from {low:g} to {high:g}, and only "
-                f"{np.sum(keep & able)} of the {counted(keep.sum())} in that range could. Narrow the dose_range."
-            )
-        note = (
-            f"Of the {counted(keep.sum())} in range, left out {np.sum(keep & ~able):,} who could not have had every "
-            f"dose from {low:g} to {high:g}. The target population is the other {np.sum(keep & able):,}."
-        )
-        return fit.take(able), keep[able], self._span(keep & able), (*notes, note)
-
-    def _out_of_range(self) -> list[Loss]:
-        sample = self._fit.sample
-        inside = in_range("dose_range", self.dose_range, sample.treatment)[0]
-        kept = sample.among(self._weighting.sample)
-        return [Loss("dose out of range", sample.rows[~inside]), Loss("no common support", sample.rows[~kept])]
-
-    def _span(self, keep: BoolArray) -> tuple[float, float]:
-        """The doses that count as within the data of these rows."""
-        dose = self._fit.sample.treatment
-        if not more_than_two_values(dose[keep]):
-            raise InputError(
-                f"A dose must have more than two values, and the {counted(keep.sum())} in use do not. "
-                f"Use more of the observed doses, {dose.min():.7g} to {dose.max():.7g}."
-            )
-        low, high = dose[keep].min(), dose[keep].max()
-        # A limit of the range is within the data if doses lie close to it on both sides.
-        near, (below, above) = (NEAR * (high - low), (None, None) if self.dose_range is None else self.dose_range)
-        if below is not None and max(low - near, dose.min()) <= below:
-            low = below
-        if above is not None and above <= min(high + near, dose.max()):
-            high = above
-        return float(low), float(high)
-
-    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
-        """The weights against the dose, which `labels` may rename."""
-        sample = self._weighting.sample
-        name = treatment_name(sample, Labels(labels, sample.frame, sample.names))
-        return draw_dose_weights(sample.treatment, self._weighting.weights, name, ax)
-
-    def _added_columns(self) -> dict[str, Any]:
-        return {"gps": self._weighting.fit.density(self._weighting.sample.treatment)}
-
-    def _balance(self, covariates: Matrix, time: FloatArray | float = 1.0) -> DoseBalance:
-        design = self._weighting
-        sample = replace(design.sample, weights=design.sample.weights * time)
-        return DoseBalance(covariates, sample, design.weights * time, design.span, design.fit.heap)
-
-    def _tables(self, covariates: Matrix) -> Tables:
-        return dose_tables(self._balance(covariates))
-
-    def _imbalance(self) -> FloatArray:
-        return np.nan_to_num(self._own_balance.correlations[0])
-
-    @cached_property
-    def _own_balance(self) -> DoseBalance:
-        return self._balance(self._weighting.sample.covariates)
-
-    @property
-    def _doubly_robust(self) -> bool:
-        return False
-
-    @cached_property
-    def _settings(self) -> DesignSettings:
-        return DesignSettings(self._name, self._options, self._doubly_robust, self.dose_range, self.common_support)
-
-    def _describe_weights(self, used: DoseWeighting, outcome: Outcome) -> WeightsDescription:
-        balance = describe_dose_balance(self._own_balance) if self._weighting.sample.covariates.columns else None
-        return WeightsDescription(self._describe_method(used), balance, np.array([self.ess]))
-
-    def _counts(self) -> pd.DataFrame:
-        return dose_counts(self._weighting.sample, self._weighting.weights)
-
-    def _cautions(self) -> list[str]:
-        sample = self._weighting.sample
-        notes = sentences(self._own_balance.findings(), THRESHOLD)
-        if self.ess < min(100, len(sample) / 2):
-            notes.append(
-                Note(
-                    f"The effective sample size is small: {self.ess:.0f} of {counted(len(sample))}.",
-                    Severity.SMALL,
-                    -self.ess,
-                )
-            )
-        return notes
-
-    def _outcome_cautions(self, outcome: Outcome) -> list[str]:
-        """A rate is that of the person-time, in which the design need not be balanced."""
-        if np.ptp(outcome.person_time) == 0:
-            return []
-        covariates = self._weighting.sample.covariates
-        opening = f"Weighted by {outcome.time_name or outcome.trials_name}, the design is"
-        balance = self._balance(covariates, outcome.person_time)
-        notes, sizes = sentences(balance.findings(), THRESHOLD, opening), np.abs(balance.correlations[0])
-        if sizes.max(initial=0) <= THRESHOLD:
-            return notes
-        verdict = "not balanced" if balance.correlation_excess() > 0 else "uneven, though within chance"
-        return [Note(f"{opening} {verdict}: {exceeding(sizes, covariates)}.", Severity.IMBALANCE, sizes.max()), *notes]

@@ -27,18 +27,21 @@ class Flow(PaperTable):
         self, sample: Sample, stages: Mapping[str, Sequence[Loss]], *, design: str, labels: GivenLabels
     ) -> None:
         """Each stage comes with the losses on the way to it. A row is lost only once."""
-        words, arms = Labels(labels, sample.frame, sample.names), input_arms(sample)
+        words = Labels(labels, sample.frame, sample.names)
+        arms = input_arms(sample)
         names = arm_names(sample, words)
         members = [arms == arm for arm in sample.levels]
         unplaced = bool(names) and bool((arms < 0).any())
         if unplaced:
-            names, members = [*names, NO_ARM], [*members, arms < 0]
+            names.append(NO_ARM)
+            members.append(arms < 0)
         check_distinct([*names, ALL])
 
         def counts(rows: BoolArray) -> list[int]:
             return [int(np.sum(rows & own)) for own in (*members, True)]
 
-        left, steps = np.ones(len(sample.frame), dtype=bool), []
+        left = np.ones(len(sample.frame), dtype=bool)
+        steps = []  # the words of each, whether it is a loss, and its counts
         for stage, losses in stages.items():
             for loss in losses:
                 lost = np.zeros_like(left)
@@ -48,10 +51,13 @@ class Flow(PaperTable):
                     column = "" if loss.column is None else f" {words.of(loss.column)}"
                     steps.append((loss.reason + column, True, counts(lost)))
             steps.append((stage, False, counts(left)))
-        texts, flags, numbers = zip(*steps, strict=True)
-        self._steps, self._lost = pd.DataFrame(list(numbers), list(texts), [*names, ALL]), np.array(flags)
-        self._title, self._design = f"Flow of rows for {treatment_name(sample, words)}", design
-        self._notes = ["A row is counted once, under the first reason that applies."] if sum(flags) > 1 else []
+
+        texts, is_loss, numbers = zip(*steps, strict=True)
+        self._steps = pd.DataFrame(list(numbers), list(texts), [*names, ALL])
+        self._lost = np.array(is_loss)
+        self._title = f"Flow of rows for {treatment_name(sample, words)}"
+        self._design = design
+        self._notes = ["A row is counted once, under the first reason that applies."] if sum(is_loss) > 1 else []
         if unplaced:
             self._notes.append("A row has no arm if its treatment is missing, or cannot be placed in one.")
 

@@ -1,4 +1,8 @@
-"""Strata of the propensity score."""
+"""Strata of the propensity score (Rosenbaum and Rubin 1984).
+
+Within a stratum, each arm is weighted up to the stratum's part of the target population. A row of arm a in stratum s
+has its sampling weight times (the target's total in s) / (the total of arm a's sampling weights in s).
+"""
 
 import heapq
 from collections.abc import Sequence
@@ -8,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from gpsvar.data.errors import InputError, check_count, check_number, check_option, counted, listed
-from gpsvar.data.rows import Loss
 from gpsvar.description.design import ScoreStrata
-from gpsvar.design.arms import ScoreDesign
+from gpsvar.design.arms import ArmPopulation, ScoreDesign
+from gpsvar.design.design import Adjustment
 from gpsvar.inference.influence import WeightFactor
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.moments import quantile
 from gpsvar.numerics.ties import TIE, Pools
-from gpsvar.stages import ArmWeighting, ScoreFit
+from gpsvar.stages import ArmWeighting
 
 MAX_STRATA = 10_000
 
@@ -27,83 +31,94 @@ class Strata(ScoreDesign):
     strata: int | Sequence[float]
     cut: str
 
-    def _weigh(self, fit: ScoreFit, notes: tuple[str, ...]) -> ArmWeighting:
-        self._read_options()
-        sample, target, focal = fit.sample, self._target(fit), self._estimand.focal
-        notes = (*self._check_support(fit, target), *notes)
-        stratum, arm = self._cut(fit, target), sample.treatment.astype(np.intp)
-        counts = np.bincount(2 * stratum + arm, minlength=2 * self._count).reshape(-1, 2)
-        lacking = np.count_nonzero(counts, axis=1) == 1
-        # Merged with a neighbour, rows that resemble no one in the focal arm would only bias it.
-        idle = lacking & (focal is not None and counts.all(axis=1).any() and counts[:, focal] == 0)
-        self._stratum, used = _merged(counts)[stratum], sample.weights * ~idle[stratum]
-        cell = 2 * self._stratum + arm
-        weights = used * np.bincount(self._stratum, target)[self._stratum] / np.bincount(cell, used)[cell]
-        own = []
-        if merged := np.count_nonzero(lacking & ~idle):
-            own.append(f"Strata that lacked an arm ({merged}) were merged with a neighbour.")
-        if idle.any():
-            own.append(f"Left out {counted(counts[idle].sum())} in strata with none of the target population.")
-        own.append("Standard errors hold the strata fixed.")
-        return ArmWeighting(sample, (WeightFactor(weights),), target, (*own, *notes), fit, focal)
-
-    def _unused(self) -> list[Loss]:
-        return [self._weightless("stratum with none of the target population")]
-
-    def _read_options(self) -> None:
+    def __post_init__(self) -> None:
         check_option("cut", self.cut, ("quantile", "interval"))
-        given: Any = self.strata
-        self._points = None
-        if np.array(given, dtype=object).ndim:
-            self.strata = tuple(check_number("A cut point in strata", point, 0, 1, closed=True) for point in given)
-            self._points = np.array([point for point in self.strata if 0 < point < 1])
-            if not self.strata or np.any(np.diff(self.strata) <= 0):
-                raise InputError(
-                    f"Cut points must be scores in rising order, as in strata=[0.2, 0.5], not [{listed(self.strata)}]."
-                )
-            if self.cut != "quantile":
-                raise InputError(f"cut={self.cut!r} does not apply to cut points of your own. Leave it out.")
-            given = len(self._points) + 1
-        check_count("strata", given, 1)
-        self._count = int(check_number("strata", given, 1, MAX_STRATA, closed=True))
+        if np.array(self.strata, dtype=object).ndim:
+            self.strata = _read_cut_points(self.strata, self.cut)  # a copy, which the caller cannot change
+        super().__post_init__()
 
-    def _cut(self, fit: ScoreFit, target: FloatArray) -> IntArray:
-        """Each row's stratum, before any are merged."""
-        if self._points is not None:
-            return np.searchsorted(self._points - TIE, fit.scores)
-        ranks, weights = np.arange(1, self._count), fit.sample.weights
-        edges = ranks / self._count
-        if self.cut == "quantile":
-            rows = slice(None) if self._estimand.focal is None else target > 0
-            edges = quantile(fit.scores[rows], edges, weights[rows])
-        # A score on an edge, but for rounding, goes to the side nearer the middle, whichever arm is called treated.
-        stratum = np.searchsorted(np.sort(edges + np.where(2 * ranks <= self._count, -TIE, TIE)), fit.scores)
-        if self.cut == "interval" or np.count_nonzero(np.bincount(stratum)) == self._count:
-            return stratum
-        return _split(stratum, fit.scores, target / target.sum() + weights / weights.sum(), self._count)
+    def adjust(self, population: ArmPopulation) -> Stratification:
+        """Weight each arm of each stratum up to the stratum's part of the target population."""
+        sample, focal = population.sample, population.estimand.focal
+        given = self.strata if isinstance(self.strata, tuple) else None
+        points = None if given is None else np.array([point for point in given if 0 < point < 1])
+        count = _read_count(self.strata if points is None else len(points) + 1)
+        if points is None:
+            formed = _cut(population, count, self.cut)
+        else:
+            formed = np.searchsorted(points - TIE, population.fit.scores)
 
-    @property
-    def _name(self) -> str:
-        return f"{self.estimand} strata, by {self.cut if self._points is None else 'given cut points'}"
+        arms = sample.treatment.astype(np.intp)
+        counts = np.bincount(2 * formed + arms, minlength=2 * count).reshape(-1, 2)
+        idle = _idle(counts, focal)
+        stratum = _merged(counts)[formed]
 
-    def _describe_method(self, used: ArmWeighting) -> ScoreStrata:
-        points = self.strata if isinstance(self.strata, tuple) else None
-        weightless = int(np.sum(self._weighting.weights == 0))
-        return ScoreStrata(self.cut, points, self._count, int(self._stratum.max()) + 1, weightless)
+        used = sample.weights * ~idle[formed]
+        cell = 2 * stratum + arms
+        weights = used * np.bincount(stratum, population.target)[stratum] / np.bincount(cell, used)[cell]
 
-    def _facts(self) -> dict[str, Any]:
-        points = None if self._points is None else listed(self._points, 20)
-        return {"Cut points": points, "Strata asked for": self._count, "Strata in use": int(self._stratum.max()) + 1}
+        in_use = int(stratum.max()) + 1
+        return Stratification(
+            f"{self.estimand} strata, by {self.cut if points is None else 'given cut points'}",
+            population.weighting([WeightFactor(weights)], _notes(counts, idle)),
+            method=ScoreStrata(self.cut, given, count, in_use, int(np.sum(weights == 0))),
+            facts={
+                "Cut points": None if points is None else listed(points, 20),
+                "Strata asked for": count,
+                "Strata in use": in_use,
+            },
+            stratum=stratum,
+        )
 
-    def _added_columns(self) -> dict[str, Any]:
-        return {**super()._added_columns(), "stratum": self._stratum + 1}
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stratification(Adjustment[ArmWeighting]):
+    stratum: IntArray  # each row's, from 0
+
+    def columns(self) -> dict[str, Any]:
+        return {"stratum": self.stratum + 1}
+
+    def why_unused(self) -> dict[str, BoolArray | bool]:
+        return {"stratum with none of the target population": True}
+
+
+def _read_cut_points(given: Any, cut: str) -> tuple[float, ...]:
+    points = tuple(check_number("A cut point in strata", point, 0, 1, closed=True) for point in given)
+    if not points or np.any(np.diff(points) <= 0):
+        raise InputError(f"Cut points must be scores in rising order, as in strata=[0.2, 0.5], not [{listed(points)}].")
+    if cut != "quantile":
+        raise InputError(f"cut={cut!r} does not apply to cut points of your own. Leave it out.")
+    return points
+
+
+def _read_count(given: Any) -> int:
+    check_count("strata", given, 1)
+    return int(check_number("strata", given, 1, MAX_STRATA, closed=True))
+
+
+def _cut(population: ArmPopulation, count: int, cut: str) -> IntArray:
+    """Each row's stratum, among `count` equal intervals or quantiles. The latter are those of any focal arm."""
+    scores, weights, target = population.fit.scores, population.sample.weights, population.target
+    ranks = np.arange(1, count)
+    edges = ranks / count
+    if cut == "quantile":
+        rows = slice(None) if population.estimand.focal is None else target > 0
+        edges = quantile(scores[rows], edges, weights[rows])
+
+    # A score on an edge, but for rounding, goes to the side nearer the middle, whichever arm is called treated.
+    edges = np.sort(edges + np.where(2 * ranks <= count, -TIE, TIE))
+    stratum = np.searchsorted(edges, scores)
+    if cut == "interval" or np.count_nonzero(np.bincount(stratum)) == count:
+        return stratum
+    return _split(stratum, scores, target / target.sum() + weights / weights.sum(), count)
 
 
 def _split(stratum: IntArray, scores: FloatArray, weights: FloatArray, count: int) -> IntArray:
     """Use the strata that tied quantiles left empty, each for the cut that takes most from the scores' variance."""
     pools = Pools(scores, TIE)
-    mass, starts = pools.totals(weights), np.diff(stratum[pools.firsts], prepend=-1) > 0
-    cuts: list[tuple[float, int, int, int]] = []
+    mass = pools.totals(weights)
+    starts = np.diff(stratum[pools.firsts], prepend=-1) > 0  # whether each pool of tied scores starts a stratum
+    cuts: list[tuple[float, int, int, int]] = []  # a heap, with the best cut of each stratum
 
     def offer(start: int, stop: int) -> None:
         if stop - start > 1:
@@ -116,11 +131,21 @@ def _split(stratum: IntArray, scores: FloatArray, weights: FloatArray, count: in
     for start, stop in zip(firsts, [*firsts[1:], len(starts)], strict=True):
         offer(start, stop)
     for _ in range(min(count, len(starts)) - len(firsts)):
-        start, middle, stop = heapq.heappop(cuts)[1:]
+        _, start, middle, stop = heapq.heappop(cuts)
         starts[middle] = True
         offer(start, middle)
         offer(middle, stop)
     return pools.spread(starts.cumsum() - 1).astype(np.intp)
+
+
+def _idle(counts: IntArray, focal: int | None) -> BoolArray:
+    """The strata to leave out, given their counts in each arm: those with rows, but none of the focal arm.
+
+    Merged with a neighbour, rows that resemble no one in the focal arm would only bias it.
+    """
+    if focal is None or not counts.all(axis=1).any():
+        return np.zeros(len(counts), dtype=bool)
+    return (counts[:, focal] == 0) & counts.any(axis=1)
 
 
 def _merged(counts: IntArray) -> IntArray:
@@ -134,3 +159,13 @@ def _merged(counts: IntArray) -> IntArray:
         return np.zeros(len(counts), dtype=np.intp)
     lean = np.where(counts[:, 1] == 0, 0.25, -0.25)
     return np.searchsorted((whole[1:] + whole[:-1]) / 2, np.arange(len(counts)) + lean)
+
+
+def _notes(counts: IntArray, idle: BoolArray) -> list[str]:
+    notes = []
+    merged = np.count_nonzero((np.count_nonzero(counts, axis=1) == 1) & ~idle)
+    if merged:
+        notes.append(f"Strata that lacked an arm ({merged}) were merged with a neighbour.")
+    if idle.any():
+        notes.append(f"Left out {counted(counts[idle].sum())} in strata with none of the target population.")
+    return [*notes, "Standard errors hold the strata fixed."]

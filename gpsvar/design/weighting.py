@@ -1,6 +1,13 @@
-"""Weighting on the propensity score."""
+"""Inverse probability weights for arms.
 
-from dataclasses import dataclass
+A row in arm a has the weight h(x) / eₐ(x), where eₐ is its chance of that arm and h defines the target population
+(Li, Morgan and Zaslavsky 2018): 1 for the ATE, the chance of the focal arm for the ATT and ATC, and 1/Σ(1/eₖ) for the
+ATO. The weights may then be capped, rebalanced and stabilized, in that order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -9,21 +16,18 @@ from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.description.design import InverseProbabilityWeights
-from gpsvar.design.arms import ScoreDesign
-from gpsvar.design.balance.report import THRESHOLD
-from gpsvar.design.entropy_balancing import tilt
-from gpsvar.inference.influence import EntropyBalancing, WeightFactor
+from gpsvar.design.arms import ArmPopulation, ScoreDesign
+from gpsvar.design.design import Adjustment
+from gpsvar.design.entropy_balancing import balance_arms
+from gpsvar.inference.influence import EntropyBalancing, WeightFactor, gruber_bound
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
-from gpsvar.numerics.matrices import origins, rows_beyond
 from gpsvar.numerics.moments import mean_and_sd, quantile
-from gpsvar.numerics.partly_sparse import Block
-from gpsvar.numerics.standardized import Centred
-from gpsvar.stages import ArmWeighting, ScoreFit
+from gpsvar.stages import ArmWeighting
 
-# Under a right model of two arms, fewer than one sample in 500 has a weight of this many times its rows.
+# Under a right model of two arms, fewer than one sample in 500 has a weight of this many times its rows, by Markov's
+# inequality: the weights' mean is 2.
 WILD = 1000
-BOUND = 5
-SEPARATED = 1e-6
+SEPARATED = 1e-6  # a separated row's weight tends to zero, and a solver stops short of that
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,77 +38,133 @@ class ScoreWeights(ScoreDesign):
     cap: float | None
     rebalance: bool
 
-    def _weigh(self, fit: ScoreFit, notes: tuple[str, ...], ceilings: FloatArray | None = None) -> ArmWeighting:
+    def adjust(self, population: ArmPopulation) -> InverseWeighting:
+        """Weight each row by the target's tilt over its chance of its own arm."""
         check_flag("stabilize", self.stabilize)
         check_flag("rebalance", self.rebalance)
-        sample, target = fit.sample, self._target(fit)
-        notes = (*self._check_support(fit, target), *notes)
-        weights, free = self._estimand.weights(fit.chances, sample.treatment), np.ones(len(sample), dtype=bool)
-        if not fit.learned and (wild := weights > WILD * len(fit.chain.sample)).any():
-            weights, free = _tamed(weights, wild, sample.treatment), ~wild
-            notes = (Note(_wild_note(sample, wild), Severity.WILD), *notes)
-        _check_finite(weights)
-        weights[fit.isolated & (weights < SEPARATED)] = 0  # its limit, of which a solver stops short
-        if ceilings is not None:
-            weights, free = np.minimum(weights, ceilings), np.zeros_like(free)
         if self.cap is not None:
             check_number("cap, a quantile of the weights,", self.cap, 0.5, 1, closed=True)
-            other = ~self._estimand.is_focal(sample.treatment)
-            limit = np.where(other, quantile(weights[other], self.cap, sample.weights[other]), np.inf)
-            capped = weights > limit * (1 + 1e-12)
-            notes = (
-                f"The weights of {counted(capped.sum())} were capped at {limit.min():.4g}, the {self.cap:g} quantile.",
-                *notes,
-            )
-            weights, free = np.minimum(weights, limit), free & ~capped
-        weights *= sample.weights
-        arms = sample.treatment.astype(np.intp)
-        if not (np.bincount(arms, weights).all() and target.any()):
-            raise InputError("The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them.")
-        factors: list[WeightFactor] = [self._factor(fit, weights, None if free.all() else free)]
-        if self.rebalance:
-            factors += _rebalanced(sample, weights, target, self._stranded(fit, target))
-            if not all(isinstance(factor, EntropyBalancing) for factor in factors[1:]):
-                notes = (
-                    Note("No weights balance the covariates exactly, so these only come close.", Severity.IMBALANCE),
-                    *notes,
-                )
-        if self.stabilize:
-            factors.append(WeightFactor(np.bincount(arms, sample.weights)[arms] / sample.weights.sum()))
-        return ArmWeighting(sample, tuple(factors), target, notes, fit, self._estimand.focal)
+        population.check_support()
 
-    def _weighting_for(self, outcome: Outcome) -> ArmWeighting:
-        """In a searched model's correction, no row carries over log n/(5√n) of its arm, where n is twice its rows.
+        inverse = population.estimand.weights(population.fit.chances, population.sample.treatment)
+        tamed = _tamed(population, inverse)
+        weights = _capped(population, tamed, self.cap)
+        weighting = _weighting(population, weights, rebalance=self.rebalance, stabilize=self.stabilize)
 
-        For the ATE and equal arms, that is Gruber and others' (2022) bound on the chances, 5/(√n·log n).
-        The scores are held fixed: they have nothing to explain in such a model's residuals, and many would seem to.
-        """
-        design, estimand = self._weighting, self._estimand
-        if not outcome.searched or estimand.follows_chances:
-            return design
-        sample, arms = design.sample, design.sample.treatment.astype(np.intp)
-        rows = np.bincount(arms)
-        most = np.maximum(np.sqrt(2 * rows) * np.log(2 * rows) / (2 * BOUND), 2)  # times the arm's mean weight
-        ceilings = (most * design.target.sum() / np.bincount(arms, sample.weights))[arms]
-        return self._weigh(design.fit, (), ceilings)
-
-    @property
-    def _doubly_robust(self) -> bool:
-        """The scores define the ATO's population, so there they must be right."""
-        return not self._estimand.follows_chances
-
-    def _describe_method(self, used: ArmWeighting) -> InverseProbabilityWeights:
-        design, sample = self._weighting, self._weighting.sample
-        plain = self._estimand.weights(design.fit.chances, sample.treatment) * sample.weights
-        weights = design.factors[0].values  # zero, and not capped, in a row with no counterpart
-        capped = int(np.sum((weights > 0) & (weights < plain * (1 - 1e-9))))
-        balanced_arms = sum(isinstance(factor, EntropyBalancing) for factor in used.factors)
-        return InverseProbabilityWeights(self.stabilize, self.cap, capped, self.rebalance, balanced_arms)
-
-    @property
-    def _name(self) -> str:
+        # A weight of zero is that of a row with no counterpart, and was not capped.
+        lowered = weights.values[~weights.free]
+        capped_rows = int(np.sum((lowered > 0) & (lowered < inverse[~weights.free] * (1 - 1e-9))))
+        method = InverseProbabilityWeights(
+            self.stabilize, self.cap, capped_rows, self.rebalance, _balanced_arms(weighting.factors)
+        )
         focal = "" if self.focal is None else f", in the {self.focal} arm"
-        return f"{'rebalanced ' if self.rebalance else ''}{self.estimand} weights{focal}"
+        return InverseWeighting(
+            f"{'rebalanced ' if self.rebalance else ''}{self.estimand} weights{focal}",
+            weighting,
+            method=method,
+            # The scores define the ATO's population, so there they must be right.
+            doubly_robust=not population.estimand.follows_chances,
+            population=population,
+            uncapped=tamed.values,
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InverseWeighting(Adjustment[ArmWeighting]):
+    """Inverse probability weights, with what it takes to bound them for a searched outcome model."""
+
+    method: InverseProbabilityWeights
+    population: ArmPopulation
+    uncapped: FloatArray
+
+    def for_outcome(self, outcome: Outcome) -> Self:
+        """In a searched model's correction the weights are bounded, and the scores are held fixed.
+
+        The scores have nothing to explain in such a model's residuals, and many would seem to.
+        """
+        population, method = self.population, self.method
+        if not outcome.searched or population.estimand.follows_chances:
+            return self
+
+        values = np.minimum(self.uncapped, _bounds(population))
+        bounded = _capped(population, _Weights(values, free=np.zeros(len(values), dtype=bool)), method.cap)
+        weighting = _weighting(population, bounded, rebalance=method.rebalanced, stabilize=method.stabilized)
+        method = replace(method, balanced_arms=_balanced_arms(weighting.factors))
+        return replace(self, weighting=weighting, method=method)
+
+
+@dataclass(frozen=True, eq=False)
+class _Weights:
+    """Weights on their way, before they are multiplied by the sampling weights."""
+
+    values: FloatArray
+    free: BoolArray  # those that no cap holds, and so move with the scores
+    notes: tuple[str, ...] = ()
+
+
+def _tamed(population: ArmPopulation, inverse: FloatArray) -> _Weights:
+    """The weights, with each wild one replaced by the largest of the others in its arm."""
+    fit, arms = population.fit, population.sample.treatment
+    wild = np.zeros(len(arms), dtype=bool) if fit.learned else inverse > WILD * len(fit.chain.sample)
+
+    values = inverse.copy() if wild.any() else inverse
+    for arm in np.unique(arms[wild]):
+        others = inverse[(arms == arm) & ~wild]
+        values[(arms == arm) & wild] = others.max() if others.size else 1
+    _check_finite(values)
+    values[fit.isolated & (values < SEPARATED)] = 0
+
+    notes = (Note(_wild_note(population.sample, wild), Severity.WILD),) if wild.any() else ()
+    return _Weights(values, ~wild, notes)
+
+
+def _capped(population: ArmPopulation, weights: _Weights, cap: float | None) -> _Weights:
+    """The weights, held to their quantile `cap`. Those of a focal arm are left alone."""
+    if cap is None:
+        return weights
+    sample = population.sample
+    others = ~population.estimand.is_focal(sample.treatment)
+    limit = quantile(weights.values[others], cap, sample.weights[others])
+
+    limits = np.where(others, limit, np.inf)
+    capped = weights.values > limits * (1 + 1e-12)
+    note = f"The weights of {counted(capped.sum())} were capped at {float(limit):.4g}, the {cap:g} quantile."
+    return _Weights(np.minimum(weights.values, limits), weights.free & ~capped, (note, *weights.notes))
+
+
+def _bounds(population: ArmPopulation) -> FloatArray:
+    """Each row's largest weight: none carries over log n/(5√n) of its arm, where n is twice the arm's rows.
+
+    For the ATE and equal arms, that is Gruber's bound. A weight may always reach twice its arm's mean.
+    """
+    sample = population.sample
+    arms = sample.treatment.astype(np.intp)
+    times_mean = np.maximum(gruber_bound(2 * np.bincount(arms)) / 2, 2)
+    return (times_mean * population.target.sum() / np.bincount(arms, sample.weights))[arms]
+
+
+def _weighting(population: ArmPopulation, weights: _Weights, *, rebalance: bool, stabilize: bool) -> ArmWeighting:
+    """The design: these weights times the sampling weights, with any factors that rebalance and stabilize them."""
+    sample, notes = population.sample, weights.notes
+    arms = sample.treatment.astype(np.intp)
+    values = weights.values * sample.weights
+    if not (np.bincount(arms, values).all() and population.target.any()):
+        raise InputError("The scores are 0 or 1 throughout an arm, which leaves it no weight. Calibrate them.")
+
+    factors: list[WeightFactor] = [population.score_factor(values, weights.free)]
+    if rebalance:
+        factors += balance_arms(sample, values, population.target, population.stranded)
+        if _balanced_arms(factors) < len(sample.levels):
+            text = "No weights balance the covariates exactly, so these only come close."
+            notes = (Note(text, Severity.IMBALANCE), *notes)
+    if stabilize:
+        factors.append(WeightFactor(np.bincount(arms, sample.weights)[arms] / sample.weights.sum()))
+    return population.weighting(factors, notes)
+
+
+def _balanced_arms(factors: Sequence[WeightFactor]) -> int:
+    """The number of arms that were given the target's covariate means exactly."""
+    return sum(isinstance(factor, EntropyBalancing) for factor in factors)
 
 
 def _check_finite(weights: FloatArray) -> None:
@@ -113,15 +173,6 @@ def _check_finite(weights: FloatArray) -> None:
             f"The weight is infinite in {counted(infinite)}, whose score of 0 or 1 rules out the treatment that "
             "they got. Calibrate the scores first, or pass score_range=(0.01, 0.99)."
         )
-
-
-def _tamed(weights: FloatArray, wild: BoolArray, arms: FloatArray) -> FloatArray:
-    """The weights, with each wild one replaced by the largest of the others in its arm."""
-    tamed = weights.copy()
-    for arm in np.unique(arms[wild]):
-        others = weights[(arms == arm) & ~wild]
-        tamed[(arms == arm) & wild] = others.max() if others.size else 1
-    return tamed
 
 
 def _wild_note(sample: Sample, wild: BoolArray) -> str:
@@ -135,37 +186,3 @@ def _wild_note(sample: Sample, wild: BoolArray) -> str:
     mean, sd = mean_and_sd(x, sample.weights)
     furthest = (np.abs(to_array(x[wild]) - mean) / sd).max(axis=0).argmax()
     return f"{note} Check {sample.covariates.names[furthest]!r}, which lies furthest out there."
-
-
-def _unlike(x: Block, own: BoolArray) -> BoolArray:
-    """The rows beyond an arm's range of some covariate."""
-    return rows_beyond(x, x[own].min(axis=0), x[own].max(axis=0))
-
-
-def _rebalanced(sample: Sample, weights: FloatArray, target: FloatArray, stranded: BoolArray) -> list[WeightFactor]:
-    """For each arm, a factor that tilts it to the target's covariate means. One that falls short is held fixed."""
-    x = sample.covariates.values
-    spread = mean_and_sd(x, sample.weights)[1]
-    factors = []
-    for arm, name in sorted(sample.levels.items()):
-        # No weights give an arm a level that it never has, so it is tilted to the rest of the target.
-        own = sample.treatment == arm
-        shares = target * ~(stranded & (_unlike(x, own) if sample.several_arms else ~own))
-        shares /= shares.sum()
-        columns = Centred(x, origins(x, means := shares @ x), spread)
-        means = (means - columns.center) / spread
-        for ridge in (1e-10, 1 / len(x)):  # the second is for when there is no exact solution
-            tilted, maximum = tilt(columns, weights * (sample.treatment == arm), ridge, means)
-            left = ridge * np.abs(maximum.coef)  # each covariate's imbalance
-            if exact := maximum.converged and left.max(initial=0) < 1e-8:
-                break
-        if left.max(initial=0) > THRESHOLD:
-            raise InputError(
-                f"No weights give the {name} arm the target population's mean of "
-                f"{sample.covariates.names[left.argmax()]!r} along with the others: the arms overlap too little. "
-                "Choose another estimand or a score_range, or leave out rebalance=True."
-            )
-        values = np.divide(tilted, weights, out=np.ones(len(x)), where=(sample.treatment == arm) & (weights > 0))
-        stage = columns, means, maximum.inverse, tilted / tilted.sum(), shares
-        factors.append(EntropyBalancing(values, *stage) if exact else WeightFactor(values))
-    return factors

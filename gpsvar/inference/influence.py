@@ -12,7 +12,7 @@ Every matrix here has a row for each row of the data and a column for each estim
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -147,9 +147,14 @@ def total_over(sample: Sample, parts: Sequence[OnRows]) -> RowBlocks:
 # Weight factors. A design's weights are their product, and each carries its own fitting into the errors.
 
 
+def gruber_bound(n: Any) -> Any:
+    """The largest weight among n rows if no chance counts as less than 5/(√n·log n) (Gruber and others 2022)."""
+    return np.sqrt(n) * np.log(n) / 5
+
+
 def most_weight(n: int, *, bounded: bool) -> float:
     """The most rows that one of n may stand for: if `bounded`, by Gruber and others' (2022) rule, and else all."""
-    return max(np.sqrt(n) * np.log(n) / 5, 5) if bounded else n
+    return max(gruber_bound(n), 5) if bounded else n
 
 
 class WeightDerivatives(NamedTuple):

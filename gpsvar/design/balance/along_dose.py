@@ -19,24 +19,22 @@ from gpsvar.numerics.matrices import is_sparse
 from gpsvar.numerics.moments import mean_and_sd, two_valued
 from gpsvar.numerics.partly_sparse import PartlySparse
 
-CHANCE = 3  # standard errors
+CHANCE = 3  # standard errors by which a figure may be off by chance. Tested in tests/design/test_dose_targets.py
 APART = 20  # bandwidths by which a heap is set apart, so that no kernel reaches across
 
 
 @dataclass(frozen=True)
-class Finding:
+class HiddenImbalance:
     """An imbalance that the column `after` does not show."""
 
     excess: float  # its size, less what chance could explain
     words: str  # they follow "The design is"
 
 
-def sentences(findings: Sequence[Finding], threshold: float, opening: str = "The design is") -> list[str]:
-    """A note for each finding beyond the threshold."""
+def imbalance_notes(hidden: Sequence[HiddenImbalance], threshold: float, opening: str = "The design is") -> list[str]:
+    """A note for each imbalance beyond the threshold."""
     return [
-        Note(f"{opening} {finding.words}", Severity.IMBALANCE, finding.excess)
-        for finding in findings
-        if finding.excess > threshold
+        Note(f"{opening} {each.words}", Severity.IMBALANCE, each.excess) for each in hidden if each.excess > threshold
     ]
 
 
@@ -46,18 +44,22 @@ class DoseBalance:
     def __init__(
         self, covariates: Matrix, sample: Sample, weights: FloatArray, span: tuple[float, float], heap: float | None
     ) -> None:
-        self.covariates, self.sample, self.shares = covariates, sample, weights / weights.sum()
+        self.covariates, self.sample = covariates, sample
+        self.shares = weights / weights.sum()
+
         above = above_heap(sample.treatment, heap)
         rest = sample.take(above)
         bandwidth = FOR_RESIDUALS * dose_bandwidth(sample, above)  # that of the curve's correction
         self.doses = points = central_doses([rest], span)
         if heap is not None and weights @ ~above > 0:
             self.doses, points = np.append(heap, points), np.append(heap - APART * bandwidth, points)
+
         self.smoother = Smoother.of(sample.treatment - APART * bandwidth * ~above, self.shares)
         self.kernel = self.smoother.tables(points, bandwidth)[0]
 
     @cached_property
     def correlations(self) -> FloatArray:
+        """Each covariate's correlation with the dose and with its squared deviation, as two rows."""
         return recorded_correlations(self.covariates, self.sample, self.shares)
 
     @property
@@ -65,7 +67,7 @@ class DoseBalance:
         """Doses by covariates: the standardized difference of the mean near that dose from the population's."""
         return self._along[:, : len(self.covariates.columns)]
 
-    def findings(self) -> list[Finding]:
+    def hidden_imbalances(self) -> list[HiddenImbalance]:
         """The largest imbalance beyond chance of each kind, if there is any."""
         return [*self._worst_spread(), *self._worst_along()]
 
@@ -135,29 +137,38 @@ class DoseBalance:
         """Each takes a pass over the rows, so they are found only where they could matter, the likeliest first."""
         return max(50, 5 * 10**7 // len(self.shares))
 
-    def _worst_along(self) -> Iterator[Finding]:
+    def _worst_along(self) -> Iterator[HiddenImbalance]:
         along, names = self._along, self.covariates.names
+        # An excess is at most what is left after the error of independent rows, which is cheap to find.
         bounds = np.abs(along) - CHANCE * np.sqrt(self.smoother.totals(self.shares) @ self.kernel**2)[:, None]
-        best, at, j = 0.0, 0, 0
+
+        worst = 0.0, 0, 0  # its excess, dose and column
         for _ in range(self._most_errors):
-            if not bounds.max(initial=0) > best:
+            if not bounds.max(initial=0) > worst[0]:
                 break
             dose, column = map(int, np.unravel_index(bounds.argmax(), bounds.shape))
-            local, value = self.shares * self.kernel[self.smoother.codes, dose], along[dose, column]
+            local = self.shares * self.kernel[self.smoother.codes, dose]
             error = self._error(local * self._column(column)) / self._coverage[dose, column]
-            excess = min(bounds[dose, column], abs(value) - CHANCE * error)
-            best, at, j = max((best, at, j), (excess, dose, column))
+            excess = min(bounds[dose, column], abs(along[dose, column]) - CHANCE * error)
+            worst = max(worst, (excess, dose, column))
             bounds[dose, column] = 0
-        if best > 0:
-            name = names[j] if j < len(names) else f"the squared deviation of {names[self._squared[j - len(names)]]}"
-            where = f"near {self.doses[at]:.4g}, {name} is {abs(along[at, j]):.2f} standard deviations from its mean"
-            yield Finding(best, f"not balanced along the dose: {where}. Only an outcome model can correct that.")
 
-    def _worst_spread(self) -> Iterator[Finding]:
-        spread, squares = self.correlations[1], _standardized(self.sample.treatment, self.shares) ** 2
+        excess, dose, j = worst
+        if excess > 0:
+            name = names[j] if j < len(names) else f"the squared deviation of {names[self._squared[j - len(names)]]}"
+            size = abs(along[dose, j])
+            yield HiddenImbalance(
+                excess,
+                f"not balanced along the dose: near {self.doses[dose]:.4g}, {name} is {size:.2f} standard deviations "
+                "from its mean. Only an outcome model can correct that.",
+            )
+
+    def _worst_spread(self) -> Iterator[HiddenImbalance]:
+        spread = self.correlations[1]
+        squares = _standardized(self.sample.treatment, self.shares) ** 2
         j, excess = max(self._excesses(spread, squares), key=lambda pair: pair[1], default=(0, 0))
         if excess > 0:
-            yield Finding(
+            yield HiddenImbalance(
                 excess,
                 f"not balanced in the dose's spread: {self.covariates.names[j]} has a correlation of {spread[j]:.2f} "
                 'with its squared deviation. Try another variance=, or for a skewed dose transform="log".',

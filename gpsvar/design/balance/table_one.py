@@ -16,7 +16,7 @@ from gpsvar.numerics.moments import describe, effective_sample_size, mean_and_sd
 from gpsvar.report.formats import count_cell, figure, mean_cells, median_cells, range_names
 from gpsvar.report.summary import INDENT, PaperTable, Summary
 
-SKEWED = 1.0  # the absolute skewness beyond which a median is shown
+SKEWED = 1.0  # the absolute skewness beyond which a median is shown. Bulmer (1979) calls that highly skewed
 STAGES = ("Before", "After")
 MEAN, MEDIAN, COUNT, MISSING = "mean (SD)", "median (IQR)", "n (%)", "Missing"
 
@@ -70,14 +70,21 @@ class TableOne(PaperTable):
         groups = _groups(members, sample.weights, weights)
         sizes = list(_sizes(groups))
         self._lines = sizes + [line for v in variables for line in _lines(v, groups, sample.weights, words)]
+
+        filled = [line for line in self._lines if line.cells]
         measured = [["", ""]] * len(sizes) + [[figure(value, 3) for value in pair] for pair in imbalance]
-        filled, k = [line for line in self._lines if line.cells], len(names)
+        cells = [
+            [*line.cells[: len(names)], before, *line.cells[len(names) :], after]
+            for line, (before, after) in zip(filled, measured, strict=True)
+        ]
         self._frame = pd.DataFrame(
-            [[*line.cells[:k], b, *line.cells[k:], a] for line, (b, a) in zip(filled, measured, strict=True)],
+            cells,
             index=pd.MultiIndex.from_tuples([(line.variable, line.detail) for line in filled], names=["variable", ""]),
             columns=pd.MultiIndex.from_product([STAGES, [*names, measure]]),
         )
-        self._title, self._design = f"Characteristics by {treatment_name(sample, words)}", design
+
+        self._title = f"Characteristics by {treatment_name(sample, words)}"
+        self._design = design
         self._notes = [*_footnotes(sample, variables, groups), *notes]
 
     def summary_frame(self) -> pd.DataFrame:
@@ -86,7 +93,8 @@ class TableOne(PaperTable):
 
     def summary(self) -> Summary:
         """The table with its headings and footnotes."""
-        rows, blank = iter(self._frame.to_numpy().tolist()), [""] * self._frame.shape[1]
+        rows = iter(self._frame.to_numpy().tolist())
+        blank = [""] * self._frame.shape[1]
         table = pd.DataFrame(
             [next(rows) if line.cells else blank for line in self._lines],
             index=[line.text for line in self._lines],
@@ -107,7 +115,8 @@ def _quarters(sample: Sample) -> tuple[list[str], list[BoolArray]]:
 
 def _groups(members: Sequence[BoolArray], before: FloatArray, after: FloatArray) -> list[Group]:
     """Rows are counted after a design only if it just chooses among them, as pairs do."""
-    first, used = [np.flatnonzero(own) for own in members], [np.flatnonzero(own & (after > 0)) for own in members]
+    first = [np.flatnonzero(own) for own in members]
+    used = [np.flatnonzero(own & (after > 0)) for own in members]
     chosen = all(_even(after[rows] / before[rows]) for rows in used)
     return [*(Group(rows, before[rows], True) for rows in first), *(Group(rows, after[rows], chosen) for rows in used)]
 

@@ -1,9 +1,9 @@
-"""The numbers in a balance report."""
+"""One design's balance: its tables, the verdict on them, and the description that a result keeps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,29 +13,47 @@ from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.labels import Labels
 from gpsvar.data.sample import Sample
 from gpsvar.description.design import BalanceDescription
-from gpsvar.design.balance.along_dose import DoseBalance, Finding, sentences
+from gpsvar.design.balance.along_dose import DoseBalance, HiddenImbalance
 from gpsvar.design.balance.covariate_names import CovariateNames
 from gpsvar.design.balance.measures import (
     THRESHOLD,
     among_recorded,
-    ks_distances,
+    arm_statistics,
+    largest_ks_distances,
     recorded_correlations,
     whitened_correlations,
 )
-from gpsvar.numerics.arrays import BoolArray, FloatArray
-from gpsvar.numerics.moments import describe, effective_sample_size, two_valued
+from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.partly_sparse import Block
+
+VERDICTS = BALANCED, CANNOT_TELL, NOT_BALANCED = "balanced", "cannot tell", "not balanced"  # from best to worst
+
+
+def verdict(threshold: float, largest: float, unforced: float = 0, hidden: Sequence[HiddenImbalance] = ()) -> str:
+    """Whether a design is balanced, given its `largest` absolute difference or correlation.
+
+    Rebalancing forces a dose's correlations to zero, so the largest `unforced` figure counts too. But that is noisy,
+    and convicts only through what is `hidden` in it beyond chance.
+    """
+    if largest > threshold or any(each.excess > threshold for each in hidden):
+        return NOT_BALANCED
+    return CANNOT_TELL if unforced > threshold else BALANCED
+
+
+def worst_verdict(verdicts: Iterable[str]) -> str:
+    return max(verdicts, key=VERDICTS.index)
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class BalanceTables:
     """One design's balance."""
 
     table: pd.DataFrame
     counts: pd.DataFrame
     names: CovariateNames
     by_dose: pd.DataFrame | None = None
-    findings: Sequence[Finding] = ()
+    hidden: Sequence[HiddenImbalance] = ()
 
     @property
     def shown(self) -> pd.DataFrame:
@@ -43,12 +61,14 @@ class Tables:
         return self.table[self.table.index.isin(list(self.names.shown))]
 
     @property
-    def unforced(self) -> float:
-        """The largest imbalance of a dose's that rebalancing does not force to zero."""
+    def largest(self) -> float:
+        return _largest(self.table["after"].to_numpy())
+
+    def verdict(self, threshold: float) -> str:
         if self.by_dose is None:
-            return 0.0
-        figures = np.append(self.by_dose, self.table["spread_correlation_after"])
-        return float(np.nanmax(np.abs(figures), initial=0))
+            return verdict(threshold, self.largest)
+        unforced = _largest(np.append(self.by_dose, self.table["spread_correlation_after"]))
+        return verdict(threshold, self.largest, unforced, self.hidden)
 
     def labelled(self, labels: Labels) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         """The rows shown and their balance along any dose, in a reader's words."""
@@ -61,53 +81,16 @@ class Tables:
         return shown.set_axis(words), along
 
 
-def arm_statistics(x: Block, sample: Sample, weights: FloatArray, estimand: Estimand) -> dict[str, FloatArray]:
-    """The arms' means, spreads and standardized mean differences, each as two rows: before and after.
-
-    Among several arms, the difference and the variance ratio are the largest over all pairs.
-    """
-    binary = two_valued(x)
-    means, sds = np.transpose(
-        [
-            [describe(x, w * (sample.treatment == arm), binary) for w in (sample.weights, weights)]
-            for arm in sorted(sample.levels)
-        ],
-        (2, 0, 1, 3),
-    )
-    if estimand.follows_chances:
-        scale = describe(x, weights, binary)[1]
-    else:
-        scale = np.sqrt(np.mean(sds[:, 0] ** 2, axis=0)) if estimand.focal is None else sds[estimand.focal, 0]
-    if not scale.all():  # such as a level that the focal arm never has
-        scale = np.where(scale > 0, scale, describe(x, sample.weights, binary)[1])
-    gap = np.ptp(means, axis=0) if sample.several_arms else means[1] - means[0]
-    top, bottom = (sds.max(axis=0), sds.min(axis=0)) if sample.several_arms else sds[::-1]
-    return {
-        "": gap / np.where(scale > 0, scale, np.inf),
-        **{f"mean_{level}_": means[arm] for arm, level in sample.levels.items()},
-        **{f"sd_{level}_": sds[arm] for arm, level in sample.levels.items()},
-        "variance_ratio_": np.divide(top**2, bottom**2, out=np.full_like(top, np.nan), where=~binary & (bottom > 0)),
-    }
-
-
-def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> Tables:
+def arm_tables(covariates: Matrix, sample: Sample, weights: FloatArray, estimand: Estimand) -> BalanceTables:
     def measure(x: Block, rows: Sample, after: FloatArray) -> dict[str, FloatArray]:
-        return arm_statistics(x, rows, after, estimand) | {"ks_": _largest_ks(x, rows, after)}
+        return arm_statistics(x, rows, after, estimand) | {"ks_": largest_ks_distances(x, rows, after)}
 
     statistics = among_recorded(measure, covariates, sample, weights)
     table = _table(covariates, statistics, signed=not sample.several_arms)
-    return Tables(table, arm_counts(sample, weights), CovariateNames.of(covariates, sample))
+    return BalanceTables(table, row_counts(sample, weights), CovariateNames.of(covariates, sample))
 
 
-def _largest_ks(x: Block, sample: Sample, weights: FloatArray) -> FloatArray:
-    distances = []
-    for first, second in combinations(sample.levels, 2):
-        pair = (sample.treatment == first) | (sample.treatment == second)
-        distances.append(ks_distances(x, sample.treatment == first, sample.weights * pair, weights * pair))
-    return np.max(distances, axis=0)
-
-
-def dose_tables(balance: DoseBalance) -> Tables:
+def dose_tables(balance: DoseBalance) -> BalanceTables:
     covariates, sample = balance.covariates, balance.sample
     before = recorded_correlations(covariates, sample, sample.weights)
     plain, spread = np.stack([before, balance.correlations], axis=1)
@@ -116,52 +99,65 @@ def dose_tables(balance: DoseBalance) -> Tables:
         [whitened_correlations(covariates.values, sample.treatment, w) for w in (sample.weights, balance.shares)]
     )
     table = _table(covariates, {"": plain, "spread_correlation_": spread, "whitened_correlation_": whitened})
-    names, rows, sign = _every_level(covariates)
-    by_dose = pd.DataFrame(
-        balance.along[:, rows] * sign, index=pd.Index(balance.doses, name=sample.name), columns=names
-    )
-    counts = dose_counts(sample, balance.shares)
-    return Tables(table, counts, CovariateNames.of(covariates, sample), by_dose, balance.findings())
+
+    rows = _every_level(covariates)
+    doses = pd.Index(balance.doses, name=sample.name)
+    by_dose = pd.DataFrame(balance.along[:, rows.columns] * rows.signs, index=doses, columns=rows.names)
+
+    counts = row_counts(sample, balance.shares)
+    return BalanceTables(table, counts, CovariateNames.of(covariates, sample), by_dose, balance.hidden_imbalances())
 
 
-def arm_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:
-    return _counts(sample, weights, {level: sample.treatment == arm for arm, level in sample.levels.items()})
+def row_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:
+    """The rows, the rows used and the effective sizes: in each arm, or for a dose in all."""
+    groups = {level: sample.treatment == arm for arm, level in sample.levels.items()}
+    if not groups:
+        groups = {"all": np.ones(len(sample), dtype=bool)}
 
-
-def dose_counts(sample: Sample, weights: FloatArray) -> pd.DataFrame:
-    return _counts(sample, weights, {"all": np.ones(len(sample), dtype=bool)})
-
-
-def _counts(sample: Sample, weights: FloatArray, groups: Mapping[str, BoolArray]) -> pd.DataFrame:
-    rows = [
-        (g.sum(), np.count_nonzero(weights * g), *(effective_sample_size(w * g) for w in (sample.weights, weights)))
-        for g in groups.values()
-    ]
+    rows = []
+    for own in groups.values():
+        before, after = sample.weights * own, weights * own
+        rows.append((own.sum(), np.count_nonzero(after), effective_sample_size(before), effective_sample_size(after)))
     return pd.DataFrame(rows, index=list(groups), columns=["rows", "used", "ess_before", "ess_after"])
 
 
-def _every_level(covariates: Matrix) -> tuple[pd.Index, list[int], FloatArray]:
-    """Each row's name, the column behind it, and −1 if it is the other level of that column's factor."""
-    rows = [
-        (name, j, sign)
-        for j, column in enumerate(covariates.columns)
-        for name, sign in ((column.complement, -1.0), (column.name, 1.0))
-        if name is not None
-    ]
-    return (pd.Index([r[0] for r in rows], name="covariate"), [r[1] for r in rows], np.array([r[2] for r in rows]))
+class _TableRows(NamedTuple):
+    names: pd.Index
+    columns: list[int]  # of the covariates' matrix, behind each row
+    signs: FloatArray  # −1 where the row is the other level of that column's factor
+
+
+def _every_level(covariates: Matrix) -> _TableRows:
+    """The rows of a balance table, where a factor of two levels has both."""
+    names, columns, signs = [], [], []
+    for j, column in enumerate(covariates.columns):
+        for name, sign in ((column.complement, -1.0), (column.name, 1.0)):
+            if name is not None:
+                names.append(name)
+                columns.append(j)
+                signs.append(sign)
+    return _TableRows(pd.Index(names, name="covariate"), columns, np.array(signs))
 
 
 def _table(covariates: Matrix, statistics: Mapping[str, FloatArray], signed: bool = True) -> pd.DataFrame:
-    names, rows, sign = _every_level(covariates)
+    rows = _every_level(covariates)
     columns = {}
     for prefix, pair in statistics.items():
-        values = pair[:, rows]
+        values = pair[:, rows.columns]
         if prefix.startswith("mean"):
-            values = np.where(sign > 0, values, 1 - values)
+            values = np.where(rows.signs > 0, values, 1 - values)
         elif signed and (prefix == "" or prefix.endswith("correlation_")):
-            values = values * sign
+            values = values * rows.signs
         columns[f"{prefix}before"], columns[f"{prefix}after"] = values
-    return pd.DataFrame(columns, index=names)
+    return pd.DataFrame(columns, index=rows.names)
+
+
+def _largest(values: FloatArray) -> float:
+    """In absolute value, among those that are not NaN."""
+    return float(np.nanmax(np.abs(values), initial=0))
+
+
+# What a result keeps, which takes less work than the tables
 
 
 def arm_differences(sample: Sample, weights: FloatArray, estimand: Estimand) -> FloatArray:
@@ -171,17 +167,16 @@ def arm_differences(sample: Sample, weights: FloatArray, estimand: Estimand) -> 
 
 
 def describe_arm_balance(covariates: Matrix, differences: FloatArray) -> BalanceDescription:
-    before, after = np.abs(differences[:, _every_level(covariates)[1]])
-    return BalanceDescription(before, after, THRESHOLD, "not balanced" if after.max() > THRESHOLD else "balanced")
+    before, after = np.abs(differences[:, _every_level(covariates).columns])
+    return BalanceDescription(before, after, THRESHOLD, verdict(THRESHOLD, after.max()))
 
 
 def describe_dose_balance(balance: DoseBalance) -> BalanceDescription:
     covariates, sample = balance.covariates, balance.sample
-    correlations = np.array([recorded_correlations(covariates, sample, sample.weights)[0], *balance.correlations])
-    before, after, spread = np.nan_to_num(np.abs(correlations[:, _every_level(covariates)[1]]))
-    along = float(np.nan_to_num(np.abs(balance.along)).max(initial=0))
-    if after.max() > THRESHOLD or sentences(balance.findings(), THRESHOLD):
-        verdict = "not balanced"
-    else:
-        verdict = "cannot tell" if max(along, spread.max()) > THRESHOLD else "balanced"
-    return BalanceDescription(before, after, THRESHOLD, verdict, along)
+    unweighted = recorded_correlations(covariates, sample, sample.weights)[0]
+    correlations = np.array([unweighted, *balance.correlations])[:, _every_level(covariates).columns]
+    before, after, spread = np.nan_to_num(np.abs(correlations))
+
+    along = _largest(balance.along)
+    found = verdict(THRESHOLD, after.max(), max(along, spread.max()), balance.hidden_imbalances())
+    return BalanceDescription(before, after, THRESHOLD, found, along)

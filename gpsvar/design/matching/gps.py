@@ -1,8 +1,12 @@
-"""Matching on the generalized propensity score, with a grid search for its settings."""
+"""Matching on the generalized propensity score (Wu and others 2024), with Kim and Kim's two uses of the variance.
+
+At each level of the dose, every unit hands its sampling weight to the nearest row with a dose near that level. A row's
+weight is all that it is handed. `nearest_gps` has the distance. Of the settings tried, the best balanced is kept.
+"""
 
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,17 +14,16 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.errors import InputError, check_number, check_option, counted
-from gpsvar.data.rows import Loss
 from gpsvar.description.design import GpsMatches
 from gpsvar.design.balance.measures import whitened_correlations
-from gpsvar.design.dose_weighting import chance_within
-from gpsvar.design.doses import DoseDesign
+from gpsvar.design.design import Adjustment
+from gpsvar.design.doses import DoseDesign, DosePopulation
 from gpsvar.design.entropy_balancing import origin_free
 from gpsvar.design.matching.exact import coarser_cells, exact_facts, read_cells
-from gpsvar.design.matching.nearest_gps import DoseMatches, Gps, Setting, count_dose_pairs, dose_pairs, match_doses_grid
+from gpsvar.design.matching.nearest_gps import DoseMatches, Gps, Setting, dose_pairs, match_doses
 from gpsvar.design.matching.pairs import check_pairs, pair_frame
 from gpsvar.inference.influence import WeightFactor
-from gpsvar.numerics.arrays import FloatArray, IntArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.moments import effective_sample_size
@@ -32,7 +35,7 @@ from gpsvar.stages import DoseWeighting
 type Choice = float | Sequence[float] | str
 
 MAX_LEVELS = 1000
-FEW_UNMATCHED = 0.1
+FEW_UNMATCHED = 0.1  # the share of units that a setting may leave unmatched and still be chosen. A rule of thumb
 
 _OWN_OPTION = {"standard": None, "variance_metric": "variance_weight", "variance_caliper": "variance_caliper"}
 _LEVELS = (20, 40, 80)
@@ -40,16 +43,20 @@ _LEVELS = (20, 40, 80)
 _GRIDS = {"gps_weight": (1.0,), "variance_weight": (0.05, 0.2, 0.5), "variance_caliper": (0.1, 0.3, 0.6)}
 
 
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The matches under one setting, and how good they are."""
+
+    setting: Setting
+    matches: DoseMatches
+    unmatched: float = 1.0  # the share of units, at the levels that have candidates
+    imbalance: float = np.inf  # the mean absolute whitened correlation
+    ess: float = 0.0
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class DoseMatching(DoseDesign):
-    """Matches for a dose, from a GPS model's ``match``.
-
-    Attributes
-    ----------
-    tuning : DataFrame
-        A row for each setting tried: its `levels`, the share of units `unmatched` at levels that have
-        candidates, the `imbalance` (mean absolute whitened correlation), the `ess`, and whether it was `chosen`.
-    """
+    """Matches for a dose, from a GPS model's ``match``."""
 
     method: str
     dose_caliper: Choice
@@ -58,61 +65,47 @@ class DoseMatching(DoseDesign):
     variance_caliper: Choice
     exact: list[Hashable]
     n_jobs: int | None
+    _adjustment: MatchedDoses = field(init=False)
 
-    def _build(self) -> DoseWeighting:
-        eligible, keep, span, trimmed = self._trim()
-        fit = eligible.take(keep)
-        sample, above = fit.sample, above_heap(fit.sample.treatment, fit.heap)
-        # A heap is a level of its own, so the others share the span of the doses above it.
-        grid = self._grid(span[1] - (span[0] if above.all() else sample.treatment[above].min()))
-        self._gps = Gps.of(fit, 1.0 if keep.all() else np.maximum(chance_within(eligible, keep, NORMAL), 1e-200))
-        self._cells = read_cells(sample, self.exact)
-        self._check_cells(sample.treatment)
-        settings = [Setting(**dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())]
-        # Settings with one δ and one α or γ share their sorting, so they make one task.
-        tasks: dict[tuple[float, ...], list[Setting]] = {}
-        for setting in settings:
-            tasks.setdefault((setting.dose_caliper, setting.variance_weight, setting.variance_caliper), []).append(
-                setting
-            )
-        search = partial(_search, origin_free(sample), sample.treatment, self._gps, sample.weights, span, self._cells)
-        results = list(
-            itertools.chain(*parallel_map(search, list(tasks.values()), n_jobs=self.n_jobs, label="Matching"))
+    def adjust(self, population: DosePopulation) -> MatchedDoses:
+        """Match every unit at every level under each setting, and keep the best balanced matches."""
+        sample = population.sample
+        grid = self._grid(_width(population))
+        cells = read_cells(sample, self.exact)
+        self._check_cells(sample.treatment, cells)
+        chance = 1.0 if population.within.all() else np.maximum(population.chance_of_range(NORMAL), 1e-200)
+        gps = Gps.of(population.fit, chance)
+
+        attempt = partial(_try, origin_free(sample), sample.treatment, gps, sample.weights, population.span, cells)
+        batches = parallel_map(attempt, _batches(grid), n_jobs=self.n_jobs, label="Matching")
+        trials = list(itertools.chain.from_iterable(batches))
+        best = _best(trials)
+
+        matches = best.matches
+        weighting = population.weighting([WeightFactor(matches.uses.sum(axis=0))], _notes(matches, len(sample)))
+
+        tuning = _tuning(trials, best, grid)
+        chosen = tuning[tuning["chosen"]].iloc[0].astype(float).to_dict()
+        setting = {name: chosen[name] for name in grid}
+        return MatchedDoses(
+            f"GPS matching ({self.method})",
+            replace(weighting, levels=matches.levels, uses=matches.uses),
+            method=GpsMatches(self.method, self.exact, len(trials), chosen),
+            facts={**exact_facts(self.exact), "Settings tried": len(trials), **setting, "Levels": len(matches.levels)},
+            tuning=tuning,
+            best=best,
+            gps=gps,
+            cells=cells,
         )
-        tuning = pd.DataFrame([row for row, _ in results])
-        best = _best(tuning)
-        self.tuning = tuning.drop(columns=[name for name in _GRIDS if name not in grid]).assign(
-            chosen=tuning.index == best
-        )
-        self._setting, matches = list(itertools.chain(*tasks.values()))[best], results[best][1]
-        notes = (*_unmatched_notes(matches, len(sample)), *trimmed)
-        factors = (WeightFactor(matches.uses.sum(axis=0)),)
-        return DoseWeighting(sample, factors, sample.weights, notes, fit, span, matches.levels, matches.uses)
 
-    def _unused(self) -> list[Loss]:
-        return [self._weightless("not used as a match")]
+    @property
+    def tuning(self) -> pd.DataFrame:
+        """A row for each setting tried.
 
-    def _check_cells(self, dose: FloatArray) -> None:
-        if self._cells is not None and pd.Series(dose).groupby(self._cells).nunique().max() == 1:
-            raise InputError(f"Exact matching needs a cell with two doses, and none has. {coarser_cells(self.exact)}")
-
-    def _grid(self, width: float) -> dict[str, list[float]]:
-        """The values to try of each option that the method uses."""
-        check_option("method", self.method, _OWN_OPTION)
-        grid = {}
-        for name, default in {"dose_caliper": [width / (2 * count) for count in _LEVELS], **_GRIDS}.items():
-            given = getattr(self, name)
-            if isinstance(given, str):
-                check_option(name, given, ("auto",))
-            if name in ("dose_caliper", "gps_weight", _OWN_OPTION[self.method]):
-                values = default if isinstance(given, str) else np.ravel(given).tolist() or [given]
-                grid[name] = list(dict.fromkeys(_checked(name, value, width) for value in values))
-            elif not isinstance(given, str):
-                method = next(method for method, option in _OWN_OPTION.items() if option == name)
-                raise InputError(
-                    f"method={self.method!r} does not use {name}. Leave it out, or pass method={method!r}."
-                )
-        return grid
+        It has its `levels`, the share of units `unmatched` at levels that have candidates, the `imbalance` (mean
+        absolute whitened correlation), the `ess`, and whether it was `chosen`.
+        """
+        return self._adjustment.tuning
 
     @working("Listing the pairs")
     def matches(self) -> pd.DataFrame:
@@ -120,26 +113,58 @@ class DoseMatching(DoseDesign):
 
         `unit` and `match` are index labels, and `unit_row` and `match_row` positions in the data.
         """
-        design = self._weighting
-        problem = design.sample.treatment, self._gps, design.span, self._setting, self._cells
-        check_pairs(count_dose_pairs(*problem))
-        level, unit, match, share = dose_pairs(*problem)
-        frame = pair_frame(design.sample, unit, match, share)
+        matched, sample = self._adjustment, self._weighting.sample
+        check_pairs(matched.best.matches.pairs)
+        level, unit, match, share = dose_pairs(
+            sample.treatment, matched.gps, self._weighting.span, matched.best.setting, matched.cells
+        )
+        frame = pair_frame(sample, unit, match, share)
         frame.insert(0, "level", level)
         return frame
 
-    @property
-    def _name(self) -> str:
-        return f"GPS matching ({self.method})"
+    def _check_cells(self, dose: FloatArray, cells: IntArray | None) -> None:
+        if cells is not None and pd.Series(dose).groupby(cells).nunique().max() == 1:
+            raise InputError(f"Exact matching needs a cell with two doses, and none has. {coarser_cells(self.exact)}")
 
-    def _describe_method(self, used: DoseWeighting) -> GpsMatches:
-        chosen = self.tuning[self.tuning["chosen"]].iloc[0].astype(float).to_dict()
-        return GpsMatches(self.method, self.exact, len(self.tuning), chosen)
+    def _grid(self, width: float) -> dict[str, list[float]]:
+        """The values to try of each option that the method uses."""
+        check_option("method", self.method, _OWN_OPTION)
+        defaults = {"dose_caliper": [width / (2 * count) for count in _LEVELS], **_GRIDS}
+        used = ("dose_caliper", "gps_weight", _OWN_OPTION[self.method])
 
-    def _facts(self) -> dict[str, Any]:
-        chosen = {name: float(value) for name, value in asdict(self._setting).items() if name in self.tuning}
-        levels = self._weighting.uses.shape[0]
-        return {**exact_facts(self.exact), "Settings tried": len(self.tuning), **chosen, "Levels": levels}
+        grid = {}
+        for name, default in defaults.items():
+            given = getattr(self, name)
+            automatic = isinstance(given, str)
+            if automatic:
+                check_option(name, given, ("auto",))
+            if name in used:
+                values = default if automatic else np.ravel(given).tolist() or [given]
+                grid[name] = list(dict.fromkeys(_checked(name, value, width) for value in values))
+            elif not automatic:
+                method = next(method for method, option in _OWN_OPTION.items() if option == name)
+                raise InputError(
+                    f"method={self.method!r} does not use {name}. Leave it out, or pass method={method!r}."
+                )
+        return grid
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatchedDoses(Adjustment[DoseWeighting]):
+    tuning: pd.DataFrame
+    best: Trial
+    gps: Gps
+    cells: IntArray | None
+
+    def why_unused(self) -> dict[str, BoolArray | bool]:
+        return {"not used as a match": True}
+
+
+def _width(population: DosePopulation) -> float:
+    """The width that the levels share. A heap is a level of its own, so that is the span of the doses above it."""
+    dose, (low, high) = population.sample.treatment, population.span
+    above = above_heap(dose, population.fit.heap)
+    return high - (low if above.all() else dose[above].min())
 
 
 def _checked(name: str, value: Any, width: float) -> float:
@@ -155,7 +180,17 @@ def _checked(name: str, value: Any, width: float) -> float:
     return float(value)
 
 
-def _search(
+def _batches(grid: dict[str, list[float]]) -> list[list[Setting]]:
+    """Every setting of the grid. Those that differ only in λ share their sorting, so they make one batch."""
+    batches: dict[tuple[float, ...], list[Setting]] = {}
+    for values in itertools.product(*grid.values()):
+        setting = Setting(**dict(zip(grid, values, strict=True)))
+        key = setting.dose_caliper, setting.variance_weight, setting.variance_caliper
+        batches.setdefault(key, []).append(setting)
+    return list(batches.values())
+
+
+def _try(
     x: Block,
     dose: FloatArray,
     gps: Gps,
@@ -163,42 +198,62 @@ def _search(
     span: tuple[float, float],
     cells: IntArray | None,
     settings: Sequence[Setting],
-) -> list[tuple[dict[str, float], DoseMatches]]:
+) -> list[Trial]:
     """Match under some settings, and measure each."""
-    results = []
-    for setting, matches in zip(settings, match_doses_grid(dose, gps, weights, span, settings, cells), strict=True):
-        counts, missed = matches.uses.sum(axis=0), matches.unmatched[matches.unmatched < len(dose)]
-        row = {**asdict(setting), "levels": len(matches.levels), "unmatched": 1.0, "imbalance": np.inf, "ess": 0.0}
-        if missed.size:
-            whitened = whitened_correlations(x, dose, counts)
-            row["unmatched"], row["ess"] = missed.mean() / len(dose), effective_sample_size(counts)
-            row["imbalance"] = np.abs(whitened).sum() / max(len(whitened), 1)
-        results.append((row, matches))
-    return results
+    trials = []
+    for setting, matches in zip(settings, match_doses(dose, gps, weights, span, settings, cells), strict=True):
+        missed = matches.unmatched[matches.unmatched < len(dose)]
+        if not missed.size:
+            trials.append(Trial(setting, matches))
+            continue
+        uses = matches.uses.sum(axis=0)
+        correlations = whitened_correlations(x, dose, uses)
+        imbalance = np.abs(correlations).sum() / max(len(correlations), 1)
+        trials.append(Trial(setting, matches, missed.mean() / len(dose), imbalance, effective_sample_size(uses)))
+    return trials
 
 
-def _best(tuning: pd.DataFrame) -> int:
+def _best(trials: Sequence[Trial]) -> Trial:
     """The best balanced of the settings that leave few units unmatched, or failing that the fewest."""
-    unmatched = tuning["unmatched"].to_numpy()
-    if unmatched.min() == 1:
+    fewest = min(trial.unmatched for trial in trials)
+    if fewest == 1:
         raise InputError("No unit has a match. Choose a smaller dose_caliper, or a larger variance_caliper.")
+    allowed = [trial for trial in trials if trial.unmatched <= max(FEW_UNMATCHED, fewest)]
     # Rounding must not choose between settings that give the same matches.
-    imbalance = tuning["imbalance"].to_numpy().round(10)
-    return int(np.argmin(np.where(unmatched <= max(FEW_UNMATCHED, unmatched.min()), imbalance, np.inf)))
+    return min(allowed, key=lambda trial: np.round(trial.imbalance, 10))
 
 
-def _unmatched_notes(matches: DoseMatches, n: int) -> list[str]:
-    empty, notes = matches.unmatched == n, []
+def _tuning(trials: Sequence[Trial], best: Trial, grid: dict[str, list[float]]) -> pd.DataFrame:
+    rows = [
+        {
+            **{name: getattr(trial.setting, name) for name in grid},
+            "levels": len(trial.matches.levels),
+            "unmatched": trial.unmatched,
+            "imbalance": trial.imbalance,
+            "ess": trial.ess,
+            "chosen": trial is best,
+        }
+        for trial in trials
+    ]
+    return pd.DataFrame(rows)
+
+
+def _notes(matches: DoseMatches, n: int) -> list[str]:
+    notes = []
+    empty = matches.unmatched == n
     if empty.any():
         notes.append(
             f"Left out {empty.sum()} of {counted(len(empty), 'level')}, at which no dose was within the caliper."
         )
+
     sought = f"of {n * np.sum(~empty):,} units at levels"
-    if alone := matches.alone[~empty].sum():
+    alone = matches.alone[~empty].sum()
+    if alone:
         notes.append(
             f"{alone:,} {sought} had no one in their exact cell with a dose near the level. "
             "The matches at those doses stand for the other cells alone."
         )
-    if missed := matches.unmatched[~empty].sum() - alone:
+    missed = matches.unmatched[~empty].sum() - alone
+    if missed:
         notes.append(f"{missed:,} {sought} found no match within variance_caliper.")
     return notes

@@ -1,4 +1,8 @@
-"""A k-d tree (Friedman, Bentley and Finkel 1977) whose nodes know the box around their points."""
+"""A k-d tree (Friedman, Bentley and Finkel 1977), and compiled loops in which targets take their nearest from it.
+
+A point's first coordinate is its score, which must be within `reach` of its match's. The distance is Euclidean in
+the others. A point of the tree is a pool, with a `stock` of identical units. `done` counts the turns taken.
+"""
 
 from typing import NamedTuple
 
@@ -38,12 +42,6 @@ def box_tree(points: FloatArray, scale: FloatArray) -> BoxTree:
         for first in leaves >> np.arange(1, leaves.bit_length()):
             corner[first : 2 * first] = extreme(*(corner[2 * first + side : 4 * first : 2] for side in (0, 1)))
     return BoxTree(points, order, edges, corners[0], corners[1])
-
-
-# Compiled loops in which targets take their nearest candidates from a tree.
-#
-# A point's first coordinate is its score, which must be within `reach` of its match's. The distance is Euclidean in
-# the others. A point of the tree is a pool, with a `stock` of identical units. `done` counts the turns taken.
 
 
 @compiled(nogil=True)

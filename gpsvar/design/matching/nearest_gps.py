@@ -19,15 +19,13 @@ from typing import Protocol, Self
 import numpy as np
 from scipy import sparse
 
-from gpsvar.design.matching.nearest_on_line import nearest_on_line
+from gpsvar.design.matching.nearest_on_line import Uses, nearest_on_line
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.dose_distribution import DoseDistribution, on_scale
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.numerics.ties import TIE, merge_ties, rounding, rows_by_code
 lazy from gpsvar.design.matching.nearest_in_plane import Plane, cheapest_in_reach
-
-__all__ = ["DoseMatches", "Gps", "Setting", "count_dose_pairs", "dose_pairs", "match_doses", "match_doses_grid"]
 
 _NO_ROWS = np.empty(0, dtype=np.intp)
 
@@ -40,6 +38,7 @@ class DoseMatches:
     uses: sparse.csr_array  # levels by rows: the summed sampling weight of the targets served
     unmatched: IntArray  # at each level, the number of targets with no match
     alone: IntArray  # those of them whose cell has no dose within δ of the level
+    pairs: int  # the number of `dose_pairs`, which with heavy ties may be too many to list
 
 
 def match_doses(
@@ -47,26 +46,20 @@ def match_doses(
     gps: Gps,
     weights: FloatArray,
     span: tuple[float, float],
-    setting: Setting,
-    cells: IntArray | None = None,
-) -> DoseMatches:
-    """Match every row at each level in `span`. There is no level if δ is wider than the span."""
-    return match_doses_grid(dose, gps, weights, span, [setting], cells)[0]
-
-
-def match_doses_grid(
-    dose: FloatArray,
-    gps: Gps,
-    weights: FloatArray,
-    span: tuple[float, float],
     settings: Sequence[Setting],
     cells: IntArray | None = None,
 ) -> list[DoseMatches]:
-    """`match_doses` for several settings with one δ, which share the sorting of each level's targets."""
+    """Match every row at each level in `span`, under each setting. There is no level if δ is wider than the span.
+
+    The settings have one δ, and share the sorting of each level's targets.
+    """
     (caliper,) = {setting.dose_caliper for setting in settings}
     levels = Levels(dose, gps, span, caliper, anonymous=weights.min() == weights.max())
-    shape = len(levels.doses), len(dose)
-    unmatched, alone = np.full((len(settings), shape[0]), len(dose)), np.full(shape[0], len(dose))
+    n_levels, n = len(levels.doses), len(dose)
+
+    alone = np.full(n_levels, n)
+    unmatched = np.full((len(settings), n_levels), n)
+    pairs = [0] * len(settings)
     entries = [[[(np.empty(0), _NO_ROWS)] for _ in levels.doses] for _ in settings]
     for rows, cell in levels.in_cells(cells):
         own = weights[rows]
@@ -74,22 +67,16 @@ def match_doses_grid(
             alone[level.index] -= len(rows)
             for k, setting in enumerate(settings):
                 search, targets = level.search(setting)
-                candidates, uses, missed = search.uses(own[targets])
-                unmatched[k, level.index] -= len(rows) - missed
-                used = uses > 0
-                entries[k][level.index].append((uses[used], rows[level.candidates[candidates[used]]]))
+                found = search.uses(own[targets])
+                unmatched[k, level.index] -= len(rows) - found.unmatched
+                pairs[k] += found.pairs
+                used = found.received > 0
+                entries[k][level.index].append((found.received[used], rows[level.candidates[found.candidates[used]]]))
+
     return [
-        DoseMatches(levels.doses, _by_level(parts, shape), missed, alone)
-        for parts, missed in zip(entries, unmatched, strict=True)
+        DoseMatches(levels.doses, _by_level(entries[k], (n_levels, n)), unmatched[k], alone, pairs[k])
+        for k in range(len(settings))
     ]
-
-
-def count_dose_pairs(
-    dose: FloatArray, gps: Gps, span: tuple[float, float], setting: Setting, cells: IntArray | None = None
-) -> int:
-    """The number of `dose_pairs`, which with heavy ties may be too many to list."""
-    levels = Levels(dose, gps, span, setting.dose_caliper, anonymous=True)
-    return sum(level.search(setting)[0].count() for _, cell in levels.in_cells(cells) for level in cell)
 
 
 def dose_pairs(
@@ -122,7 +109,7 @@ def _joined(parts: Sequence[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-# The levels of GPS matching, each posed as a search for nearest neighbours.
+# The levels, each posed as a search for nearest neighbours
 
 
 @dataclass(frozen=True)
@@ -147,10 +134,10 @@ class Gps:
     heap_chance: FloatArray
 
     @classmethod
-    def of(cls, law: DoseDistribution, chance: FloatArray | float = 1.0) -> Self:
+    def of(cls, fit: DoseDistribution, chance: FloatArray | float = 1.0) -> Self:
         """Among the doses of a range, of which each row has this `chance`."""
-        at_heap = np.broadcast_to(law.heap_chance / chance, law.sd.shape)
-        return cls(law.mean, 1 / law.sd, law.height(NORMAL) / chance / law.sd, law.log, law.heap, at_heap)
+        at_heap = np.broadcast_to(fit.heap_chance / chance, fit.sd.shape)
+        return cls(fit.mean, 1 / fit.sd, fit.height(NORMAL) / chance / fit.sd, fit.log, fit.heap, at_heap)
 
     def take(self, rows: IntArray) -> Self:
         mean, precision, height, chance = (v[rows] for v in (self.mean, self.precision, self.height, self.heap_chance))
@@ -175,11 +162,8 @@ class Gps:
 class Search(Protocol):
     """The nearest candidates to each of a level's targets, both by position."""
 
-    def uses(self, weights: FloatArray) -> tuple[IntArray, FloatArray, int]:
-        """Candidates, the weight that each receives, and the number of targets left unmatched."""
-
-    def count(self) -> int:
-        """The number of `pairs`."""
+    def uses(self, weights: FloatArray) -> Uses:
+        """How much each candidate is used by targets with these weights."""
 
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among the n targets."""
@@ -202,18 +186,24 @@ class Levels:
         *,
         anonymous: bool,
     ) -> None:
-        self.dose, self.law, self.gps, self.anonymous = dose, gps, gps.at_own(dose), anonymous
+        self.dose, self.caliper, self.anonymous = dose, caliper, anonymous
+        self.model = gps
+        self.gps = gps.at_own(dose)
+
         above = above_heap(dose, gps.heap)
         self.heaped = np.flatnonzero(~above)
-        low, high = dose[above].min() if self.heaped.size else span[0], span[1]
-        self.caliper, self.slack = caliper, rounding(low, high)
+        low, high = span
+        if self.heaped.size:
+            low = dose[above].min()
+        self.slack = rounding(low, high)
         count = int((high - low + self.slack) / (2 * caliper) + 0.5)
         self.doses = np.append(dose[self.heaped[:1]], low + (2 * np.arange(count) + 1.0) * caliper)
+
         self.dose_range = _range(dose, self.slack)
         # A chance and a density have different units, so each has its own range.
-        self.gps_range, self.heap_range = (
-            _range(v, TIE * v.max(initial=0)) for v in (self.gps[above], self.gps[~above])
-        )
+        densities, chances = self.gps[above], self.gps[~above]
+        self.gps_range = _range(densities, TIE * densities.max(initial=0))
+        self.heap_range = _range(chances, TIE * chances.max(initial=0))
 
     def in_cells(self, cells: IntArray | None) -> Iterator[tuple[IntArray, Self]]:
         """The rows of each cell, and their own searches, with the levels and the scales of all the rows."""
@@ -222,7 +212,7 @@ class Levels:
             return
         for rows in rows_by_code(cells):
             cell = copy.copy(self)
-            cell.dose, cell.law, cell.gps = self.dose[rows], self.law.take(rows), self.gps[rows]
+            cell.dose, cell.model, cell.gps = self.dose[rows], self.model.take(rows), self.gps[rows]
             cell.variance = self.variance[rows]
             yield rows, cell
 
@@ -233,21 +223,21 @@ class Levels:
         start = ordered.searchsorted(self.doses - reach)
         stop = ordered.searchsorted(self.doses + reach, side="right")
         if self.heaped.size:
-            heaped = np.count_nonzero(~above_heap(self.dose, self.law.heap))
+            heaped = np.count_nonzero(~above_heap(self.dose, self.model.heap))
             start[1:], stop[0] = np.maximum(start[1:], heaped), heaped
         return (Level(self, int(i), order[start[i] : stop[i]]) for i in np.flatnonzero(stop > start))
 
     @cached_property
     def variance(self) -> FloatArray:
         """v*, which is zero if the variance is constant."""
-        variance = merge_ties(self.law.precision**-2, 0, TIE)
+        variance = merge_ties(self.model.precision**-2, 0, TIE)
         return (variance - variance.min()) / (np.ptp(variance) or 1)
 
     @cached_property
     def by_variance(self) -> tuple[IntArray, FloatArray, Gps]:
         """The rows in order of variance, with their v* and GPS."""
         order = np.argsort(self.variance)
-        return order, self.variance[order], self.law.take(order)
+        return order, self.variance[order], self.model.take(order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,7 +256,7 @@ class Level:
         """The search under one setting, and the rows that are its targets, in its order."""
         levels, slope = self.levels, float(setting.variance_weight)
         # A term that is the same for all candidates cannot choose among them.
-        gps_range = levels.heap_range if self.dose == levels.law.heap else levels.gps_range
+        gps_range = levels.heap_range if self.dose == levels.model.heap else levels.gps_range
         gps_factor = (1 - slope) * setting.gps_weight / gps_range if gps_range else 0
         dose_factor = (1 - slope) * (1 - setting.gps_weight) / levels.dose_range if levels.dose_range else 0
         gps = levels.gps[self.candidates]
@@ -277,12 +267,12 @@ class Level:
             x, cost = (gps, cost / gps_factor) if gps_factor else (0 * gps, cost)
             return nearest_on_line(targets, x, cost), order
 
-        order, u, law = levels.by_variance
+        order, u, model = levels.by_variance
         y, reach = levels.variance[self.candidates], setting.variance_caliper * (1 - TIE)
         order = slice(None) if levels.anonymous else order
         if gps_factor == slope == 0:
             return cheapest_in_reach(u, y, cost, reach), order
-        t = gps_factor * law.at_level(self.dose)
+        t = gps_factor * model.at_level(self.dose)
         return Plane(t, u, gps_factor * gps, y, cost, slope, reach), order
 
     @cached_property
@@ -296,7 +286,7 @@ class Level:
 
     @cached_property
     def _sorted_targets(self) -> tuple[FloatArray, IntArray | slice]:
-        density = self.levels.law.at_level(self.dose)
+        density = self.levels.model.at_level(self.dose)
         if self.levels.anonymous:
             density.sort()
             return density, slice(None)

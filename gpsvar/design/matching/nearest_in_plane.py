@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.design.matching.nearest_on_line import Runs
+from gpsvar.design.matching.nearest_on_line import Runs, Uses
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.compiling import compiled
 from gpsvar.numerics.ties import TIE, expand, merge_ties
@@ -41,14 +41,10 @@ class Plane:
     slope: float
     reach: float
 
-    def uses(self, weights: FloatArray) -> tuple[IntArray, FloatArray, int]:
-        """The candidates, the weight that each receives, and the number of targets left unmatched."""
-        order, starts, received, (unmatched, _), _ = self._search(weights, record=False)
-        return order, np.repeat(received, np.diff(starts)), int(unmatched)
-
-    def count(self) -> int:
-        """The number of `pairs`."""
-        return int(self._search(np.ones(len(self.t)), record=False)[3][1])
+    def uses(self, weights: FloatArray) -> Uses:
+        """How much each candidate is used by targets with these weights."""
+        order, starts, received, (unmatched, pairs), _ = self._search(weights, record=False)
+        return Uses(order, np.repeat(received, np.diff(starts)), int(unmatched), int(pairs))
 
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among the n targets."""

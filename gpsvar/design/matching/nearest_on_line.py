@@ -5,11 +5,21 @@ b = x + cost, so a candidate is nearest on one interval, and serves one run of t
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.ties import TIE, expand
+
+
+class Uses(NamedTuple):
+    """What a search found, without its pairs."""
+
+    candidates: IntArray
+    received: FloatArray  # the weight that each of them is handed
+    unmatched: int  # the number of targets with no match
+    pairs: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,18 +30,15 @@ class Runs:
     start: IntArray
     stop: IntArray
 
-    def uses(self, weights: FloatArray) -> tuple[IntArray, FloatArray, int]:
-        """The candidates, the weight that each receives, and the number of targets left unmatched."""
+    def uses(self, weights: FloatArray) -> Uses:
+        """How much each candidate is used by targets with these weights."""
         cuts, first, last, rivals = self._segments(len(weights))
         each = np.add.reduceat(weights, cuts[:-1]) / np.maximum(rivals, 1)
         total = np.concatenate([[0], each.cumsum()])
         # A difference of running totals would blur a whole count once any tie had come before it.
         received = np.where(last - first == 1, each[first], total[last] - total[first])
-        return self.candidates, received, int((cuts[1:] - cuts[:-1])[rivals == 0].sum())
-
-    def count(self) -> int:
-        """The number of `pairs`."""
-        return int(np.sum(self.stop - self.start))
+        lengths = cuts[1:] - cuts[:-1]
+        return Uses(self.candidates, received, int(lengths[rivals == 0].sum()), int(lengths @ rivals))
 
     def pairs(self, n: int) -> tuple[IntArray, IntArray, FloatArray]:
         """Target, candidate and share of every match among n targets."""

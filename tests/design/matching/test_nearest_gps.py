@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from gpsvar.design.matching.nearest_gps import Gps, Setting, count_dose_pairs, dose_pairs, match_doses, match_doses_grid
+from gpsvar.design.matching.nearest_gps import Gps, Setting, dose_pairs, match_doses
 from gpsvar.numerics.dose_distribution import DoseDistribution
 
 SETTINGS = [
@@ -35,7 +35,7 @@ def simulate(seed, n, *, heaped=False, discrete_mean=False, discrete_sd=False):
 
 def match(dose, mean, sd, setting, weights=None, cells=None):
     weights = np.ones(len(dose)) if weights is None else weights
-    return match_doses(dose, Gps.of(DoseDistribution(mean, sd)), weights, (dose.min(), dose.max()), setting, cells)
+    return match_doses(dose, Gps.of(DoseDistribution(mean, sd)), weights, (dose.min(), dose.max()), [setting], cells)[0]
 
 
 def brute_force(dose, mean, sd, setting, cells=None):
@@ -86,7 +86,7 @@ def test_equals_brute_force(seed, n, n_cells, ties, setting):
         assert_array_equal(found.unmatched, (shares.sum(axis=2) == 0).sum(axis=1))
     problem = dose, Gps.of(DoseDistribution(mean, sd)), (dose.min(), dose.max()), setting, cells
     level, target, row, share = dose_pairs(*problem)
-    assert count_dose_pairs(*problem) == len(share)
+    assert found.pairs == len(share)
     assert_array_equal([found.levels.searchsorted(level), target, row], shares.nonzero())
     assert_allclose(share, shares[shares > 0], rtol=1e-14)
 
@@ -160,14 +160,14 @@ def test_copies_of_each_row_share_its_uses(setting):
 def test_a_grid_equals_its_settings_one_by_one():
     dose, mean, sd = simulate(4, 200)
     weights = np.linspace(1, 2, 200)
-    grid = match_doses_grid(dose, Gps.of(DoseDistribution(mean, sd)), weights, (dose.min(), dose.max()), SETTINGS)
+    grid = match_doses(dose, Gps.of(DoseDistribution(mean, sd)), weights, (dose.min(), dose.max()), SETTINGS)
     for found, setting in zip(grid, SETTINGS, strict=True):
         assert_array_equal(found.uses.toarray(), match(dose, mean, sd, setting, weights).uses.toarray())
 
 
 def test_levels_follow_the_span_and_empty_ones_are_counted():
     dose, same = np.array([2.4, 2.6, 4.5]), np.ones(3)
-    found = match_doses(dose, Gps.of(DoseDistribution(dose, same)), same, (1, 5), Setting(0.5, 1))  # one GPS for all
+    found = match_doses(dose, Gps.of(DoseDistribution(dose, same)), same, (1, 5), [Setting(0.5, 1)])[0]  # one GPS
     assert_array_equal(found.levels, [1.5, 2.5, 3.5, 4.5])
     assert_array_equal(found.unmatched, [3, 0, 3, 0])
     assert_array_equal(found.uses.toarray(), [[0, 0, 0], [1.5, 1.5, 0], [0, 0, 0], [0, 0, 3]])
@@ -178,7 +178,7 @@ def test_standard_matching_does_not_import_numba():
     code = (
         "import sys, numpy as np; from gpsvar.design.matching.nearest_gps import *; x = np.arange(1.0, 9);"
         "from gpsvar.numerics.dose_distribution import DoseDistribution; "
-        "match_doses(x, Gps.of(DoseDistribution(x[::-1], x)), x, (1, 8), Setting(1, 0.5));"
+        "match_doses(x, Gps.of(DoseDistribution(x[::-1], x)), x, (1, 8), [Setting(1, 0.5)]);"
         "sys.exit('numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -28,8 +28,8 @@ def test_the_matches_are_those_of_brute_force(steps, costly, slope, reach):
     target, candidate, share = plane.pairs(n)
     np.add.at(found, (target, candidate), share)
     np.testing.assert_allclose(found, expected, rtol=1e-12)
-    assert plane.count() == np.count_nonzero(expected)
-    candidates, uses, unmatched = plane.uses(weights)
+    candidates, uses, unmatched, pairs = plane.uses(weights)
+    assert pairs == np.count_nonzero(expected)
     np.testing.assert_allclose(uses, (weights @ expected)[candidates], rtol=1e-12)
     assert unmatched == np.count_nonzero(~expected.any(axis=1))
 
@@ -38,5 +38,5 @@ def test_a_far_target_tells_tiny_densities_apart():
     rng = np.random.default_rng(0)
     x = 10.0 ** -rng.permutation(np.arange(20, 120))
     plane = Plane(rng.uniform(0.1, 0.4, 1000), rng.random(1000), x, rng.random(100), np.zeros(100), 0.0, 1.0)
-    candidates, uses, _ = plane.uses(np.ones(1000))
+    candidates, uses, *_ = plane.uses(np.ones(1000))
     assert dict(zip(candidates[uses > 0], uses[uses > 0], strict=True)) == {x.argmax(): 1000}
