@@ -354,6 +354,11 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
         raise NotImplementedError
 
 
+def weighting_of[Kind: Weighting](design: Design[Any, Any, Kind]) -> Kind:
+    """The record behind a design, for code that extends the package. It has the treatment model's `fit` too."""
+    return design._weighting
+
+
 def exceeding(imbalance: FloatArray, covariates: Matrix) -> str:
     """Words for the covariates whose absolute imbalance is beyond the threshold."""
     return (
