@@ -18,7 +18,9 @@ from gpsvar.outcome.model import Given, PerArm
 from gpsvar.stages import ArmWeighting
 
 ROWS_A_TERM = 10  # in each arm
-MOST_CURVED = 6  # among more continuous covariates, matches are too far apart to balance squares and products
+# Among more continuous covariates, matches are too far apart to balance squares and products. Among fewer they do
+# (test_errors_after_matching_on_covariates_leave_out_their_squares).
+MOST_CURVED = 6
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,8 @@ from gpsvar.numerics.progress import working
 from gpsvar.outcome.model import ModelInfluence, OutcomeModel
 from gpsvar.stages import Weighting
 
-ABSURD = 100  # times the largest outcome, which exp can make of one far row
+# Times the largest outcome, which exp can make of one far row (test_a_plug_in_mean_far_beyond_every_count_is_refused).
+ABSURD = 100
 
 
 class Estimator:

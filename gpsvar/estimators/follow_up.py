@@ -10,7 +10,7 @@ from gpsvar.numerics.doses import round_down, round_grid
 from gpsvar.stages import Weighting
 
 FEWEST = 5  # rows at risk in an arm, below which no risk is estimated
-ENOUGH = 15  # the same for the default times
+ENOUGH = 15  # the same for the default times (test_subgroups_with_short_follow_up_or_no_events)
 MAX_TIMES = 500
 
 

@@ -30,8 +30,10 @@ from gpsvar.numerics.newton import maximize
 from gpsvar.outcome.cox import RiskSets
 from gpsvar.stages import ArmWeighting
 
+# A hazard ratio is refused when it passes both of these (test_a_hazard_ratio_that_one_row_decides_is_refused).
 HEAVY = 0.1  # one row's share of its arm's weight
 DISCORD = 4  # the ratio of two estimates of one standard error, beyond which neither is near the bootstrap's
+
 LEAST_DF = 4  # one heavy row would leave 1, and limits a hundred times beyond the bootstrap's
 
 

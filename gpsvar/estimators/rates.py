@@ -26,7 +26,8 @@ from gpsvar.numerics.standardized import Standardized
 from gpsvar.outcome.model import Events, OutcomeModel
 from gpsvar.stages import Weighting
 
-LEVEL = 0.05  # of the test that the treatment changes person-time
+# Of the test in `changes_person_time` (test_the_person_time_of_a_count_is_modelled_if_the_treatment_changes_it).
+LEVEL = 0.05
 
 
 class RateEstimator(Estimator):

@@ -33,7 +33,9 @@ from gpsvar.outcome.searched import search_terms
 from gpsvar.outcome.written import written_basis
 
 PERIODS = 4  # of a searched model, with equal numbers of failures. It divides a block's rows
-SEARCHED_SPREAD = 1.5  # the standard deviation of the log hazard that a search can find without an offset
+# The standard deviation of the log hazard that a search can find with no offset
+# (test_a_good_predictor_narrows_the_interval).
+SEARCHED_SPREAD = 1.5
 MOST_SPREAD = 30  # the same, of any model
 
 Terms = Literal["written", "products", "searched"]

@@ -14,7 +14,9 @@ from gpsvar.data.follow_up import FollowUp
 from gpsvar.numerics.arrays import Computed, FloatArray, RowBlocks, stored
 from gpsvar.outcome.cox import CERTAIN
 
-BINS = 16  # of follow-up, within each of which the weights for censoring are taken to be constant
+# Of follow-up. Within each, the weights for censoring and the risk sets are taken to be constant
+# (test_influence_on_a_trend_is_the_derivative_in_the_sampling_weights).
+BINS = 16
 
 
 def bin_edges(follow_up: FollowUp) -> FloatArray:

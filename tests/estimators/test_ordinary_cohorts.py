@@ -120,7 +120,7 @@ def test_person_time_that_is_a_populations_size_is_taken_as_it_is(kind, terms):
     result = estimate(fit(kind, data, "x + z").weight(), f"deaths{terms}", person_time="people")
     row = unit_effect(result, "ratio")
     assert abs(np.log(row.estimate) - 0.1) < 3 * row.std_err < 0.04
-    assert "Person-time depends" not in said(result)
+    assert "The treatment may change person-time" not in said(result)
 
 
 def test_the_summary_says_which_terms_were_written(kind):
