@@ -14,7 +14,9 @@ from gpsvar.numerics.outliers import FEW
 from gpsvar.stages import DoseFit
 
 MAX_POLICIES = 100
-NEVER = 1e-9  # the chance of a normal dose six standard deviations out
+# The chance of a normal dose six standard deviations out. Needed by
+# test_a_dose_that_the_covariates_decide_in_all_rows_but_one_cannot_be_shifted.
+NEVER = 1e-9
 
 
 @dataclass(frozen=True)

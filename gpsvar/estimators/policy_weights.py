@@ -240,7 +240,7 @@ def _radius(distance: FloatArray, count: int) -> float:
 def _bounded(donors: FloatArray, moved: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The log odds of donors and of moved rows. Those that no sample could bear out must not decide a mean."""
     middle = np.median(donors)
-    bound = np.log(10 * len(donors))
+    bound = np.log(10 * len(donors))  # needed by test_a_heap_at_zero_and_a_skewed_dose
     return (donors - middle).clip(-bound, bound), (moved - middle).clip(-bound, bound)
 
 

@@ -28,7 +28,9 @@ LEAST_INFLATION = 1.25  # of a variance. It takes a 95% interval's coverage to 9
 NEIGHBOURS = 5  # a cubic through four of them predicts the fifth
 OVERLAP = 2.6  # what sharing values adds to the variance of a sum of such squares
 RESAMPLED = 2  # the variance that the copies in a bootstrap sample give, which must not pass for clustering
-LARGEST = 9  # of one square, so that a jump or a corner in the dose's effect does not pass for clustering
+# The most for one square, so that a jump or a corner in the dose's effect does not pass for clustering. Needed by
+# test_a_rounded_dose_passes_whatever_its_curve.
+LARGEST = 9
 
 
 def check_shared_doses(sample: Sample, outcome: Outcome, tests: int) -> None:

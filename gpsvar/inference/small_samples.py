@@ -17,7 +17,10 @@ from gpsvar.numerics.families import POISSON, Family
 from gpsvar.numerics.glm import fit_glm
 from gpsvar.numerics.moments import mean_and_sd, quantile
 
-PRIOR_EVENTS = 5  # the events that a model of the variance is worth, against the sandwich
+# The events that a model of the variance is worth, against the sandwich. Needed by
+# test_a_sandwich_on_few_events_is_drawn_up_toward_the_binomial_variance.
+PRIOR_EVENTS = 5
+# tests/inference/test_long_tails.py needs these two.
 LONG = 1  # the excess kurtosis below which a sandwich is about as steady as for normal outcomes
 SKEWED = 0.1  # of Groeneveld and Meeden's (1984) measure, which is 0.44 for an exponential
 
