@@ -30,7 +30,7 @@ from gpsvar.results.effect import Effect, estimate_effect
 from gpsvar.results.survival import Survival, estimate_survival
 from gpsvar.stages import ArmWeighting, ScoreFit
 
-# Rules of thumb, tested in tests/design/test_odd_rows.py and test_arms.py.
+# Rules of thumb. tests/design/test_odd_rows.py tests the first, and tests/outcome/test_expected_treatment.py the last.
 MOST_STRANDED = 0.02  # the share of a target population that may have no counterpart in the other arm
 RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
 MOST_RARE = 0.01  # the share of a target population that may have such a chance without a note
