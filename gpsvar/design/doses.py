@@ -331,7 +331,7 @@ class DoseDesign(Design[DoseFit, DosePopulation, DoseWeighting]):
     @cached_property
     def _settings(self) -> DesignSettings:
         adjustment = self._adjustment
-        options = self._options | {"_ends": self._population.ends and list(self._population.ends)}
+        options = self._options | {"ends of common support": self._population.ends}
         return DesignSettings(adjustment.name, options, adjustment.doubly_robust, self.dose_range, self.common_support)
 
     def _describe_weights(self, method: DesignMethod, used: DoseWeighting, outcome: Outcome) -> WeightsDescription:
