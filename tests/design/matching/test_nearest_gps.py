@@ -176,7 +176,8 @@ def test_levels_follow_the_span_and_empty_ones_are_counted():
 @pytest.mark.slow
 def test_standard_matching_does_not_import_numba():
     code = (
-        "import sys, numpy as np; from gpsvar.design.matching.nearest_gps import *; x = np.arange(1.0, 9);"
+        "import sys, numpy as np; x = np.arange(1.0, 9);"
+        "from gpsvar.design.matching.nearest_gps import Gps, Setting, match_doses;"
         "from gpsvar.numerics.dose_distribution import DoseDistribution; "
         "match_doses(x, Gps.of(DoseDistribution(x[::-1], x)), x, (1, 8), [Setting(1, 0.5)]);"
         "sys.exit('numba' in sys.modules)"
