@@ -18,12 +18,12 @@ from gpsvar.numerics.splines import corners, jumps
 # much on a straight line, and narrow the intervals around a curve that bends too little to be seen.
 SCALES = np.exp(np.arange(1.0, 30))[:, None]
 NEGLIGIBLE = 1e-4  # evidence, beside the best
-MOST_BREAKS = 3
+MOST_BREAKS = 3  # test_two_corners_both_stay_sharp
 FEW_KNOTS = 20  # that have rows. On so few heaps, two breaks could mimic any bend
 JUMP_ODDS = 0.25  # against no break; those of a corner are even
 # A posterior's intervals cover on average over the doses (Nychka 1988), and too seldom where the curve turns, which
 # every average rounds off. So the two signs of such a place count this many times in the variance.
-CAUTION = 4
+CAUTION = 4  # test_intervals_hold_at_a_corner
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ MAX_KNOTS = 128
 # A jump is a ramp from one knot to the next. Where one is this likely, the ramp is cut in parts, a few times over.
 LIKELY = 0.15
 PARTS = 8
-CUTS = 3
+CUTS = 3  # test_a_jump_is_drawn_as_a_jump
 FAR = 4  # standard deviations, beyond which a residual counts for no more in choosing the smoothness
 
 

@@ -21,7 +21,9 @@ from gpsvar.outcome.random_effects import random_columns
 lazy from gpsvar.outcome.mars.search import STAGES, search
 
 FEWEST_CLUSTERS = 50  # treated whole. Among fewer, one more free line costs more than a search can find
-FEWEST_EXCEPTIONS = 5  # rows in another arm than their covariates say
+# Rows in another arm than their covariates say
+# (test_a_treatment_that_a_rule_decides_is_refused_unless_terms_are_written).
+FEWEST_EXCEPTIONS = 5
 
 
 def with_expected_treatment(sample: Sample, modelled: dict[str, FloatArray]) -> Sample:

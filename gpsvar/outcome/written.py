@@ -23,7 +23,8 @@ from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.terms import Piece, Variables
 from gpsvar.report.formats import abridged
 
-TIE_BREAK = 1e-10  # a ridge's share of the information
+# A ridge's share of the information (test_a_level_that_an_arm_or_a_subgroup_lacks_gets_the_same_average_effect).
+TIE_BREAK = 1e-10
 # The share of the rarer outcomes that must be fitted exactly for terms to count as separating them
 # (test_written_terms_that_separate_get_a_weak_ridge).
 SEPARATED = 0.1

@@ -26,7 +26,7 @@ from gpsvar.outcome.terms import ABOVE, BELOW, TREATMENT, Piece, Product, Variab
 ROUNDS = 15
 MOST_TRIED = 60  # candidates in a round
 MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
-ROWS_PER_TERM = 8
+ROWS_PER_TERM = 8  # test_a_search_adds_at_most_one_term_for_eight_rows
 STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
 MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on fewer rows
 RUNNERS_UP = 40
@@ -35,7 +35,9 @@ TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatm
 EXACT = 1e-8  # the share of the outcome's variance that the least ridge may leave of an exact fit
 ROWS_PER_LINE = 20  # for an index
 BENT = 0.05  # the share of the residual variance that an index must promise to explain
-FAR = 4  # standard deviations, beyond which a residual counts for no more in proposing terms
+# Standard deviations, beyond which a residual counts for no more in proposing terms
+# (test_a_few_far_residuals_do_not_mask_the_search).
+FAR = 4
 # The share of a column that the others must leave. One that they nearly make up would get a vast coefficient, and
 # wild values on rows not fitted.
 LEAST_LEFT = 1e-4

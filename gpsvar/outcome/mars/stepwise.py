@@ -14,11 +14,14 @@ from gpsvar.outcome.terms import CURVE, LINE, TREATMENT, Product
 MOST_MOVES = 60
 
 # A term's threshold, before the prior has learnt anything, is the sum of these parts.
-TERM = 6.0
+TERM = 6.0  # test_the_search_adds_nothing_to_noise
 PIECE = 2.0  # for each piece in a covariate
 WITH_TREATMENT = 1.0  # for each piece in the treatment
 KNOT = 4.0  # for each knot that was chosen among several
-NOVELTY = 4.0  # as many terms' worth of belief that all covariates are as likely
+
+# As many terms' worth of belief that all covariates are as likely
+# (test_terms_that_are_found_help_to_find_weaker_ones_in_the_same_covariates).
+NOVELTY = 4.0
 LOWEST = 4.0  # of the thresholds
 
 

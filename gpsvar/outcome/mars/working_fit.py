@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from gpsvar.numerics.arrays import FloatArray, group_totals
 from gpsvar.numerics.glm import Observations
 
-ROWS_PER_COLUMN = 10
+ROWS_PER_COLUMN = 10  # below which a ridge's limit rises (test_ridges_shrink_harder_where_rows_are_few)
 MOST_STEPS = 20  # of the fixed point
 
 
