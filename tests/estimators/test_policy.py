@@ -322,3 +322,18 @@ def test_skewed_long_tailed_and_short_doses_can_be_shifted(draw):
     policy = fit(data.assign(dose=draw(rng))).weight().policy("noise ~ x", shift=1)
     assert abs(policy.estimate) < 3.5 * policy.std_err
     assert "rests on the outcome model" not in said(policy)
+
+
+def test_the_total_counts_the_events_avoided():
+    rng = np.random.default_rng(0)
+    x, spread = rng.standard_normal((2, 10_000))
+    dose = x / 2 + spread
+
+    def rate(dose):
+        return np.exp(0.6 * dose + x / 2)
+
+    time = rng.exponential(1 / rate(dose))
+    data = pd.DataFrame({"x": x, "dose": dose, "died": 1 * (time < 1), "years": time.clip(max=1)})
+    policy = gv.GPSModel.from_formula("dose ~ x", data).fit().weight().policy("died", person_time="years", shift=-0.5)
+    total, truth = policy.summary_frame().loc["total"], np.sum(np.exp(-rate(dose)) - np.exp(-rate(dose - 0.5)))
+    assert abs(total.estimate - truth) < 3 * total.std_err < 0.15 * abs(truth)
