@@ -114,11 +114,11 @@ def read_follow_up(
             f"The time comes first, but {time.label!r} has only {listed(np.unique(times))}. "
             f"Write Surv({event.code}, {time.code})."
         )
-    had_event, censored = _events(time, event, codes, cause)
+    had_event, censored = read_events(time, event, codes, cause)
     if not had_event.any():
         raise InputError(f"No row has the event {event.label!r}, so there is no risk to estimate. Check its coding.")
 
-    name = _readable(event) + ("" if cause is None else f" = {listed([cause])}")
+    name = event_name(event, cause)
     notes = []
     competing = np.count_nonzero(~had_event & ~censored)
     if competing:
@@ -139,6 +139,11 @@ def read_follow_up(
         horizon=horizon,
     )
     return follow_up, notes
+
+
+def event_name(event: Expression, cause: Any) -> str:
+    """The event as it reads in a result, with its cause if one was chosen."""
+    return _readable(event) + ("" if cause is None else f" = {listed([cause])}")
 
 
 def _readable(expression: Expression) -> str:
@@ -196,7 +201,7 @@ def _with_ties(times: FloatArray, *, single: bool) -> FloatArray:
     return np.where(last - first <= slack, tied, values)[places]  # a longer run is of times that are merely dense
 
 
-def _events(time: Expression, event: Expression, values: Any, cause: Any) -> tuple[BoolArray, BoolArray]:
+def read_events(time: Expression, event: Expression, values: Any, cause: Any) -> tuple[BoolArray, BoolArray]:
     """The rows that had the event that counts, and those that were censored."""
     codes = as_binary(values)
     if codes is None:

@@ -13,6 +13,10 @@ FILLING_NOTE = (
     'With missing="indicator" a gap in a number gets the median and a flag, and in a factor a level of its own. That '
     "assumes that a covariate confounds only where it was recorded. Otherwise those rows stay confounded by it."
 )
+CARRYING_NOTE = (
+    "A value that is carried forward gets a flag, and before any is recorded it is the median or the commonest level. "
+    "That assumes that treatment depends on a covariate only as it was last recorded."
+)
 
 
 def complete_rows(columns: Iterable[Any], n: int) -> BoolArray:
@@ -39,6 +43,12 @@ def filling_notes(table: Table) -> tuple[str, ...]:
     """Where the gaps in a table are, and what filling them assumes."""
     counts = count_gaps(table.items())
     return (f"Gaps were filled: {where(counts)}.", FILLING_NOTE) if counts else ()
+
+
+def carrying_notes(table: Table) -> tuple[str, ...]:
+    """Where the gaps in a table of long data are, and what carrying values over them assumes."""
+    counts = count_gaps(table.items())
+    return (f"The last value was carried forward over gaps: {where(counts)}.", CARRYING_NOTE) if counts else ()
 
 
 def typical(values: Any) -> Any:

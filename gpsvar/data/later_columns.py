@@ -4,7 +4,7 @@ By then the sample's rows are fixed, so a gap cannot leave a row out. It is fill
 otherwise refused.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -20,9 +20,10 @@ from gpsvar.data.columns import (
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.formula.coding import Coder
 from gpsvar.data.formula.expression import Expression, columns_of, expressions_of
+from gpsvar.data.formula.history import Histories
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.formula.parsing import Formula, parse, quote
-from gpsvar.data.gaps import count_gaps, filling_notes
+from gpsvar.data.gaps import carrying_notes, count_gaps, filling_notes
 from gpsvar.data.rows import identifiers
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray
@@ -40,7 +41,9 @@ def read_terms(
 ) -> Matrix:
     """Covariates on the sample's rows, from the right side of a formula or a list of its terms."""
     formula = parse_terms(sample, terms, option, not_in_dot)
-    coder = coder_for(sample, expressions_of([formula], sample.frame), allow_gaps=allow_gaps)
+    coder = coder_for(
+        sample, expressions_of([formula], sample.frame, long=sample.panel is not None), allow_gaps=allow_gaps
+    )
     return coder.covariates(formula.terms)
 
 
@@ -58,10 +61,12 @@ def parse_terms(
 
 
 def read_groups(sample: Sample, by: Hashable) -> tuple[Hashable, dict[Any, BoolArray]]:
-    """The name of a column, and the rows in each of its subgroups."""
+    """The name of a column, and the rows in each of its subgroups. In long data those are of whole people."""
     name, column = complete_column(sample, by, "by")
     if sample.roles.get(name) == "treatment":
         raise InputError(f"by= cannot be the treatment, {name!r}. Name a column that was fixed before treatment.")
+    if sample.panel is not None:
+        sample.panel.check_constant("by", name, column)
     groups = categorize(column)
     check_spelling(name, groups, "Clean them first.")
     if len(groups.categories) > MAX_SUBGROUPS:
@@ -94,20 +99,45 @@ def not_covariates(sample: Sample) -> list[Hashable]:
     return [name for name, role in sample.roles.items() if role != "covariate"]
 
 
-def coder_for(sample: Sample, expressions: dict[str, Expression], *, allow_gaps: bool = False) -> Coder:
-    """What builds matrices from these factors on the sample's rows."""
+def coder_for(
+    sample: Sample, expressions: dict[str, Expression], *, allow_gaps: bool = False, carried: Collection[Hashable] = ()
+) -> Coder:
+    """What builds matrices from these factors on the sample's rows.
+
+    In long data, some columns may be `carried` over their gaps even if the sample fills none.
+    """
     table = cleaned_columns(sample, columns_of(expressions.values()))
-    if not (allow_gaps or sample.fills_gaps):
+    histories = sample.histories(carried)
+    if histories is not None:
+        check_complete_histories(histories, [each for each in expressions.values() if each.history or not allow_gaps])
+    elif not (allow_gaps or sample.fills_gaps):
         for name, gaps in count_gaps(table.items()).items():
             raise InputError(f'{_gaps_in_use(name, gaps)} Or fit that model with missing="indicator".')
-    return Coder(expressions, table, sample.frame, sample.rows)
+    return Coder(expressions, table, sample.frame, sample.rows, histories)
+
+
+def check_complete_histories(histories: Histories, expressions: Iterable[Expression]) -> None:
+    """Refuse terms of long data that need a value which is missing, and is not carried forward."""
+    for name, rows in histories.unfilled_gaps(expressions).items():
+        raise InputError(
+            f"{name!r} is missing in {counted(rows.sum())} that the design uses, as for "
+            f'{histories.panel.describe(rows)}. Fill the gaps, or fit the treatment model with missing="indicator", '
+            "which carries the last value forward."
+        )
 
 
 def later_filling_notes(sample: Sample, matrices: Iterable[Matrix]) -> tuple[str, ...]:
     """What was filled for some later terms, beyond what the sample's own notes say."""
-    names = {name for matrix in matrices for column in matrix.columns for name in column.filled_from}
+    columns = [column for matrix in matrices for column in matrix.columns]
+    if sample.panel is None:
+        names = {name for column in columns for name in column.filled_from}
+        notes_on = filling_notes
+    else:
+        flags = [factor for column in columns if column.marks_gaps for factor, _ in column.parts]
+        names = {name for flag in flags for name in flag.expression.sources}
+        notes_on = carrying_notes
     later = [name for name in sample.frame.columns if name in names and sample.roles.get(name) != "covariate"]
-    return tuple(note for note in filling_notes(cleaned_columns(sample, later)) if note not in sample.notes)
+    return tuple(note for note in notes_on(cleaned_columns(sample, later)) if note not in sample.notes)
 
 
 def cleaned_columns(sample: Sample, names: Iterable[Hashable]) -> Table:

@@ -114,7 +114,7 @@ def fit_out_of_fold(
     if not columns:  # known only here, as a subgroup may have lost them all
         raise InputError("A learner needs covariates, and the formula has none that vary. Add some to it.")
 
-    fold = training_folds(learner, _fold_units(sample.clusters, x), name, y, weights > 0)
+    fold = training_folds(learner, _fold_units(sample, x), name, y, weights > 0)
     estimator = _with_names(learner.estimator, columns)
     models = fit_folds(estimator, x, y, weights, fold, seed=learner.seed, n_jobs=learner.n_jobs)
     _check_selectors(models[0], columns)
@@ -129,11 +129,13 @@ def _with_names(estimator: Any, names: list[str]) -> Any:
     return require("sklearn.pipeline", extra="ml").make_pipeline(naming, estimator)
 
 
-def _fold_units(clusters: IntArray | None, x: FloatArray) -> IntArray | None:
+def _fold_units(sample: Sample, x: FloatArray) -> IntArray | None:
     """The clusters, which folds keep whole; but a row stands alone if it has a column that only its cluster has.
 
     That is a site's dummy where the sites are the clusters. A learner that never saw the site could not adjust for it.
+    In long data it is a person who then stands alone.
     """
+    clusters = sample.clusters
     if clusters is None:
         return None
     alone = np.zeros(len(x), dtype=bool)
@@ -141,7 +143,13 @@ def _fold_units(clusters: IntArray | None, x: FloatArray) -> IntArray | None:
         rows = np.abs(column) > 0
         if rows.any() and np.ptp(clusters[rows]) == 0:
             alone |= rows
-    return np.where(alone, clusters.max() + 1 + np.arange(len(x)), clusters)
+    units = np.arange(len(x))
+    if sample.panel is not None:
+        if not sample.panel.clustered:
+            return clusters
+        units = sample.panel.person
+        alone = np.bincount(units, alone)[units] > 0
+    return np.where(alone, clusters.max() + 1 + units, clusters)
 
 
 def training_folds(learner: Learner, units: IntArray | None, name: str, y: FloatArray, used: BoolArray) -> IntArray:

@@ -5,7 +5,7 @@ of y may stand ``Surv(time, event)``, which `follow_up` reads.
 """
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
@@ -204,14 +204,14 @@ def read_outcome(
         )
 
     # The terms of its model, and of the model of its being seen.
-    covariates, coding_notes = _written_terms(sample, formula, expressions) if as_written else (sample.covariates, [])
-    censoring_terms = None if censoring is None else _censoring_terms(sample, censoring, responses)
+    covariates, coding_notes = written_terms(sample, formula, expressions) if as_written else (sample.covariates, [])
+    censoring_terms = None if censoring is None else read_censoring(sample, censoring, responses)
     matrices = [matrix for matrix in (covariates, censoring_terms) if matrix is not None]
     if not read.observed.all():
         for matrix in matrices:
             _check_observed(read.name, matrix, read.observed)
     if learner is not None:
-        _check_learner(learner, sample, read, covariates, formula)
+        check_learner(learner, sample, read, covariates, formula)
 
     return replace(
         read,
@@ -413,24 +413,25 @@ def _out_of_trials(sample: Sample, counts: Outcome, trials: Hashable) -> Outcome
     return replace(counts, values=events / size, person_time=size, trials_name=str(name), notes=(*counts.notes, note))
 
 
-def _written_terms(
-    sample: Sample, formula: Formula, expressions: dict[str, Expression]
+def written_terms(
+    sample: Sample, formula: Formula, expressions: dict[str, Expression], carried: Collection[Hashable] = ()
 ) -> tuple[Matrix | None, list[str]]:
     """The covariates on the right side, if there are any, and notes on those that are redundant."""
     if not expressions:
         return None, []
-    coder = coder_for(sample, expressions)
+    coder = coder_for(sample, expressions, carried=carried)
     terms = [(), *(term for term in formula.terms if term)]  # the intercept stays, even if it was subtracted
     covariates = coder.covariates(terms, coder.model(terms))
     return covariates, coder.notes
 
 
-def _censoring_terms(sample: Sample, terms: str | Sequence[str], responses: Sequence[Expression]) -> Matrix:
+def read_censoring(sample: Sample, terms: str | Sequence[str], responses: Sequence[Expression]) -> Matrix:
+    """The terms of the model of being seen, which may use neither the `responses` nor the treatment."""
     if isinstance(terms, str) and terms.replace("~", "").strip() == "1":
         return sample.covariates.without_columns()
     own = [name for response in responses for name in response.columns]
     matrix = read_terms(sample, terms, "censoring", own)
-    for name in {name for column in matrix.columns for name in column.made_of}:
+    for name in {name for column in matrix.columns for name in column.current}:
         if name in own or sample.roles.get(name) == "treatment":
             why = "is the outcome itself" if name in own else "is the treatment, which is added for you"
             raise InputError(f"censoring= takes covariates only, and {name!r} {why}. Take it out.")
@@ -452,9 +453,10 @@ def _check_observed(name: str, covariates: Matrix, observed: BoolArray) -> None:
             )
 
 
-def _check_learner(
+def check_learner(
     learner: Learner, sample: Sample, outcome: Outcome, covariates: Matrix | None, formula: Formula
 ) -> None:
+    """Refuse a learner that cannot fit this outcome."""
     if covariates is None:
         code = formula.response[0][0]
         raise InputError(f'"{code} ~ 1" has no outcome model for learner= to fit. Write "{code}" instead.')

@@ -1,6 +1,7 @@
 """Which rows are used, with their sampling weights, clusters and survey strata.
 
-A row is left out if it lacks a value that the model needs, or has a sampling weight of zero.
+A row is left out if it lacks a value that the model needs, or has a sampling weight of zero. In long data a
+person's later rows go with it.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -11,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.columns import (
-    Table,
     aligned,
     as_numbers,
     categorize,
@@ -23,11 +23,13 @@ from gpsvar.data.columns import (
 from gpsvar.data.errors import InputError, counted, listed, warn
 from gpsvar.data.gaps import where
 from gpsvar.data.notes import Note, Severity
+from gpsvar.data.panel import Panel
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
 # With no more clusters than this, the user is warned. Surveys number theirs from 1 in each stratum, and seldom pass it
 # (test_clusters_without_their_strata_are_warned_of).
 FEW_CLUSTERS = 4
+SAMPLING_ROLES = ("sampling_weights", "cluster", "survey_strata")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +62,22 @@ class UsedRows:
     losses: tuple[Loss, ...]
 
 
-def used_rows(frame: pd.DataFrame, columns: Table, given: Mapping[str, Any], missing: str) -> UsedRows:
-    """The rows that are complete in the cleaned `columns` and in what was `given` by role, and have weight."""
+def used_rows(
+    frame: pd.DataFrame, gaps: list[Loss], given: Mapping[str, Any], missing: str, panel: Panel | None = None
+) -> UsedRows:
+    """The rows that have none of the formula's `gaps`, nor any in what was `given` by role, and have weight."""
     series = {role: aligned(frame, values, role) for role, values in given.items()}
     cleaned = {role: clean(column) for role, column in series.items()}
 
-    losses = _gaps(columns.items()) + _gaps((series[role].name, cleaned[role]) for role in given)
-    rows, notes = _rows_without_gaps(losses, len(frame), missing)
+    losses = gaps + gaps_in((series[role].name, cleaned[role]) for role in given)
+    if panel is None:
+        rows, notes = _rows_without_gaps(losses, len(frame), missing)
+    else:
+        for role in SAMPLING_ROLES:
+            if role in given:
+                panel.check_constant(role, series[role].name, cleaned[role])
+        rows, notes, later_rows = _rows_before_gaps(losses, panel, missing)
+        losses += later_rows
 
     weights = np.ones(len(rows))
     if "sampling_weights" in given:
@@ -79,16 +90,19 @@ def used_rows(frame: pd.DataFrame, columns: Table, given: Mapping[str, Any], mis
             losses.append(Loss("sampling weight of zero", rows[weightless]))
             rows, weights = rows[~weightless], weights[~weightless]
 
-    clusters = read_clusters(series.get("cluster"), series.get("survey_strata"), rows)
+    if panel is None or "cluster" in given:
+        clusters = read_clusters(series.get("cluster"), series.get("survey_strata"), rows)
+    else:
+        clusters = _people_as_clusters(frame[panel.id_name], panel, series.get("survey_strata"), rows)
     extras = {
         role: as_numbers(series[role].name, take(cleaned[role], rows), role)
         for role in given
-        if role not in ("sampling_weights", "cluster", "survey_strata")
+        if role not in SAMPLING_ROLES
     }
     return UsedRows(rows, weights, clusters, extras, (*notes, *clusters.notes), tuple(losses))
 
 
-def _gaps(columns: Iterable[tuple[Hashable, Any]]) -> list[Loss]:
+def gaps_in(columns: Iterable[tuple[Hashable, Any]]) -> list[Loss]:
     """A loss for each column that has gaps."""
     losses = (Loss("missing", np.flatnonzero(pd.isna(values)), name) for name, values in columns)
     return [loss for loss in losses if loss.rows.size]
@@ -109,6 +123,43 @@ def _rows_without_gaps(gaps: list[Loss], n: int, missing: str) -> tuple[IntArray
         raise InputError(f'{problem} Fill them, or pass missing="drop" to leave those rows out.')
     note = f"Left out {incomplete.sum():,} of {counted(len(incomplete))} with missing values: {where(counts)}."
     return np.flatnonzero(~incomplete), [warn(note)]
+
+
+def _rows_before_gaps(gaps: list[Loss], panel: Panel, missing: str) -> tuple[IntArray, list[str], list[Loss]]:
+    """The positions of each person's rows up to their first gap, a note, and the complete rows that follow a gap."""
+    if not gaps:
+        return np.arange(len(panel.person)), [], []
+    counts = {loss.column: len(loss.rows) for loss in gaps}
+    incomplete = np.zeros(len(panel.person), dtype=bool)
+    incomplete[np.concatenate([loss.rows for loss in gaps])] = True
+    ended = panel.ever(incomplete)
+
+    problem = (
+        f"Values are missing in {counted(incomplete.sum())}, as for {panel.describe(incomplete)}: {where(counts)}."
+    )
+    if ended.all():
+        raise InputError(f"{problem} That leaves no one's first period: fill them, or use other columns.")
+    if missing == "raise":
+        raise InputError(f'{problem} Fill them, or pass missing="drop" to end follow-up at a gap.')
+    note = (
+        f"A gap ended the follow-up of {np.sum(ended & panel.is_last):,} of {panel.n_people:,} people, "
+        f"{np.sum(ended & (panel.period == 0)):,} of them in the first period, which left out {counted(ended.sum())}. "
+        f"Values are missing: {where(counts)}."
+    )
+    later = np.flatnonzero(ended & ~incomplete)
+    return np.flatnonzero(~ended), [warn(note)], [Loss("after a gap", later)] if later.size else []
+
+
+def _people_as_clusters(ids: pd.Series, panel: Panel, strata: pd.Series | None, rows: IntArray) -> Clusters:
+    """The copies of a person in a resample stay one cluster, so that no fold learns from another's."""
+    if strata is not None:
+        return _within_strata(ids, strata, rows)
+    codes = panel.ids.factorize()[0][panel.person[rows]]
+    if np.ptp(codes) == 0:
+        raise InputError(
+            f"Long data need at least two people, but the rows in use are all of {panel.name_of(panel.person[rows[0]])}."
+        )
+    return Clusters(codes)
 
 
 def _sampling_weights(name: Hashable, values: Any) -> FloatArray:

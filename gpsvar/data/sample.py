@@ -4,7 +4,7 @@
 matrices, in that order. Every later stage works on the `Sample` that it gives.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,14 +14,17 @@ import pandas as pd
 from scipy import sparse
 
 from gpsvar.data.columns import Cleaned, aligned, as_binary, clean, snapshot, take
-from gpsvar.data.errors import InputError, check_option, suggestion
+from gpsvar.data.errors import InputError, check_option, counted, listed, suggestion
 from gpsvar.data.formula.coding import Coder
 from gpsvar.data.formula.expression import Expression, columns_of, expressions_of, response_of, response_values
+from gpsvar.data.formula.history import Histories
 from gpsvar.data.formula.limits import check_dense
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.formula.parsing import Formula, Term, parse, quote
-from gpsvar.data.gaps import complete_rows, filling_notes
-from gpsvar.data.rows import Loss, used_rows
+from gpsvar.data.gaps import carrying_notes, complete_rows, filling_notes
+from gpsvar.data.notes import Note, Severity
+from gpsvar.data.panel import Panel, read_panel
+from gpsvar.data.rows import Loss, gaps_in, used_rows
 from gpsvar.data.treatment import TWO_ARMS, read_treatment
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.parallel import one_thread
@@ -52,6 +55,8 @@ class Sample:
     expressions: tuple[Expression, ...] = ()  # the factors on its right sides, even those that it found redundant
     losses: tuple[Loss, ...] = ()  # the input rows that it left out. A row may be in several
     expected: Mapping[str, FloatArray] = field(default_factory=dict)  # predictions of the treatment, for a search
+    panel: Panel | None = None  # the layout of long data
+    whole: Sample | None = None  # all the rows in use, if these are the ones whose treatment is not determined
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -121,6 +126,20 @@ class Sample:
         """Had these columns of the data not been measured."""
         return replace(self, covariates=self.covariates.without(names))
 
+    @cached_property
+    def people(self) -> Self:
+        """The first period of long data, as a plain sample. Its rows are in the data's order."""
+        assert self.panel is not None
+        first = self.take(self.panel.period == 0)
+        has_clusters = self.panel.clustered or self.survey_strata is not None
+        return replace(first, panel=None, whole=None, clusters=first.clusters if has_clusters else None)
+
+    def histories(self, carried: Collection[Hashable] = ()) -> Histories | None:
+        """What computes terms within the people of long data. Further columns may be `carried` over their gaps."""
+        if self.panel is None:
+            return None
+        return Histories(self.frame, self.rows, self.panel, self.frame.columns if self.fills_gaps else carried)
+
     def among(self, other: Sample) -> BoolArray:
         """Which of these rows are in another sample of the same frame."""
         present = np.zeros(len(self.frame), dtype=bool)
@@ -141,6 +160,7 @@ class Sample:
             weight_scale=self.weight_scale * scale,
             clusters=None if self.clusters is None else self.clusters[keep],
             expected={name: mean[keep] for name, mean in self.expected.items()},
+            panel=None if self.panel is None else self.panel.take(keep),
         )
 
 
@@ -152,6 +172,8 @@ class RowOptions(NamedTuple):
     survey_strata: Any = None
     missing: str = "drop"
     treated: Any = None
+    id: Hashable | None = None
+    period: Hashable | None = None
 
 
 DEFAULT_OPTIONS = RowOptions()
@@ -181,6 +203,8 @@ def read_formula(
 
     The treatment is of one of the `kinds`: "binary", "arms" or "dose". `variance` is the formula of a dose's variance.
     `extras` are further numeric columns, such as scores, by their role.
+
+    In long data, the rows whose arm is determined by the last one are no part of the model: see `Sample.whole`.
     """
     check_option("missing", options.missing, ("drop", "indicator", "raise"))
     fills_gaps = options.missing == "indicator"
@@ -188,30 +212,44 @@ def read_formula(
     if not len(frame):
         raise InputError("The data are empty: they have 0 rows. Check any filter that was applied to them.")
 
+    panel = read_panel(frame, options.id, options.period, clustered=options.cluster is not None)
+
     # The formulas, and the part that each column plays.
     given = _given_columns(options, extras or {})
     roles: dict[Hashable, str] = {name: role for role, name in given.items() if isinstance(name, str)}
-    formulas = _read_formulas(formula, variance, frame, list(roles))
+    if panel is not None:
+        roles = {panel.id_name: "id", panel.period_name: "period"} | roles
+    formulas = _read_formulas(formula, variance, frame, list(roles), long=panel is not None)
     response = formulas.response
+    roles |= {name: "lagged covariate" for name in formulas.covariate_columns if name not in formulas.current_columns}
     roles |= dict.fromkeys(response.columns, "treatment")
-    roles |= dict.fromkeys(formulas.covariate_columns, "covariate")
+    roles |= dict.fromkeys(formulas.current_columns, "covariate")
 
     # The rows. A gap leaves its row out, unless it is in a covariate and is to be filled.
     columns = Cleaned.of(frame, (*response.columns, *formulas.covariate_columns))
-    needed = {name: columns[name] for name in response.columns} if fills_gaps else columns
-    used = used_rows(frame, needed, given, options.missing)
+    gaps = gaps_in((name, columns[name]) for name in (response.columns if fills_gaps else columns))
+    if panel is not None and gaps and not fills_gaps:
+        gaps = _gaps_in_histories(frame, panel, [response, *formulas.expressions.values()])
+    used = used_rows(frame, gaps, given, options.missing, panel)
     table = columns.on(used.positions)
+
+    histories = None
+    if panel is not None:
+        panel = _panel_in_use(panel, used.positions)
+        histories = Histories(frame, used.positions, panel, frame.columns if fills_gaps else ())
 
     # The treatment and the matrices, on those rows.
     treatment = read_treatment(response.label, response_values(response, table), kinds, options.treated)
-    coder = Coder(formulas.expressions, table, frame, used.positions)
+    coder = Coder(formulas.expressions, table, frame, used.positions, histories)
     mean_matrix = coder.model(formulas.mean.terms)
     covariates = coder.covariates(formulas.confounders, mean_matrix)
     variance_matrix = None
     if formulas.variance is not None:
         variance_matrix = coder.model(formulas.variance.terms, fewest_flagged=FEWEST_FOR_A_SPREAD, dense=True)
 
-    gap_notes = filling_notes(table) if fills_gaps else ()
+    gap_notes: tuple[str, ...] = ()
+    if fills_gaps:
+        gap_notes = filling_notes(table) if panel is None else carrying_notes(table)
     weight_scale = float(used.weights.mean())
     sample = Sample(
         frame=frame,
@@ -230,8 +268,55 @@ def read_formula(
         response=response,
         expressions=tuple(formulas.expressions.values()),
         losses=used.losses,
+        panel=panel,
     )
-    return ModelData(sample, mean_matrix, variance_matrix, used.extras)
+    return _without_determined_rows(ModelData(sample, mean_matrix, variance_matrix, used.extras))
+
+
+def _gaps_in_histories(frame: pd.DataFrame, panel: Panel, expressions: list[Expression]) -> list[Loss]:
+    """The gaps that the terms meet. That in x is met a period later by ``lag(x)``, and never by the last row's."""
+    gaps = Histories(frame, np.arange(len(frame)), panel).gaps(expressions)
+    return [Loss("missing", np.flatnonzero(rows), name) for name, rows in gaps.items()]
+
+
+def _panel_in_use(panel: Panel, rows: IntArray) -> Panel:
+    if len(rows) == len(panel.person):
+        return panel
+    in_use = np.zeros(len(panel.person), dtype=bool)
+    in_use[rows] = True
+    part = panel.take(in_use)
+    assert part is not None
+    return replace(part, count=int(part.period.max()) + 1)
+
+
+def _without_determined_rows(read: ModelData) -> ModelData:
+    """In long data, the rows that follow an arm which no one ever leaves have a chance of 1, and need no model."""
+    sample, panel = read.sample, read.sample.panel
+    if panel is None or not sample.levels:
+        return read
+    arms = sample.treatment.astype(np.intp)
+    last_arms = arms[panel.previous]
+    is_later = panel.period > 0
+    is_left = np.bincount(last_arms[is_later & (arms != last_arms)], minlength=len(sample.levels)) > 0
+    determined = is_later & ~is_left[last_arms]
+    if not determined.any():
+        return read
+
+    kept_arms = np.unique(arms[determined]).tolist()
+    if sample.several_arms:
+        finding = f"No one ever leaves {listed(sample.levels[arm] for arm in kept_arms)} of {sample.name}"
+    else:
+        finding = f"No one ever {' or '.join(('starts', 'stops')[arm] for arm in kept_arms)} {sample.name}"
+        finding += " after the first period" if 0 in kept_arms else ""
+    note = f"{finding}, so {counted(determined.sum())} have a chance of 1 and are no part of the treatment model."
+    mean = read.mean.estimable_on(~determined)
+    lost = [column.name for column in read.mean.columns if column not in mean.columns and not column.is_added]
+    if lost:
+        note += f" The others cannot estimate {listed(lost)}."
+
+    whole = replace(sample, notes=(*sample.notes, Note(note, Severity.DESCRIPTION)))
+    extras = {role: values[~determined] for role, values in read.extras.items()}
+    return ModelData(replace(whole.take(~determined), whole=whole), mean, None, extras)
 
 
 def _given_columns(options: RowOptions, extras: Mapping[str, Any]) -> dict[str, Any]:
@@ -258,6 +343,11 @@ class _Formulas:
     def covariate_columns(self) -> list[Hashable]:
         return columns_of(self.expressions.values())
 
+    @cached_property
+    def current_columns(self) -> dict[Hashable, None]:
+        """Those of them that are not only lagged."""
+        return dict.fromkeys(name for expression in self.expressions.values() for name in expression.current)
+
     @property
     def confounders(self) -> list[Term]:
         """The terms of the mean, and those of the variance that use other columns: a spread confounds too."""
@@ -268,12 +358,14 @@ class _Formulas:
         return [*self.mean.terms, *further]
 
     def _columns_in(self, terms: Sequence[Term]) -> set[Hashable]:
-        return set(columns_of(self.expressions[code] for term in terms for code in term))
+        return {name for term in terms for code in term for name in self.expressions[code].columns}
 
 
-def _read_formulas(formula: str, variance: str | None, frame: pd.DataFrame, not_in_dot: list[Hashable]) -> _Formulas:
+def _read_formulas(
+    formula: str, variance: str | None, frame: pd.DataFrame, not_in_dot: list[Hashable], *, long: bool
+) -> _Formulas:
     mean = parse(formula, frame.columns, not_in_dot)
-    response = response_of(mean, frame, "treatment")
+    response = response_of(mean, frame, "treatment", long=long)
     if not mean.terms:
         raise InputError(f'The formula {formula!r} has no terms. For no covariates write "{response.code} ~ 1".')
 
@@ -285,9 +377,15 @@ def _read_formulas(formula: str, variance: str | None, frame: pd.DataFrame, not_
                 f'A variance formula has terms and no left side, as in "~ age + sex", unlike {variance!r}.'
             )
 
-    expressions = expressions_of([mean] if spread is None else [mean, spread], frame)
+    expressions = expressions_of([mean] if spread is None else [mean, spread], frame, long=long)
     formulas = _Formulas(response, mean, spread, expressions)
-    if set(response.columns) <= set(formulas.covariate_columns):
+    for code, expression in expressions.items():
+        if expression.history and set(response.columns) <= set(expression.current):
+            raise InputError(
+                f"The term {code!r} includes the treatment of the row's own period, which is what the model predicts. "
+                f"Write lag({code})."
+            )
+    if set(response.columns) <= set(formulas.current_columns):
         raise InputError(f"The treatment {response.label!r} cannot also be a covariate. Take it off the right side.")
     return formulas
 

@@ -14,7 +14,7 @@ from gpsvar.data.formula.factor import Factor, read_factor
 from gpsvar.data.formula.matrix import FEWEST_SPARSE, Column, Matrix
 from gpsvar.data.formula.parsing import quote
 from gpsvar.data.gaps import complete_rows
-from gpsvar.data.later_columns import cleaned_columns, parse_terms
+from gpsvar.data.later_columns import check_complete_histories, cleaned_columns, parse_terms
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, to_array
 from gpsvar.numerics.matrices import side_by_side
@@ -60,6 +60,8 @@ def read_variables(sample: Sample, terms: str | Sequence[str] | None) -> list[Va
 
 def _modelled_variables(sample: Sample) -> Iterator[Variable]:
     for name in columns_of(sample.expressions):
+        if sample.roles.get(name) == "treatment":  # in long data, behind its own lag
+            continue
         for variable in _behind(sample, name, sample.expressions):
             if np.ptp(variable.values) > 0 or not variable.present.all():  # not the constant of an exog
                 yield variable
@@ -67,12 +69,13 @@ def _modelled_variables(sample: Sample) -> Iterator[Variable]:
 
 def _written_variables(sample: Sample, terms: str | Sequence[str]) -> Iterator[Variable]:
     formula = parse_terms(sample, terms)
-    for expression in expressions_of([formula], sample.frame).values():
-        variable = _read(sample, _as_modelled(sample, subject(expression)) if expression.bare else expression)
+    for expression in expressions_of([formula], sample.frame, long=sample.panel is not None).values():
+        is_column = expression.bare and not expression.history
+        variable = _read(sample, _as_modelled(sample, subject(expression)) if is_column else expression)
         if variable is not None:
             yield variable
         else:  # a spline, or the like
-            for name in expression.columns:
+            for name in expression.sources:
                 yield from _behind(sample, name, ())
 
 
@@ -95,9 +98,13 @@ def _behind(sample: Sample, name: Hashable, users: Sequence[Expression]) -> Iter
 
 def _read(sample: Sample, expression: Expression) -> Variable | None:
     """None for a term of several columns, such as a spline."""
-    table = cleaned_columns(sample, expression.columns)
-    factor, values, _ = read_factor(expression, table, sample.frame)
+    table = cleaned_columns(sample, [name for name in expression.columns if name not in expression.history])
     present = complete_rows(table.values(), len(sample))
+    histories = sample.histories()
+    if expression.history and histories is not None:
+        check_complete_histories(histories, [expression])
+        table = histories.table([expression])
+    factor, values, _ = read_factor(expression, table, sample.frame)
     if factor.levels is not None:
         return Variable(factor, values, present, factor.levels[:-1] if factor.fills else factor.levels)
     if factor.width > 1:

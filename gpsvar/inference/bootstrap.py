@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpsvar.data.columns import aligned, as_numbers, clean, find, snapshot
 from gpsvar.data.errors import InputError, check_count, check_number, counted, quietly, warn
+from gpsvar.data.panel import resampled
 from gpsvar.data.rows import read_clusters
 from gpsvar.numerics.arrays import IntArray
 from gpsvar.numerics.parallel import parallel_map
@@ -75,7 +76,8 @@ def bootstrap(
     data : DataFrame
     reps : int
     cluster : str, optional
-        A column. Whole clusters are drawn, and keep their labels.
+        A column. Whole clusters are drawn, and keep their labels. For long data name the id, or what holds whole
+        people: a treatment model then takes the copies of a person for different people.
     survey_strata, sampling_weights : str, optional
         Columns, given together. One cluster fewer than a stratum has is drawn from it, as in Rao, Wu and Yue (1992).
         Every row stays and its weight is rescaled, so the analysis must use that column of weights.
@@ -113,7 +115,7 @@ def bootstrap(
     def replicate(number: int) -> np.ndarray | str:
         resample = draw(np.random.default_rng([seed, number]))
         try:
-            with quietly():  # the data's own run has warned
+            with quietly(), resampled():  # the data's own run has warned
                 values = _as_series(analysis(resample))
         except (ValueError, ArithmeticError) as error:
             return str(error)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpsvar.data.errors import quietly
+from gpsvar.data.errors import InputError, quietly
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import ModelData, RowOptions, Sample
 from gpsvar.numerics.arrays import FloatArray
@@ -96,6 +96,36 @@ class Refit:
 def then(refit: Any, step: Callable[[Any], Any]) -> Refit | None:
     """A refit with a further step, such as a calibration. Scores made elsewhere have none."""
     return None if refit is None else Refit(refit.intake, (*refit.steps, step))
+
+
+def check_not_long(sample: Sample, method: str) -> None:
+    """Refuse a design that has no sound form for a treatment over time."""
+    if sample.panel is not None:
+        raise InputError(
+            f"{method} does not apply to long data: it compares rows with like covariates, and so removes whatever "
+            "earlier treatment did through them. Use weight(), or keep the first period and leave out id= and period=."
+        )
+
+
+def check_predictable(sample: Sample) -> None:
+    """Refuse to predict from a model that speaks for only some rows of long data."""
+    if sample.whole is not None:
+        raise InputError(
+            f"The model cannot predict for new data, as it leaves out the rows in which {sample.name!r} is determined "
+            "by the period before. Use scores for all the rows of the fit, or params for the others."
+        )
+
+
+def layout_facts(sample: Sample) -> dict[str, int | None]:
+    """A summary's lines on how the rows are grouped."""
+    panel = sample.panel
+    if panel is None:
+        return {"Clusters": sample.n_clusters}
+    return {
+        "People": panel.n_people,
+        "Periods": panel.count,
+        "Clusters": sample.n_clusters if panel.clustered else None,
+    }
 
 
 def is_complex(sample: Sample) -> bool:

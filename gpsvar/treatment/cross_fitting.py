@@ -1,5 +1,6 @@
 """Treatment models from scikit-learn estimators, with each row predicted by the folds that leave it out."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +40,8 @@ def cross_fit(
     variance: str | VarianceFunction = "auto",
     transform: str | None = None,
     treated: Any = None,
+    id: Hashable | None = None,
+    period: Hashable | None = None,
     sampling_weights: Any = None,
     cluster: Any = None,
     survey_strata: Any = None,
@@ -68,6 +71,9 @@ def cross_fit(
         For a regressor, likewise. A heap at the lowest dose has a logit model, and the learner gets the other rows.
     treated : optional
         For a classifier: the treated level, where the column is not 0/1, boolean or yes/no.
+    id, period : str, optional
+        For long data, with a row for each person and period: the columns that say whose a row is, and of which
+        period. Terms may then use ``lag(x, k=1)``, ``cumsum(x)``, ``cummean(x)`` and ``baseline(x)``.
     sampling_weights, cluster, survey_strata : str, optional
         Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
     missing : {"drop", "indicator", "raise"}

@@ -3,7 +3,7 @@
 The fit is in ``regression.py``, and what can be done with its scores in ``scores.py``.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from gpsvar.data.sample import ModelData, read_arrays, read_formula
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.multinomial import softmax
 from gpsvar.report.summary import Summary
-from gpsvar.treatment.base import TreatmentModel, shared_options
+from gpsvar.treatment.base import TreatmentModel, check_predictable, shared_options
 from gpsvar.treatment.labelled import new_rows, stock_method
 from gpsvar.treatment.regression import RegressionResults, ScoreRegression, read_cov_type, regress_arms
 from gpsvar.treatment.scores import ArmScores
@@ -57,6 +57,8 @@ class MultinomialModel(TreatmentModel, MNLogit):
         formula: str,
         data: Any,
         *,
+        id: Hashable | None = None,
+        period: Hashable | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         survey_strata: Any = None,
@@ -223,12 +225,12 @@ class MultinomialFit(ArmScores, RegressionResults, MultinomialResults):
     @property
     def resid_pearson(self) -> pd.DataFrame:
         """`resid_response` over its standard deviation."""
-        return self.resid_response / np.sqrt(self.scores * (1 - self.scores))
+        return self.resid_response / np.sqrt(self.fittedvalues * (1 - self.fittedvalues))
 
     @property
     def resid_response(self) -> pd.DataFrame:
         """Whether each row is in each arm, less its score."""
-        return self.model.wendog - self.scores
+        return self.model.wendog - self.fittedvalues
 
     @property
     def resid_misclassified(self) -> pd.Series:
@@ -237,13 +239,14 @@ class MultinomialFit(ArmScores, RegressionResults, MultinomialResults):
 
     @property
     def fittedvalues(self) -> pd.DataFrame:
-        """The scores."""
-        return self.scores
+        """The scores of the rows that were fitted."""
+        return self._labelled(self._fit.chances, self._fit.sample.index)
 
     def predict(self, data: Any = None, *, exog: Any = None) -> pd.DataFrame:
         """Scores for new `data`, or `exog`, with a column for each level. An incomplete row gets NaN."""
         if data is None and exog is None:
-            return self.scores
+            return self.fittedvalues
+        check_predictable(self._fit.sample)
         x, index = new_rows(self.model.matrix, exog if data is None else data)
         return self._labelled(softmax((x @ self._regression.params.T).T).T, index)
 

@@ -3,6 +3,7 @@
 The fit is in ``regression.py``, and what can be done with its scores in ``scores.py``.
 """
 
+from collections.abc import Hashable
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -51,6 +52,8 @@ class PropensityModel(BinaryGLM):
         *,
         link: str = "logit",
         treated: Any = None,
+        id: Hashable | None = None,
+        period: Hashable | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         survey_strata: Any = None,
@@ -66,6 +69,9 @@ class PropensityModel(BinaryGLM):
         link : {"logit", "probit"}
         treated : optional
             The treated level, where the column is not 0/1, boolean or yes/no.
+        id, period : str, optional
+            For long data, with a row for each person and period: the columns that say whose a row is, and of which
+            period. Terms may then use ``lag(x, k=1)``, ``cumsum(x)``, ``cummean(x)`` and ``baseline(x)``.
         sampling_weights, cluster, survey_strata : str, optional
             Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
         missing : {"drop", "indicator", "raise"}

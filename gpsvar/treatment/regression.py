@@ -34,7 +34,7 @@ from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.summary import Summary
 from gpsvar.stages import ScoreFit, two_arms
-from gpsvar.treatment.base import Refit, TreatmentModel
+from gpsvar.treatment.base import Refit, TreatmentModel, check_predictable, layout_facts
 from gpsvar.treatment.labelled import Labelled, marginal_effects, new_rows, stock_method
 from gpsvar.treatment.separation import Isolation, in_any_arm, isolated_by_fit, report_isolation
 
@@ -200,7 +200,7 @@ def score_facts(fit: ScoreFit) -> dict[str, Any]:
         scores = fit.scores
         facts["Treated"] = int(counts[1])
     return facts | {
-        "Clusters": sample.n_clusters,
+        **layout_facts(sample),
         "Survey strata": sample.n_survey_strata,
         "Scores": f"{scores.min():.4g} to {scores.max():.4g}",
     }
@@ -387,6 +387,7 @@ class BinaryResults(RegressionResults, GLMResults):
         return self._fit.sample.series(self._fit.scores, "score")
 
     def _new_rows(self, data: Any) -> tuple[Block, pd.Index | None]:
+        check_predictable(self._fit.sample)
         return new_rows(self.model.matrix, data)
 
     def predict(self, data: Any = None, *, which: str = "mean", exog: Any = None) -> pd.Series:

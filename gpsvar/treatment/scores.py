@@ -4,7 +4,7 @@
 Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -30,7 +30,7 @@ from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import ScoreFit, two_arms
-from gpsvar.treatment.base import Refit, shared_options
+from gpsvar.treatment.base import Refit, check_not_long, shared_options
 from gpsvar.treatment.calibration import (
     ArmsCalibrationCheck,
     CalibrationCheck,
@@ -53,12 +53,14 @@ class _AnyScores(Reported):
 
     @property
     def _usable(self) -> ScoreFit:
+        """What a design is made from."""
         check_converged(self.converged)
-        return self._fit
+        return on_all_rows(self._fit)
 
     def _calibration(self, method: str) -> LogisticCalibration | IsotonicCalibration:
         check_option("method", method, ("logit", "platt", "isotonic"))
-        return calibration(self._usable, method)
+        check_converged(self.converged)
+        return calibration(self._fit, method)
 
     def plot_overlap(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
         """Plot the scores by arm. `labels` is as for ``table_one``.
@@ -77,7 +79,8 @@ class Scores(_AnyScores):
     @property
     def scores(self) -> pd.Series:
         """Each row's probability of treatment, for the rows in use."""
-        return self._fit.sample.series(self._fit.scores, "score")
+        fit = on_all_rows(self._fit)
+        return fit.sample.series(fit.scores, "score")
 
     def calibrate(self, method: str = "logit") -> Scores:
         """Refit the treatment on the scores, so that among those with a score of e, a share e is treated.
@@ -189,6 +192,7 @@ class Scores(_AnyScores):
         >>> round(fit.match(estimand="ATT", replace=False).weights.sum())
         806
         """
+        check_not_long(self._fit.sample, "Matching")
         return ScoreMatching(
             self._usable,
             estimand=estimand,
@@ -232,6 +236,7 @@ class Scores(_AnyScores):
         >>> fit.stratify(strata=5).to_frame()["stratum"].nunique()
         5
         """
+        check_not_long(self._fit.sample, "Stratifying")
         return Strata(self._usable, estimand=estimand, strata=strata, cut=cut, score_range=score_range)
 
 
@@ -241,7 +246,8 @@ class ArmScores(_AnyScores):
     @property
     def scores(self) -> pd.DataFrame:
         """A column for each level, for the rows in use."""
-        return self._labelled(self._fit.chances, self._fit.sample.index)
+        fit = on_all_rows(self._fit)
+        return self._labelled(fit.chances, fit.sample.index)
 
     def _labelled(self, chances: FloatArray, index: pd.Index | None) -> pd.DataFrame:
         sample = self._fit.sample
@@ -302,6 +308,7 @@ class ArmScores(_AnyScores):
         raise self._needs_one_score("Stratifying")
 
     def _needs_one_score(self, what: str) -> InputError:
+        check_not_long(self._fit.sample, what)
         return InputError(
             f"{what} needs two arms and their one score, and {self._fit.sample.name!r} has a score for each of "
             f'{len(self._fit.sample.levels)}. Use weight(), whose estimand="ATO" keeps to where all arms overlap; or '
@@ -414,6 +421,8 @@ def from_scores(
     scores: Any,
     *,
     treated: Any = None,
+    id: Hashable | None = None,
+    period: Hashable | None = None,
     sampling_weights: Any = None,
     cluster: Any = None,
     survey_strata: Any = None,
@@ -429,7 +438,7 @@ def from_scores(
     scores : str, Series, array or DataFrame
         Each row's probability of treatment. A Series is aligned on its index. For three or more arms, a frame with a
         column named for each level, or an array with the levels in order.
-    treated, sampling_weights, cluster, survey_strata, missing
+    treated, id, period, sampling_weights, cluster, survey_strata, missing
         As for :meth:`PropensityModel.from_formula`.
 
     Examples
@@ -468,6 +477,19 @@ def held_fixed(
         without=refit,
         origin=origin,
     )
+
+
+def on_all_rows(fit: ScoreFit) -> ScoreFit:
+    """With the rows of long data whose treatment is determined, at a chance of 1. The chain stays on the others."""
+    whole = fit.sample.whole
+    if whole is None:
+        return fit
+    fitted = whole.among(fit.sample)
+    chances = np.asfortranarray(whole.treatment[:, None] == np.arange(len(whole.levels)), dtype=float)
+    chances[fitted] = fit.chances
+    isolated = np.zeros(len(whole), dtype=bool)
+    isolated[fitted] = fit.isolated
+    return replace(fit, sample=replace(whole, notes=fit.sample.notes), chances=chances, isolated=isolated)
 
 
 def given_scores(fit: ScoreFit, source: str) -> GivenScores | GivenArms:

@@ -6,6 +6,7 @@ searches work on, get a dummy for every level, so that nothing depends on which 
 
 import itertools
 import math
+from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,8 @@ import patsy
 from gpsvar.data.columns import Table
 from gpsvar.data.errors import InputError, listed, warn
 from gpsvar.data.formula.expression import Expression
-from gpsvar.data.formula.factor import Factor, Flag, read_factor
+from gpsvar.data.formula.factor import Factor, Flag, HistoryFlag, read_factor
+from gpsvar.data.formula.history import Histories
 from gpsvar.data.formula.limits import check_columns, check_dense_columns
 from gpsvar.data.formula.matrix import FEWEST_SPARSE, Assembler, Column, ColumnPart, Matrix
 from gpsvar.data.formula.parsing import Term
@@ -32,7 +34,18 @@ ROUNDING = 1e-12  # of a sum of doubles, relative to its terms, with room to spa
 class Coder:
     """Evaluates each factor once, on the rows in use, and builds matrices from them."""
 
-    def __init__(self, expressions: Mapping[str, Expression], table: Table, frame: pd.DataFrame, rows: IntArray):
+    def __init__(
+        self,
+        expressions: Mapping[str, Expression],
+        table: Table,
+        frame: pd.DataFrame,
+        rows: IntArray,
+        histories: Histories | None = None,
+    ) -> None:
+        """The `table` has the data's columns. In long data, `histories` adds those that are computed by person."""
+        if histories is not None:
+            table = ChainMap(histories.table(filter(histories.is_needed_by, expressions.values())), table)  # type: ignore[arg-type]
+        self._histories = histories
         self._frame = frame
         self._rows = rows
         self._factors: dict[str, Factor] = {}
@@ -49,6 +62,7 @@ class Coder:
         self._flags = {name: Flag.of(name, frame) for name in self._filled([tuple(expressions)])}
         for flag in self._flags.values():
             self._add(flag.expression.code, flag, flag.values(table, table), contrast=None)
+        self._history_flags = {code: self._add_history_flags(each, expressions) for code, each in expressions.items()}
         self._assembler = Assembler(self._values, len(rows))
 
     def model(self, terms: Sequence[Term], fewest_flagged: int = 1, *, dense: bool = False) -> Matrix:
@@ -68,7 +82,7 @@ class Coder:
         kept = whole.select(keep)
 
         # Columns that are missing together have the same flag, which the caller did not write and need not hear of.
-        lost_columns = [columns[j].name for j in np.flatnonzero(~keep) if not columns[j].marks_gaps]
+        lost_columns = [columns[j].name for j in np.flatnonzero(~keep) if not columns[j].is_added]
         lost_terms = [":".join(term) for term in terms if term and ":".join(term) not in kept.terms]
         never_coded = [name for name in lost_terms if name not in whole.terms]
         if lost_columns or never_coded:
@@ -89,7 +103,7 @@ class Coder:
         columns = [column for column in columns if column.name not in self._redundant]
 
         if model is not None and [column.name for column in columns] == model.names[1:]:
-            shared = Matrix(model.values[:, 1:], tuple(columns), self._frame, self._rows)
+            shared = Matrix(model.values[:, 1:], tuple(columns), self._frame, self._rows, self._histories)
             return shared.select(~model.standardized.constant[1:])
         return self._matrix(columns).varying()
 
@@ -98,20 +112,36 @@ class Coder:
         self._values[factor] = values
         self._contrasts[code] = contrast
 
+    def _add_history_flags(self, expression: Expression, written: Mapping[str, Expression]) -> list[str]:
+        """Add the flags that a factor of long data brings with it, and give their codes."""
+        if self._histories is None:
+            return []
+        flags = self._histories.flags(expression)
+        for flag in flags:
+            if any(flag.code in each.sources for each in written.values()):
+                raise InputError(
+                    f"A formula with a lag gets a flag {flag.code!r} by itself. Leave that column out, or rename it."
+                )
+            if flag.code not in self._factors:
+                values = self._histories.table([flag])[flag.code]
+                self._add(flag.code, HistoryFlag(flag, None, 1), values[:, None], contrast=None)
+        return [flag.code for flag in flags]
+
     def _filled(self, terms: Sequence[Term]) -> list[Hashable]:
         """The columns with gaps behind the numeric factors of some terms."""
         numeric = [self._factors[code] for term in terms for code in term if self._factors[code].levels is None]
         return list(dict.fromkeys(name for factor in numeric for name in factor.fills))
 
     def _flag_terms(self, terms: Sequence[Term], fewest: int = 1) -> list[Term]:
-        """A term for the gaps of each such column that has at least the `fewest`."""
-        flags = (self._flags[name] for name in self._filled(terms))
-        return [(flag.expression.code,) for flag in flags if self._values[flag].sum() >= fewest]
+        """A term for each flag that goes with some terms, if it marks at least the `fewest` rows."""
+        codes = [self._flags[name].expression.code for name in self._filled(terms)]
+        codes += dict.fromkeys(flag for term in terms for code in term for flag in self._history_flags[code])
+        return [(code,) for code in codes if self._values[self._factors[code]].sum() >= fewest]
 
     def _matrix(self, columns: Sequence[Column], *, dense: bool = False) -> Matrix:
         bases = np.full(len(columns), np.nan) if dense else self._assembler.bases(columns)
         check_dense_columns(len(self._rows), int(np.isnan(bases).sum()))
-        return Matrix(self._assembler.matrix(columns, bases), tuple(columns), self._frame, self._rows)
+        return Matrix(self._assembler.matrix(columns, bases), tuple(columns), self._frame, self._rows, self._histories)
 
     def _check_size(self, terms: Sequence[Term]) -> None:
         """By the fewest columns that the terms could make. A factor with a contrast of its own is not the largest."""

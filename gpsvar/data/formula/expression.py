@@ -12,8 +12,9 @@ import difflib
 import inspect
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable
+from numbers import Integral
 from types import LazyImportType
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import cloudpickle
 import numpy as np
@@ -30,18 +31,37 @@ from gpsvar.data.columns import (
 )
 from gpsvar.data.errors import InputError, caller, counted, listed, suggestion
 from gpsvar.data.formula.functions import FUNCTIONS, Categories
-from gpsvar.data.formula.parsing import R_FUNCTIONS, Formula
+from gpsvar.data.formula.parsing import R_FUNCTIONS, Formula, quote
 from gpsvar.numerics.parallel import pickled
 
 _LOGIC = "Put each comparison in parentheses and join them with & or |, as in I((age > 30) & (smoker == 1))."
 
 
-class Expression:
-    """A factor's code, bound to the frame's columns and to what it uses of the caller's namespace."""
+HISTORY_FUNCTIONS = ("lag", "cumsum", "cummean", "baseline")
+# Methods of pandas and numpy that run down the rows, and so from one person into the next.
+_ACROSS_ROWS = {
+    "shift", "diff", "pct_change", "cumsum", "cumprod", "cummax", "cummin", "ffill", "bfill", "rolling", "expanding",
+    "ewm", "roll", "accumulate",
+}  # fmt: skip
 
-    def __init__(self, code: str, frame: pd.DataFrame) -> None:
+
+class HistoryCall(NamedTuple):
+    """A column that is computed within each person of long data, such as ``lag(x, 2)``."""
+
+    function: str
+    argument: Expression | None = None
+    periods: int = 1
+
+
+class Expression:
+    """A factor's code, bound to the frame's columns and to what it uses of the caller's namespace.
+
+    In `long` data each call such as ``lag(x)`` counts among its `columns`, and `history` says how to compute it.
+    """
+
+    def __init__(self, code: str, frame: pd.DataFrame, *, long: bool = False) -> None:
         self.code = code
-        binder = _Binder(frame)
+        binder = _Binder(frame, long=long)
         try:
             tree = binder.visit(ast.parse(code, mode="eval").body)
         except SyntaxError:
@@ -56,6 +76,48 @@ class Expression:
         self.label = str(self.columns[0]) if self.bare else code
         self._source = ast.unparse(tree)
         self._names = binder.names
+        self.history = binder.history
+
+    @classmethod
+    def of_column(cls, name: Hashable, call: HistoryCall | None = None) -> Self:
+        """One column alone: of the data, or the result of a `call`."""
+        expression = cls.__new__(cls)
+        expression.code = quote(name) if call is None else str(name)
+        expression.label = str(name)
+        expression.columns = (name,)
+        expression.bare = True
+        expression.history = {} if call is None else {name: call}
+        return expression
+
+    def parts(self) -> list[Expression]:
+        """Each of its columns alone."""
+        return [Expression.of_column(name, self.history.get(name)) for name in self.columns]
+
+    def sources_outside(self, *functions: str) -> list[Hashable]:
+        """The data's own columns behind it, but for those that it reaches only through these functions."""
+        names: list[Hashable] = []
+        for name in self.columns:
+            call = self.history.get(name)
+            if call is None:
+                names.append(name)
+            elif call.argument is not None and call.function not in functions:
+                names += call.argument.sources_outside(*functions)
+        return list(dict.fromkeys(names))
+
+    @property
+    def sources(self) -> list[Hashable]:
+        """The data's own columns behind it."""
+        return self.sources_outside()
+
+    @property
+    def current(self) -> list[Hashable]:
+        """Those of them whose value in a row's own period can matter."""
+        return self.sources_outside("lag")
+
+    @property
+    def has_lag(self) -> bool:
+        calls = self.history.values()
+        return any(call.function == "lag" or (call.argument is not None and call.argument.has_lag) for call in calls)
 
     def __getstate__(self) -> bytes:
         return pickled(self.__dict__)  # the caller's functions may be lambdas
@@ -119,26 +181,29 @@ class Expression:
         return message
 
 
-def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame) -> dict[str, Expression]:
+def expressions_of(formulas: Iterable[Formula], frame: pd.DataFrame, *, long: bool = False) -> dict[str, Expression]:
     """The factors on the right sides, by their code."""
     expressions: dict[str, Expression] = {}
     for formula in formulas:
-        expressions |= {code: Expression(code, frame) for term in formula.terms for code in term}
+        expressions |= {code: Expression(code, frame, long=long) for term in formula.terms for code in term}
         for code in set(formula.mentioned).difference(expressions, *formula.response):
-            Expression(code, frame)  # a misspelt name after "-" would otherwise leave its column in
+            Expression(code, frame, long=long)  # a misspelt name after "-" would otherwise leave its column in
     return expressions
 
 
 def columns_of(expressions: Iterable[Expression]) -> list[Hashable]:
     """The columns of the data that some factors use, each once."""
-    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
+    return list(dict.fromkeys(name for expression in expressions for name in expression.sources))
 
 
-def response_of(formula: Formula, frame: pd.DataFrame, role: str) -> Expression:
+def response_of(formula: Formula, frame: pd.DataFrame, role: str, *, long: bool = False) -> Expression:
     """The left side of a formula, which is the treatment or the outcome, as `role` says."""
     if len(formula.response) != 1 or len(formula.response[0]) != 1:
         raise InputError(f'The left side of the formula must be the {role} alone, as in "{role} ~ age + sex".')
-    return Expression(formula.response[0][0], frame)
+    response = Expression(formula.response[0][0], frame, long=long)
+    if response.history:
+        raise InputError(f"The {role} is of a row's own period, unlike {response.code!r}. Make that a column first.")
+    return response
 
 
 def response_values(expression: Expression, table: Table) -> Any:
@@ -164,15 +229,18 @@ def subject(expression: Expression) -> Hashable:
 class _Binder(ast.NodeTransformer):
     """Renames columns to _0, _1, …, so that one called ``log`` or ``C`` can never hide a function."""
 
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, *, long: bool) -> None:
         self.frame = frame
+        self.long = long
+        self.history: dict[Hashable, HistoryCall] = {}
         self.columns: list[Hashable] = []
         self.names: dict[str, Any] = {}
         user = caller()[0]
         self.scope = ChainMap(user.f_locals, user.f_globals, vars(builtins))
 
     def _column(self, name: Hashable) -> ast.Name:
-        find(self.frame, name)
+        if name not in self.history:
+            find(self.frame, name)
         if name not in self.columns:
             self.columns.append(name)
         return ast.Name(f"_{self.columns.index(name)}")
@@ -188,6 +256,11 @@ class _Binder(ast.NodeTransformer):
         if node.id in FUNCTIONS and not is_callers_function and not is_callers_value:
             return node
 
+        if called and not callable(value) and node.id in HISTORY_FUNCTIONS:
+            raise InputError(
+                f"{node.id}() works on the right side of a formula, within each person of long data. Pass id= and "
+                "period= to the treatment model, to name the columns that say whose a row is, and of which period."
+            )
         if called and not callable(value):
             near = difflib.get_close_matches(node.id, [name for name in FUNCTIONS if name.islower()], n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "Make it a column first, or define the function."
@@ -205,7 +278,36 @@ class _Binder(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.Name:
         return self._column(node.id) if node.id in self.frame.columns else self._capture(node, called=False)
 
+    def _history_column(self, function: str, node: ast.Call) -> ast.Name:
+        """Take a call such as ``lag(x, 2)`` for a column."""
+        name = ast.unparse(node)
+        options = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+        takes_options = function == "lag" and all(keyword.arg == "k" for keyword in node.keywords)
+        if not node.args or len(options) > takes_options:
+            usage = "lag(x) or lag(x, k=2)" if function == "lag" else f"{function}(x)"
+            raise InputError(f"Cannot read {name!r}. Write {usage}: it works within each person by itself.")
+
+        periods: Any = 1
+        match options:
+            case [ast.Constant(value)]:
+                periods = value
+            case [ast.Name(variable)] if variable not in self.frame.columns:
+                periods = self.scope.get(variable)
+            case [_]:
+                periods = None
+        if not isinstance(periods, Integral) or isinstance(periods, bool) or int(periods) < 1:
+            raise InputError(f"A lag is a whole number of periods, of at least 1, unlike that of {name!r}.")
+
+        argument = Expression(ast.unparse(node.args[0]), self.frame, long=True)
+        self.history[name] = HistoryCall(function, argument, int(periods))
+        return self._column(name)
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if self.long and node.attr in _ACROSS_ROWS:
+            raise InputError(
+                f"In long data, {ast.unparse(node)} would run from one person's rows into the next's. Use lag(x), "
+                "cumsum(x), cummean(x) or baseline(x), which stay within a person."
+            )
         if getattr(node.value, "id", None) not in ("np", "pd"):
             self.generic_visit(node)
         if node.attr in ("astype", "isin", "map", "replace"):
@@ -217,6 +319,8 @@ class _Binder(ast.NodeTransformer):
             return self.generic_visit(node)
         if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
             return self._column(node.args[0].value)
+        if self.long and node.func.id in HISTORY_FUNCTIONS:
+            return self._history_column(node.func.id, node)
         arguments = [self.visit(argument) for argument in node.args]
         keywords = [self.visit(keyword) for keyword in node.keywords]
         if node.func.id in ("C", "factor"):

@@ -35,6 +35,9 @@ class Factor:
     width: int  # the number of levels, or of numeric columns
     # The data's columns that had gaps, each with the value that fills them. Among levels the last stands for a gap.
     fills: Mapping[Hashable, Any] = field(default_factory=dict)
+    reference: int = 0  # the level that it has where it reaches before the first period of long data
+
+    is_added = False  # whether it joined the formula unasked
 
     def marks_gaps(self, part: Any) -> bool:
         """Whether a part of a column that this factor gives says only which rows have a gap."""
@@ -49,6 +52,19 @@ class Factor:
 
     def code(self, table: Table, training: Table) -> Any:
         """New rows, as numbers or as positions among the levels."""
+        if not self.expression.has_lag:
+            return self._code(table, training)
+        defined, table = _within_history(self.expression, table)
+        values = self._code(table, _within_history(self.expression, training)[1]) if defined.any() else self.no_rows
+        return self.from_the_start(values, defined)
+
+    def from_the_start(self, values: Any, defined: BoolArray) -> Any:
+        """The values of the rows in which a lag is `defined`, and in the others 0 or the reference level."""
+        whole = np.zeros((len(defined), self.width)) if self.levels is None else np.full(len(defined), self.reference)
+        whole[defined] = values
+        return whole
+
+    def _code(self, table: Table, training: Table) -> Any:
         if not self.expression.bare:
             _, fitted = self._usable(training)
             _, training = _recorded(self.expression, training)
@@ -117,8 +133,39 @@ class Flag(Factor):
         return 1.0 * pd.isna(table[self.expression.columns[0]])[:, None]
 
 
+class HistoryFlag(Factor):
+    """1 in the first period of long data, or where a column was carried forward."""
+
+    is_added = True
+
+    def marks_gaps(self, part: Any) -> bool:
+        return bool(self.expression.sources)
+
+
 def read_factor(expression: Expression, table: Table, frame: pd.DataFrame) -> tuple[Factor, Any, Any]:
     """A factor, its values (a matrix of numbers, or positions among the levels) and any contrast asked for."""
+    if not expression.has_lag:
+        return _read_with_gaps(expression, table, frame)
+
+    defined, table = _within_history(expression, table)
+    if not defined.any():
+        return Factor(expression, None, 1), np.zeros((len(defined), 1)), None
+    factor, values, contrast = _read_with_gaps(expression, table, frame)
+    reference = getattr(contrast, "reference", None)
+    if factor.levels is not None and reference in factor.levels:
+        factor = replace(factor, reference=factor.levels.index(reference))
+    elif isinstance(reference, int):
+        factor = replace(factor, reference=reference % factor.width)
+    return factor, factor.from_the_start(values, defined), contrast
+
+
+def _within_history(expression: Expression, table: Table) -> tuple[BoolArray, Table]:
+    """The rows in which an expression does not reach before the first period, and its columns on them."""
+    defined = complete_rows((table[name] for name in expression.history), len(table[expression.columns[0]]))
+    return defined, {name: take(table[name], defined) for name in expression.columns}
+
+
+def _read_with_gaps(expression: Expression, table: Table, frame: pd.DataFrame) -> tuple[Factor, Any, Any]:
     present, recorded = _recorded(expression, table)
     if not present.any():
         raise InputError(f"{expression.label!r} is missing in all {counted(len(present))} in use. Leave it out.")
@@ -157,7 +204,7 @@ def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) ->
 
     check_not_rounded(expression.columns[0], values)
     values = categorize(values)
-    if not declared and expression.bare:
+    if not declared and expression.bare and not _declares_levels(expression):
         _check_text(expression, values, frame)
     levels = tuple(values.categories.tolist())
     if len(levels) > max(0.8 * len(values), 10):
@@ -174,6 +221,12 @@ def _read_complete(expression: Expression, table: Table, frame: pd.DataFrame) ->
     return Factor(expression, levels, len(levels)), codes, declared.contrast if declared else None
 
 
+def _declares_levels(expression: Expression) -> bool:
+    """Whether it is the history of a term, as ``lag(C(x))`` is, and not of a column as it is stored."""
+    arguments = [call.argument for call in expression.history.values() if call.argument is not None]
+    return any(not argument.bare or _declares_levels(argument) for argument in arguments)
+
+
 def _values(result: Any) -> Any:
     return result.values if isinstance(result, Categories) else result
 
@@ -186,7 +239,7 @@ def _numeric(expression: Expression, values: Any) -> Any:
 def _check_text(expression: Expression, values: pd.Categorical, frame: pd.DataFrame) -> None:
     """Refuse a bare column of text whose levels were probably not meant as such."""
     wrap = f"write C({expression.code}) to keep a level for each value."
-    if isinstance(frame[expression.columns[0]].dtype, pd.CategoricalDtype):  # that is otherwise taken at its word
+    if isinstance(frame[expression.sources[0]].dtype, pd.CategoricalDtype):  # that is otherwise taken at its word
         check_not_labelled(expression.label, values, f"Or {wrap}")
     elif values.categories.dtype.kind == "O":
         check_not_numbers(expression.label, values, f"Convert the column to numbers, or {wrap}")

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpsvar.data.columns import clean, find, snapshot, take
+from gpsvar.data.columns import Table, clean, find, snapshot, take
 from gpsvar.data.formula.factor import Factor
+from gpsvar.data.formula.history import Histories
 from gpsvar.data.formula.limits import check_dense
 from gpsvar.data.gaps import complete_rows
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows, to_array
+from gpsvar.numerics.linalg import gram, independent_columns
 from gpsvar.numerics.matrices import is_sparse, origins, side_by_side, take_columns, with_gaps
 from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse
 from gpsvar.numerics.standardized import Standardized, constant_columns
@@ -53,6 +55,16 @@ class Column:
     def marks_gaps(self) -> bool:
         return any(factor.marks_gaps(part) for factor, part in self.parts)
 
+    @property
+    def is_added(self) -> bool:
+        """Whether it is a flag that the caller did not write."""
+        return self.marks_gaps or any(factor.is_added for factor, _ in self.parts)
+
+    @property
+    def current(self) -> set[Hashable]:
+        """The columns of the data whose values in a row's own period it uses."""
+        return {name for factor, _ in self.parts for name in factor.expression.current}
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
@@ -62,6 +74,7 @@ class Matrix:
     columns: tuple[Column, ...]
     frame: pd.DataFrame
     training_rows: IntArray
+    histories: Histories | None = None  # of those rows, in long data
 
     @property
     def names(self) -> list[str]:
@@ -130,6 +143,11 @@ class Matrix:
         """Some of the rows, without the columns that are constant on them."""
         return self if keep.all() else replace(self, values=take_rows(self.values, keep)).varying()
 
+    def estimable_on(self, keep: BoolArray) -> Self:
+        """Some of the rows, without each column that the earlier ones then determine."""
+        part = replace(self, values=take_rows(self.values, keep))
+        return part.select(independent_columns(gram(part.standardized, np.ones(len(part.values)))))
+
     def recorded(self, rows: IntArray) -> list[tuple[list[int], BoolArray]]:
         """Each set of columns with the same gaps, and which of some rows of the frame have true values of them."""
         groups: dict[frozenset[Hashable], list[int]] = {}
@@ -145,10 +163,15 @@ class Matrix:
         """The same columns for new data. A row is NaN if it has a gap in a column that had none in the fit."""
         frame = snapshot(data)
         factors = dict.fromkeys(factor for column in self.columns for factor, _ in column.parts)
-        new = {name: clean(find(frame, name)) for factor in factors for name in factor.expression.columns}
-
-        needed = {name for factor in factors for name in factor.expression.columns if name not in factor.fills}
-        complete = complete_rows((new[name] for name in needed), len(frame))
+        expressions = [factor.expression for factor in factors]
+        if self.histories is not None and any(map(self.histories.is_needed_by, expressions)):
+            histories = self.histories.of_new(frame)
+            new = histories.table(expressions)
+            complete = ~np.any([np.zeros(len(frame), dtype=bool), *histories.unfilled_gaps(expressions).values()], 0)
+        else:
+            new = {name: clean(find(frame, name)) for expression in expressions for name in expression.columns}
+            needed = {name for factor in factors for name in factor.expression.columns if name not in factor.fills}
+            complete = complete_rows((new[name] for name in needed), len(frame))
         rows = np.flatnonzero(complete)
         table = {name: take(values, rows) for name, values in new.items()}
 
@@ -159,8 +182,29 @@ class Matrix:
         bases = origins(self.values, np.full(len(self.columns), np.nan))  # stored as in the fit
         return with_gaps(Assembler(values, len(rows)).matrix(self.columns, bases), complete)
 
+    def with_changes(self, histories: Histories, changed: Table) -> Block:
+        """The values on the rows of `histories`, had each row alone had these `changed` columns of the data."""
+        moves = np.array([bool(column.current & set(changed)) for column in self.columns], dtype=bool)
+        if not moves.any():
+            return self.values
+        stays_dense = isinstance(self.values, np.ndarray)
+        columns = self.select(moves).columns if stays_dense else self.columns
+        factors = dict.fromkeys(factor for column in columns for factor, _ in column.parts)
+        table = histories.table((factor.expression for factor in factors), changed)
+        assembler = Assembler(
+            {factor: factor.code(table, self._training(factor)) for factor in factors}, len(self.values)
+        )
+        if not stays_dense:
+            return assembler.matrix(columns, origins(self.values, np.full(len(columns), np.nan)))
+
+        values = np.array(self.values, order="F")
+        values[:, moves] = assembler.matrix(columns, np.full(len(columns), np.nan))
+        return values
+
     def _training(self, factor: Factor) -> dict[Any, Any]:
         # patsy's learned transforms do not pickle, so they learn again, from the very rows of the fit.
+        if self.histories is not None:
+            return self.histories.table([factor.expression])
         names = () if factor.expression.bare else factor.expression.columns
         return {name: take(clean(self.frame[name]), self.training_rows) for name in names}
 

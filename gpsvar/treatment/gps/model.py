@@ -1,5 +1,6 @@
 """The generalized propensity score as a statsmodels likelihood model. Its equations are in ``likelihood.py``."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, Self
 
@@ -81,6 +82,8 @@ class GPSModel(TreatmentModel, LikelihoodModel):
         *,
         variance: str | VarianceFunction = "auto",
         transform: str | None = None,
+        id: Hashable | None = None,
+        period: Hashable | None = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         survey_strata: Any = None,
@@ -99,6 +102,9 @@ class GPSModel(TreatmentModel, LikelihoodModel):
             For other forms see :mod:`gpsvar.variance`.
         transform : {None, "log"}
             Fit the model to the log of the dose. The GPS, the designs and the effects stay in the dose's own units.
+        id, period : str, optional
+            For long data, with a row for each person and period: the columns that say whose a row is, and of which
+            period. Terms may then use ``lag(x, k=1)``, ``cumsum(x)``, ``cummean(x)`` and ``baseline(x)``.
         sampling_weights, cluster, survey_strata : str, optional
             Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
         missing : {"drop", "indicator", "raise"}

@@ -32,7 +32,7 @@ from gpsvar.numerics.partly_sparse import Block
 from gpsvar.report.plots.residuals import Covariate, draw_diagnostics, draw_variance
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.stages import DoseFit
-from gpsvar.treatment.base import Refit
+from gpsvar.treatment.base import Refit, check_not_long, layout_facts
 from gpsvar.treatment.gps.covariance import DoseCovariance
 from gpsvar.treatment.gps.fitting import DoseSolution
 from gpsvar.treatment.gps.variance_tests import constant_variance_test, likelihood_ratio_test
@@ -156,6 +156,7 @@ class FittedDose:
         2
         """
         check_converged(self.converged)
+        check_not_long(self._parts.sample, "Matching")
         return DoseMatching(
             self._dose_fit,
             method=method,
@@ -302,7 +303,7 @@ class FittedDose:
             "Dose": sample.name,
             "Rows": len(sample),
             "Rows at the heap": len(self._parts.sample) - len(sample) or None,
-            "Clusters": sample.n_clusters,
+            **layout_facts(sample if self._parts.sample.panel is None else self._parts.sample),
             "Survey strata": sample.n_survey_strata,
             "Variance": self._variance_label,
             "Constant variance": test.line if test else None,

@@ -13,14 +13,12 @@ import numpy as np
 from scipy import special
 
 from gpsvar.data.errors import InputError, check_option, counted, listed
-from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import ModelData, Sample
-from gpsvar.numerics.arrays import BoolArray, FloatArray, blocks, take_rows
+from gpsvar.numerics.arrays import FloatArray, blocks
 from gpsvar.numerics.dose_distribution import on_scale
 from gpsvar.numerics.doses import LEAST_ROWS, LEAST_SHARE, above_heap, lowest_heap
 from gpsvar.numerics.families import Logit
 from gpsvar.numerics.glm import fit_glm
-from gpsvar.numerics.linalg import gram, independent_columns
 from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.standardized import Standardized
@@ -67,8 +65,8 @@ class DoseParts:
             return replace(intake, sample=sample)
 
         assert intake.variance is not None
-        mean = _on_rows(intake.mean, self.above)
-        variance = _on_rows(intake.variance, self.above)
+        mean = intake.mean.estimable_on(self.above)
+        variance = intake.variance.estimable_on(self.above)
         return replace(intake, sample=sample.take(self.above), mean=mean, variance=variance)
 
     @property
@@ -146,9 +144,3 @@ class _ShrunkenLogit(Logit):
     def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         loglike, score, curvature = super().terms(eta, y)
         return loglike - self.penalty * eta**2 / 2, score - self.penalty * eta, curvature + self.penalty
-
-
-def _on_rows(matrix: Matrix, rows: BoolArray) -> Matrix:
-    """Some of the rows, without each column that the earlier ones then determine."""
-    part = replace(matrix, values=take_rows(matrix.values, rows))
-    return part.select(independent_columns(gram(part.standardized, np.ones(len(part.values)))))
