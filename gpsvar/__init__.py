@@ -2,6 +2,7 @@
 
 from gpsvar import datasets, variance
 from gpsvar.data.errors import GpsvarWarning, InputError
+from gpsvar.data.start_stop import to_periods
 from gpsvar.design.balance.report import balance
 from gpsvar.inference.bootstrap import bootstrap
 from gpsvar.pooling import pool
@@ -27,5 +28,6 @@ __all__ = [
     "datasets",
     "from_scores",
     "pool",
+    "to_periods",
     "variance",
 ]

@@ -19,13 +19,42 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
-    """Whose each row is, and of which period. Its methods take a vector or a matrix with an entry for each row."""
+class People:
+    """Whose each row is."""
 
     id_name: Hashable
-    period_name: Hashable
     ids: pd.Index  # each person's, sorted
     person: IntArray  # positions among the `ids`
+
+    @staticmethod
+    def of(column: pd.Series) -> People:
+        values = column if column.dtype.kind in "iu" else clean(column)
+        check_not_rounded(column.name, values)
+        person, ids = pd.Series(values).factorize(sort=True)
+        if np.any(person < 0):
+            raise InputError(
+                f"Every row must be someone's, but {column.name!r} is missing in {counted(np.sum(person < 0))}: "
+                f"{listed(column.index[person < 0], 3)}. Fill the gaps, or drop those rows."
+            )
+        return People(column.name, ids, person)
+
+    def name_of(self, person: int) -> str:
+        """A person as they read in a message: id 12."""
+        label = self.ids[person]
+        is_whole = isinstance(label, float) and label.is_integer()
+        return f"{self.id_name} {listed([int(label) if is_whole else label])}"
+
+    def who(self, rows: BoolArray) -> str:
+        """The first person who has one of some rows, and how many others do."""
+        people = np.unique(self.person[rows])
+        return self.name_of(people[0]) + _others(len(people))
+
+
+@dataclass(frozen=True, eq=False)
+class Panel(People):
+    """Whose each row is, and of which period. Its methods take a vector or a matrix with an entry for each row."""
+
+    period_name: Hashable
     period: IntArray  # from 0
     start: int  # the first period, as the data number it
     count: int  # of periods. A subset shares it with the whole
@@ -134,12 +163,6 @@ class Panel:
         period = self.period[rows & (self.person == people[0])].min() + self.start
         return f"{self.name_of(people[0])} in {self.period_name} {period}{_others(len(people))}"
 
-    def name_of(self, person: int) -> str:
-        """A person as they read in a message: id 12."""
-        label = self.ids[person]
-        is_whole = isinstance(label, float) and label.is_integer()
-        return f"{self.id_name} {listed([int(label) if is_whole else label])}"
-
 
 def _others(people: int) -> str:
     return "" if people == 1 else f" (and {people - 1:,} more {'person' if people == 2 else 'people'})"
@@ -169,16 +192,16 @@ def read_panel(frame: pd.DataFrame, id: Any, period: Any, *, clustered: bool = F
             "For rows that are only correlated, and are no history, use cluster= instead."
         )
     for option, name in (("id", id), ("period", period)):
-        if np.ndim(name):
+        if not np.isscalar(name):
             raise InputError(f"{option}= takes the name of one column. Add it to the data, and pass its name.")
     if id == period:
         raise InputError(f"id= and period= must be different columns, but both are {id!r}.")
 
-    person, ids = read_people(find(frame, id))
-    layout = Panel(id, period, ids, person, np.zeros_like(person), start=0, count=1, clustered=clustered)
-    numbers = _period_numbers(layout, find(frame, period))
+    people = People.of(find(frame, id))
+    numbers = _period_numbers(people, find(frame, period))
     start = int(numbers.min())
-    panel = replace(layout, period=numbers - start, start=start, count=int(numbers.max()) - start + 1)
+    count = int(numbers.max()) - start + 1
+    panel = Panel(id, people.ids, people.person, period, numbers - start, start, count, clustered)
 
     if _resampled.get():
         panel = _with_copies_apart(panel)
@@ -187,20 +210,7 @@ def read_panel(frame: pd.DataFrame, id: Any, period: Any, *, clustered: bool = F
     return panel
 
 
-def read_people(column: pd.Series) -> tuple[IntArray, pd.Index]:
-    """Each row's position among the sorted ids, and those ids."""
-    values = column if column.dtype.kind in "iu" else clean(column)
-    check_not_rounded(column.name, values)
-    person, ids = pd.Series(values).factorize(sort=True)
-    if np.any(person < 0):
-        raise InputError(
-            f"Every row must be someone's, but {column.name!r} is missing in {counted(np.sum(person < 0))}: "
-            f"{listed(column.index[person < 0], 3)}. Fill the gaps, or drop those rows."
-        )
-    return person, ids
-
-
-def _period_numbers(panel: Panel, column: pd.Series) -> IntArray:
+def _period_numbers(people: People, column: pd.Series) -> IntArray:
     values = clean(column)
     name = column.name
     wrong = np.asarray(pd.isna(values))
@@ -220,7 +230,7 @@ def _period_numbers(panel: Panel, column: pd.Series) -> IntArray:
             return values.astype(np.intp)
         problem = f"is {values[wrong][0]:g}"
         remedy = "Number the periods 0, 1, 2, …, or for visits at any time use gv.to_periods."
-    who = panel.name_of(panel.person[wrong.argmax()])
+    who = people.name_of(people.person[wrong.argmax()])
     raise InputError(f"Periods must be whole numbers, but for {who}, {name!r} {problem}. {remedy}")
 
 

@@ -51,9 +51,9 @@ def read_strategies(sample: Sample, strategies: Mapping[Any, Any] | None) -> dic
         raise InputError(f"strategies= is for arms, and {sample.name!r} is a dose. Use weight().policy() instead.")
     shape = len(sample), len(sample.levels)
     if strategies is None:
-        arms = (
-            {level: arm for arm, level in sample.levels.items()} if sample.several_arms else {"always": 1, "never": 0}
-        )
+        arms = {"always": 1, "never": 0}
+        if sample.several_arms:
+            arms = {level: arm for arm, level in sample.levels.items()}
         return {name: np.broadcast_to(arm, shape) for name, arm in arms.items()}
 
     if not isinstance(strategies, Mapping) or len(strategies) < 2:
@@ -333,7 +333,7 @@ def _check_comes_last(sample: Sample, response: Expression, expressions: dict[st
         raise InputError(f"The outcome {response.label!r} is also the treatment. Name another column.")
     if None not in found:
         raise InputError(
-            f"The outcome {response.label!r} is also a covariate of its own period. Within a period the covariates come "
+            f"The outcome {response.label!r} is also a covariate of its own period. Within a period, covariates come "
             f"before the treatment and the outcome after it, so a formula may only have lag({response.code}). If it is "
             "measured before the treatment, make the next period's value a column, and name that as the outcome."
         )
@@ -462,8 +462,8 @@ def _at_horizon(panel: Panel, read: PeriodOutcome, options: OutcomeOptions) -> P
     notes = read.notes
     if len(followed) < panel.n_people:
         notes += (
-            f"The rows of {panel.n_people - len(followed):,} of {panel.n_people:,} people end before {when}. They count "
-            "as lost to follow-up, even if they died, so the mean is as if no one could be.",
+            f"The rows of {panel.n_people - len(followed):,} of {panel.n_people:,} people end before {when}. They "
+            "count as lost to follow-up, even if they died, so the mean is as if no one could be.",
         )
     if measured < len(followed):
         notes += (f"The outcome {read.name!r} is missing in {counted(len(followed) - measured)} at {when}.",)

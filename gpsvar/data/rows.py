@@ -156,9 +156,8 @@ def _people_as_clusters(ids: pd.Series, panel: Panel, strata: pd.Series | None, 
         return _within_strata(ids, strata, rows)
     codes = panel.ids.factorize()[0][panel.person[rows]]
     if np.ptp(codes) == 0:
-        raise InputError(
-            f"Long data need at least two people, but the rows in use are all of {panel.name_of(panel.person[rows[0]])}."
-        )
+        only = panel.name_of(panel.person[rows[0]])
+        raise InputError(f"Long data need at least two people, but all the rows in use are of {only}. Check id=.")
     return Clusters(codes)
 
 
