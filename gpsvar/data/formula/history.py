@@ -156,7 +156,7 @@ class Histories:
 
     def _evaluate(self, expression: Expression, changed: Table) -> Any:
         """The argument of a call, with a gap wherever one of its columns has one."""
-        table = self.table([expression], changed)
+        table: Table = self.table([expression], changed)
         if expression.bare:
             return table[expression.columns[0]]
         present, table = _complete(table)
