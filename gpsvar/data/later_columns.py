@@ -4,7 +4,8 @@ By then the sample's rows are fixed, so a gap cannot leave a row out. It is fill
 otherwise refused.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -17,7 +18,7 @@ from gpsvar.data.columns import (
     check_spelling,
     take,
 )
-from gpsvar.data.errors import InputError, counted
+from gpsvar.data.errors import InputError, NoColumnError, counted
 from gpsvar.data.formula.coding import Coder
 from gpsvar.data.formula.expression import Expression, columns_of, expressions_of
 from gpsvar.data.formula.history import Histories
@@ -92,6 +93,18 @@ def _gaps_in_use(name: Hashable, gaps: int) -> str:
         f"{name!r} is missing in {counted(gaps)} that the design uses. "
         "Fill the gaps, or drop those rows before fitting the treatment model."
     )
+
+
+@contextmanager
+def columns_as_copied() -> Iterator[None]:
+    """The error for a column that is not found says why a new one would not be."""
+    try:
+        yield
+    except NoColumnError as error:
+        raise InputError(
+            f"{error} The data were copied when the treatment model was built, so a column added since then is "
+            "not among them. Add it first, and build the model again."
+        ) from None
 
 
 def not_covariates(sample: Sample) -> list[Hashable]:

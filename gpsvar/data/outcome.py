@@ -14,13 +14,20 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.columns import aligned, as_binary, as_numbers, categorize, check_not_negative, clean, find, take
-from gpsvar.data.errors import InputError, NoColumnError, check_flag, check_option, counted, listed, warn
+from gpsvar.data.errors import InputError, check_flag, check_option, counted, listed, warn
 from gpsvar.data.follow_up import FollowUp, read_follow_up, surv_arguments
 from gpsvar.data.formula.expression import Expression, columns_of, expressions_of, response_of, response_values
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.formula.parsing import Formula, parse, quote
 from gpsvar.data.gaps import complete_rows
-from gpsvar.data.later_columns import coder_for, complete_column, later_filling_notes, not_covariates, read_terms
+from gpsvar.data.later_columns import (
+    coder_for,
+    columns_as_copied,
+    complete_column,
+    later_filling_notes,
+    not_covariates,
+    read_terms,
+)
 from gpsvar.data.learner import Learner, check_learner_fits, is_classifier, read_learner
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, take_rows
@@ -122,7 +129,7 @@ class OutcomeOptions:
         learner = None
         if self.learner is not None:
             learner = read_learner(sample, self.learner, folds=self.folds, seed=self.seed)
-        try:
+        with columns_as_copied():
             read = read_outcome(
                 sample,
                 outcome,
@@ -136,11 +143,6 @@ class OutcomeOptions:
                 small_sample=self.small_sample,
                 over_time=self.over_time,
             )
-        except NoColumnError as error:
-            raise InputError(
-                f"{error} The data were copied when the treatment model was built, so a column added since then is "
-                "not among them. Add it first, and build the model again."
-            ) from None
         if self.family is None:
             _check_no_codes(read)
         return read

@@ -25,6 +25,7 @@ from gpsvar.data.later_columns import (
     check_complete_histories,
     cleaned_columns,
     coder_for,
+    columns_as_copied,
     later_filling_notes,
     not_covariates,
 )
@@ -250,6 +251,7 @@ class PeriodOutcome:
         return replace(self, **parts)
 
 
+@columns_as_copied()
 def read_period_outcome(sample: Sample, outcome: str, options: OutcomeOptions) -> PeriodOutcome:
     """The outcome on the sample's rows, from ``"y"``, ``"y ~ terms"`` or ``"y ~ 1"``.
 
@@ -486,6 +488,7 @@ class StructuralModel:
         return np.array([self.kinds[column.term] in kinds for column in self.matrix.columns], dtype=bool)
 
 
+@columns_as_copied()
 def read_structural_model(sample: Sample, formula: str, options: OutcomeOptions) -> StructuralModel:
     """From ``"y ~ terms"`` or ``"Surv(period, event) ~ terms"``. The options' horizon and learner are not used."""
     written = _Written.read(sample, formula)

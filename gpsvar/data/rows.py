@@ -5,7 +5,7 @@ person's later rows go with it.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,8 +76,7 @@ def used_rows(
         for role in SAMPLING_ROLES:
             if role in given:
                 panel.check_constant(role, series[role].name, cleaned[role])
-        rows, notes, later_rows = _rows_before_gaps(losses, panel, missing)
-        losses += later_rows
+        rows, notes, losses = _rows_before_gaps(losses, panel, missing)
 
     weights = np.ones(len(rows))
     if "sampling_weights" in given:
@@ -126,28 +125,30 @@ def _rows_without_gaps(gaps: list[Loss], n: int, missing: str) -> tuple[IntArray
 
 
 def _rows_before_gaps(gaps: list[Loss], panel: Panel, missing: str) -> tuple[IntArray, list[str], list[Loss]]:
-    """The positions of each person's rows up to their first gap, a note, and the complete rows that follow a gap."""
+    """The positions of each person's rows up to their first gap, a note, and the losses: that row, and those after."""
     if not gaps:
         return np.arange(len(panel.person)), [], []
-    counts = {loss.column: len(loss.rows) for loss in gaps}
     incomplete = np.zeros(len(panel.person), dtype=bool)
     incomplete[np.concatenate([loss.rows for loss in gaps])] = True
     ended = panel.ever(incomplete)
+    is_later = panel.lag(ended)
+    is_first_gap = ended & ~is_later
 
-    problem = (
-        f"Values are missing in {counted(incomplete.sum())}, as for {panel.describe(incomplete)}: {where(counts)}."
-    )
+    losses = [replace(loss, rows=loss.rows[is_first_gap[loss.rows]]) for loss in gaps]
+    counts = where({loss.column: len(loss.rows) for loss in losses if loss.rows.size})
+    problem = f"Values are missing, as for {panel.describe(incomplete)}. The first gaps are {counts}."
     if ended.all():
         raise InputError(f"{problem} That leaves no one's first period: fill them, or use other columns.")
     if missing == "raise":
         raise InputError(f'{problem} Fill them, or pass missing="drop" to end follow-up at a gap.')
+
     note = (
-        f"A gap ended the follow-up of {np.sum(ended & panel.is_last):,} of {panel.n_people:,} people, "
-        f"{np.sum(ended & (panel.period == 0)):,} of them in the first period, which left out {counted(ended.sum())}. "
-        f"Values are missing: {where(counts)}."
+        f"A gap ended the follow-up of {is_first_gap.sum():,} of {panel.n_people:,} people, "
+        f"{np.sum(is_first_gap & (panel.period == 0)):,} of them in the first period, which left out "
+        f"{counted(ended.sum())}. Those gaps are {counts}."
     )
-    later = np.flatnonzero(ended & ~incomplete)
-    return np.flatnonzero(~ended), [warn(note)], [Loss("after a gap", later)] if later.size else []
+    losses.append(Loss("after a gap", np.flatnonzero(is_later)))
+    return np.flatnonzero(~ended), [warn(note)], [loss for loss in losses if loss.rows.size]
 
 
 def _people_as_clusters(ids: pd.Series, panel: Panel, strata: pd.Series | None, rows: IntArray) -> Clusters:

@@ -76,7 +76,8 @@ class PropensityModel(BinaryGLM):
             Column names. Every later stage honours them. Clusters are numbered within any strata, as in NHANES.
         missing : {"drop", "indicator", "raise"}
             What to do with rows in which a column in use is missing. With "indicator", a gap in a numeric covariate
-            gets the median and a flag, and in a factor a level of its own.
+            gets the median and a flag, and in a factor a level of its own. In long data a gap ends the person's
+            follow-up, or with "indicator" the last value is carried forward, with a flag.
 
         Examples
         --------
