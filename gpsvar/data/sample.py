@@ -402,12 +402,26 @@ def read_arrays(endog: Any, exog: Any, options: RowOptions, **reading: Any) -> M
 
     formula = f"{quote(treatment.name)} ~ 0 + {' + '.join(map(quote, frame.columns))}"
     frame = pd.concat([frame, treatment.set_axis(frame.index)], axis=1)
-    read = read_formula(formula, frame, options, **reading)
+    frame, id_name = _with_column(frame, options.id, "id")
+    frame, period_name = _with_column(frame, options.period, "period")
+    read = read_formula(formula, frame, options._replace(id=id_name, period=period_name), **reading)
 
     # The parameters take the columns' own names, without the quoting that the formula needed.
     names = {quote(name): str(name) for name in frame.columns}
     columns = tuple(replace(column, name=names.get(column.name, column.name)) for column in read.mean.columns)
     return replace(read, mean=replace(read.mean, columns=columns))
+
+
+def _with_column(frame: pd.DataFrame, values: Any, role: str) -> tuple[pd.DataFrame, Hashable | None]:
+    """The frame with a value for each row among its columns, and that column's name."""
+    if values is None:
+        return frame, None
+    column = aligned(frame, values, role).set_axis(frame.index)
+    if column.name not in frame.columns:
+        return pd.concat([frame, column], axis=1), column.name
+    if not np.array_equal(frame[column.name], column):
+        raise InputError(f"{role}= is named {column.name!r}, as a column with other values is. Rename one of them.")
+    return frame, column.name
 
 
 def _exog_frame(exog: Any) -> pd.DataFrame:

@@ -34,7 +34,7 @@ class MultinomialModel(TreatmentModel, MNLogit):
         The treatment. Its first level is the base of the coefficients, and any order among the levels is not used.
     exog : array_like
         The covariates. As in statsmodels, no constant is added.
-    sampling_weights, cluster, survey_strata : array_like, optional
+    id, period, sampling_weights, cluster, survey_strata : array_like, optional
         One value for each row.
     missing : {"drop", "indicator", "raise"}
     """
@@ -44,6 +44,8 @@ class MultinomialModel(TreatmentModel, MNLogit):
         endog: ArrayLike,
         exog: ArrayLike,
         *,
+        id: Any = None,
+        period: Any = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         survey_strata: Any = None,

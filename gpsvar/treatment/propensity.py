@@ -25,7 +25,7 @@ class PropensityModel(BinaryGLM):
         The covariates. As in statsmodels, no constant is added.
     link, treated, missing
         As in :meth:`from_formula`.
-    sampling_weights, cluster, survey_strata : array_like, optional
+    id, period, sampling_weights, cluster, survey_strata : array_like, optional
         One value for each row.
     """
 
@@ -36,6 +36,8 @@ class PropensityModel(BinaryGLM):
         *,
         link: str = "logit",
         treated: Any = None,
+        id: Any = None,
+        period: Any = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         survey_strata: Any = None,

@@ -27,6 +27,14 @@ def test_the_fit_is_one_logit_with_errors_by_person():
     np.testing.assert_allclose(fit.predict(DATA[DATA.id < 9]), expected.predict(DATA[DATA.id < 9]), rtol=1e-7)
 
 
+def test_a_model_of_arrays():
+    exog = DATA[["last", "w1", "l1", "period"]].assign(const=1)
+    fit = gv.PropensityModel(DATA.a, exog, id=DATA.id.to_numpy(), period=DATA.period).fit()
+    np.testing.assert_allclose(fit.bse, gv.PropensityModel(DATA.a, exog, cluster=DATA.id).fit().bse)
+    with pytest.raises(gv.InputError, match="Rename one"):
+        gv.PropensityModel(DATA.a, exog, id=DATA.id, period=DATA.period + 1)
+
+
 @settings(max_examples=10)
 @given(st.integers(0, 99), st.sampled_from([str, float, "category", "Int64"]))
 def test_row_order_and_the_type_of_ids_do_not_matter(seed, kind):

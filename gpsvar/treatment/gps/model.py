@@ -44,7 +44,7 @@ class GPSModel(TreatmentModel, LikelihoodModel):
         As in :meth:`from_formula`. A formula names columns of `exog`; those of an array are x1, x2, ...
     transform : {None, "log"}
         As in :meth:`from_formula`.
-    sampling_weights, cluster, survey_strata : array_like, optional
+    id, period, sampling_weights, cluster, survey_strata : array_like, optional
         One value for each row.
     missing : {"drop", "indicator", "raise"}
         What to do with incomplete rows.
@@ -65,6 +65,8 @@ class GPSModel(TreatmentModel, LikelihoodModel):
         *,
         variance: str | VarianceFunction = "auto",
         transform: str | None = None,
+        id: Any = None,
+        period: Any = None,
         sampling_weights: Any = None,
         cluster: Any = None,
         survey_strata: Any = None,
