@@ -1,6 +1,6 @@
 """The frozen records that a treatment model hands to a design, and a design to an effect."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -10,12 +10,13 @@ import numpy as np
 from gpsvar.data.errors import InputError
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.outcome import Outcome
+from gpsvar.data.panel import Panel
 from gpsvar.data.sample import Sample
 from gpsvar.description.design import DesignDescription
 from gpsvar.description.result import Settings
 from gpsvar.description.treatment import Origin, SampleDescription, TreatmentDescription
 from gpsvar.inference.influence import Chain, OnRows, Recalibration, ScoreModel, WeightDerivatives, WeightFactor
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, take_rows
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over, take_rows
 from gpsvar.numerics.dose_distribution import DoseDistribution
 
 
@@ -199,3 +200,56 @@ class Analysis[Kind: Weighting]:
                 "Clustered errors need at least two clusters, and these rows have 1. "
                 "Merge subgroups, widen the range, or cluster on smaller units."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class PeriodWeighting:
+    """A design for long data, on everyone's rows or a subgroup's. Each matrix has a column for each strategy."""
+
+    sample: Sample
+    everyone: Sample  # the rows of the treatment model
+    treatments: FloatArray  # what the strategy gives each row, after the history that it had
+    ratios: FloatArray  # the chance of the row's own treatment under the strategy, over that under the treatment model
+    expected: Mapping[str, FloatArray]  # the treatment model's predictions
+
+    @property
+    def panel(self) -> Panel:
+        assert self.sample.panel is not None
+        return self.sample.panel
+
+    @cached_property
+    def followers(self) -> IntArray:
+        """The people who have followed each strategy through each period: periods by strategies."""
+        following = ~self.panel.ever(self.ratios == 0)
+        return np.array([following[rows].sum(axis=0) for rows in self.panel.by_period])
+
+    def backward(self, strategy: int, by_log_ratio: FloatArray) -> list[OnRows]:
+        """The influence through the treatment model, given an estimate's derivatives in a strategy's log ratios."""
+        return []
+
+
+@dataclass(frozen=True, eq=False)
+class StrategyWeighting(PeriodWeighting):
+    """That of arms, whose errors can carry the model of their chances."""
+
+    fit: ScoreFit
+    arms_given: Sequence[IntArray]  # by each strategy to each row, for each arm that the row might take unprompted
+
+    @classmethod
+    def of(cls, fit: ScoreFit, arms_given: Sequence[IntArray]) -> Self:
+        """A row's ratio is Σ g(a)/g(A), over the arms a that the strategy would turn into its own arm A."""
+        sample = fit.sample
+        own = sample.treatment.astype(np.intp)[:, None]
+        treatments = np.hstack([np.take_along_axis(given, own, axis=1) for given in arms_given], dtype=float)
+        led_here = np.column_stack([np.sum(fit.chances, axis=1, where=given == own) for given in arms_given])
+        ratios = led_here / np.take_along_axis(fit.chances, own, axis=1)
+        expected = dict(zip(sample.indicators, fit.chances.T[-len(sample.indicators) :], strict=True))
+        return cls(sample, sample, treatments, ratios, expected, fit, arms_given)
+
+    def backward(self, strategy: int, by_log_ratio: FloatArray) -> list[OnRows]:
+        chances, chain = self.fit.chances, self.fit.chain
+        own = self.sample.treatment.astype(np.intp)[:, None]
+        leading_here = chances * (self.arms_given[strategy] == own)
+        by_log_odds = over(leading_here, leading_here.sum(axis=1, keepdims=True)) - (np.arange(chances.shape[1]) == own)
+        fitted = self.sample.among(chain.sample)  # a treatment that the past decides has no odds
+        return chain.backward(OnRows(self.sample.rows[fitted], (by_log_odds[:, 1:] * by_log_ratio[:, None])[fitted]))

@@ -242,6 +242,11 @@ class PeriodOutcome:
     small_sample: bool = True
     notes: tuple[str, ...] = ()
 
+    @property
+    def searched(self) -> bool:
+        """Whether the outcome models are the default ones or have a learner, and so are not a textbook's."""
+        return self.covariates is not None and (not self.as_written or self.learner is not None)
+
     def take(self, keep: BoolArray) -> Self:
         """The outcome of some whole people."""
         if keep.all():

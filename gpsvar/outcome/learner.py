@@ -16,7 +16,7 @@ from gpsvar.data.notes import fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, to_array
-from gpsvar.numerics.families import GAUSSIAN, LOGIT
+from gpsvar.numerics.families import GAUSSIAN, LOGIT, Family
 from gpsvar.numerics.matrices import departures
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.numerics.partly_sparse import Block
@@ -63,12 +63,6 @@ class LearnerOffset(Offset, ABC):
         folds = (FoldModels([model], np.zeros(len(x), np.intp)) for model in self._models.models)
         return np.mean([fold.predict(x) for fold in folds], axis=0)
 
-    def _on_link(self, predictions: FloatArray) -> FloatArray:
-        if self._family is GAUSSIAN:
-            return predictions
-        highest = 1 - (1 - self._mean) / NEARER if self._family is LOGIT else None
-        return self._family.link(predictions.clip(self._mean / NEARER, highest))
-
 
 class ArmOffset(LearnerOffset):
     """A learner of one arm's rows. Its lines are level."""
@@ -84,7 +78,7 @@ class ArmOffset(LearnerOffset):
         super().__init__(outcome, models, weights, centring=weights)
 
     def _lines(self, predict: Predict, x: FloatArray) -> FloatArray:
-        return np.column_stack([self._on_link(predict(x)), np.zeros(len(x))])
+        return np.column_stack([on_link(predict(x), self._family, self._mean), np.zeros(len(x))])
 
 
 class DoseOffset(LearnerOffset):
@@ -117,7 +111,7 @@ class DoseOffset(LearnerOffset):
 
         def at(dose: float) -> FloatArray:
             x[:, -1] = dose
-            return self._on_link(predict(x))
+            return on_link(predict(x), self._family, self._mean)
 
         slope = (at(self._high) - at(self._low)) / self._span
         return np.column_stack([at(self._middle) - slope * self._middle, slope])
@@ -145,3 +139,11 @@ class SmallLevels:
 def without_small_levels(x: FloatArray, covariates: Matrix) -> FloatArray:
     """The columns of a learner's own rows, to predict from."""
     return SmallLevels(covariates, x).erased(x)
+
+
+def on_link(predictions: FloatArray, family: Family, mean: float) -> FloatArray:
+    """A learner's predictions of an outcome with this `mean`, kept from the ends of its range."""
+    if family is GAUSSIAN:
+        return predictions
+    highest = 1 - (1 - mean) / NEARER if family is LOGIT else None
+    return family.link(predictions.clip(mean / NEARER, highest))

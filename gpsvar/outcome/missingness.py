@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.notes import Note, Severity, fact
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
@@ -51,8 +52,9 @@ def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind
     if outcome.observed.all() or not outcome.observed.any() or not is_modelled:
         return design, outcome
 
-    model, words = _model(design.sample, outcome)
-    most = most_weight(len(design.sample), bounded=outcome.searched)
+    sample = design.sample
+    model, words = model_of_being_seen(sample, outcome.observed, outcome.censoring, searched=outcome.searched)
+    most = most_weight(len(sample), bounded=outcome.searched)
     chances = model.fitted.clip(1 / most)
     notes = [
         fact(
@@ -73,15 +75,20 @@ def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind
     return replace(design, factors=(*design.factors, factor)), replace(outcome, notes=(*outcome.notes, *notes))
 
 
-def _model(sample: Sample, outcome: Outcome) -> tuple[LinearModel, str]:
-    """That of a row's having an outcome, and some words on its terms."""
+def model_of_being_seen(
+    sample: Sample, seen: BoolArray, written: Matrix | None, *, searched: bool, rows: BoolArray | bool = True
+) -> tuple[LinearModel, str]:
+    """A logit on some rows, of any `written` terms or else of the sample's covariates; and some words on its terms."""
     everyone = np.ones(len(sample))
-    terms = outcome.censoring or sample.covariates
-    seen = Outcome("seen", 1.0 * outcome.observed, everyone > 0, everyone, LOGIT, terms, small_sample=False)
-    if outcome.censoring is not None:
-        return written_model(sample, seen, straight=True), f"of {' + '.join([sample.name, *terms.terms])}"
-    training = Training(sample, seen)
-    if outcome.searched:
+    outcome = Outcome(
+        "seen", 1.0 * seen, everyone > 0, everyone, LOGIT, written or sample.covariates, small_sample=False
+    )
+    if written is not None:
+        return written_model(
+            sample, outcome, rows=rows, straight=True
+        ), f"of {' + '.join([sample.name, *written.terms])}"
+    training = Training(sample, outcome, rows)
+    if searched:
         return search_terms(training, dose=False), "whose terms are searched for"
     words = f"of the covariates and their products with {sample.name}"
     return Ridged(training, written_basis(training, products=True)), words
