@@ -4,7 +4,7 @@
 Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -23,6 +23,7 @@ from gpsvar.design.arms import plot_overlap
 from gpsvar.design.design import Range
 from gpsvar.design.matching.exact import Exact, exact_names
 from gpsvar.design.matching.propensity import ScoreMatching
+from gpsvar.design.periods import Strategies, is_over_time
 from gpsvar.design.strata import Strata
 from gpsvar.design.weighting import ScoreWeights
 from gpsvar.inference.influence import Chain
@@ -56,6 +57,16 @@ class _AnyScores(Reported):
         """What a design is made from."""
         check_converged(self.converged)
         return on_all_rows(self._fit)
+
+    def _weigh(self, strategies: Mapping[Any, Any] | None, **options: Any) -> ScoreWeights | Strategies:
+        changed = (
+            {name: value not in (None, False, "ATE") for name, value in options.items()}
+            if self._fit.sample.panel
+            else {}
+        )
+        if is_over_time(self._fit.sample, strategies, **changed):
+            return Strategies(self._usable, strategies)
+        return ScoreWeights(self._usable, **options)
 
     def _calibration(self, method: str) -> LogisticCalibration | IsotonicCalibration:
         check_option("method", method, ("logit", "platt", "isotonic"))
@@ -121,7 +132,8 @@ class Scores(_AnyScores):
         cap: float | None = None,
         rebalance: bool = False,
         score_range: Range | None = None,
-    ) -> ScoreWeights:
+        strategies: Mapping[Any, Any] | None = None,
+    ) -> Any:
         """Weight each row by the inverse of its probability of the treatment that it got.
 
         Parameters
@@ -136,6 +148,9 @@ class Scores(_AnyScores):
             Tilt the weights until each arm has the target population's covariate means.
         score_range : (low, high), optional
             Keep only the rows with these scores, in the target population too.
+        strategies : dict, optional
+            For long data, and in place of the other options: from names to a level, or to a rule such as
+            ``"(ldl > 130) | (lag(statin) == 1)"``. By default, always and never.
 
         Examples
         --------
@@ -144,8 +159,8 @@ class Scores(_AnyScores):
         >>> fit.weight(estimand="ATT").balance().balanced
         True
         """
-        return ScoreWeights(
-            self._usable, estimand=estimand, stabilize=stabilize, cap=cap, rebalance=rebalance, score_range=score_range
+        return self._weigh(
+            strategies, estimand=estimand, stabilize=stabilize, cap=cap, rebalance=rebalance, score_range=score_range
         )
 
     def match(
@@ -277,7 +292,8 @@ class ArmScores(_AnyScores):
         cap: float | None = None,
         rebalance: bool = False,
         score_range: Range | None = None,
-    ) -> ScoreWeights:
+        strategies: Mapping[Any, Any] | None = None,
+    ) -> Any:
         """Weight each row by the inverse of its chance of its own arm. The other options are as for two arms.
 
         Parameters
@@ -289,8 +305,8 @@ class ArmScores(_AnyScores):
         score_range : (low, high), optional
             Keep only the rows whose every score lies within these limits.
         """
-        return ScoreWeights(
-            self._usable,
+        return self._weigh(
+            strategies,
             estimand=estimand,
             focal=focal,
             stabilize=stabilize,

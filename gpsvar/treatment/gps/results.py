@@ -23,6 +23,7 @@ from gpsvar.design.design import Range
 from gpsvar.design.dose_weighting import DoseWeights
 from gpsvar.design.matching.exact import Exact, exact_names
 from gpsvar.design.matching.gps import Choice, DoseMatching
+from gpsvar.design.periods import DoseOverTime, is_over_time
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
@@ -73,7 +74,7 @@ class FittedDose:
         rebalance: bool = True,
         dose_range: Range | None = None,
         common_support: bool = False,
-    ) -> DoseWeights:
+    ) -> Any:
         """Weight each row by f(dose) / f(dose | covariates).
 
         Parameters
@@ -98,6 +99,12 @@ class FittedDose:
         True
         """
         check_converged(self.converged)
+        if self._dose_fit.sample.panel is not None:
+            changed = {"density": density != "kernel", "cap": cap != "auto", "rebalance": not rebalance}
+            is_over_time(
+                self._dose_fit.sample, None, **changed, dose_range=dose_range is not None, common_support=common_support
+            )
+            return DoseOverTime(self._dose_fit)
         return DoseWeights(
             self._dose_fit,
             density=density,
