@@ -156,7 +156,7 @@ def truth(cohort: str) -> np.ndarray:
             free &= columns.get("event", 0) == 0
             curve.append(np.mean(columns.get("y", risk)))
         curves.append(curve)
-    return np.subtract(*curves)
+    return np.subtract(curves[0], curves[1])
 
 
 def _weigh(cohort: Cohort, data: pd.DataFrame) -> Any:
