@@ -60,6 +60,13 @@ class DoseFit(DoseDistribution, TreatmentFit):
         heap_rows = 0 if self.heap is None else int(np.sum(self.sample.treatment == self.heap))
         return replace(super().description, log=self.log, heap=self.heap, heap_rows=heap_rows)
 
+    @property
+    def expected_treatment(self) -> dict[str, FloatArray]:
+        """The mean dose and any chance of a heap, by name."""
+        name = self.sample.name
+        heap = {f"{name} = {self.heap:g}": self.heap_chance} if isinstance(self.heap_chance, np.ndarray) else {}
+        return {name: self.expected, **heap}
+
 
 @dataclass(frozen=True, eq=False)
 class ScoreFit(TreatmentFit):
@@ -151,9 +158,7 @@ class DoseWeighting(Weighting):
 
     @property
     def expected_treatment(self) -> dict[str, FloatArray]:
-        fit, name = self.fit, self.sample.name
-        heap = {f"{name} = {fit.heap:g}": fit.heap_chance} if isinstance(fit.heap_chance, np.ndarray) else {}
-        return {name: fit.expected, **heap}
+        return self.fit.expected_treatment
 
     @property
     def population(self) -> Self:
@@ -211,6 +216,7 @@ class PeriodWeighting:
     treatments: FloatArray  # what the strategy gives each row, after the history that it had
     ratios: FloatArray  # the chance of the row's own treatment under the strategy, over that under the treatment model
     expected: Mapping[str, FloatArray]  # the treatment model's predictions
+    heap: float | None = field(default=None, kw_only=True)  # a dose's, at which the outcome may jump
 
     @property
     def panel(self) -> Panel:

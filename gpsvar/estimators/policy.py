@@ -28,7 +28,7 @@ from gpsvar.estimators.policy_weights import DonorSearch
 from gpsvar.inference.contrasts import linked
 from gpsvar.inference.estimates import Estimates
 from gpsvar.inference.influence import Linearized
-from gpsvar.inference.sampling import sampling_of
+from gpsvar.inference.sampling import Sampling, sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, blocks, over
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.stages import DoseFit, DoseWeighting
@@ -123,8 +123,8 @@ def policy_effects(design: DoseWeighting, outcome: Outcome, rules: Sequence[Rule
     positivity = [policies.doses.positivity(rule, target) for rule in rules]
     moves_someone = np.array([each.moved > 0 for each in positivity])
 
-    def contrasted(means: Linearized, outcome: Outcome) -> _Contrasts:
-        return _Contrasts(_with_contrasts(means, moves_someone).estimates(sampling_of(design.sample), outcome))
+    def contrasted(means: Linearized, outcome: Outcome) -> PolicyContrasts:
+        return PolicyContrasts(means, moves_someone, sampling_of(design.sample), outcome)
 
     means = _policy_means(estimator, policies)
     if estimator.denominator is not None:
@@ -134,15 +134,7 @@ def policy_effects(design: DoseWeighting, outcome: Outcome, rules: Sequence[Rule
     else:
         effects = contrasted(means, outcome)
         total = effects.difference(times=target.sum() * design.sample.weight_scale)
-
-    rows = {
-        "observed": PolicyRow(linked(effects.observed(), outcome.family), outcome.family, None),
-        "policy": PolicyRow(linked(effects.policy(), outcome.family), outcome.family, None),
-        "difference": PolicyRow(effects.difference(), GAUSSIAN, "difference"),
-        "ratio": PolicyRow(effects.log_ratio(), GAUSSIAN, "ratio"),
-        "total": PolicyRow(total, GAUSSIAN, "difference"),
-    }
-    return PolicyEffects(rows, positivity, estimator)
+    return PolicyEffects(effects.rows(outcome.family, total), positivity, estimator)
 
 
 def _policy_means(estimator: Estimator, policies: Policies) -> Linearized:
@@ -187,20 +179,24 @@ def _with_contrasts(means: Linearized, moves_someone: BoolArray) -> Linearized:
     )
 
 
-class _Contrasts:
+class PolicyContrasts:
     """The estimates of `_with_contrasts` by name, each with an entry for each policy."""
 
-    def __init__(self, joint: Estimates) -> None:
-        self._joint = joint
-        identity = np.eye(len(joint.values))
+    def __init__(self, means: Linearized, moves_someone: BoolArray, sampling: Sampling, outcome: Outcome) -> None:
+        self._joint = _with_contrasts(means, moves_someone).estimates(sampling, outcome)
+        identity = np.eye(len(self._joint.values))
         self._policy, self._difference, self._relative = np.split(identity[1:], 3)
         self._observed = identity[[0] * len(self._policy)]
 
-    def observed(self) -> Estimates:
-        return self._joint.combined(self._observed)
-
-    def policy(self) -> Estimates:
-        return self._joint.combined(self._policy)
+    def rows(self, family: Family, total: Estimates) -> dict[str, PolicyRow]:
+        """Those of a result's table."""
+        return {
+            "observed": PolicyRow(linked(self._joint.combined(self._observed), family), family, None),
+            "policy": PolicyRow(linked(self._joint.combined(self._policy), family), family, None),
+            "difference": PolicyRow(self.difference(), GAUSSIAN, "difference"),
+            "ratio": PolicyRow(self.log_ratio(), GAUSSIAN, "ratio"),
+            "total": PolicyRow(total, GAUSSIAN, "difference"),
+        }
 
     def difference(self, times: float = 1) -> Estimates:
         return self._joint.combined(self._difference * times)

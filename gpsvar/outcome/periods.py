@@ -165,7 +165,7 @@ class PeriodModels:
             model = self._searched(training)
             return PeriodModel(model, [model.basis] * treatments.shape[1], treatments)
 
-        basis = written_basis(training)
+        basis = written_basis(training, heap=self.design.heap)
         model = LinearModel(training, basis) if training.data.family is GAUSSIAN else Ridged(training, basis)
         changed = [take_rows(values, rows) for values in self._under_strategies]
         return PeriodModel(
@@ -185,7 +185,7 @@ class PeriodModels:
         return Training(sample, outcome)
 
     def _searched(self, training: Training) -> LinearModel:
-        return search_terms(training, dose=not self.sample.levels)
+        return search_terms(training, dose=not self.sample.levels, heap=self.design.heap)
 
 
 def _rows_of(sample: Sample, covariates: Matrix, rows: IntArray) -> Sample:

@@ -1,0 +1,155 @@
+"""A modified treatment policy that is applied in every period (Díaz, Williams, Hoffman and Schenck 2023).
+
+In each period the policy turns the dose A that a person would take unprompted into d(A). The natural course and each
+policy are strategies of sequential.py, which needs two things of a row: d(A), which policy_rules.py has, and the
+ratio r of the chance of its own dose under the policy to that under the GPS g.
+
+    the row's dose A          r
+    one of a continuum        g(d⁻¹(A) | H) / [d′ · g(A | H)]
+    a heap at the lowest      P(d(A) is the heap | H) / P(the heap | H)
+    one of a few values       Σ P(v | H) / P(A | H), over the values v with d(v) = A
+
+A policy may also gather rows at a dose that has no chance of its own, as a limit on a continuous dose does. No ratio
+stands for those, and a product of kernel weights would be noise. So they are *unweighted*: each keeps the weight of
+the natural course, which adds 1 to its r, and what the change does to them rests on the regressions alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpsvar.data.errors import InputError
+from gpsvar.data.periods import PeriodOutcome
+from gpsvar.estimators.policy import PolicyContrasts, PolicyRow
+from gpsvar.estimators.policy_rules import ObservedDoses, Positivity, Rule
+from gpsvar.estimators.sequential import StrategyMeans, plain_outcome
+from gpsvar.inference.influence import most_weight
+from gpsvar.inference.sampling import sampling_of
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.error_shapes import NORMAL
+from gpsvar.stages import DoseFit, PeriodWeighting
+
+# The share of the rows that a policy moves which may be unweighted, before it is said to rest on the regressions.
+# Any shift stops a few at the lowest or highest dose (test_a_few_rows_stopped_at_an_end_leave_the_ratio_sound).
+MOST_UNWEIGHTED = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class PeriodPolicyEffects:
+    """What some policies do to a risk or a mean. Shares are of the rows up to the horizon."""
+
+    rows: dict[str, PolicyRow]  # as in `PolicyEffects`
+    positivity: list[Positivity]
+    unweighted: FloatArray  # for each policy, the share of the rows that it moves for which no ratio stands
+    means: StrategyMeans
+
+
+def period_policy_effects(fit: DoseFit, outcome: PeriodOutcome, rules: Sequence[Rule]) -> PeriodPolicyEffects:
+    """The risk or mean under each rule, and its contrasts with that under the natural course."""
+    sample, horizon = fit.sample, outcome.horizon
+    assert sample.panel is not None and horizon is not None
+    policies = DosePolicies(fit)
+
+    target = sample.weights * (sample.panel.period <= horizon)
+    positivity = [policies.doses.positivity(rule, target) for rule in rules]
+    unweighted = np.array([policies.unweighted_share(rule, target) for rule in rules])
+    if outcome.covariates is None and unweighted.max() > MOST_UNWEIGHTED:
+        raise InputError(
+            f"The weights alone cannot estimate this policy. It gives {unweighted.max():.0%} of the rows that it moves "
+            f"a value of {sample.name!r} that has no chance of its own, such as a limit, so no ratio of densities "
+            'stands for them. Leave out "~ 1", for an outcome model.'
+        )
+
+    design = policies.weighting(rules)
+    means = StrategyMeans(design, outcome)
+    moves_someone = np.array([each.moved > 0 for each in positivity])
+    people = sample.people
+    at_horizon = means.at([horizon]).means
+    contrasts = PolicyContrasts(at_horizon, moves_someone, sampling_of(people), plain_outcome(design, outcome))
+    total = contrasts.difference(times=people.weights.sum() * people.weight_scale)
+    return PeriodPolicyEffects(contrasts.rows(outcome.family, total), positivity, unweighted, means)
+
+
+class DosePolicies:
+    """The doses and the ratios of any rule, in the rows of one GPS."""
+
+    def __init__(self, fit: DoseFit) -> None:
+        self.fit, self.dose = fit, fit.sample.treatment
+        self.doses = ObservedDoses(fit, used=fit.sample.weights > 0)
+
+    def weighting(self, rules: Sequence[Rule]) -> PeriodWeighting:
+        """The natural course, and then each rule."""
+        fit = self.fit
+        treatments = np.column_stack([self.dose, *map(self.doses.under, rules)])
+        ratios = np.column_stack([np.ones(len(self.dose)), *map(self.ratios, rules)])
+        return PeriodWeighting(fit.sample, fit.sample, treatments, ratios, fit.expected_treatment, heap=fit.heap)
+
+    def ratios(self, rule: Rule) -> FloatArray:
+        """r. A density is least to be trusted in its tails, so no row stands for more than at one time point."""
+        new = self.doses.under(rule)
+        if np.array_equal(new, self.dose):
+            return np.ones(len(new))
+        ratios = self._density_ratios(rule) if self.doses.discrete is None else self._chance_ratios(rule)
+        bound = most_weight(len(self.fit.sample.people), bounded=True)
+        return np.minimum(ratios + self._unweighted(rule), bound)
+
+    def unweighted_share(self, rule: Rule, target: FloatArray) -> float:
+        """Of the rows that a rule moves, in the `target` population."""
+        moved = target * (self.doses.under(rule) != self.dose)
+        return float(moved @ self._unweighted(rule) / moved.sum()) if moved.any() else 0.0
+
+    def _unweighted(self, rule: Rule) -> BoolArray:
+        """The rows that a rule gathers at a dose to which the GPS gives no chance."""
+        new = self.doses.under(rule)
+        if self.doses.discrete is not None:
+            return ~np.isin(new, self.doses.discrete.values)
+        is_stopped = new != rule.multiply * self.dose + rule.shift
+        return (is_stopped | self.doses.in_heap) & (new != self.fit.heap)
+
+    def _density_ratios(self, rule: Rule) -> FloatArray:
+        fit, dose = self.fit, self.dose
+        lowest, highest = self.doses.span
+        origin = rule.invert(dose)
+        could_be_given = (origin >= lowest) & (origin <= highest) & (dose >= rule.at_least) & (dose <= rule.at_most)
+        rows = np.flatnonzero(could_be_given & ~self.doses.in_heap & ~np.isin(origin, self.doses.heaps))
+
+        ratios, gps = np.zeros(len(dose)), fit.of_rows(rows)
+        log_ratios = gps.log_density(origin[rows]) - gps.log_density(dose[rows])
+        ratios[rows] = np.exp(log_ratios.clip(max=700)) / rule.multiply
+
+        if fit.heap is not None and rule.at_least <= fit.heap:
+            at_heap = np.flatnonzero(dose == fit.heap)
+            gps = fit.of_rows(at_heap)
+            led_there = 1.0 if rule.at_most <= fit.heap else gps.chance_below(rule.invert(dose[at_heap]))
+            ratios[at_heap] = led_there / np.maximum(gps.heap_chance, 1e-300)
+        return ratios
+
+    def _chance_ratios(self, rule: Rule) -> FloatArray:
+        assert self.doses.discrete is not None
+        values = self.doses.discrete.values
+        a_row_of_each = np.unique(self.dose, return_index=True)[1]
+        given = self.doses.under(rule)[a_row_of_each]
+
+        led_here, own = np.zeros((2, len(self.dose)))
+        for value, new, chance in zip(values, given, self._chances, strict=True):
+            led_here += chance * (self.dose == new)
+            own += chance * (self.dose == value)
+        return led_here / own
+
+    @cached_property
+    def _chances(self) -> list[FloatArray]:
+        """Each row's chance of each of a few values, up to a factor of the row's own.
+
+        They are those of a normal dose that was rounded, as the shape of the residuals shows only that rounding. Each
+        value's are scaled to its share of the rows, since counts are skewed and people favour round numbers.
+        """
+        discrete, weights = self.doses.discrete, self.fit.sample.weights
+        assert discrete is not None
+        edges = [-np.inf, *discrete.edges[1:-1], np.inf]
+        chances = []
+        for value, low, high in zip(discrete.values, edges, edges[1:], strict=False):
+            rounded = self.fit.chance_between(low, high, NORMAL).clip(1e-100)
+            chances.append(rounded * (weights @ (self.dose == value)) / (weights @ rounded))
+        return chances
