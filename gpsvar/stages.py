@@ -11,6 +11,7 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.panel import Panel
+from gpsvar.data.periods import PeriodOutcome
 from gpsvar.data.sample import Sample
 from gpsvar.description.design import DesignDescription
 from gpsvar.description.result import Settings
@@ -94,6 +95,7 @@ class ScoreFit(TreatmentFit):
             arms={name: int(np.sum(sample.treatment == arm)) for arm, name in sample.levels.items()},
             several_arms=sample.several_arms,
             treated_value=treated_value,
+            determined_rows=0 if sample.panel is None else int(np.sum(~sample.among(self.chain.sample))),
             learned=self.learned,
             has_score_equations=any(isinstance(stage, ScoreModel) for stage in stages),
             has_calibration_equations=any(isinstance(stage, Recalibration) for stage in stages),
@@ -187,7 +189,7 @@ class ArmWeighting(Weighting):
 
 
 @dataclass(frozen=True, eq=False)
-class Analysis[Kind: Weighting]:
+class Analysis[Kind: Weighting | PeriodWeighting]:
     """A design and the outcome on its rows, for everyone or for one subgroup: all that an estimator needs."""
 
     design: Kind  # as the estimator of this outcome takes it
@@ -224,10 +226,26 @@ class PeriodWeighting:
         return self.sample.panel
 
     @cached_property
+    def following(self) -> BoolArray:
+        """Whether a row's person has followed each strategy through its period."""
+        return ~self.panel.ever(self.ratios == 0)
+
+    @cached_property
     def followers(self) -> IntArray:
         """The people who have followed each strategy through each period: periods by strategies."""
-        following = ~self.panel.ever(self.ratios == 0)
-        return np.array([following[rows].sum(axis=0) for rows in self.panel.by_period])
+        return np.array([self.following[rows].sum(axis=0) for rows in self.panel.by_period])
+
+    def take(self, keep: BoolArray) -> Self:
+        """The design of some whole people."""
+        if keep.all():
+            return self
+        return replace(
+            self,
+            sample=self.sample.take(keep),
+            treatments=self.treatments[keep],
+            ratios=self.ratios[keep],
+            expected={name: mean[keep] for name, mean in self.expected.items()},
+        )
 
     def backward(self, strategy: int, by_log_ratio: FloatArray) -> list[OnRows]:
         """The influence through the treatment model, given an estimate's derivatives in a strategy's log ratios."""
@@ -252,6 +270,29 @@ class StrategyWeighting(PeriodWeighting):
         expected = dict(zip(sample.indicators, fit.chances.T[-len(sample.indicators) :], strict=True))
         return cls(sample, sample, treatments, ratios, expected, fit, arms_given)
 
+    def take(self, keep: BoolArray) -> Self:
+        if keep.all():
+            return self
+        arms_given = [given[keep] for given in self.arms_given]
+        return replace(super().take(keep), fit=self.fit.take(keep), arms_given=arms_given)
+
+    def hindered(self, rare: float) -> FloatArray:
+        """The share of people whom a strategy would by then have given an arm with a `rare` chance, against their will.
+
+        It has a row for each period, and a column for each strategy.
+        """
+        chances, panel, weights = self.fit.chances, self.panel, self.sample.weights[:, None]
+        unprompted = np.arange(chances.shape[1])
+        is_hindered = [
+            (given != unprompted) & (np.take_along_axis(chances, given, axis=1) < rare) for given in self.arms_given
+        ]
+        here = np.column_stack([np.sum(chances, axis=1, where=each) for each in is_hindered])
+        # Those who followed so far, and were never hindered, stand for the population that reaches a period.
+        unhindered = panel.cumprod(self.ratios * (1 - here))
+        reached = weights * np.where(panel.period[:, None] > 0, panel.lag(unhindered), 1)
+        first_hindered = np.array([np.sum(reached[rows] * here[rows], axis=0) for rows in panel.by_period])
+        return np.minimum(first_hindered.cumsum(axis=0) / weights[panel.by_period[0]].sum(), 1)
+
     def backward(self, strategy: int, by_log_ratio: FloatArray) -> list[OnRows]:
         chances, chain = self.fit.chances, self.fit.chain
         own = self.sample.treatment.astype(np.intp)[:, None]
@@ -259,3 +300,10 @@ class StrategyWeighting(PeriodWeighting):
         by_log_odds = over(leading_here, leading_here.sum(axis=1, keepdims=True)) - (np.arange(chances.shape[1]) == own)
         fitted = self.sample.among(chain.sample)  # a treatment that the past decides has no odds
         return chain.backward(OnRows(self.sample.rows[fitted], (by_log_odds[:, 1:] * by_log_ratio[:, None])[fitted]))
+
+
+@dataclass(frozen=True, eq=False)
+class PeriodAnalysis(Analysis[PeriodWeighting]):
+    """That of long data. Its `outcome` is the plain column, and the estimator takes the `period_outcome`."""
+
+    period_outcome: PeriodOutcome

@@ -5,8 +5,8 @@ of y may stand ``Surv(time, event)``, which `follow_up` reads.
 """
 
 import re
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -123,6 +123,11 @@ class OutcomeOptions:
     seed: int
     small_sample: bool
     over_time: bool = False  # a time to an event with no horizon
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """From all of a question's arguments, by name."""
+        return cls(**{option.name: arguments[option.name] for option in fields(cls) if option.name in arguments})
 
     def read(self, sample: Sample, outcome: str) -> Outcome:
         """The outcome on the sample's rows."""

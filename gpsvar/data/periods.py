@@ -247,6 +247,23 @@ class PeriodOutcome:
         """Whether the outcome models are the default ones or have a learner, and so are not a textbook's."""
         return self.covariates is not None and (not self.as_written or self.learner is not None)
 
+    def plain(self, panel: Panel) -> Outcome:
+        """As one value for each row, with no follow-up. A measurement counts only at its horizon."""
+        known = self.observed if self.is_event else self.observed & (panel.period == self.horizon)
+        return Outcome(
+            self.name,
+            self.values,
+            known,
+            np.ones(len(known)),
+            self.family,
+            self.covariates,
+            as_written=self.as_written,
+            learner=self.learner,
+            notes=self.notes,
+            small_sample=self.small_sample,
+            censoring=self.censoring,
+        )
+
     def take(self, keep: BoolArray) -> Self:
         """The outcome of some whole people."""
         if keep.all():

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class DesignSettings:
     estimand: str | None = None
     focal: Any = None  # the level that was named as the target population
     focal_arm: Any = None  # the name of the arm that is the target population, if one is
+    strategies: Mapping[Any, Any] = frozendict()  # over time: each one's level or rule, by its name
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,18 @@ class WeightsDescription:
 
 
 @dataclass(frozen=True, eq=False)
+class StrategyWeights:
+    """The weights for strategies over time. Each array has a row for each period, and a column for each strategy."""
+
+    followers: IntArray
+    hindered: FloatArray  # the share of the population that by then would have had a rare chance of following
+
+
+@dataclass(frozen=True, eq=False)
 class DesignDescription:
     """What came of a design in one subgroup."""
 
     notes: Sequence[str]
     rows_out_of_range: int
     weights: WeightsDescription | None = None  # None for an estimator that takes only the target population
+    strategies: StrategyWeights | None = None  # in place of those, over time

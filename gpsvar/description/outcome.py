@@ -1,13 +1,14 @@
 """An outcome: what was asked of it, and what was seen and fitted in one subgroup."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from gpsvar.data.labels import quantity
 from gpsvar.data.outcome import Outcome
+from gpsvar.data.periods import PeriodOutcome
 from gpsvar.data.sample import Sample
 from gpsvar.description.treatment import Origin
 from gpsvar.numerics.arrays import IntArray
@@ -46,6 +47,7 @@ class OutcomeSettings:
     filled_columns: tuple[Hashable, ...]  # the covariates of any model whose gaps were filled
     rows_without_time: int
     person_time_varies: bool
+    last_period: int | None = None  # of long data: the horizon, as the data number it. None for a curve
 
     @classmethod
     def of(cls, sample: Sample, outcome: Outcome) -> Self:
@@ -72,6 +74,16 @@ class OutcomeSettings:
             rows_without_time=int(np.sum(outcome.person_time == 0)),
             person_time_varies=bool(np.ptp(outcome.person_time)),
         )
+
+    @classmethod
+    def over_periods(cls, sample: Sample, outcome: PeriodOutcome) -> Self:
+        panel = sample.panel
+        assert panel is not None
+        horizon = None if outcome.horizon is None else panel.start + outcome.horizon
+        event = None
+        if outcome.event_name is not None:
+            event = EventSettings(str(panel.period_name), outcome.event_name, outcome.by_cause, horizon)
+        return replace(cls.of(sample, outcome.plain(panel)), event=event, last_period=horizon)
 
 
 @dataclass(frozen=True)
@@ -119,6 +131,17 @@ class FollowUpDescription:
     weight_bound: float  # on the inverse of the chance of being followed
 
 
+@dataclass(frozen=True)
+class EndingsDescription:
+    """How the rows of long data end, in numbers of people. A measurement's are counted up to its horizon."""
+
+    events: int
+    competing_events: int
+    lost_within: int  # a period, or for a measurement without a value at its horizon
+    lost_after: int
+    losses_modelled: bool
+
+
 @dataclass(frozen=True, eq=False)
 class OutcomeDescription:
     """What was seen of an outcome in one subgroup, and fitted to it."""
@@ -132,3 +155,4 @@ class OutcomeDescription:
     weighted_for_missing: bool
     bounded_for_missing: int  # the rows whose weight for that was bounded
     follow_up: FollowUpDescription | None
+    endings: EndingsDescription | None = None  # of long data

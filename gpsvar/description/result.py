@@ -29,6 +29,7 @@ class SubgroupDescription:
     survey_strata: IntArray
     design: DesignDescription
     outcome: OutcomeDescription
+    people: int | None = None  # in long data
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,27 @@ from typing import Any, Self
 import numpy as np
 
 from gpsvar.data.learner import Learner
+from gpsvar.data.panel import Panel
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.folds import innermost
+
+
+@dataclass(frozen=True)
+class PanelDescription:
+    """The people and periods of long data."""
+
+    people: int
+    input_people: int
+    period_name: str
+    first: int  # period, as the data number it
+    last: int
+
+    @classmethod
+    def of(cls, sample: Sample, panel: Panel) -> Self:
+        input_people = panel.n_people
+        if len(sample) < len(sample.frame):
+            input_people = int(np.sum(sample.frame[panel.period_name] == panel.start))
+        return cls(panel.n_people, input_people, str(panel.period_name), panel.start, panel.start + panel.count - 1)
 
 
 @dataclass(frozen=True)
@@ -23,14 +42,16 @@ class SampleDescription:
     fills_gaps: bool
     weighted: bool
     weights_column: Hashable | None
-    clusters: int | None
+    clusters: int | None  # in long data, those of people
     cluster_column: Hashable | None
     survey_strata: int | None
+    panel: PanelDescription | None
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
         gaps = {str(loss.column): loss.rows for loss in sample.losses if loss.column is not None}
         columns = {role: name for name, role in reversed(sample.roles.items())}
+        units = sample if sample.panel is None else sample.people
         return cls(
             input_rows=len(sample.frame),
             rows=len(sample),
@@ -40,9 +61,10 @@ class SampleDescription:
             fills_gaps=sample.fills_gaps,
             weighted=bool(np.ptp(sample.weights)),
             weights_column=columns.get("sampling_weights"),
-            clusters=sample.n_clusters,
+            clusters=units.n_clusters,
             cluster_column=columns.get("cluster"),
             survey_strata=sample.n_survey_strata,
+            panel=None if sample.panel is None else PanelDescription.of(sample, sample.panel),
         )
 
 
@@ -81,6 +103,7 @@ class TreatmentDescription:
     arms: Mapping[Any, int] = frozendict()  # the rows of each, by name, in the order of the tables
     several_arms: bool = False  # whether they are levels in their own right, and not the treated and the controls
     treated_value: Any = None  # what marks the treated, if the treatment is a column
+    determined_rows: int = 0  # of long data, whose arm follows from the last one
     learned: bool = False  # whether the scores have an error of their own that no standard error can carry
     has_score_equations: bool = False  # whether standard errors can carry the score model's fit
     has_calibration_equations: bool = False  # and that of its calibration

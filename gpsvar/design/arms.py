@@ -25,16 +25,14 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.outcome.expected_treatment import searched_chances
 from gpsvar.report.plots.scores import draw_arms_overlap, draw_overlap
-from gpsvar.results.arms import Comparisons
+from gpsvar.results.arms import MOST_RARE, RARE, Comparisons
 from gpsvar.results.effect import Effect, estimate_effect
 from gpsvar.results.survival import Survival, estimate_survival
 from gpsvar.stages import ArmWeighting, ScoreFit
 
 # Rules of thumb. tests/design/test_odd_rows.py tests the first, and tests/outcome/test_expected_treatment.py the last.
 MOST_STRANDED = 0.02  # the share of a target population that may have no counterpart in the other arm
-RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
-MOST_RARE = 0.01  # the share of a target population that may have such a chance without a note
-MOST_RARE_IF_SEARCHED = 0.1  # the same, where the chances come from a search for the treatment's terms
+MOST_RARE_IF_SEARCHED = 0.1  # in place of MOST_RARE, where the chances come from a search for the treatment's terms
 
 
 @dataclass(frozen=True, eq=False)

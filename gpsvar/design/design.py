@@ -237,8 +237,7 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
 
     def _read_outcome(self, outcome: str, arguments: Mapping[str, Any]) -> Outcome:
         """The outcome on the design's rows, under those of a question's `arguments` that are about outcomes."""
-        options = {option.name: arguments[option.name] for option in fields(OutcomeOptions) if option.name in arguments}
-        return OutcomeOptions(**options).read(self._weighting.sample, outcome)
+        return OutcomeOptions.among(arguments).read(self._weighting.sample, outcome)
 
     def _analyses(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Analysis[Kind]]:
         """The design and the outcome, for each subgroup."""
@@ -246,13 +245,8 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
         return self._with_person_time(outcome, by).map(lambda design: self._analysis(design, outcome, settings))
 
     def _analysis(self, subgroup: Self, outcome: Outcome, settings: Settings) -> Analysis[Kind]:
-        terms = {
-            "terms in the treatment model": self._fit.sample.covariates,
-            "terms in the outcome model": outcome.covariates,
-            "terms for censoring": outcome.censoring,
-        }
         own = outcome.take(subgroup._rows_among(self._weighting.sample))
-        return subgroup._own_analysis(own, settings, terms)
+        return subgroup._own_analysis(own, settings, terms_of_models(self._fit.sample, outcome))
 
     def _own_analysis(self, outcome: Outcome, settings: Settings, terms: Mapping[str, Matrix | None]) -> Analysis[Kind]:
         """The analysis of an outcome on this design's rows. The `settings` and `terms` are the whole sample's."""
@@ -293,10 +287,6 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
 
     def _subgroups(self, by: Hashable | None, rows: BoolArray | bool = True) -> Subgroups[Self]:
         """The design redone on each subgroup of the treatment model's `rows`."""
-        if by is None:
-            groups = {None: np.ones(len(self._fit.sample), dtype=bool)}
-        else:
-            by, groups = read_groups(self._fit.sample, by)
 
         def redone(members: BoolArray) -> Any:
             keep = members & rows
@@ -304,7 +294,7 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
                 raise InputError("No row has any person-time.")
             return self if keep.all() else self._redone(keep)
 
-        return Subgroups(by, list(groups), groups).map(redone)
+        return subgroup_rows(self._fit.sample, by).map(redone)
 
     def _with_person_time(self, outcome: Outcome, by: Hashable | None) -> Subgroups[Self]:
         """The design redone on each subgroup, without the rows that have no person-time."""
@@ -357,6 +347,24 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
 def weighting_of[Kind: Weighting](design: Design[Any, Any, Kind]) -> Kind:
     """The record behind a design, for code that extends the package. It has the treatment model's `fit` too."""
     return design._weighting
+
+
+def subgroup_rows(sample: Sample, by: Hashable | None) -> Subgroups[BoolArray]:
+    """The rows of each subgroup. With no `by`, they are all one."""
+    if by is None:
+        groups = {None: np.ones(len(sample), dtype=bool)}
+    else:
+        by, groups = read_groups(sample, by)
+    return Subgroups(by, list(groups), groups)
+
+
+def terms_of_models(sample: Sample, outcome: Outcome) -> dict[str, Matrix | None]:
+    """Those that the members of a pool must share."""
+    return {
+        "terms in the treatment model": sample.covariates,
+        "terms in the outcome model": outcome.covariates,
+        "terms for censoring": outcome.censoring,
+    }
 
 
 def exceeding(imbalance: FloatArray, covariates: Matrix) -> str:

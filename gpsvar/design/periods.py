@@ -1,13 +1,36 @@
 """Designs for long data: strategies for arms, and a dose over time."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Never
+
+from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError
-from gpsvar.data.periods import read_strategies
+from gpsvar.data.outcome import OutcomeOptions
+from gpsvar.data.periods import PeriodOutcome, read_period_outcome, read_strategies
 from gpsvar.data.sample import Sample
+from gpsvar.description.design import DesignDescription, DesignSettings, StrategyWeights
+from gpsvar.description.outcome import OutcomeSettings
+from gpsvar.description.result import Settings
+from gpsvar.design.design import subgroup_rows, terms_of_models
+from gpsvar.numerics.arrays import BoolArray
 from gpsvar.report.summary import Reported
-from gpsvar.stages import DoseFit, ScoreFit, StrategyWeighting, TreatmentFit
+from gpsvar.results.arms import RARE, StrategyComparisons
+from gpsvar.results.strategies import (
+    StrategyEffect,
+    StrategySurvival,
+    estimate_strategy_effect,
+    estimate_strategy_survival,
+)
+from gpsvar.results.subgroups import Subgroups
+from gpsvar.stages import DoseFit, PeriodAnalysis, PeriodWeighting, ScoreFit, StrategyWeighting, TreatmentFit
+
+NO_ONE_DOSE = (
+    "each person has several. For a dose, use policy(), which changes it in every period, or msm() with a term such as "
+    "cummean(dose). For arms, use effect() or survival()."
+)
 
 
 class PeriodDesign[Fit: TreatmentFit](Reported):
@@ -15,6 +38,43 @@ class PeriodDesign[Fit: TreatmentFit](Reported):
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
+
+    def dose_response(self, *args: Any, **options: Any) -> Never:
+        """Refused for long data."""
+        raise InputError(f"dose_response sets a dose at one time, and over periods {NO_ONE_DOSE}")
+
+    def trend(self, *args: Any, **options: Any) -> Never:
+        """Refused for long data."""
+        raise InputError(f"trend is the slope in a dose at one time, and over periods {NO_ONE_DOSE}")
+
+    # The way to an estimate
+
+    def _read_outcome(self, outcome: str, arguments: Mapping[str, Any]) -> PeriodOutcome:
+        """The outcome on the design's rows, under those of a question's `arguments` that are about outcomes."""
+        return read_period_outcome(self._fit.sample, outcome, OutcomeOptions.among(arguments))
+
+    def _analyses(
+        self, weighting: PeriodWeighting, outcome: PeriodOutcome, by: Hashable | None
+    ) -> Subgroups[PeriodAnalysis]:
+        """The weights and the outcome, for each subgroup."""
+        sample = self._fit.sample
+        settings = Settings(self._fit.description, self._settings, OutcomeSettings.over_periods(sample, outcome))
+        terms = terms_of_models(sample, outcome.plain(weighting.panel))
+
+        def analysis(members: BoolArray) -> PeriodAnalysis:
+            design, own = weighting.take(members), outcome.take(members)
+            describe = partial(self._describe, design)
+            return PeriodAnalysis(design, own.plain(design.panel), design, settings, describe, terms, own)
+
+        return subgroup_rows(sample, by).map(analysis)
+
+    @property
+    def _settings(self) -> DesignSettings:
+        return DesignSettings("weights over time", {"design": type(self).__name__}, doubly_robust=True, limits=None)
+
+    def _describe(self, weighting: Any) -> DesignDescription:
+        """What came of the design in one subgroup."""
+        return DesignDescription([*self._fit.notes, *self._fit.sample.notes], rows_out_of_range=0)
 
 
 class Strategies(PeriodDesign[ScoreFit]):
@@ -25,6 +85,113 @@ class Strategies(PeriodDesign[ScoreFit]):
         arms_given = read_strategies(fit.sample, strategies)
         self._names = list(arms_given)
         self._weighting = StrategyWeighting.of(fit, list(arms_given.values()))
+        levels = {"always": 1, "never": 0} if not fit.sample.several_arms else {name: name for name in self._names}
+        self._rules = dict(levels if strategies is None else strategies)
+
+    def effect(
+        self,
+        outcome: str,
+        *,
+        family: Any = None,
+        horizon: int | None = None,
+        cause: int | None = None,
+        censoring: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+        reference: Any = None,
+        small_sample: bool = True,
+    ) -> StrategyEffect:
+        """Estimate the outcome had everyone followed each strategy, and had no one been lost to follow-up.
+
+        Parameters
+        ----------
+        outcome : str
+            ``"Surv(period, event)"`` for a risk, or ``"y"`` for the mean of a measurement. Alone, either gets searched
+            regressions. ``"y ~ age + ldl"`` has those terms and the treatment in each period's regression, and
+            ``"y ~ 1"`` uses the weights alone.
+        family : {"gaussian", "binomial", "poisson"} or statsmodels family, optional
+            Of a measurement. A 0/1, boolean or yes/no one is binomial, and any other Gaussian.
+        horizon : int, optional
+            The period by whose end the risk is wanted, or in which the measurement is taken. For a measurement it is
+            by default the last.
+        cause : int, optional
+            With competing events, the value of `event` that counts. 0 is no event.
+        censoring : str, optional
+            Terms for the models of losses to follow-up, to which the treatment is added. By default they have the
+            covariates and the period, and with ``"y ~ 1"`` losses are taken to be at random.
+        learner : scikit-learn estimator, optional
+            Its prediction is one more covariate, cross-fitted by person in `folds` folds drawn with `seed`.
+        by : str, optional
+            A column that is the same in all of a person's rows. The treatment model is shared, and all else is redone
+            within each subgroup. One that cannot be estimated gets empty cells and a note.
+        reference : optional
+            Among three or more strategies, that against which the others are set. By default it is the first.
+        small_sample : bool
+            Whether the errors allow for leverage and for few events or clusters. False gives the plain sandwich.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.periods import simulate
+        >>> data = simulate("routine", n=1000)
+        >>> fit = gv.PropensityModel.from_formula("a ~ lag(a) + w1 + l1 + l2", data, id="id", period="period").fit()
+        >>> list(fit.weight().effect("Surv(period, event)", horizon=3).summary_frame().index)
+        ['always', 'never', 'difference', 'ratio', 'odds_ratio']
+        """
+        analyses = partial(self._analyses, self._weighting, self._read_outcome(outcome, locals()))
+        return estimate_strategy_effect(analyses, StrategyComparisons(self._names, reference), by)
+
+    def survival(
+        self,
+        outcome: str,
+        times: ArrayLike | None = None,
+        *,
+        cause: int | None = None,
+        censoring: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+        reference: Any = None,
+        small_sample: bool = True,
+    ) -> StrategySurvival:
+        """Estimate each strategy's risk of an event by the end of each period.
+
+        The other options are those of `effect`.
+
+        Parameters
+        ----------
+        outcome : str
+            ``"Surv(period, event)"``, with any terms as for `effect`. ``"Surv(period, event) ~ 1"`` is the weighted
+            product-limit curve.
+        times : array_like, optional
+            The periods to report. By default all of them, or past twelve, twelve at even steps. They end where a
+            strategy has fewer than five followers.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.periods import simulate
+        >>> data = simulate("routine", n=1000)
+        >>> fit = gv.PropensityModel.from_formula("a ~ lag(a) + w1 + l1 + l2", data, id="id", period="period").fit()
+        >>> list(fit.weight().survival("Surv(period, event)", times=[1, 3]).summary_frame().loc[3].index)
+        ['always', 'never', 'difference', 'ratio']
+        """
+        analyses = self._analyses(self._weighting, self._read_outcome(outcome, locals() | {"over_time": True}), by)
+        return estimate_strategy_survival(analyses, StrategyComparisons(self._names, reference), times)
+
+    @property
+    def _settings(self) -> DesignSettings:
+        options = {"design": type(self).__name__, "strategies": list(self._rules.items())}
+        return DesignSettings(
+            "weights for strategies", options, doubly_robust=True, limits=None, strategies=self._rules
+        )
+
+    def _describe(self, weighting: StrategyWeighting) -> DesignDescription:
+        weights = StrategyWeights(weighting.followers, weighting.hindered(RARE))
+        return replace(super()._describe(weighting), strategies=weights)
 
 
 class DoseOverTime(PeriodDesign[DoseFit]):

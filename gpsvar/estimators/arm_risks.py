@@ -83,20 +83,15 @@ class ArmRisks:
         return self._with_ends(self._means(RiskTimes(times)), times, is_zero, is_one)
 
     def curves(self, times: FloatArray) -> ArmEstimates:
-        """The risks, with each arm's made to rise by isotonic regression (Westling, van der Laan and Carone 2020)."""
-        arms = self.at(times)
-        by_arm = arms.means.values.reshape(len(times), -1).T
-        rising = np.transpose([isotonic_regression(risks).x for risks in by_arm])
-        return self._estimates(replace(arms, means=replace(arms.means, values=rising.ravel())))
+        """The risks, with each arm's made to rise."""
+        return self._estimates(made_to_rise(self.at(times)))
 
     def restricted_shares(self, horizon: float) -> ArmEstimates:
         """The restricted means, as shares of the horizon: the time lost to one cause, or else that free of events."""
         times = as_seen(self.follow_up, np.array([horizon]))
         is_zero = times[:, None] <= self._first_events
         lost = self._estimates(self._with_ends(self._means(TimeLost(times)), times, is_zero, np.zeros_like(is_zero)))
-        if self.follow_up.by_cause:
-            return lost
-        return replace(lost, means=replace(lost.means, values=1 - lost.means.values))
+        return lost if self.follow_up.by_cause else lost.complement()
 
     def _means(self, question: RiskTimes) -> Linearized:
         design = self.design
@@ -172,6 +167,13 @@ class ArmRisks:
         enlargement = 1 + over(np.abs(model.leverage_correction), np.abs(residuals))  # 1/√(1 − leverage)
         left_out = residuals * enlargement**2
         return np.mean([arm.fitted for arm in model.models], axis=0) + residuals - left_out
+
+
+def made_to_rise(arms: ArmMeans) -> ArmMeans:
+    """Each arm's risks over time, after isotonic regression (Westling, van der Laan and Carone 2020)."""
+    by_arm = arms.means.values.reshape(arms.at_end.shape).T
+    rising = np.transpose([isotonic_regression(risks).x for risks in by_arm])
+    return replace(arms, means=replace(arms.means, values=rising.ravel()))
 
 
 def product_limit(design: Weighting, follow_up: FollowUp, question: RiskTimes) -> PseudoOutcomes:

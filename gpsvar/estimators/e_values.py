@@ -5,6 +5,7 @@ of at least E = RR + √(RR·(RR − 1)). Other contrasts are first turned into 
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ PER_SD = 0.91  # the log risk ratio that a difference of one standard deviation 
 COMMON = 0.15  # the share with the event, past which a hazard ratio overstates the risk ratio, in the paper
 
 
-def e_values_of(contrasts: Callable[[str], pd.DataFrame], data_sets: Sequence[Sequence[Analysis]]) -> pd.DataFrame:
+def e_values_of(contrasts: Callable[[str], pd.DataFrame], data_sets: Sequence[Sequence[Analysis[Any]]]) -> pd.DataFrame:
     """The E-values of some `contrasts`, which are given on the scale asked for. Each data set has its subgroups."""
     if data_sets[0][0].outcome.family is GAUSSIAN:
         sd = np.mean([outcome_sd(parts) for parts in data_sets])
@@ -31,7 +32,7 @@ def e_values_of(contrasts: Callable[[str], pd.DataFrame], data_sets: Sequence[Se
     return e_values(ratios)
 
 
-def _first_events(parts: Sequence[Analysis]) -> float:
+def _first_events(parts: Sequence[Analysis[Any]]) -> float:
     """For a rate of events that come once to a person, the share who had one. For any other outcome, 0.
 
     A person is a row; or a cluster, if none has two events, as when follow-up is split into periods.
@@ -70,11 +71,11 @@ def _e_value(ratio: FloatArray) -> FloatArray:
     return ratio + np.sqrt(ratio * (ratio - 1))
 
 
-def outcome_sd(parts: Sequence[Analysis]) -> float:
+def outcome_sd(parts: Sequence[Analysis[Any]]) -> float:
     """Among all the rows analysed, under their sampling weights."""
     values = np.concatenate([part.outcome.values for part in parts])
     return float(describe(values, _weights(parts), np.array(False))[1])
 
 
-def _weights(parts: Sequence[Analysis]) -> FloatArray:
+def _weights(parts: Sequence[Analysis[Any]]) -> FloatArray:
     return np.concatenate([p.design.sample.weights * p.design.sample.weight_scale * p.outcome.observed for p in parts])

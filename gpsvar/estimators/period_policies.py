@@ -24,7 +24,7 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.periods import PeriodOutcome
 from gpsvar.estimators.policy import PolicyContrasts, PolicyRow
 from gpsvar.estimators.policy_rules import ObservedDoses, Positivity, Rule
-from gpsvar.estimators.sequential import StrategyMeans, plain_outcome
+from gpsvar.estimators.sequential import StrategyMeans
 from gpsvar.inference.influence import most_weight
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray
@@ -67,7 +67,7 @@ def period_policy_effects(fit: DoseFit, outcome: PeriodOutcome, rules: Sequence[
     moves_someone = np.array([each.moved > 0 for each in positivity])
     people = sample.people
     at_horizon = means.at([horizon]).means
-    contrasts = PolicyContrasts(at_horizon, moves_someone, sampling_of(people), plain_outcome(design, outcome))
+    contrasts = PolicyContrasts(at_horizon, moves_someone, sampling_of(people), outcome.plain(design.panel))
     total = contrasts.difference(times=people.weights.sum() * people.weight_scale)
     return PeriodPolicyEffects(contrasts.rows(outcome.family, total), positivity, unweighted, means)
 

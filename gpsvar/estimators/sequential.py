@@ -24,7 +24,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpsvar.data.outcome import Outcome
 from gpsvar.data.periods import PeriodOutcome
 from gpsvar.estimators.arms import ArmMeans, arm_estimates
 from gpsvar.inference.contrasts import ArmEstimates
@@ -454,12 +453,4 @@ class StrategyMeans:
 
 def strategy_estimates(subgroups: Sequence[ArmMeans], design: PeriodWeighting, outcome: PeriodOutcome) -> ArmEstimates:
     """The means of one or several subgroups with their errors, given the design and the outcome of any of them."""
-    return arm_estimates(subgroups, design.everyone.people, plain_outcome(design, outcome))
-
-
-def plain_outcome(design: PeriodWeighting, outcome: PeriodOutcome) -> Outcome:
-    """The outcome as standard errors read it."""
-    known = outcome.observed if outcome.is_event else outcome.observed & (design.panel.period == outcome.horizon)
-    ones = np.ones(len(known))
-    plain = Outcome(outcome.name, outcome.values, known, ones, outcome.family, outcome.covariates)
-    return replace(plain, small_sample=outcome.small_sample)
+    return arm_estimates(subgroups, design.everyone.people, outcome.plain(design.panel))

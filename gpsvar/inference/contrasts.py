@@ -153,6 +153,10 @@ class ArmEstimates:
         plain = self.plain and self.plain.take(sets)
         return replace(self, means=means, at_end=self.at_end[sets], sizes=self.sizes[sets], plain=plain)
 
+    def complement(self) -> Self:
+        """One minus each risk."""
+        return replace(self, means=replace(self.means, values=1 - self.means.values))
+
     def arm(self, k: int) -> Estimates:
         return self.means.take(self._places[:, k])
 

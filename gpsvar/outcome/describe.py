@@ -7,12 +7,13 @@ import numpy as np
 from gpsvar.data.follow_up import FollowUp
 from gpsvar.data.odd_values import wild_notes
 from gpsvar.data.outcome import Outcome
-from gpsvar.description.outcome import FollowUpDescription, ModelDescription, OutcomeDescription
+from gpsvar.description.outcome import EndingsDescription, FollowUpDescription, ModelDescription, OutcomeDescription
 from gpsvar.inference.influence import most_weight
 from gpsvar.outcome.expected_treatment import was_searched
+from gpsvar.outcome.losses import Losses
 from gpsvar.outcome.missingness import MissingnessWeights
 from gpsvar.outcome.model import OutcomeModel
-from gpsvar.stages import Weighting
+from gpsvar.stages import PeriodAnalysis, Weighting
 
 
 def describe_outcome(design: Weighting, outcome: Outcome, model: OutcomeModel | None) -> OutcomeDescription:
@@ -29,6 +30,33 @@ def describe_outcome(design: Weighting, outcome: Outcome, model: OutcomeModel | 
         weighted_for_missing=bool(factors),
         bounded_for_missing=sum(int(np.sum(~factor.free & outcome.observed)) for factor in factors),
         follow_up=None if outcome.follow_up is None else _follow_up(design, outcome.follow_up),
+    )
+
+
+def describe_period_outcome(
+    analysis: PeriodAnalysis, losses: Losses, hazard: OutcomeModel | None
+) -> OutcomeDescription:
+    """Of long data. `hazard` is any model that was fitted to all the periods at once."""
+    outcome = analysis.period_outcome
+    fitted = ModelDescription() if hazard is None else hazard.describe()
+    endings = EndingsDescription(
+        events=int(outcome.event.sum()),
+        competing_events=int(outcome.competing.sum()),
+        lost_within=int(np.sum(~losses.within.stays)),
+        lost_after=int(np.sum(~losses.after.stays)),
+        losses_modelled=bool(losses.within.words or losses.after.words),
+    )
+    return OutcomeDescription(
+        notes=(*outcome.notes, *losses.notes),
+        wild_value_notes=wild_notes(analysis.design.sample, analysis.outcome),
+        model_notes=() if hazard is None else hazard.notes,
+        model=fitted,
+        random_terms=_random_terms(analysis.outcome, fitted),
+        missing_rows=0,
+        weighted_for_missing=False,
+        bounded_for_missing=0,
+        follow_up=None,
+        endings=endings,
     )
 
 

@@ -36,7 +36,7 @@ def _question_settings(findings: Findings[Any]) -> dict[str, Any]:
     event = outcome.event
     return {
         "treatment": treatment.name,
-        "horizon": event and event.horizon,
+        "horizon": event.horizon if event else outcome.last_period,
         "outcome": outcome.name,
         "family": outcome.family.name,
         "person_time": outcome.time_name,
@@ -58,6 +58,7 @@ def design_settings(treatment: TreatmentDescription, design: DesignSettings) -> 
     """What was asked of a design and its treatment model. What the data chose, and seeds, may differ."""
     sample, origin = treatment.sample, treatment.origin
     return {
+        "layout": "a row for each unit" if sample.panel is None else f"periods from {sample.panel.first}",
         **design.options,
         "treatment model": origin.learner or origin.model,
         "folds": origin.folds,

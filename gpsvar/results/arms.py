@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, suggestion
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.sample import Sample
 from gpsvar.inference.bands import band_alpha
@@ -19,6 +19,9 @@ from gpsvar.results.subgroups import Subgroups
 from gpsvar.results.wording import Overview, overview
 
 SIGNS = {"difference": "{} - {}", "ratio": "{} / {}", "odds_ratio": "odds {} / {}"}
+# Rules of thumb.
+RARE = 0.02  # a chance of an arm below which a unit's outcome there is mostly extrapolated
+MOST_RARE = 0.01  # the share of a target population that may have such a chance without a note
 SMALL_ARM = 100  # an effective size below which a summary says that the arm is small
 UNTRUSTED = Note(
     "This interval cannot be trusted: noise in learned or imported scores biases an estimate that has no outcome "
@@ -30,6 +33,8 @@ UNTRUSTED = Note(
 class Comparisons:
     """The treated against controls, or each of several arms against a reference. Arms are known by their places."""
 
+    noun = "arms"
+
     def __init__(self, sample: Sample, reference: Any = None) -> None:
         self._sample, self.several, self.names = sample, sample.several_arms, list(sample.levels.values())
         self.arms = list(sample.levels)  # their numbers in the sample
@@ -38,6 +43,9 @@ class Comparisons:
                 "reference= is for three or more arms. To compare two the other way, change treated= in the "
                 "treatment model."
             )
+        self._set_against(reference)
+
+    def _set_against(self, reference: Any) -> None:
         self.reference = int(not self.several) if reference is None else self.place("reference", reference)
         self.pairs = [(k, self.reference) for k in range(len(self.names)) if k != self.reference]
         self.every_pair = list(combinations(range(len(self.names)), 2))
@@ -48,6 +56,10 @@ class Comparisons:
 
     def place(self, option: str, level: Any) -> int:
         return self.arms.index(self._sample.arm_named(option, level))
+
+    def members(self, name: Any) -> str:
+        """Those whose outcomes speak for an arm."""
+        return f"the {name} arm"
 
     def label(self, pair: Pair, scale: str) -> str:
         return SIGNS[scale].format(*(self.names[k] for k in pair)) if self.several else scale
@@ -88,6 +100,36 @@ class Comparisons:
     def _band_alpha(self, estimates: ArmEstimates, scale: str, alpha: float) -> float:
         """The log of a mean at an end has no variance to go by, so its ratios take the level of the differences."""
         return band_alpha(estimates.contrast(self.every_pair, "difference" if estimates.at_end.any() else scale), alpha)
+
+
+class StrategyComparisons(Comparisons):
+    """Strategies stand where arms do. Of two, the first is set against the second."""
+
+    noun = "strategies"
+
+    def __init__(self, names: Sequence[Any], reference: Any = None) -> None:
+        self.names, self.several = list(names), len(names) > 2
+        self.arms = list(range(len(names)))
+        if reference is not None and not self.several:
+            raise InputError(
+                "reference= is for three or more strategies. Of two, the first is set against the second, so to "
+                "compare them the other way, change their order in strategies=."
+            )
+        self._set_against(reference)
+
+    def place(self, option: str, level: Any) -> int:
+        if (name := str(level)) not in (names := list(map(str, self.names))):
+            raise InputError(f"{option} must be one of the strategies, not {level!r}. {suggestion(level, names)}")
+        return names.index(name)
+
+    def members(self, name: Any) -> str:
+        return f"the followers of {name}"
+
+    def openings(self, treatment: str) -> list[str]:
+        return list(map(self.versus, self.pairs))
+
+    def counted(self, counts: Iterable[float]) -> str:
+        return ", ".join(f"{count:,.0f} ({name})" for count, name in zip(counts, self.names, strict=True))
 
 
 def _with_band(frame_at: Callable[[float], pd.DataFrame], alpha: float, stricter: float) -> pd.DataFrame:

@@ -46,8 +46,9 @@ def compare(results: Mapping[Hashable, Any]) -> Comparison:
         found = "an empty one" if isinstance(results, Mapping) else f"a {type(results).__name__}"
         raise InputError(f'compare takes a dict from labels to results, not {found}. Pass {{"Death": effect, ...}}.')
     for label, result in results.items():
-        if type(result) in REMEDIES:
-            raise InputError(f"compare takes single estimates, but {label!r} is a curve. {REMEDIES[type(result)]}")
+        for kind, remedy in REMEDIES.items():
+            if isinstance(result, kind):
+                raise InputError(f"compare takes single estimates, but {label!r} is a curve. {remedy}")
         if not isinstance(result, SingleEffect):
             raise InputError(
                 f"compare takes the results of effect, trend or policy, but {label!r} is of type "
@@ -103,6 +104,7 @@ class Comparison(Reported):
         If any result has subgroups or several arms, a second level of the index names them. After the usual columns
         come the `measure`, and the unweighted `events`, `rows`, `person_time` and `trials` that apply, in all and by
         arm. Among several arms, `_treated` is the arm compared and `_control` its reference. A pool has mean counts.
+        For long data `rows` counts people, and a strategy's are its followers.
         """
         entries = self._entries(alpha, scale)
         frames = [

@@ -59,14 +59,20 @@ def estimate_effect(analyses: Analyses[ArmWeighting], compared: Comparisons, by:
 
     findings = []
     for place, (analysis, arms, follow_up_notes) in enumerate(fitted.found):
-        design, squares = analysis.design, arms.means.influence[:].var(axis=1)
-        row, share = design.fitted_sample.rows[squares.argmax()], float(squares.max() / (squares.sum() or 1))
-        heavy = heavy_row_notes(design.sample, design.weights, analysis.outcome, row, share)
+        design = analysis.design
+        row, share = heaviest_row(arms)
+        heavy = heavy_row_notes(design.sample, design.weights, analysis.outcome, design.fitted_sample.rows[row], share)
         model_variance = bool(arms.means.dispersion.any())
         effect = ArmEffect(of_all, place, arms.sizes, share, model_variance, heavy, follow_up_notes)
         findings.append(Finding(effect, analysis, arms.model))
     for_everyone = None if by is None else partial(estimate_effect, analyses, compared, None)
     return Effect(Findings([fitted.holding(findings)]), compared, _for_everyone=for_everyone)
+
+
+def heaviest_row(arms: ArmMeans) -> tuple[int, float]:
+    """The row with the most influence on the contrasts, and its share of their variance."""
+    squares = arms.means.influence[:].var(axis=1)
+    return int(squares.argmax()), float(squares.max() / (squares.sum() or 1))
 
 
 def _means(analysis: Analysis[ArmWeighting]) -> tuple[ArmMeans, Sequence[str]]:
@@ -116,13 +122,14 @@ class Effect(SingleEffect[ArmEffect]):
         return self._groups.joined(frames)
 
     def contrast(
-        self, level: Any = "treated", reference: Any = None, *, scale: str = "difference", alpha: float = 0.05
+        self, level: Any = None, reference: Any = None, *, scale: str = "difference", alpha: float = 0.05
     ) -> pd.Series | pd.DataFrame:
         """One arm against another: the estimate, its error, limits and p-value. With ``by=``, a row each.
 
-        The reference is by default the controls, or that of ``effect``. Among three or more arms the row also has
-        `band_lower` and `band_upper`, which hold for every pair at once. `scale` is "difference", "ratio" wherever the
-        means are positive, or "odds_ratio" for a risk. A ratio's `std_err` is that of its log.
+        Of two, `level` is by default the treated, or the first strategy. The reference is by default the other one, or
+        that of ``effect``. Among three or more the row also has `band_lower` and `band_upper`, which hold for every
+        pair at once. `scale` is "difference", "ratio" wherever the means are positive, or "odds_ratio" for a risk. A
+        ratio's `std_err` is that of its log.
 
         Examples
         --------
@@ -132,10 +139,14 @@ class Effect(SingleEffect[ArmEffect]):
         ['estimate', 'std_err', 'ci_lower', 'ci_upper', 'pvalue']
         """
         compared = self._compared
+        if level is None and not compared.several:
+            level = compared.names[0]
         arm = compared.place("level", level)
         other = compared.reference if reference is None else compared.place("reference", reference)
         if arm == other:
-            raise InputError(f"A contrast needs two arms, but level and reference are both {level!r}. Change one.")
+            raise InputError(
+                f"A contrast needs two {compared.noun}, but level and reference are both {level!r}. Change one."
+            )
         frame = pd.concat([compared.row(arms, (arm, other), scale, alpha) for arms in self._subgroup_arms])
         return frame.iloc[0].rename(level) if self._by is None else self._groups.rows(frame)
 
@@ -205,8 +216,9 @@ class Effect(SingleEffect[ArmEffect]):
 
     def _equality_tests(self) -> list[HypothesisTest]:
         steps = np.diff(np.eye(len(self._compared.names)), axis=0)
+        title = f"Test that all the {self._compared.noun} have one mean"
         return [
-            joint_test("Test that all the arms have one mean", [effect.arms.means for effect in effects], steps)
+            joint_test(title, [effect.arms.means for effect in effects], steps)
             for effects in self._findings.by_subgroup
         ]
 
@@ -243,7 +255,8 @@ class Effect(SingleEffect[ArmEffect]):
 
     def _count_cells(self, labels: GivenLabels) -> pd.DataFrame:
         words, pairs = self._words, self._compared.pairs
-        arms = ["Arm", "Reference"] if self._compared.several else words.arm_names(labels, capital=True)
+        first = "Strategy" if words.strategies else "Arm"
+        arms = [first, "Reference"] if self._compared.several else words.arm_names(labels, capital=True)
         check_distinct(arms)
         cells = {
             level: [[words.count_cell(counts[arm]) for arm in pair] for pair in pairs]
@@ -283,8 +296,8 @@ class Effect(SingleEffect[ArmEffect]):
         effect, arms = finding.value, finding.value.arms
         constant = [
             Note(
-                f"{self._outcome.name} is {mean:g} throughout the {name} arm. The limits are Wilson's on its "
-                "effective size, combined as by Newcombe, and a ratio has only one.",
+                f"{self._outcome.name} is {mean:g} throughout {self._compared.members(name)}. The limits are Wilson's "
+                "on its effective size, combined as by Newcombe, and a ratio has only one.",
                 Severity.CAUTION,
             )
             for name, mean, at_end in zip(self._compared.names, arms.means.values, arms.at_end[0], strict=True)

@@ -3,8 +3,8 @@
 A plain analysis has one data set, with one subgroup. ``by=`` gives more subgroups, and ``gv.pool`` more data sets.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,14 +12,16 @@ import numpy as np
 import pandas as pd
 
 from gpsvar.data.outcome import Outcome
+from gpsvar.data.sample import Sample
 from gpsvar.description.result import Settings, SubgroupDescription
+from gpsvar.estimators.sequential import SequentialRegression, WeightedProductLimit
 from gpsvar.inference.pooling import pooled
-from gpsvar.numerics.arrays import FloatArray
+from gpsvar.numerics.arrays import FloatArray, IntArray
 from gpsvar.numerics.families import LOGIT
-from gpsvar.outcome.describe import describe_outcome
+from gpsvar.outcome.describe import describe_outcome, describe_period_outcome
 from gpsvar.outcome.model import OutcomeModel
 from gpsvar.results.subgroups import Subgroups, in_common
-from gpsvar.stages import Analysis, Weighting
+from gpsvar.stages import Analysis, PeriodAnalysis, Weighting
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,24 @@ class Counts:
         totals = [np.bincount(design.arms, used * x) for x in (events, 1.0, outcome.person_time)]
         return cls(np.transpose(totals)[arms or [0]], has_events)
 
+    @classmethod
+    def over_periods(cls, analysis: PeriodAnalysis) -> Self:
+        """In people: each strategy's followers, or for a dose everyone.
+
+        An event counts if it came while they followed, among those who began to. A measurement is counted among those
+        who followed up to it.
+        """
+        design, outcome, period = analysis.design, analysis.period_outcome, analysis.design.panel.period
+        following = design.following if analysis.settings.design.strategies else np.ones((len(period), 1))
+        if outcome.is_event:
+            counted = period == 0
+            events = outcome.values * (period <= (np.inf if outcome.horizon is None else outcome.horizon))
+        else:
+            counted = analysis.outcome.observed
+            events = outcome.values * counted
+        has_events = outcome.family is LOGIT and np.allclose(events, events.round())
+        return cls(following.T @ np.column_stack([events, counted, counted]), has_events)
+
 
 @dataclass(frozen=True, eq=False)
 class Finding[Value]:
@@ -58,14 +78,54 @@ class Finding[Value]:
     @cached_property
     def description(self) -> SubgroupDescription:
         design, sample = self.analysis.design, self.analysis.design.sample
-        clusters = np.empty(0, np.intp) if sample.clusters is None else pd.unique(sample.clusters)
-        strata = np.empty(0, np.intp) if sample.survey_strata is None else sample.survey_strata[clusters]
+        clusters, strata = _clusters_and_strata(sample)
         outcome = describe_outcome(design, self.analysis.outcome, self.model)
         return SubgroupDescription(len(sample), clusters, strata, self.analysis.describe_design(), outcome)
 
     @cached_property
     def counts(self) -> Counts:
         return Counts.of(self.analysis.design, self.analysis.outcome)
+
+    @property
+    def expected_treatment(self) -> Mapping[str, FloatArray]:
+        """The predictions of the treatment that its `model` has among its terms."""
+        return self.analysis.design.sample.expected
+
+
+@dataclass(frozen=True, eq=False)
+class PeriodFinding[Value](Finding[Value]):
+    """That of long data. Its `model` is the searched hazard, which alone is one fit to all the periods."""
+
+    analysis: PeriodAnalysis
+    estimator: SequentialRegression | WeightedProductLimit
+
+    @classmethod
+    def of(cls, value: Value, analysis: PeriodAnalysis, estimator: SequentialRegression | WeightedProductLimit) -> Self:
+        hazard = estimator.models.pooled_hazard if isinstance(estimator, SequentialRegression) else None
+        return cls(value, analysis, hazard, estimator)
+
+    @cached_property
+    def description(self) -> SubgroupDescription:
+        analysis, sample = self.analysis, self.analysis.design.sample
+        clusters, strata = _clusters_and_strata(sample.people)
+        outcome = describe_period_outcome(analysis, self.estimator.losses, self.model)
+        if isinstance(self.estimator, SequentialRegression):
+            outcome = replace(outcome, model_notes=(*outcome.model_notes, *self.estimator.models.notes))
+        design = analysis.describe_design()
+        return SubgroupDescription(len(sample), clusters, strata, design, outcome, people=len(sample.people))
+
+    @cached_property
+    def counts(self) -> Counts:
+        return Counts.over_periods(self.analysis)
+
+    @property
+    def expected_treatment(self) -> Mapping[str, FloatArray]:
+        return self.estimator.models.sample.expected if isinstance(self.estimator, SequentialRegression) else {}
+
+
+def _clusters_and_strata(sample: Sample) -> tuple[IntArray, IntArray]:
+    clusters = np.empty(0, np.intp) if sample.clusters is None else pd.unique(sample.clusters)
+    return clusters, np.empty(0, np.intp) if sample.survey_strata is None else sample.survey_strata[clusters]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpsvar.data.errors import InputError
 from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.findings import Finding
@@ -22,7 +23,7 @@ class FittedOutcome(Reported):
     ----------
     fittedvalues : Series
         Each row's mean outcome under its own treatment. For a time to an event in arms, it is the row's cumulative
-        hazard when its follow-up ended.
+        hazard when its follow-up ended. In long data it is the chance of the event in the row's own period.
     expected_treatment : DataFrame
         The predictions of the treatment that a searched model has among its terms.
     """
@@ -71,14 +72,23 @@ class FittedOutcome(Reported):
 def fitted_outcome(groups: Subgroups[Finding[Any]]) -> FittedOutcome | None:
     """The models of all the subgroups, if they have any."""
     models = [finding.model for finding in groups.found if finding.model is not None]
+    settings = groups.found[0].analysis.settings
+    outcome = settings.outcome
+    if not models and outcome.modelled and settings.treatment.sample.panel is not None:
+        raise InputError(
+            "Written terms, and the terms for a measurement, are fitted anew in each period, so there is no one "
+            'outcome model to show. Only a searched "Surv(period, event)" has one, its hazard.'
+        )
     if not models:
         return None
     samples = [finding.analysis.design.sample for finding in groups.found]
-    outcome = groups.found[0].analysis.settings.outcome
     return FittedOutcome(
         outcome,
         table=groups.stacked([model.coefficients() for model in models]),
-        expected=pd.concat(pd.DataFrame(sample.expected, sample.index) for sample in samples),
+        expected=pd.concat(
+            pd.DataFrame(finding.expected_treatment, sample.index)
+            for finding, sample in zip(groups.found, samples, strict=True)
+        ),
         fitted=pd.concat(
             sample.series(model.fitted, outcome.name) for sample, model in zip(samples, models, strict=True)
         ),

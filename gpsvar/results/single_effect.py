@@ -115,6 +115,11 @@ class SingleEffect[Value](Result[Value]):
         >>> list(fit.weight().effect("wt82_71").sensitivity(benchmark="age").summary_frame().index)
         ['lower', 'upper']
         """
+        if self._treatment.sample.panel is not None:
+            raise InputError(
+                "sensitivity bounds the bias from a hidden confounder of a treatment at one time, and its bound does "
+                "not hold over several periods. Use e_value()."
+            )
         check_number("multiple", multiple, 0)
         by_shares = (outcome_share, treatment_share) != (None, None)
         if multiple != 1 if benchmark is None else by_shares:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -22,10 +22,11 @@ from gpsvar.description.result import SurvivalQuestion
 from gpsvar.estimators.arm_risks import ArmRisks, arm_exits
 from gpsvar.estimators.follow_up import Exits, read_times, round_times
 from gpsvar.estimators.hazard_ratio import HazardRatio
+from gpsvar.estimators.strategy_risks import StrategyRisks
 from gpsvar.inference.contrasts import ArmEstimates, report
 from gpsvar.inference.hypothesis import HypothesisTest, max_t_test
 from gpsvar.inference.pooling import pooled
-from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.families import POISSON
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import COLUMNS, confidence, p_equals
@@ -60,19 +61,57 @@ def estimate_survival(
 
 
 @dataclass(frozen=True, eq=False)
-class SubgroupRisks:
-    """One subgroup's risks, pooled over any data sets."""
+class SubgroupRisks[Risks: ArmRisks | StrategyRisks]:
+    """One subgroup's risks, pooled over any data sets. A subclass knows their times."""
 
-    findings: Sequence[Finding[ArmRisks]]
+    findings: Sequence[Finding[Risks]]
     asked: FloatArray | None  # times
 
     @property
-    def risks(self) -> list[ArmRisks]:
+    def risks(self) -> list[Risks]:
         return [finding.value for finding in self.findings]
+
+    def at(self, times: FloatArray) -> ArmEstimates:
+        return pooled([risks.curves(times) for risks in self.risks])
+
+    def restricted_shares(self, horizon: float) -> ArmEstimates:
+        self.check("horizon", horizon)
+        return pooled([risks.restricted_shares(horizon) for risks in self.risks])
 
     @property
     def end(self) -> float:
         """Of the default times, the plot and the test."""
+        raise NotImplementedError
+
+    @property
+    def round_times(self) -> FloatArray:
+        raise NotImplementedError
+
+    @property
+    def drawn_times(self) -> FloatArray:
+        raise NotImplementedError
+
+    @property
+    def has_competing_events(self) -> bool:
+        raise NotImplementedError
+
+    def at_risk(self, times: FloatArray) -> IntArray:
+        """A row for each time, and a column for each arm by its number. A pool has the rounded means."""
+        raise NotImplementedError
+
+    def check(self, option: str, time: float) -> None:
+        """Refuse a time past the follow-up of any data set."""
+        raise NotImplementedError
+
+    def cox_models(self) -> list[HazardRatio]:
+        raise NotImplementedError
+
+
+class RisksInTime(SubgroupRisks[ArmRisks]):
+    """Those of arms, at any times."""
+
+    @property
+    def end(self) -> float:
         if self.asked is None or not self.asked[-1]:
             return min(risks.well_followed for risks in self.risks)
         return float(self.asked[-1])
@@ -82,7 +121,24 @@ class SubgroupRisks:
         return round_times(self.risks[0].follow_up, self.end, REPORTED)
 
     @property
-    def exits(self) -> Exits:
+    def drawn_times(self) -> FloatArray:
+        """Every time of an event if they are few, and else some by rank and some evenly."""
+        follow_up, end = self.risks[0].follow_up, self.end
+        times = np.unique(follow_up.time[follow_up.event & (follow_up.time <= end)])
+        if len(times) > DRAWN:
+            shares = np.linspace(0, 1, DRAWN // 2)
+            times = np.r_[np.quantile(times, shares, method="lower"), shares[1:] * end]
+        return np.union1d(times, [end])
+
+    @property
+    def has_competing_events(self) -> bool:
+        return not all((own.follow_up.event | own.follow_up.censored).all() for own in self.risks)
+
+    def at_risk(self, times: FloatArray) -> IntArray:
+        return self._exits.at_risk(times)
+
+    @cached_property
+    def _exits(self) -> Exits:
         """Of m data sets, every m-th exit of them all. The numbers at risk are then the rounded means."""
         exits, m = copy(self.risks[0].exits), len(self.risks)
         if m > 1:
@@ -91,26 +147,20 @@ class SubgroupRisks:
         return exits
 
     def check(self, option: str, time: float) -> None:
-        """Refuse a time past the follow-up of any data set."""
         min((risks.exits for risks in self.risks), key=lambda exits: exits.end).check(option, time)
-
-    def at(self, times: FloatArray) -> ArmEstimates:
-        return pooled([risks.curves(times) for risks in self.risks])
-
-    def restricted_shares(self, horizon: float) -> ArmEstimates:
-        self.check("horizon", horizon)
-        return pooled([risks.restricted_shares(horizon) for risks in self.risks])
 
     def cox_models(self) -> list[HazardRatio]:
         return [HazardRatio(finding.analysis.original, finding.analysis.outcome) for finding in self.findings]
 
 
 @dataclass(eq=False, repr=False)
-class Survival(Result[ArmRisks]):
+class Survival(Result[Any]):
     """Each arm's risk of an event over time, from a design's ``survival``."""
 
     _compared: Comparisons
     _asked: FloatArray | None  # times
+
+    _SUBGROUP: ClassVar[type[SubgroupRisks[Any]]] = RisksInTime
 
     @one_thread
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -123,7 +173,7 @@ class Survival(Result[ArmRisks]):
         for subgroup, (times, estimates) in zip(self._subgroups.found, self._curves, strict=True):
             rows = self._compared.rows(estimates, CONTRASTS, alpha, band=True)
             frame = pd.concat(rows.values()).reindex(columns=[*COLUMNS, "band_lower", "band_upper"])
-            in_arms = subgroup.exits.at_risk(times).T[self._compared.arms]
+            in_arms = subgroup.at_risk(times).T[self._compared.arms]
             in_pairs = in_arms[np.array(self._compared.pairs)].sum(axis=1)
             frame["at_risk"] = np.r_[in_arms.ravel(), np.tile(in_pairs.ravel(), len(CONTRASTS))]
 
@@ -140,12 +190,13 @@ class Survival(Result[ArmRisks]):
         The name of the columns says which. A ratio's `std_err` is that of its log. A subgroup whose follow-up ends
         sooner gets empty cells and a warning.
         """
-        horizon, event = check_number("horizon", horizon, 0), self._event
+        event = self._event
+        horizon, length = self._read_horizon(horizon)
 
-        def table(subgroup: SubgroupRisks) -> pd.DataFrame:
+        def table(subgroup: SubgroupRisks[Any]) -> pd.DataFrame:
             rows = self._compared.rows(subgroup.restricted_shares(horizon), CONTRASTS, alpha, band=False)
             frame = pd.concat(rows.values()).set_axis(list(rows))
-            frame.iloc[: -len(self._compared.pairs), :4] *= horizon  # all but the ratios
+            frame.iloc[: -len(self._compared.pairs), :4] *= length  # all but the ratios
             return frame
 
         tables = self._subgroups.map(table)
@@ -164,7 +215,7 @@ class Survival(Result[ArmRisks]):
         """
         compared = self._compared
 
-        def table(subgroup: SubgroupRisks) -> pd.DataFrame:
+        def table(subgroup: SubgroupRisks[Any]) -> pd.DataFrame:
             ratios = [model.log_ratios(compared.pairs) for model in subgroup.cox_models()]
             frame = report(pooled([each.for_limits for each in ratios]), POISSON, "ratio", alpha)
             return frame.assign(std_err=pooled([each.reported for each in ratios]).std_err)
@@ -194,7 +245,7 @@ class Survival(Result[ArmRisks]):
         hazard_notes = list(map(self._hazard_notes, self._subgroups.found))
         chief = [estimates.contrast(self._compared.pairs, "difference") for _, estimates in self._curves]
         facts, said = words.over_data_sets(partial(self._overview, hazard_notes), chief)
-        facts["Counts"] = "of the rows in use, without their weights"
+        facts["Counts"] = f"of the {'followers' if words.strategies else 'rows in use'}, without their weights"
 
         tables = {f"Risks, with {confidence(alpha)} intervals{LOG_ERROR}": self._shown_risks(alpha)}
         answer = self._last_contrasts(alpha)
@@ -234,27 +285,33 @@ class Survival(Result[ArmRisks]):
         compared, words, names = self._compared, self._words.labels(labels), self._words.arm_names(labels, capital=True)
         panels = {}
         for level, subgroup in self._subgroups.values.items():
-            if survival and not all((own.follow_up.event | own.follow_up.censored).all() for own in subgroup.risks):
+            if survival and subgroup.has_competing_events:
                 raise InputError("With competing events, one minus a risk is not survival. Leave out survival=True.")
-            times, exits = _drawn_times(subgroup.risks[0], subgroup.end), subgroup.exits
+            times = subgroup.drawn_times
             frames = compared.rows(subgroup.at(times), (), alpha, band=band).values()
             title = None if self._by is None else f"{words.of(self._by)}: {words.level(self._by, level)}"
             panels[title] = [
-                ArmCurve(name, times, _drawn_limits(frame, band), exits.times[arm])
+                ArmCurve(name, times, _drawn_limits(frame, band), partial(_at_risk_in, subgroup, arm))
                 for arm, name, frame in zip(compared.arms, names, frames, strict=True)
             ]
         shading = f"{confidence(alpha)} {'simultaneous band' if band else 'pointwise interval'}"
         all_labelled = len(labelled_arms(self._findings.first.analysis.design.sample, words)) == len(names)
         legend = None if all_labelled else self._words.treatment_name(labels)
         time, event = words.of(self._event.time_name), words.of(self._event.event_name)
-        return draw_survival_curves(panels, time, event, legend, shading, survival, ax)
+        by_period = self._treatment.sample.panel is not None
+        return draw_survival_curves(panels, time, event, legend, shading, survival, ax, by_period=by_period)
 
     # The estimates
 
+    def _read_horizon(self, horizon: float) -> tuple[float, float]:
+        """That of a restricted mean, and the length of time up to it."""
+        horizon = check_number("horizon", horizon, 0)
+        return horizon, horizon
+
     @property
-    def _subgroups(self) -> Subgroups[SubgroupRisks]:
+    def _subgroups(self) -> Subgroups[SubgroupRisks[Any]]:
         findings = zip(*(data_set.found for data_set in self._findings.data_sets), strict=True)
-        return self._groups.holding([SubgroupRisks(each, self._asked) for each in findings])
+        return self._groups.holding([self._SUBGROUP(each, self._asked) for each in findings])
 
     @cached_property
     @one_thread
@@ -276,7 +333,7 @@ class Survival(Result[ArmRisks]):
             differences = curves.contrast(pairs, "difference")
             each_time_and_mean = np.vstack([np.eye(len(times)), np.full(len(times), 1 / len(times))])
             matrix = np.kron(each_time_and_mean, np.eye(len(pairs)))
-            title = f"Test that the arms' risks are equal at all times up to {times[-1]:g}"
+            title = f"Test that the {self._compared.noun}' risks are equal at all times up to {times[-1]:g}"
             tests.append(max_t_test(title, differences.transformed(matrix @ differences.values, matrix)))
         return tests
 
@@ -303,7 +360,7 @@ class Survival(Result[ArmRisks]):
     def _question(self) -> SurvivalQuestion:
         has_hazard_ratio = False
         with suppress(InputError):
-            has_hazard_ratio = bool(self._subgroups.map(SubgroupRisks.cox_models).found)
+            has_hazard_ratio = bool(self._subgroups.map(self._SUBGROUP.cox_models).found)
         return SurvivalQuestion(
             self._compared.reference_name,
             at_end=any(estimates.at_end.any() for _, estimates in self._curves),
@@ -325,7 +382,7 @@ class Survival(Result[ArmRisks]):
             facts[ending] = self._compared.counted(counts) if counts.any() else None
         return facts | {"Family": None}, notes
 
-    def _hazard_notes(self, subgroup: SubgroupRisks) -> list[str]:
+    def _hazard_notes(self, subgroup: SubgroupRisks[Any]) -> list[str]:
         try:
             drifts = pooled([model.drifts(self._compared.pairs) for model in subgroup.cox_models()])
         except InputError as error:
@@ -364,14 +421,8 @@ def _few_of(count: int) -> BoolArray:
     return (places % math.ceil(count / SHOWN) == 0) | (places == count)
 
 
-def _drawn_times(risks: ArmRisks, end: float) -> FloatArray:
-    """Every time of an event if they are few, and else some by rank and some evenly."""
-    follow_up = risks.follow_up
-    times = np.unique(follow_up.time[follow_up.event & (follow_up.time <= end)])
-    if len(times) > DRAWN:
-        shares = np.linspace(0, 1, DRAWN // 2)
-        times = np.r_[np.quantile(times, shares, method="lower"), shares[1:] * end]
-    return np.union1d(times, [end])
+def _at_risk_in(subgroup: SubgroupRisks[Any], arm: int, times: FloatArray) -> IntArray:
+    return subgroup.at_risk(times)[:, arm]
 
 
 def _drawn_limits(frame: pd.DataFrame, band: bool) -> FloatArray:

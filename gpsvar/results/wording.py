@@ -37,6 +37,7 @@ class Wording:
     def __init__(self, findings: Findings[Any]) -> None:
         self.findings, self.groups, self.by = findings, findings.groups, findings.by
         self.treatment, self.outcome = findings.settings.treatment, findings.settings.outcome
+        self.strategies = list(findings.settings.design.strategies)
 
     # Names
 
@@ -44,7 +45,9 @@ class Wording:
         """The option `labels`, checked against the data."""
         sample = self.findings.first.analysis.design.sample
         groups = {} if self.by is None else {self.by: self.groups.levels}
-        return Labels(given, sample.frame, {**sample.names, self.outcome.name: (), **groups})
+        return Labels(
+            given, sample.frame, {**sample.names, **dict.fromkeys([*self.strategies, self.outcome.name], ()), **groups}
+        )
 
     def treatment_name(self, given: GivenLabels) -> str:
         return treatment_name(self.findings.first.analysis.design.sample, self.labels(given))
@@ -56,6 +59,8 @@ class Wording:
         return f"{labels.of(event.event_name)} by {labels.of(event.time_name)} = {event.horizon:g}"
 
     def arm_names(self, given: GivenLabels, *, capital: bool = False) -> list[str]:
+        if self.strategies:
+            return list(map(self.labels(given).of, self.strategies))
         return arm_names(self.findings.first.analysis.design.sample, self.labels(given), capital=capital)
 
     def curve_names(self, given: GivenLabels) -> list[str]:
@@ -108,9 +113,17 @@ class Wording:
         """The column of person-time or trials, out of which events are counted."""
         return (self.outcome.time_name or self.outcome.trials_name) if self.has_events else None
 
+    @property
+    def _units(self) -> tuple[str, str]:
+        """What is counted: one of them, and several."""
+        if self.strategies:
+            return "follower", "followers"
+        return ("row", "rows") if self.treatment.sample.panel is None else ("person", "people")
+
     def count_heading(self, given: GivenLabels) -> str:
-        size = self.labels(given).of(self._size_name) if self._size_name else "rows"
-        return f"events/{size}" if self.has_events else "rows"
+        _, units = self._units
+        size = self.labels(given).of(self._size_name) if self._size_name else units
+        return f"events/{size}" if self.has_events else units
 
     def count_cell(self, counts: FloatArray) -> str:
         """Such as "91/403"."""
@@ -120,21 +133,26 @@ class Wording:
     def count_line(self) -> str:
         """The events and rows of all the subgroups together."""
         lines = list(map(self._count_words, self.findings.counts.sum(axis=0)))
-        if self.treatment.arms:
+        if self.strategies:
+            lines = [f"{line} ({name})" for line, name in zip(lines, self.strategies, strict=True)]
+        elif self.treatment.arms:
             prefix = f"{self.treatment.name} = " if self.treatment.several_arms else ""
             lines = [f"{line} ({prefix}{arm})" for line, arm in zip(lines, self.treatment.arms, strict=True)]
         return "; ".join(lines) + (", on average over the data sets" if self.findings.is_pool else "")
 
     def _count_words(self, counts: FloatArray) -> str:
         events, rows, size = counts
-        words = counted(round(rows)) + (f" with {size:,.0f} {self._size_name}" if self._size_name else "")
+        unit, units = self._units
+        words = f"{round(rows):,} {unit if round(rows) == 1 else units}"
+        words += f" with {size:,.0f} {self._size_name}" if self._size_name else ""
         return f"{counted(round(events), 'event')} in {words}" if self.has_events else words
 
     # Facts and notes
 
     def df_notes(self, df: float, what: str = "the difference", few: float = FEW_DF) -> list[str]:
         """Why an interval is longer than its standard error suggests, if it is."""
-        units = "rows, clusters or imputed data sets" if self.findings.is_pool else "rows or clusters"
+        rows = "rows" if self.treatment.sample.panel is None else "people"
+        units = f"{rows}, clusters or imputed data sets" if self.findings.is_pool else f"{rows} or clusters"
         words = f"Few {units} carry {what}, so its t quantile has {df:.1f} degrees of freedom."
         return [Note(words, Severity.CAUTION, -df)] if df < few else []
 
@@ -164,6 +182,7 @@ def overview(data_set: Subgroups[Finding[Any]], cautions: Sequence[Sequence[str]
         "Design": settings.design.name,
         "Estimator": _estimator(settings),
         "Family": settings.outcome.family.name + _unit(settings.outcome),
+        "People": sum(each.people or 0 for each in subgroups) or None,
         "Rows": sum(each.rows for each in subgroups),
         "Clusters": len(pd.unique(np.concatenate([each.clusters for each in subgroups]))) or None,
         "Survey strata": len(pd.unique(np.concatenate([each.survey_strata for each in subgroups]))) or None,
