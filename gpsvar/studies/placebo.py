@@ -8,7 +8,7 @@ its data, and `analyse` asks for it.
 """
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
@@ -23,6 +23,8 @@ import gpsvar as gv
 from gpsvar.data.errors import check_count, quietly, require
 from gpsvar.studies.runner import Row, collect, stream
 
+type Plan = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # from the own and last treatments, and x
+
 HORIZON, IMPUTATIONS, FOLDS, POPULATION = 6, 5, 5, 50_000
 CLUSTERS = 30  # where there are no sites to serve as them
 NHEFS = {"x": "age", "z": "sex", "weight": "wt71", "cigarettes": "smokeintensity", "school": "education"}
@@ -32,6 +34,7 @@ NHEFS = {"x": "age", "z": "sex", "weight": "wt71", "cigarettes": "smokeintensity
 class Scenario:
     """A study, and how it is analysed."""
 
+    periods: int = 0  # of long data, in which the treatment and x change. `rows` then counts the people
     sites: int = 0  # each confounds, and is in the formula
     rows: int = 400
     covariates: str = "simulated"
@@ -69,32 +72,51 @@ class Scenario:
 # Each field's values, with how often each is drawn given the fields above it. A 0 or False rules a value out.
 SIZES = {0: (400, 2000), 12: (1200,), 48: (480, 2400), 99: (2000,), 120: (2400,), 400: (4800,)}
 OPTIONS: dict[str, Callable[[Scenario], Mapping[Any, Any]]] = {
-    "sites": lambda s: {0: 6, 12: 2, 48: 3, 99: 1, 120: 1, 400: 1},
-    "rows": lambda s: dict.fromkeys(SIZES[s.sites], 1),
+    "periods": lambda s: {0: 5, 3: 1},
+    "sites": lambda s: {0: 3, 12: 1} if s.periods else {0: 6, 12: 2, 48: 3, 99: 1, 120: 1, 400: 1},
+    "rows": lambda s: dict.fromkeys((1200,) if s.periods else SIZES[s.sites], 1),
     "covariates": lambda s: {"simulated": 3, "NHEFS": 1},
     "treatment": lambda s: {
         "two arms": 5,
         "dose": 2,
-        **dict.fromkeys(("three arms", "skewed dose", "short scale", "heap", "top-coded"), 1),
+        **dict.fromkeys(("three arms", "skewed dose", "short scale", "heap", "top-coded"), not s.periods),
+        "three arms": 1,
     },
-    "outcome": lambda s: {"mean": 2, "risk": 1, "rate": 1, "time": 1, "staggered time": 1, "competing events": 1},
+    "outcome": lambda s: {
+        "mean": 2,
+        "risk": 1,
+        "rate": not s.periods,
+        "time": 1,
+        "staggered time": 1,
+        "competing events": 1,
+    },
     "effect": lambda s: {False: 3, True: 2},
     "sampling": lambda s: {"simple": 5, "clusters": 2, "survey": 1},
     "weighted": lambda s: {False: 2 * (s.sampling != "survey"), True: 1},
     "gaps": lambda s: {"none": 3, "outcome": not s.timed, "imputed": _can_impute(s)},
-    "scores": lambda s: {"fitted": 5, "learner": 1, "true": s.treatment == "two arms"},
-    "design": lambda s: {
-        "weights": 4,
-        "matches": s.treatment != "three arms" and not (s.has_arms and s.small_sites),
-        "strata": s.treatment == "two arms" and not s.small_sites,
-    },
-    "question": lambda s: {
-        "ATE": 2 * (s.has_arms and not s.small_sites),
-        "ATT": s.treatment == "two arms" and not s.small_sites,
-        "ATO": s.has_arms and s.design == "weights",
-        "curve": 2 * (not s.has_arms),
-        **dict.fromkeys(("trend", "shift", "limit"), not s.has_arms and s.design == "weights"),  # they use no matches
-    },
+    "scores": lambda s: {"fitted": 5, "learner": 1, "true": s.treatment == "two arms" and not s.periods},
+    "design": lambda s: (
+        {"weights": 1}
+        if s.periods
+        else {
+            "weights": 4,
+            "matches": s.treatment != "three arms" and not (s.has_arms and s.small_sites),
+            "strata": s.treatment == "two arms" and not s.small_sites,
+        }
+    ),
+    "question": lambda s: (
+        _over_time(s)
+        if s.periods
+        else {
+            "ATE": 2 * (s.has_arms and not s.small_sites),
+            "ATT": s.treatment == "two arms" and not s.small_sites,
+            "ATO": s.has_arms and s.design == "weights",
+            "curve": 2 * (not s.has_arms),
+            **dict.fromkeys(
+                ("trend", "shift", "limit"), not s.has_arms and s.design == "weights"
+            ),  # they use no matches
+        }
+    ),
     "model": lambda s: {
         "default": 5,
         "written": 2 * (not s.small_sites),
@@ -105,10 +127,15 @@ OPTIONS: dict[str, Callable[[Scenario], Mapping[Any, Any]]] = {
 }
 
 
+def _over_time(scenario: Scenario) -> dict[str, bool]:
+    """For long data the "ATE" is of one arm throughout, and "start" that of starting once x is high."""
+    return {"ATE": scenario.has_arms, "start": scenario.treatment == "two arms", "shift": not scenario.has_arms}
+
+
 def _can_impute(scenario: Scenario) -> bool:
     """Where a normal regression is a sound imputer, so that a failure is gpsvar's own."""
     simple = scenario.covariates == "simulated" and scenario.outcome in ("mean", "risk") and not scenario.small_sites
-    return simple and (scenario.has_arms or scenario.treatment == "dose")
+    return simple and not scenario.periods and (scenario.has_arms or scenario.treatment == "dose")
 
 
 def draw_scenario(seed: int, number: int) -> Scenario:
@@ -193,6 +220,8 @@ def _mean(scenario: Scenario, data: pd.DataFrame, a: Any) -> np.ndarray:
 def simulate(scenario: Scenario, rng: Generator) -> tuple[pd.DataFrame, float]:
     """A data set, and the true value of what `analyse` asks of it."""
     n, sites = scenario.rows, rng.normal(size=(2, scenario.sites or CLUSTERS))
+    if scenario.periods:
+        return _simulate_periods(scenario, sites, rng)
     data = _people(scenario, sites, n, rng)
     data["a"] = a = _treatment(scenario, data, rng)
     entry, mean = rng.uniform(0, 10, n), _mean(scenario, data, a)
@@ -220,6 +249,77 @@ def simulate(scenario: Scenario, rng: Generator) -> tuple[pd.DataFrame, float]:
     # Clustered errors speak of all the sites that might have been drawn, and others of those that were.
     every = sites if scenario.sampling == "simple" else rng.normal(size=(2, POPULATION))
     return data.drop(columns=["lean", "ill"]), _truth(scenario, data, every, rng) if scenario.effect else 0.0
+
+
+def _periods(scenario: Scenario, people: pd.DataFrame, rng: Generator, plan: Plan | None) -> Iterator[pd.DataFrame]:
+    """Everyone's rows, period by period. Any effect of the treatment is on the outcome, and on the next x too."""
+    data, last, usual = people, np.zeros(len(people)), 0.5 if scenario.has_arms else 10
+    for period in range(scenario.periods):
+        if period:
+            change = -0.4 * data["x"] + 0.8 * rng.normal(size=len(data)) - 0.2 * scenario.effect * (last - usual)
+            data = data.assign(x=data["x"] + change, lean=data["lean"] + change / 2, ill=data["ill"] + change / 2)
+        habit = (last - usual) * (1 if scenario.has_arms else 0.2) * (period > 0)
+        a = _treatment(scenario, data.assign(lean=data["lean"] + habit), rng)
+        last = a if plan is None else plan(a, last, data["x"].to_numpy())
+        yield data.assign(period=period, a=last)
+
+
+def _simulate_periods(scenario: Scenario, sites: np.ndarray, rng: Generator) -> tuple[pd.DataFrame, float]:
+    n = scenario.rows
+    people = _people(scenario, sites, n, rng)
+    people = people.assign(
+        id=np.arange(n),
+        w=people["w"] * np.exp(0.4 * rng.normal(size=n)),
+        stratum=people["site"] % (sites.shape[1] // 3),
+        group=rng.integers(3, size=n),
+        year=rng.integers(10, size=n),
+    )
+    frames, followed = [], np.ones(n, dtype=bool)
+    for data in _periods(scenario, people, rng, None):
+        lost = rng.random(n) < expit(-2.5 + 0.5 * data["x"].to_numpy())
+        if scenario.timed:
+            event, competing = _period_hazards(scenario, data)
+            draw = rng.random(n)
+            data["event"] = np.select([lost, draw < event, draw < event + competing], [np.nan, 1, 2], 0)
+            closed = (scenario.outcome == "staggered time") & (data["year"] + data["period"] >= 10)
+            ends = (data["event"] != 0) | closed
+        else:
+            mean = _mean(scenario, data, data["a"])
+            data["y"] = 1.0 * (rng.random(n) < mean) if scenario.outcome == "risk" else rng.normal(mean)
+            ends = lost & (scenario.gaps == "outcome")
+        frames.append(data[followed])
+        followed &= ~np.asarray(ends)
+
+    every = sites if scenario.sampling == "simple" else rng.normal(size=(2, POPULATION))
+    return pd.concat(frames).drop(columns=["lean", "ill"]), _period_truth(
+        scenario, every, rng
+    ) if scenario.effect else 0.0
+
+
+def _period_hazards(scenario: Scenario, data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The chances of the event in a period, and of any that competes."""
+    event = expit(_predictor(scenario, data, data["a"]) - 2)
+    return event, (1 - event) * expit(0.3 * data["x"].to_numpy() - 2.5) * (scenario.outcome == "competing events")
+
+
+def _period_truth(scenario: Scenario, sites: np.ndarray, rng: Generator) -> float:
+    everyone, seed, means = _people(replace(scenario, weighted=False), sites, POPULATION, rng), rng.integers(2**32), []
+    highest = 1 + (scenario.treatment == "three arms")
+    plans: dict[str, Plan] = {
+        "ATE": lambda own, last, x: np.full(len(own), highest),
+        "start": lambda own, last, x: 1 * ((x > 0) | (last == 1)),
+        "shift": lambda own, last, x: own - 0.5,
+    }
+    for plan in (plans[scenario.question], (lambda own, last, x: 0 * own) if scenario.has_arms else None):
+        mean, free = 0.0, np.ones(len(everyone))
+        for data in _periods(scenario, everyone, stream(int(seed)), plan):
+            if scenario.timed:
+                event, competing = _period_hazards(scenario, data)
+                mean, free = mean + np.mean(free * event), free * (1 - event - competing)
+            else:
+                mean = _mean(scenario, data, data["a"]).mean()
+        means.append(mean)
+    return float(means[0] - means[1])
 
 
 def _quartiles(data: pd.DataFrame) -> list[float]:
@@ -268,25 +368,34 @@ def analyse(scenario: Scenario, data: pd.DataFrame, rng: Generator) -> pd.Series
 def _result(scenario: Scenario, data: pd.DataFrame) -> Any:
     terms = "x + z" + " + weight + cigarettes + C(school)" * (scenario.covariates == "NHEFS")
     terms += " + C(site)" * bool(scenario.sites) + " + year" * (scenario.outcome == "staggered time")
+    terms += " + lag(a)" * bool(scenario.periods)
     fit = _scores(scenario, f"a ~ {terms}", data)
     make = getattr(fit, {"weights": "weight", "matches": "match", "strata": "stratify"}[scenario.design])
-    design = make(estimand=scenario.question) if scenario.has_arms else make()
+    if scenario.question == "start":
+        design = make(strategies={"start": "(x > 0) | (lag(a) == 1)", "never": 0})
+    else:
+        design = make(estimand=scenario.question) if scenario.has_arms else make()
 
-    outcome = "Surv(time, event)" if scenario.timed else "y"
+    outcome = f"Surv({'period' if scenario.periods else 'time'}, event)" if scenario.timed else "y"
     outcome += {"written": f" ~ {terms}", "none": " ~ 1"}.get(scenario.model, "")
     options: dict[str, Any] = {
-        "horizon": HORIZON if scenario.timed else None,
+        "horizon": scenario.periods - 1 if scenario.periods else HORIZON if scenario.timed else None,
         "cause": 1 if scenario.outcome == "competing events" else None,
-        "person_time": "years" if scenario.outcome == "rate" else None,
         "by": "group" if scenario.by else None,
     }
+    if scenario.outcome == "rate":
+        options["person_time"] = "years"
     if scenario.model == "learner":
         options |= {"learner": _learner(classifies=scenario.outcome == "risk"), "folds": FOLDS}
     if scenario.has_arms:
         return design.effect(outcome, **options)
     if scenario.question in ("curve", "trend"):
         return (design.trend if scenario.question == "trend" else design.dose_response)(outcome, **options)
-    rule = {"shift": -1} if scenario.question == "shift" else {"at_most": _quartiles(data)[1]}
+    rule = (
+        {"shift": -0.5 if scenario.periods else -1}
+        if scenario.question == "shift"
+        else {"at_most": _quartiles(data)[1]}
+    )
     return design.policy(outcome, **rule, **options)
 
 
@@ -296,6 +405,8 @@ def _scores(scenario: Scenario, formula: str, data: pd.DataFrame) -> Any:
         "cluster": None if scenario.sampling == "simple" else "site",
         "survey_strata": "stratum" if scenario.sampling == "survey" else None,
     }
+    if scenario.periods:
+        sampling |= {"id": "id", "period": "period"}
     if scenario.scores == "true":
         return gv.from_scores(formula, data, "score", **sampling)
     if scenario.scores == "learner":
