@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, counted
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.panel import Panel
@@ -266,6 +266,11 @@ class StrategyWeighting(PeriodWeighting):
         own = sample.treatment.astype(np.intp)[:, None]
         treatments = np.hstack([np.take_along_axis(given, own, axis=1) for given in arms_given], dtype=float)
         led_here = np.column_stack([np.sum(fit.chances, axis=1, where=given == own) for given in arms_given])
+        if impossible := np.count_nonzero(np.take_along_axis(fit.chances, own, axis=1) == 0):
+            raise InputError(
+                f"The weight is infinite in {counted(impossible)}, whose score of 0 or 1 rules out the treatment that "
+                "they got. Calibrate the scores first."
+            )
         ratios = led_here / np.take_along_axis(fit.chances, own, axis=1)
         expected = dict(zip(sample.indicators, fit.chances.T[-len(sample.indicators) :], strict=True))
         return cls(sample, sample, treatments, ratios, expected, fit, arms_given)

@@ -94,5 +94,7 @@ def _staying(sample: Sample, outcome: PeriodOutcome, at_risk: BoolArray, lost: B
     model, words = model_of_being_seen(with_period, stays, outcome.censoring, searched=outcome.searched, rows=at_risk)
     least = 0 if outcome.covariates is None else 1 / most_weight(panel.n_people, bounded=True)
     chances = np.where(at_risk, model.fitted.clip(least + 1e-100), 1)
-    factor = MissingnessWeights(1 / chances, model, at_risk & (model.fitted >= least))
+    factor = WeightFactor(1 / chances)  # beside outcome models it is held fixed, and its own model can go
+    if outcome.covariates is None:
+        factor = MissingnessWeights(factor.values, model, at_risk)
     return Staying(stays, factor, words, float(np.mean(model.fitted[at_risk] < RARE)))

@@ -134,9 +134,8 @@ class PeriodModels:
 
         self.pooled_hazard: LinearModel | None = None
         if outcome.is_event and outcome.searched:
-            covariates = self.covariates.beside(str(self.panel.period_name), 1.0 * self.panel.period)
             self.pooled_hazard = self._searched(
-                self._training(self.sample, covariates, outcome.values, outcome.observed)
+                self._training(self.sample, self.covariates, outcome.values, outcome.observed)
             )
             self._pooled_coefficients = Coefficients.of(self.pooled_hazard)
         self._written_hazards: dict[int, PeriodModel | None] = {}
@@ -202,7 +201,7 @@ def _rows_of(sample: Sample, covariates: Matrix, rows: IntArray) -> Sample:
 
 
 def _with_history(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) -> Matrix:
-    """The covariates, and a summary of each row's past."""
+    """The covariates, a summary of each row's past, and its period."""
     panel = sample.panel
     assert panel is not None
     treatments = dict(zip(sample.treatment_names, sample.treatment_columns, strict=True))
@@ -230,6 +229,7 @@ def _with_history(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) ->
         added["last recorded outcome"] = np.nan_to_num(last, nan=np.median(outcome.values[earlier]))
         added["no outcome recorded"] = 1.0 * np.isnan(last)
 
+    added[str(panel.period_name)] = 1.0 * panel.period
     for name, values in added.items():
         covariates = covariates.beside(name, values)
     return covariates
@@ -248,8 +248,8 @@ def _learner_score(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) -
         y = np.bincount(panel.person, y * at_horizon)[panel.person]
         known = (np.bincount(panel.person, at_horizon) > 0)[panel.person] & (panel.period <= outcome.horizon)
 
-    x = np.column_stack([covariates.dense("A learner"), panel.period, *sample.treatment_columns])
-    names = [*covariates.names, str(panel.period_name), *sample.treatment_names]
+    x = np.column_stack([covariates.dense("A learner"), *sample.treatment_columns])
+    names = [*covariates.names, *sample.treatment_names]
     models = fit_out_of_fold(learner, sample, x, y, sample.weights * known, name=outcome.name, columns=names)
     x = without_small_levels(x, covariates)
     medians = [quantile(column, 0.5, sample.weights) for column in sample.treatment_columns]
