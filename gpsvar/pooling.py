@@ -7,11 +7,12 @@ from gpsvar.data.errors import InputError
 from gpsvar.design.balance.report import Balance, PooledBalance
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.results.agreement import check_alike
+from gpsvar.results.msm import MarginalStructuralModel
 from gpsvar.results.result import Result, pool_results
 
 
 @one_thread
-def pool[Member: Result[Any] | Balance](results: Iterable[Member]) -> Member:
+def pool[Member: Result[Any] | Balance | MarginalStructuralModel](results: Iterable[Member]) -> Member:
     """Pool the results of one analysis, run in each of several imputed data sets, by Rubin's rules.
 
     Each row is pooled on the scale where its interval is formed, with Barnard and Rubin's degrees of freedom. Curves
@@ -20,7 +21,8 @@ def pool[Member: Result[Any] | Balance](results: Iterable[Member]) -> Member:
     Parameters
     ----------
     results : list
-        Two or more results of ``effect``, ``survival``, ``dose_response``, ``trend``, ``policy`` or ``balance``.
+        Two or more results of ``effect``, ``survival``, ``dose_response``, ``trend``, ``policy``, ``msm`` or
+        ``balance``.
 
     Returns
     -------
@@ -39,6 +41,8 @@ def pool[Member: Result[Any] | Balance](results: Iterable[Member]) -> Member:
     members = _read_members(results)
     if isinstance(members[0], Balance):
         return PooledBalance(members)  # type: ignore[return-value]
+    if isinstance(members[0], MarginalStructuralModel):
+        return MarginalStructuralModel.pooling(members)  # type: ignore[return-value]
     return pool_results(members)
 
 
@@ -50,10 +54,11 @@ def _read_members(results: Any) -> list[Any]:
         )
     members = list(results)
     for place, member in enumerate(members, 1):
-        if not isinstance(member, Result | Balance):
+        if not isinstance(member, Result | Balance | MarginalStructuralModel):
             raise InputError(
-                "pool takes the results of effect, survival, dose_response, trend, policy or balance, but number "
-                f"{place} is of type {type(member).__name__}. Run the whole analysis in each data set, and pool that."
+                "pool takes the results of effect, survival, dose_response, trend, policy, msm or balance, but "
+                f"number {place} is of type {type(member).__name__}. Run the whole analysis in each data set, and "
+                "pool that."
             )
         if getattr(member, "members", ()):
             raise InputError(

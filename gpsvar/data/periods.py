@@ -524,7 +524,11 @@ def read_structural_model(sample: Sample, formula: str, options: OutcomeOptions)
     matrix = coder.model(written.formula.terms)
 
     kinds = {term: _kind_of(sample, matrix, matrix.columns[at[0]]) for term, at in matrix.terms.items()}
-    notes = dict.fromkeys([*outcome.notes, *coder.notes, *later_filling_notes(sample, [matrix])])
+    said = outcome.notes
+    if outcome.competing.any():  # in place of the note on a risk, which comes first
+        competing = f"The hazard is that of {outcome.name} alone. A competing event ended {outcome.competing.sum():,}"
+        said = (f"{competing} people's follow-up.", *said[1:])
+    notes = dict.fromkeys([*said, *coder.notes, *later_filling_notes(sample, [matrix])])
     return StructuralModel(replace(outcome, notes=tuple(notes)), matrix, kinds)
 
 

@@ -126,6 +126,12 @@ class Sample:
         """Had these columns of the data not been measured."""
         return replace(self, covariates=self.covariates.without(names))
 
+    @property
+    def layout(self) -> Panel:
+        """The panel of data that are known to be long."""
+        assert self.panel is not None
+        return self.panel
+
     @cached_property
     def people(self) -> Self:
         """The first period of long data, as a plain sample. Its rows are in the data's order."""

@@ -93,6 +93,10 @@ class Description:
     pooled: bool  # whether the data set is one of several imputed ones
 
     @property
+    def filled_columns(self) -> Sequence[Hashable]:
+        return self.outcome.filled_columns
+
+    @property
     def has_arms(self) -> bool:
         return bool(self.treatment.arms)
 

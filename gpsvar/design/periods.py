@@ -16,8 +16,10 @@ from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.description.result import Settings
 from gpsvar.design.design import subgroup_rows, terms_of_models
 from gpsvar.numerics.arrays import BoolArray
+from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.summary import Reported
 from gpsvar.results.arms import RARE, StrategyComparisons
+from gpsvar.results.msm import MarginalStructuralModel, fit_msm
 from gpsvar.results.strategies import (
     StrategyEffect,
     StrategySurvival,
@@ -25,7 +27,7 @@ from gpsvar.results.strategies import (
     estimate_strategy_survival,
 )
 from gpsvar.results.subgroups import Subgroups
-from gpsvar.stages import DoseFit, PeriodAnalysis, PeriodWeighting, ScoreFit, StrategyWeighting, TreatmentFit
+from gpsvar.stages import DoseFit, PeriodAnalysis, PeriodWeighting, ScoreFit, StrategyWeighting
 
 NO_ONE_DOSE = (
     "each person has several. For a dose, use policy(), which changes it in every period, or msm() with a term such as "
@@ -33,11 +35,59 @@ NO_ONE_DOSE = (
 )
 
 
-class PeriodDesign[Fit: TreatmentFit](Reported):
+class PeriodDesign[Fit: (ScoreFit, DoseFit)](Reported):
     """Weights for a treatment that changes over time, from the ``weight`` of a model of long data."""
 
     def __init__(self, fit: Fit) -> None:
-        self._fit = fit
+        self._fit: Fit = fit
+
+    @one_thread
+    def msm(
+        self,
+        formula: str,
+        *,
+        family: Any = None,
+        cause: int | None = None,
+        censoring: str | None = None,
+        cap: float | None = None,
+        by: Hashable | None = None,
+        small_sample: bool = True,
+    ) -> MarginalStructuralModel:
+        """A marginal structural model, under stabilized weights. Any strategies of the design play no part.
+
+        Parameters
+        ----------
+        formula : str
+            ``"y ~ cumsum(a) + age"`` for a GLM on every row that has an outcome, or ``"Surv(period, event) ~ ..."``
+            for a Cox model with Breslow's ties. Terms may use the treatment's history, the period, and covariates
+            that do not vary over time. They must hold all the history that matters.
+        family : {"gaussian", "binomial", "poisson"}, optional
+            By default it follows from the outcome, as for ``effect``.
+        cause : int, optional
+            Among competing events, the one whose hazard is modelled.
+        censoring : str, optional
+            Terms for the model of losses to follow-up. By default they are searched for. With ``"1"``, losses get
+            no weights.
+        cap : float, optional
+            A quantile, such as 0.99, to which the weights are held.
+        by : str, optional
+            A column that is constant within people. The model is fitted in each subgroup, under the same weights.
+        small_sample : bool
+            False gives the plain sandwich, as R's ``coxph`` does. Either way the errors hold the weights fixed.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.periods import simulate
+        >>> data = simulate("routine", n=2000)
+        >>> fit = gv.PropensityModel.from_formula("a ~ lag(a) + w1 + l1 + l2", data, id="id", period="period").fit()
+        >>> list(fit.weight().msm("Surv(period, event) ~ a + lag(cumsum(a)) + w1").params.index)
+        ['a', 'lag(cumsum(a))', 'w1']
+        """
+        options = OutcomeOptions(
+            family=family, cause=cause, censoring=censoring, folds=0, seed=0, small_sample=small_sample
+        )
+        return fit_msm(self._fit, formula, options, subgroup_rows(self._fit.sample, by), cap)
 
     def dose_response(self, *args: Any, **options: Any) -> Never:
         """Refused for long data."""

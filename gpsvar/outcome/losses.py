@@ -47,8 +47,10 @@ class Losses:
             at_risk_within = np.ones(len(sample), dtype=bool)
             at_risk_after = outcome.observed & ~outcome.event & ~outcome.competing & (panel.period < last)
         else:
-            at_risk_within = panel.period == outcome.horizon
-            at_risk_after = panel.period < (outcome.horizon or 0)
+            # With no horizon, a measurement is wanted in every period in which anyone has it.
+            wanted = np.unique(panel.period[outcome.observed]) if outcome.horizon is None else [outcome.horizon]
+            at_risk_within = np.isin(panel.period, wanted)
+            at_risk_after = panel.period < max(wanted)
         within = _staying(sample, outcome, at_risk_within, ~outcome.observed)
         return cls(within, _staying(sample, outcome, at_risk_after, outcome.lost_after))
 
@@ -61,8 +63,12 @@ class Losses:
         return np.where(panel.period > 0, panel.lag(panel.cumprod(self.after.weights)), 1)
 
     @property
+    def kinds(self) -> dict[str, Staying]:
+        return {"within a period": self.within, "after a period": self.after}
+
+    @property
     def notes(self) -> list[str]:
-        kinds = {"within a period": self.within, "after a period": self.after}
+        kinds = self.kinds
         notes: list[str] = [
             fact("Model of losses", f"{when}, a pooled logit {kind.words}.")
             for when, kind in kinds.items()

@@ -56,10 +56,13 @@ def _question_settings(findings: Findings[Any]) -> dict[str, Any]:
 
 def design_settings(treatment: TreatmentDescription, design: DesignSettings) -> dict[str, Any]:
     """What was asked of a design and its treatment model. What the data chose, and seeds, may differ."""
+    return {**design.options, **treatment_settings(treatment)}
+
+
+def treatment_settings(treatment: TreatmentDescription) -> dict[str, Any]:
     sample, origin = treatment.sample, treatment.origin
     return {
         "layout": "a row for each unit" if sample.panel is None else f"periods from {sample.panel.first}",
-        **design.options,
         "treatment model": origin.learner or origin.model,
         "folds": origin.folds,
         "calibration": origin.calibrations,

@@ -22,8 +22,13 @@ class Methods(str):
 
 
 def methods_paragraph(data_sets: Sequence[Description]) -> Methods:
+    return paragraph_of([list(_sentences(study)) for study in data_sets])
+
+
+def paragraph_of(data_sets: Sequence[Sequence[str]]) -> Methods:
+    """From the sentences on each data set."""
     count = len(data_sets)
-    sentences = _merged([list(_sentences(study)) for study in data_sets])
+    sentences = _merged(data_sets)
     if count > 1:
         sentences = [
             f"The analysis was run in each of {count} imputed data sets [describe the imputation]; a range below is "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpsvar.description.msm import StructuralDescription
 from gpsvar.description.result import Description
 from gpsvar.description.treatment import Origin, SampleDescription
 from gpsvar.report.methods.references import cite
@@ -10,13 +11,13 @@ from gpsvar.report.methods.words import cross_fitted, rows, series
 REGRESSIONS = {"logit": "logistic", "probit": "probit", "multinomial": "multinomial logistic"}
 
 
-def data(study: Description) -> Iterator[str]:
+def data(study: Description | StructuralDescription) -> Iterator[str]:
     sample = study.treatment.sample
     if reasons := _exclusions(sample):
         yield f"Of {rows(sample.input_rows)}, we excluded {series(reasons)}, which left {sample.rows:,}."
     else:
         yield f"The data had {rows(sample.rows)}."
-    if filled := study.outcome.filled_columns:
+    if filled := study.filled_columns:
         yield (
             f"Missing values of {series(filled)} were handled by the missing-indicator method: the median and an "
             "indicator for a numeric covariate, and a category of their own for a categorical one."
@@ -37,7 +38,7 @@ def _exclusions(sample: SampleDescription) -> list[str]:
     return reasons
 
 
-def scores(study: Description) -> Iterator[str]:
+def scores(study: Description | StructuralDescription) -> Iterator[str]:
     treatment = study.treatment
     origin, terms = treatment.origin, series(treatment.terms)
     if treatment.several_arms:
@@ -66,7 +67,7 @@ def _calibration(method: str, several_arms: bool) -> str:
     return f"{link} regression of the treatment on {f'their {scale}' if method == 'logit' else 'the scores'}"
 
 
-def gps(study: Description) -> Iterator[str]:
+def gps(study: Description | StructuralDescription) -> Iterator[str]:
     treatment = study.treatment
     origin, terms = treatment.origin, series(treatment.origin.mean_terms)
     dose = f"the logarithm of {treatment.name}" if treatment.log else treatment.name
