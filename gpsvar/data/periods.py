@@ -62,7 +62,7 @@ def read_strategies(sample: Sample, strategies: Mapping[Any, Any] | None) -> dic
             f"strategies= takes a dict of at least two, from names to levels or rules, not {strategies!r}. "
             'Write, for example, {"always": 1, "if high": "ldl > 130"}.'
         )
-    reserved = [name for name in strategies if name in ("difference", "ratio")]
+    reserved = [name for name in strategies if name in ("difference", "ratio", "odds_ratio")]
     if reserved:
         raise InputError(f"A strategy cannot be named {reserved[0]!r}, which is a row of the results. Rename it.")
 

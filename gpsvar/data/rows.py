@@ -31,6 +31,8 @@ from gpsvar.numerics.arrays import FloatArray, IntArray
 FEW_CLUSTERS = 4
 SAMPLING_ROLES = ("sampling_weights", "cluster", "survey_strata")
 
+AFTER_A_GAP = "after a gap"  # why the later rows of a person in long data are left out
+
 
 @dataclass(frozen=True, eq=False)
 class Loss:
@@ -147,7 +149,7 @@ def _rows_before_gaps(gaps: list[Loss], panel: Panel, missing: str) -> tuple[Int
         f"{np.sum(is_first_gap & (panel.period == 0)):,} of them in the first period, which left out "
         f"{counted(ended.sum())}. Those gaps are {counts}."
     )
-    losses.append(Loss("after a gap", np.flatnonzero(is_later)))
+    losses.append(Loss(AFTER_A_GAP, np.flatnonzero(is_later)))
     return np.flatnonzero(~ended), [warn(note)], [loss for loss in losses if loss.rows.size]
 
 

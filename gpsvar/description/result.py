@@ -7,7 +7,7 @@ from typing import Any
 from gpsvar.data.notes import Note
 from gpsvar.description.design import DesignDescription, DesignSettings, WeightsDescription
 from gpsvar.description.outcome import ModelDescription, OutcomeDescription, OutcomeSettings
-from gpsvar.description.treatment import TreatmentDescription
+from gpsvar.description.treatment import PanelDescription, TreatmentDescription
 from gpsvar.numerics.arrays import FloatArray, IntArray
 
 
@@ -99,6 +99,21 @@ class Description:
     @property
     def has_arms(self) -> bool:
         return bool(self.treatment.arms)
+
+    @property
+    def compares_several(self) -> bool:
+        """Whether three or more arms or strategies are set against a reference."""
+        return len(self.design.strategies) > 2 if self.design.strategies else self.treatment.several_arms
+
+    @property
+    def is_long(self) -> bool:
+        return self.treatment.sample.panel is not None
+
+    @property
+    def panel(self) -> PanelDescription:
+        """That of long data."""
+        assert self.treatment.sample.panel is not None
+        return self.treatment.sample.panel
 
     @property
     def weights(self) -> list[WeightsDescription]:

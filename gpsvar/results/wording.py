@@ -45,9 +45,8 @@ class Wording:
         """The option `labels`, checked against the data."""
         sample = self.findings.first.analysis.design.sample
         groups = {} if self.by is None else {self.by: self.groups.levels}
-        return Labels(
-            given, sample.frame, {**sample.names, **dict.fromkeys([*self.strategies, self.outcome.name], ()), **groups}
-        )
+        own = dict.fromkeys([*self.strategies, self.outcome.name], ())
+        return Labels(given, sample.frame, {**sample.names, **own, **groups})
 
     def treatment_name(self, given: GivenLabels) -> str:
         return treatment_name(self.findings.first.analysis.design.sample, self.labels(given))

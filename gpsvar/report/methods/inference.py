@@ -12,6 +12,7 @@ from gpsvar.description.result import (
     TrendQuestion,
 )
 from gpsvar.report.methods.outcome import competing_events, models_censoring, models_hazards
+from gpsvar.report.methods.periods import models_losses
 from gpsvar.report.methods.references import cite
 from gpsvar.report.methods.words import series
 
@@ -19,7 +20,7 @@ type Stages = Iterator[tuple[str, bool]]  # each fitted thing, and whether the e
 
 
 def errors(study: Description) -> Iterator[str]:
-    outcome, stages = study.outcome, dict(_stages(study))
+    outcome, stages = study.outcome, dict(_period_stages(study) if study.is_long else _stages(study))
     clauses = []
     if carried := series(name for name in stages if stages[name]):
         clauses.append(f"allowed for the estimation of {carried}")
@@ -27,7 +28,7 @@ def errors(study: Description) -> Iterator[str]:
         clauses.append(f"treated {fixed} as fixed")
     yield f"Standard errors were sandwich (influence function) estimates, which {', and '.join(clauses)}."
 
-    if study.has_arms and not outcome.modelled and isinstance(study.weights[0].method, NearestNeighbours):
+    if not outcome.modelled and any(isinstance(each.method, NearestNeighbours) for each in study.weights):
         terms = "what was matched" if outcome.event is None else "the score"
         yield (
             "To credit matching with the variation that it removes, they used the residuals of a regression of the "
@@ -67,6 +68,25 @@ def _stages(study: Description) -> Stages:
         yield "the model for competing events", True
 
 
+def _period_stages(study: Description) -> Stages:
+    """Sequential regression holds the weights fixed. The weights alone carry their own models."""
+    treatment, modelled = study.treatment, study.outcome.modelled
+    if not study.has_arms:
+        yield "the generalized propensity score", False
+    elif treatment.has_score_equations and not modelled:
+        yield "the propensity score model", True
+    else:
+        yield "the propensity scores", False
+    if treatment.has_calibration_equations and not modelled:
+        yield "the logistic recalibration", True
+    if models_losses(study):
+        yield "the chances of being lost", not modelled
+    if modelled:
+        yield "every regression of the outcome", True
+    if study.outcome.learner is not None:
+        yield "the learner's predictions", False
+
+
 def _score_stages(study: Description) -> Stages:
     methods = [each.method for each in study.weights]
     if isinstance(methods[0], NearestNeighbours):
@@ -89,6 +109,8 @@ def _score_stages(study: Description) -> Stages:
 def _sampling(study: Description) -> Iterator[str]:
     sample = study.treatment.sample
     if sample.clusters is None:
+        if study.is_long:
+            yield "All of a person's periods counted as one independent unit."
         return
     named = "" if sample.cluster_column is None else f" ({sample.cluster_column})"
     if sample.survey_strata is None:
@@ -111,8 +133,9 @@ def _large_samples(study: Description) -> Iterator[str]:
 
 def _small_samples(study: Description) -> Iterator[str]:
     outcome, question = study.outcome, study.question
-    units = "observations" if study.treatment.sample.clusters is None else "clusters"
-    reports_plain_errors = study.has_arms and not outcome.modelled and units == "observations"
+    independent = study.treatment.sample.clusters is None
+    units = "clusters" if not independent else "people" if study.is_long else "observations"
+    reports_plain_errors = study.has_arms and not outcome.modelled and independent
     if reports_plain_errors:
         yield "Reported standard errors have no small-sample correction, but the intervals do."
         if outcome.family.name == "binomial" and not outcome.trials_name:
@@ -149,7 +172,7 @@ def _limits(study: Description) -> Iterator[str]:
         )
     banded = {
         "times": isinstance(question, SurvivalQuestion),
-        "pairs of groups": study.treatment.several_arms,
+        f"pairs of {'strategies' if study.design.strategies else 'groups'}": study.compares_several,
         "exposures": isinstance(question, CurveQuestion),
         "policies": isinstance(question, PolicyQuestion) and len(question.values) > 1,
     }

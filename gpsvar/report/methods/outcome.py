@@ -24,7 +24,7 @@ def model(study: Description) -> Iterator[str]:
     if outcome.event is None or not study.has_arms:
         yield from _regression(study, terms)
     if outcome.searched:
-        yield from _shrinkage(study)
+        yield from shrinkage(study)
     if outcome.event is not None and outcome.learner is not None:
         yield f"One more covariate was a risk score from {cross_fitted(outcome.learner)}."
     if wild := study.model.wild_outcomes:
@@ -69,7 +69,7 @@ def _modelled_arms(study: Description) -> str:
     return f"the {series(names)} group{'s' if len(names) > 1 else ''} only"
 
 
-def _shrinkage(study: Description) -> Iterator[str]:
+def shrinkage(study: Description) -> Iterator[str]:
     treatment = "treatment" if study.has_arms else "exposure"
     searched = sum(each.model.treatment_searched for each in study.outcomes)
     sources = "from its own model"

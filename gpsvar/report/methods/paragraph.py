@@ -6,8 +6,20 @@ from importlib import metadata
 
 from gpsvar.description.result import Description
 from gpsvar.report.merging import NUMBER, ranged
-from gpsvar.report.methods import design, estimator, inference, outcome, treatment
+from gpsvar.report.methods import design, estimator, inference, outcome, periods, treatment
 from gpsvar.report.methods.references import cite, cited_in
+
+# The stages from the design to the estimate.
+AT_ONE_TIME = (
+    design.population,
+    design.design,
+    estimator.estimator,
+    outcome.model,
+    outcome.exposure,
+    outcome.missing,
+    outcome.censoring,
+)
+OVER_PERIODS = (periods.strategies, periods.estimator, periods.losses)
 
 
 class Methods(str):
@@ -46,13 +58,7 @@ def _sentences(study: Description) -> Iterator[str]:
         treatment.data,
         treatment.scores if study.has_arms else treatment.gps,
         estimator.subgroups,
-        design.population,
-        design.design,
-        estimator.estimator,
-        outcome.model,
-        outcome.exposure,
-        outcome.missing,
-        outcome.censoring,
+        *(OVER_PERIODS if study.is_long else AT_ONE_TIME),
         estimator.overlap,
         inference.errors,
         estimator.further,

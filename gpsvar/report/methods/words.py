@@ -18,6 +18,14 @@ def rows(count: Any) -> str:
     return counted(int(count), "observation")
 
 
+def person_periods(count: Any) -> str:
+    return counted(int(count), "person-period")
+
+
+def people(count: Any) -> str:
+    return "1 person" if count == 1 else f"{int(count):,} people"
+
+
 def span(values: Iterable[float], form: str) -> str:
     """One number, or the least and the greatest of several."""
     ordered = sorted(values)
