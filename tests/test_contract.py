@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import gpsvar as gv
+from gpsvar.studies.periods import simulate
 
 N = 3000
 RNG = np.random.default_rng(1)
@@ -267,3 +268,100 @@ def test_every_result_has_a_summary_a_plot_and_subgroups(kind, design):
         assert list(result.summary_frame().index.unique("z")) == [0, 1]
         assert_reports(result)
         assert design != "weights" or isinstance(result.plot(), Figure)
+
+
+# Long data: strategies for arms.
+
+
+@functools.cache
+def long(kind):
+    data, rng = simulate("routine", n=500).query("period < 3"), np.random.default_rng(3)
+    n, person = len(data), data["id"]
+    t = data["a"] if kind == "binary" else data["a"] * rng.choice([1, 2], 500)[person]
+    return data.assign(
+        t=t,
+        x=data["l1"],
+        z=data["w2"],
+        sw=1 + data["w2"],
+        site=person % 30,
+        stratum=person % 3,
+        y=rng.normal(5 + t + data["l1"]),
+        count=rng.poisson(1 + t),
+        status=data["event"] * rng.choice([1, 1, 2], n),
+        patchy=data["l1"].where(rng.random(n) < 0.9),
+    )
+
+
+LONG_OUTCOMES = [
+    ("y", {}),
+    ("y ~ x", {"horizon": 1, "small_sample": False}),
+    ("y", {"learner": LinearRegression(), "folds": 2}),
+    ("count ~ 1", {"family": "poisson"}),
+    ("Surv(period, event)", {"horizon": 2}),
+    ("Surv(period, event) ~ 1", {"horizon": 2}),
+    ("Surv(period, status) ~ x", {"horizon": 2, "cause": 1, "censoring": "~ x"}),
+]
+
+
+@functools.cache
+def long_model(kind, name="model", sampling="plain"):
+    formula, options = SAMPLINGS[sampling]
+    return MODELS[kind][name](f"{formula} + lag(t)", long(kind), id="id", period="period", **options)
+
+
+def strategy_answers(design, outcome, **options):
+    yield design.effect(outcome, **options)
+    if outcome.startswith("Surv"):
+        yield design.survival(outcome, times=[1, options.pop("horizon")], **options)
+
+
+def assert_strategy_answers(design, outcomes):
+    for outcome, options in outcomes:
+        for result in strategy_answers(design, outcome, **options):
+            table = result.summary_frame()
+            assert list(table.columns[:4]) == COLUMNS
+            assert ((table.ci_lower < table.estimate) & (table.estimate < table.ci_upper)).all(), outcome
+            assert "people" in result.methods()
+
+
+@expects_gaps
+@pytest.mark.parametrize(("kind", "sampling"), [("binary", "survey with gaps"), ("arms", "plain")])
+def test_every_outcome_works_under_strategies(kind, sampling):
+    assert_strategy_answers(long_model(kind, "model", sampling).weight(), LONG_OUTCOMES)
+
+
+@pytest.mark.slow
+@expects_gaps
+@pytest.mark.parametrize("name", OF_ARMS)
+@pytest.mark.parametrize("kind", ["binary", "arms"])
+def test_strategies_work_with_every_model(kind, name):
+    assert_strategy_answers(long_model(kind, name, "survey with gaps").weight(), LONG_OUTCOMES[-2:])
+
+
+@pytest.mark.slow
+def test_every_result_of_strategies_has_a_summary_a_plot_and_subgroups():
+    for result in strategy_answers(long_model("binary").weight(), "Surv(period, event)", horizon=2, by="z"):
+        assert list(result.summary_frame().index.unique("z")) == [0, 1]
+        assert_reports(result)
+        assert isinstance(result.plot(), Figure)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda fit: fit.match(), "does not apply to long data"),
+        (lambda fit: fit.stratify(), "does not apply to long data"),
+        (lambda fit: fit.weight(estimand="ATT"), "estimand= is for a treatment at one time"),
+        (lambda fit: fit.weight(score_range=np.array([0.1, 0.9])), "score_range= is for a treatment at one time"),
+        (lambda fit: fit.weight().dose_response("y"), "sets a dose at one time"),
+        (lambda fit: fit.weight().trend("y"), "slope in a dose at one time"),
+        (lambda fit: fit.weight().effect("y ~ 1").sensitivity(), "does not hold over several periods"),
+        (lambda fit: fit.weight().effect("y ~ x").outcome_model, "fitted anew in each period"),
+        (lambda fit: fit.weight().survival("Surv(period, event) ~ 1").hazard_ratio(), "use design.msm"),
+        (lambda fit: fit.weight().survival("y"), "survival takes an event"),
+        (lambda fit: model("logit").weight(strategies={"on": 1, "off": 0}), "Give the treatment model id="),
+    ],
+)
+def test_long_data_refuse_what_is_for_one_time(call, reason):
+    with pytest.raises(gv.InputError, match=reason):
+        call(long_model("binary"))

@@ -1,16 +1,17 @@
 """Designs for long data: strategies for arms, and a dose over time."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any, Never
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.outcome import OutcomeOptions
 from gpsvar.data.periods import PeriodOutcome, read_period_outcome, read_strategies
-from gpsvar.data.sample import Sample
 from gpsvar.description.design import DesignDescription, DesignSettings, StrategyWeights
 from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.description.result import Settings
@@ -248,17 +249,12 @@ class DoseOverTime(PeriodDesign[DoseFit]):
     """A dose's model, ready for policies that apply in every period."""
 
 
-def is_over_time(sample: Sample, strategies: Any, **changed: bool) -> bool:
-    """Whether weights are for long data. `changed` says which options of one time point are not at their defaults."""
-    if sample.panel is None:
-        if strategies is not None:
+def check_options_over_time(weight: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Refuse any of the `options` of a model's `weight` that was not left at its default."""
+    parameters = signature(weight).parameters
+    for name, value in options.items():
+        if not np.array_equal(value, parameters[name].default):
             raise InputError(
-                "strategies= is for a treatment that changes over time. Give the treatment model id= and period=."
+                f"{name}= is for a treatment at one time. Over periods the target is everyone who starts, and "
+                "the estimator bounds the product of the weights itself. Leave it out."
             )
-        return False
-    for option in (option for option in changed if changed[option]):
-        raise InputError(
-            f"{option}= is for a treatment at one time. Over periods the target is everyone who starts, and the "
-            "estimator bounds the product of the weights itself. Leave it out."
-        )
-    return True

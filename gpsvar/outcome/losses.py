@@ -77,8 +77,8 @@ class Losses:
         share = max(kind.hardly_followed for kind in kinds.values())
         if share > NOTABLE:
             words = (
-                f"Poor follow-up: in {share:.0%} of the rows at risk, the chance of not being lost is under {RARE:.0%}. "
-                "What would have followed rests on the outcome model."
+                f"Poor follow-up: in {share:.0%} of the rows at risk, the chance of not being lost is under "
+                f"{RARE:.0%}. What would have followed rests on the outcome model."
             )
             notes.append(Note(words, Severity.OVERLAP, share))
         return notes

@@ -4,7 +4,7 @@
 Any scores can be calibrated, and calibrated scores are scores, so their classes are here too.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -23,7 +23,7 @@ from gpsvar.design.arms import plot_overlap
 from gpsvar.design.design import Range
 from gpsvar.design.matching.exact import Exact, exact_names
 from gpsvar.design.matching.propensity import ScoreMatching
-from gpsvar.design.periods import Strategies, is_over_time
+from gpsvar.design.periods import Strategies, check_options_over_time
 from gpsvar.design.strata import Strata
 from gpsvar.design.weighting import ScoreWeights
 from gpsvar.inference.influence import Chain
@@ -51,6 +51,7 @@ class _AnyScores(Reported):
 
     converged = True
     _fit: ScoreFit
+    weight: Callable[..., Any]
 
     @property
     def _usable(self) -> ScoreFit:
@@ -59,13 +60,13 @@ class _AnyScores(Reported):
         return on_all_rows(self._fit)
 
     def _weigh(self, strategies: Mapping[Any, Any] | None, **options: Any) -> ScoreWeights | Strategies:
-        changed = (
-            {name: value not in (None, False, "ATE") for name, value in options.items()}
-            if self._fit.sample.panel
-            else {}
-        )
-        if is_over_time(self._fit.sample, strategies, **changed):
+        if self._fit.sample.panel is not None:
+            check_options_over_time(self.weight, options)
             return Strategies(self._usable, strategies)
+        if strategies is not None:
+            raise InputError(
+                "strategies= is for a treatment that changes over time. Give the treatment model id= and period=."
+            )
         return ScoreWeights(self._usable, **options)
 
     def _calibration(self, method: str) -> LogisticCalibration | IsotonicCalibration:

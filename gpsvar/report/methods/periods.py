@@ -1,7 +1,6 @@
 """Sentences on long data: the people and periods, the strategies, sequential regression, and losses to follow-up."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from gpsvar.description.outcome import EndingsDescription, OutcomeSettings
 from gpsvar.description.result import Description, EffectQuestion, SurvivalQuestion
@@ -24,23 +23,19 @@ def strategies(study: Description) -> Iterator[str]:
     rules, question = study.design.strategies, study.question
     if not isinstance(question, EffectQuestion | SurvivalQuestion):
         return
-    each = series(f"{name} ({_rule(study.treatment.name, rule)})" for name, rule in rules.items())
+    each = series(f'{rule} under "{name}"' for name, rule in rules.items())
     yield (
         f"We estimated the {estimated(study)} had everyone followed each of {len(rules)} strategies, and had no one "
-        f"been lost to follow-up: {each}."
+        "been lost to follow-up."
     )
+    yield f"In each period, {study.treatment.name} was set to {each}."
     if study.compares_several:
-        yield f"The reference strategy was {question.reference}."
+        yield f'The reference was the strategy "{question.reference}".'
     yield _followers(study)
     yield (
-        f"A follower's weight was the product, over the periods so far, of the chance of their treatment under the "
+        "A follower's weight was the product, over the periods so far, of the chance of their treatment under the "
         f"strategy divided by its chance under the treatment model {cite('weights')}."
     )
-
-
-def _rule(treatment: str, rule: Any) -> str:
-    """A level is a rule too."""
-    return f"{treatment} set in each period to {rule}"
 
 
 def _followers(study: Description) -> str:
@@ -51,7 +46,9 @@ def _followers(study: Description) -> str:
         periods = [study.outcome.last_period or 0] * len(study.subgroups)
     weights = filter(None, (each.design.strategies for each in study.subgroups))
     totals = sum(own.followers[period - panel.first] for own, period in zip(weights, periods, strict=True))
-    counts = series(f"{count:,} followed {name}" for count, name in zip(totals, study.design.strategies, strict=True))
+    counts = series(
+        f'{count:,} had followed "{name}"' for count, name in zip(totals, study.design.strategies, strict=True)
+    )
     when = f"{panel.period_name} {periods[0]}" if len(set(periods)) == 1 else "their subgroup's last period"
     return f"Of those still at risk in {when}, {counts} throughout."
 
@@ -126,7 +123,7 @@ def losses(study: Description) -> Iterator[str]:
     else:
         kinds = {"had an unknown outcome in their last period": within, "had rows that ended early": after}
     counts = series(f"{people(count)} who {kind}" for kind, count in kinds.items() if count)
-    yield f"Losses to follow-up were {counts}."
+    yield f"{'The' if outcome.event is None else 'Over all the periods, the'} losses to follow-up were {counts}."
 
     if not models_losses(study):
         yield "Losses were assumed to be independent of the outcome among those who had a weight."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpsvar.data.formula.history import FIRST_PERIOD
 from gpsvar.data.rows import AFTER_A_GAP
 from gpsvar.description.msm import StructuralDescription
 from gpsvar.description.result import Description
@@ -102,8 +103,8 @@ def _pooled_over_periods(study: Description) -> Iterator[str]:
     if not study.is_long:
         return
     yield "That model was one fit to all the periods."
-    if any("lag(" in covariate for covariate in study.treatment.covariates):
-        yield "A term that reached before the first period was set to zero, and that period had an indicator."
+    if FIRST_PERIOD in study.treatment.terms:
+        yield f"A term that reached before the first period was set to zero, and {FIRST_PERIOD} marked that period."
 
 
 def _calibration(method: str, several_arms: bool) -> str:

@@ -23,7 +23,7 @@ from gpsvar.design.design import Range
 from gpsvar.design.dose_weighting import DoseWeights
 from gpsvar.design.matching.exact import Exact, exact_names
 from gpsvar.design.matching.gps import Choice, DoseMatching
-from gpsvar.design.periods import DoseOverTime, is_over_time
+from gpsvar.design.periods import DoseOverTime, check_options_over_time
 from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray
@@ -99,20 +99,17 @@ class FittedDose:
         True
         """
         check_converged(self.converged)
-        if self._dose_fit.sample.panel is not None:
-            changed = {"density": density != "kernel", "cap": cap != "auto", "rebalance": not rebalance}
-            is_over_time(
-                self._dose_fit.sample, None, **changed, dose_range=dose_range is not None, common_support=common_support
-            )
-            return DoseOverTime(self._dose_fit)
-        return DoseWeights(
-            self._dose_fit,
-            density=density,
-            cap=cap,
-            rebalance=rebalance,
-            dose_range=dose_range,
-            common_support=common_support,
-        )
+        options: dict[str, Any] = {
+            "density": density,
+            "cap": cap,
+            "rebalance": rebalance,
+            "dose_range": dose_range,
+            "common_support": common_support,
+        }
+        if self._dose_fit.sample.panel is None:
+            return DoseWeights(self._dose_fit, **options)
+        check_options_over_time(self.weight, options)
+        return DoseOverTime(self._dose_fit)
 
     def match(
         self,

@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gpsvar as gv
 from gpsvar.report.methods.references import REFERENCES
+from gpsvar.studies.periods import simulate
 
 SURVEY = {"sampling_weights": "domain", "cluster": "site", "survey_strata": "region"}
 
@@ -31,6 +32,12 @@ def gps(data, dose="dose", variance="~ z", **options):
 
 def learned(data):
     return gv.cross_fit("a ~ x + z", data, make_pipeline(StandardScaler(), LogisticRegression()), folds=3)
+
+
+def over_time(strategies=None, cohort="routine", terms="lag(a) + w1 + l1"):
+    data = simulate(cohort, n=500).query("period < 3")
+    fit = gv.PropensityModel.from_formula(f"a ~ {terms}", data, id="id", period="period").fit()
+    return fit.weight(strategies=strategies)
 
 
 def imputed(data):
@@ -232,6 +239,18 @@ CASES = {
         "Rubin's rules|g-estimation|Wald",
         "Dukes",
     ),
+    "strategies": (
+        lambda d: over_time().effect("Surv(period, event)", horizon=2),
+        '500 people|person-periods|1 under "always" and 0 under "never"|by the end of period 2|sequential regression|'
+        "One hazard for all|chance of not having been lost|every regression of the outcome, and treated the propensity",
+        "observations|cluster|reference was|Simultaneous|learner|competing|excluded",
+    ),
+    "strategies by their weights": (
+        lambda d: over_time({"on": 1, "off": 0, "if": "l1 > 0"}).survival("Surv(period, event) ~ 1"),
+        'l1 > 0 under "if"|the strategy "on"|product-limit|estimation of the propensity score model|'
+        "over times and pairs of strategies|independent of the outcome among",
+        "sequential|truncated|chance of not having been lost|hazard ratio|isotonic",
+    ),
     "pooled policies": (
         lambda d: gv.pool([gps(each).weight().policy("y ~ x", multiply=0.9) for each in imputed(d)]),
         "Rubin's rules|multiplied by 0.9",
@@ -264,9 +283,9 @@ def test_it_says_what_was_run_and_nothing_else(texts, name):
 
 def test_every_citation_is_listed_and_every_entry_is_cited(texts):
     for paragraph, references in map(split, texts.values()):
-        cited = set(re.findall(r"(?:\(|; )([A-Z]\w+)[^();]* (\d{4}|n\.d\.)(?=[;)])", paragraph))
+        cited = set(re.findall(r"(?:\(|; )([A-Z]\w+|van)([^();]*) (\d{4}|n\.d\.)(?=[;)])", paragraph))
         listed = [re.match(r"(\w+).*? \((\d{4}|n\.d\.)\)\. ", entry).groups() for entry in references]
-        assert sorted(cited) == sorted(listed)
+        assert sorted((author, year) for author, _, year in cited) == sorted(listed)
 
 
 def test_every_reference_is_used_and_has_its_own_label(texts):
