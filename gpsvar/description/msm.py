@@ -53,8 +53,6 @@ class StructuralDescription:
     cap: float | None
     small_sample: bool
     by: Hashable | None
-    periods: int
-    people: int
     clustered: bool  # on units other than people
     competing: bool
     filled_columns: tuple[Hashable, ...]  # the covariates whose gaps were filled

@@ -106,10 +106,6 @@ class Description:
         return len(self.design.strategies) > 2 if self.design.strategies else self.treatment.several_arms
 
     @property
-    def is_long(self) -> bool:
-        return self.treatment.sample.panel is not None
-
-    @property
     def panel(self) -> PanelDescription:
         """That of long data."""
         assert self.treatment.sample.panel is not None

@@ -112,3 +112,8 @@ class TreatmentDescription:
     log: bool = False
     heap: float | None = None
     heap_rows: int = 0
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the data have a row for each person and period."""
+        return self.sample.panel is not None

@@ -123,7 +123,7 @@ class StrategyComparisons(Comparisons):
         return names.index(name)
 
     def members(self, name: Any) -> str:
-        return f"the followers of {name}"
+        return f"the followers of {name!r}"
 
     def openings(self, treatment: str) -> list[str]:
         return list(map(self.versus, self.pairs))

@@ -216,8 +216,6 @@ def fit_msm(
         cap=cap,
         small_sample=outcome.small_sample,
         by=groups.by,
-        periods=panel.count,
-        people=panel.n_people,
         clustered=panel.clustered,
         competing=bool(outcome.competing.any()),
         filled_columns=tuple(dict.fromkeys(name for factor in flags for name in factor.expression.sources)),

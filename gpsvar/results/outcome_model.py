@@ -74,7 +74,7 @@ def fitted_outcome(groups: Subgroups[Finding[Any]]) -> FittedOutcome | None:
     models = [finding.model for finding in groups.found if finding.model is not None]
     settings = groups.found[0].analysis.settings
     outcome = settings.outcome
-    if not models and outcome.modelled and settings.treatment.sample.panel is not None:
+    if not models and outcome.modelled and settings.treatment.is_long:
         raise InputError(
             "Written terms, and the terms for a measurement, are fitted anew in each period, so there is no one "
             'outcome model to show. Only a searched "Surv(period, event)" has one, its hazard.'

@@ -115,7 +115,7 @@ class SingleEffect[Value](Result[Value]):
         >>> list(fit.weight().effect("wt82_71").sensitivity(benchmark="age").summary_frame().index)
         ['lower', 'upper']
         """
-        if self._treatment.sample.panel is not None:
+        if self._treatment.is_long:
             raise InputError(
                 "sensitivity bounds the bias from a hidden confounder of a treatment at one time, and its bound does "
                 "not hold over several periods. Use e_value()."

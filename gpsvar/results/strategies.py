@@ -1,7 +1,7 @@
 """The effect and the survival curves of strategies over time. They are those of arms, with followers for rows."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Never
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.notes import Note, Severity
 from gpsvar.description.design import StrategyWeights
+from gpsvar.description.result import SurvivalQuestion
 from gpsvar.estimators.arms import ArmMeans
 from gpsvar.estimators.follow_up import read_times
 from gpsvar.estimators.sequential import StrategyMeans, strategy_estimates
@@ -152,6 +153,9 @@ class StrategySurvival(Survival):
         horizon = check_number("horizon", horizon, -np.inf)
         return horizon, horizon - self._findings.first.analysis.design.panel.start + 1
 
+    def _question(self) -> SurvivalQuestion:
+        return replace(super()._question(), last_times=[times[-1] for times, _ in self._curves])
+
     def _hazard_notes(self, subgroup: SubgroupRisks[Any]) -> list[str]:
         return []
 
@@ -207,17 +211,17 @@ def _follower_notes(
     for name, count, size, share in zip(names, weights.followers[place], sizes, weights.hindered[place], strict=True):
         if size < FEW_DF:
             words = (
-                f"Poor overlap: only {count:,} people followed {name} through {when}, with an effective size of "
+                f"Poor overlap: only {count:,} people followed {name!r} through {when}, with an effective size of "
                 f"{size:.0f}. Its estimate {basis}. Consider an earlier period, or a grace period."
             )
             notes.append(Note(words, Severity.OVERLAP, 1 / max(size, 1)))
         elif size < SMALL_ARM:
-            words = f"The effective sample size of the followers of {name} is small, {size:.0f} at {when}."
+            words = f"The effective sample size of the followers of {name!r} is small, {size:.0f} at {when}."
             notes.append(Note(words, Severity.SMALL, -size))
         if share > MOST_RARE:
             words = (
                 f"Poor overlap: {share:.0%} of the population would reach a period in which it has under a {RARE:.0%} "
-                f"chance of following {name}. For them the estimate {basis}."
+                f"chance of following {name!r}. For them the estimate {basis}."
             )
             notes.append(Note(words, Severity.OVERLAP, share))
     return notes

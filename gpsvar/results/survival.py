@@ -298,7 +298,7 @@ class Survival(Result[Any]):
         all_labelled = len(labelled_arms(self._findings.first.analysis.design.sample, words)) == len(names)
         legend = None if all_labelled else self._words.treatment_name(labels)
         time, event = words.of(self._event.time_name), words.of(self._event.event_name)
-        by_period = self._treatment.sample.panel is not None
+        by_period = self._treatment.is_long
         return draw_survival_curves(panels, time, event, legend, shading, survival, ax, by_period=by_period)
 
     # The estimates

@@ -221,4 +221,4 @@ def test_a_strategy_that_some_can_hardly_follow_gets_one_too():
     notes = weigh(data, terms="barred").effect(WRITTEN, horizon=3).summary(notes="all").notes
     (note,) = [note for note in notes if "would reach" in note]
     assert note.startswith("Poor overlap: 20% of the population")
-    assert "following always" in note
+    assert "following 'always'" in note

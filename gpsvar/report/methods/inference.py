@@ -20,7 +20,7 @@ type Stages = Iterator[tuple[str, bool]]  # each fitted thing, and whether the e
 
 
 def errors(study: Description) -> Iterator[str]:
-    outcome, stages = study.outcome, dict(_period_stages(study) if study.is_long else _stages(study))
+    outcome, stages = study.outcome, dict(_period_stages(study) if study.treatment.is_long else _stages(study))
     clauses = []
     if carried := series(name for name in stages if stages[name]):
         clauses.append(f"allowed for the estimation of {carried}")
@@ -109,7 +109,7 @@ def _score_stages(study: Description) -> Stages:
 def _sampling(study: Description) -> Iterator[str]:
     sample = study.treatment.sample
     if sample.clusters is None:
-        if study.is_long:
+        if study.treatment.is_long:
             yield "All of a person's periods counted as one independent unit."
         return
     named = "" if sample.cluster_column is None else f" ({sample.cluster_column})"
@@ -134,7 +134,7 @@ def _large_samples(study: Description) -> Iterator[str]:
 def _small_samples(study: Description) -> Iterator[str]:
     outcome, question = study.outcome, study.question
     independent = study.treatment.sample.clusters is None
-    units = "clusters" if not independent else "people" if study.is_long else "observations"
+    units = "clusters" if not independent else "people" if study.treatment.is_long else "observations"
     reports_plain_errors = study.has_arms and not outcome.modelled and independent
     if reports_plain_errors:
         yield "Reported standard errors have no small-sample correction, but the intervals do."

@@ -11,7 +11,6 @@ from gpsvar.report.methods.words import series, span
 def sentences(study: StructuralDescription, weights: Sequence[StabilizedWeights]) -> Iterator[str]:
     """`weights` are those of each subgroup."""
     yield from treatment.data(study)
-    yield f"Each was of one person in one period, for {study.people:,} people and up to {study.periods} periods."
     yield from treatment.scores(study) if study.treatment.arms else treatment.gps(study)
     yield from _weights(study, weights)
     yield from _model(study)

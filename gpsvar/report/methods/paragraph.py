@@ -58,7 +58,7 @@ def _sentences(study: Description) -> Iterator[str]:
         treatment.data,
         treatment.scores if study.has_arms else treatment.gps,
         estimator.subgroups,
-        *(OVER_PERIODS if study.is_long else AT_ONE_TIME),
+        *(OVER_PERIODS if study.treatment.is_long else AT_ONE_TIME),
         estimator.overlap,
         inference.errors,
         estimator.further,

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gpsvar.description.outcome import EndingsDescription, OutcomeSettings
 from gpsvar.description.result import Description, EffectQuestion, SurvivalQuestion
 from gpsvar.report.methods.outcome import REGRESSIONS, SEARCH, shrinkage
@@ -45,7 +47,7 @@ def _followers(study: Description) -> str:
     else:
         periods = [study.outcome.last_period or 0] * len(study.subgroups)
     weights = filter(None, (each.design.strategies for each in study.subgroups))
-    totals = sum(own.followers[period - panel.first] for own, period in zip(weights, periods, strict=True))
+    totals = np.sum([own.followers[last - panel.first] for own, last in zip(weights, periods, strict=True)], axis=0)
     counts = series(
         f'{count:,} had followed "{name}"' for count, name in zip(totals, study.design.strategies, strict=True)
     )
@@ -85,9 +87,8 @@ def _regressions(study: Description) -> Iterator[str]:
         yield f"{_models(outcome)} {kind} regressions on {series(['the treatment', *terms])}{ridge}."
         return
 
-    history = ["the last treatment", "the means so far of the treatment and of each covariate that varied"]
-    if outcome.event is None:
-        history.append("any last recorded value of the outcome")
+    last_outcome = ["any last recorded outcome"] if outcome.event is None else []
+    history = [*last_outcome, "the last treatment", "the running means of whatever varied over time"]
     yield (
         f"{_models(outcome)} ridge-penalized {kind} regressions on {series(['the treatment', *terms, *history])}. "
         f"Nonlinear terms and interactions were {SEARCH}."

@@ -22,7 +22,7 @@ def data(study: Description | StructuralDescription) -> Iterator[str]:
     else:
         yield f"The data had {rows(sample.rows)}."
     filled = study.filled_columns
-    if filled and study.is_long:
+    if filled and study.treatment.is_long:
         yield (
             f"Missing values of {series(filled)} were replaced by the person's last value, or failing that by the "
             "median or a category of their own, and were marked by an indicator."
@@ -70,13 +70,13 @@ def scores(study: Description | StructuralDescription) -> Iterator[str]:
     origin, terms = treatment.origin, series(treatment.terms)
     if treatment.several_arms:
         arms = series(f"{level} (n = {count:,})" for level, count in treatment.arms.items())
-        units = ", in person-periods" if study.is_long else ""
+        units = ", in person-periods" if study.treatment.is_long else ""
         yield f"The treatment, {treatment.name}, had the groups {arms}{units}."
         what = "Each group's probability (the generalized propensity score)"
     else:
         marked = treatment.name if treatment.treated_value is None else f"{treatment.name} = {treatment.treated_value}"
         treated, controls = treatment.arms["treated"], treatment.arms["control"]
-        if study.is_long:
+        if study.treatment.is_long:
             yield f"Treatment ({marked}) was taken in {person_periods(treated)}, and not in {controls:,}."
         else:
             yield f"There were {treated:,} treated ({marked}) and {controls:,} controls."
@@ -99,8 +99,8 @@ def scores(study: Description | StructuralDescription) -> Iterator[str]:
         yield f"The scores were recalibrated {cite('calibration')} by {steps}."
 
 
-def _pooled_over_periods(study: Description) -> Iterator[str]:
-    if not study.is_long:
+def _pooled_over_periods(study: Description | StructuralDescription) -> Iterator[str]:
+    if not study.treatment.is_long:
         return
     yield "That model was one fit to all the periods."
     if FIRST_PERIOD in study.treatment.terms:
@@ -131,7 +131,7 @@ def gps(study: Description | StructuralDescription) -> Iterator[str]:
     if origin.floored:
         yield "Because that function neared zero, a small constant was added to every variance."
     if treatment.heap is not None:
-        counted = person_periods if study.is_long else rows
+        counted = person_periods if study.treatment.is_long else rows
         yield (
             f"The {counted(treatment.heap_rows)} with {treatment.name} = {treatment.heap:g} were a separate "
             f"state in a two-part model {cite('two parts')}: its probability had a logistic regression on the "

@@ -1,5 +1,6 @@
 """Curves of risk or survival, over the numbers at risk."""
 
+import math
 import textwrap
 from collections.abc import Callable, Mapping
 from itertools import cycle
@@ -125,7 +126,7 @@ def _numbers_at_risk(axes: list[Axes], groups: list[list[ArmCurve]], start: floa
     width_in_points = min(ax.bbox.width for ax in axes) * 72 / figure.dpi
     columns = width_in_points / float(texts[0].get_fontsize()) / (widest + 1.2)
     most = int(np.clip(columns, 2, MOST_TICKS))
-    ticks = _period_ticks(start, end, most) if by_period else round_grid(0, end, most)
+    ticks = _period_ticks(groups, most) if by_period else round_grid(0, end, most)
     for ax, arms in zip(axes, groups, strict=True):
         ax.set_xticks(ticks, [f"{tick:.0f}" for tick in ticks] if by_period else None)
         for arm, line in zip(arms, lines, strict=True):
@@ -133,9 +134,10 @@ def _numbers_at_risk(axes: list[Axes], groups: list[list[ArmCurve]], start: floa
                 _write(ax, f"{count:,}", tick, line, ha="center")
 
 
-def _period_ticks(start: float, end: float, most: int) -> FloatArray:
-    """Whole periods, at even steps from the first."""
-    return np.arange(start, end + 1, (end - start) // most + 1)
+def _period_ticks(groups: list[list[ArmCurve]], most: int) -> FloatArray:
+    """Some of the periods of the longest curve, with its last."""
+    periods = max((arms[0].times for arms in groups), key=lambda times: times[-1])
+    return periods[:: -math.ceil(len(periods) / most)][::-1]
 
 
 def _write(ax: Axes, text: str, time: float, line: int, shift: float = 0, **style: Any) -> Text:

@@ -251,6 +251,11 @@ CASES = {
         "over times and pairs of strategies|independent of the outcome among",
         "sequential|truncated|chance of not having been lost|hazard ratio|isotonic",
     ),
+    "a structural model": (
+        lambda d: over_time().msm("Surv(period, event) ~ a"),
+        "500 people|marginal structural Cox model|stabilized",
+        "strategies|sequential",
+    ),
     "pooled policies": (
         lambda d: gv.pool([gps(each).weight().policy("y ~ x", multiply=0.9) for each in imputed(d)]),
         "Rubin's rules|multiplied by 0.9",
