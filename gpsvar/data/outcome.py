@@ -23,6 +23,7 @@ from gpsvar.data.gaps import complete_rows
 from gpsvar.data.later_columns import coder_for, complete_column, later_filling_notes, not_covariates, read_terms
 from gpsvar.data.learner import Learner, check_learner_fits, is_classifier, read_learner
 from gpsvar.data.sample import Sample
+from gpsvar.data.settings import DEFAULT, TEXTBOOK, EstimatorSettings
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, take_rows
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 from gpsvar.numerics.moments import more_than_two_values
@@ -63,6 +64,10 @@ class Outcome:
     def searched(self) -> bool:
         """Whether the outcome model is the default one or a learner's, and so not a textbook's."""
         return self.covariates is not None and (not self.as_written or self.learner is not None)
+
+    @property
+    def settings(self) -> EstimatorSettings:
+        return DEFAULT if self.searched else TEXTBOOK
 
     @cached_property
     def event_size(self) -> float:

@@ -83,7 +83,7 @@ class InverseWeighting(Adjustment[ArmWeighting]):
         The scores have nothing to explain in such a model's residuals, and many would seem to.
         """
         population, method = self.population, self.method
-        if not outcome.searched or population.estimand.follows_chances:
+        if not outcome.settings.bounds_weights or population.estimand.follows_chances:
             return self
 
         values = np.minimum(self.uncapped, _bounds(population))

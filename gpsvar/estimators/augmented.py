@@ -205,7 +205,7 @@ def add_correction(
     link_mean = link_plug_in + share * (link_observed - link_fitted)
     means = family.mean(link_mean)
 
-    if outcome.searched:  # the factors are the delta method's
+    if outcome.settings.corrects_on_link_scale:  # the factors are the delta method's
         on_plug_in = family.slope(link_mean) / family.slope(link_plug_in)
         on_residuals = family.slope(link_mean) / family.slope(link_observed)
     else:

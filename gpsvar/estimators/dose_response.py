@@ -49,7 +49,7 @@ def fit_curve(design: DoseWeighting, outcome: Outcome, bandwidth: float | None =
     bandwidth = bandwidth or detail * (FOR_OUTCOMES if estimator.model is None else FOR_RESIDUALS)
 
     curve = Curve(design, outcome, estimator, smoother, bandwidth, detail)
-    return replace(curve, share=_correction_share(curve)) if outcome.searched else curve
+    return replace(curve, share=_correction_share(curve)) if outcome.settings.shrinks_curve_correction else curve
 
 
 @dataclass(frozen=True, eq=False)

@@ -106,7 +106,12 @@ class DonorSearch:
             return Group(rows, [log_odds, (log_odds - high).clip(0), self._expected_dose[rows], *spline])
 
         donors = described(rows, donor_odds, self.dose[rows])
-        return calibrate(self.weights, donors, described(moved, moved_odds, new), exact=not self.outcome.searched)
+        return calibrate(
+            self.weights,
+            donors,
+            described(moved, moved_odds, new),
+            exact=self.outcome.settings.calibrates_policies_exactly,
+        )
 
     def _log_density_ratio(self, rows: IntArray, before: FloatArray, after: FloatArray) -> FloatArray:
         gps = self.doses.fit.of_rows(rows)
@@ -189,7 +194,7 @@ class DonorSearch:
             self.weights,
             Group(rows, [donor_odds, self._expected_dose[rows]]),
             Group(moved, [moved_odds, self._expected_dose[moved]]),
-            exact=not self.outcome.searched,
+            exact=self.outcome.settings.calibrates_policies_exactly,
             kernel=np.exp(-0.5 * distance**2),
             distance=distance if line else None,
         )

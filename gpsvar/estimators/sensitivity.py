@@ -114,7 +114,7 @@ class Moments(NamedTuple):
 def arm_moments(design: ArmWeighting, outcome: Outcome, pairs: list[Pair]) -> Moments:
     """α is the inverse probability weight, whatever the design, since the bias is that of the population."""
     sample = design.sample
-    most = most_weight(len(sample), bounded=outcome.searched)
+    most = most_weight(len(sample), bounded=outcome.settings.bounds_weights)
     outcome = with_outcome_model(sample, outcome)
     if outcome.follow_up:
         outcome = at_horizon(design, outcome)

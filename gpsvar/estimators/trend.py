@@ -217,7 +217,7 @@ class DoseRegression:
             )
 
         self.mean, self.instrument = dose - self.residuals, self.residuals
-        if outcome.searched:
+        if outcome.settings.leaves_out_own_dose:
             self.mean = self.mean.clip(dose.min(), dose.max())
             self.instrument = self._leave_one_out_residuals()
         self.distance = dose - self.mean

@@ -52,7 +52,7 @@ def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind
         return design, outcome
 
     model, words = _model(design.sample, outcome)
-    most = most_weight(len(design.sample), bounded=outcome.searched)
+    most = most_weight(len(design.sample), bounded=outcome.settings.bounds_weights)
     chances = model.fitted.clip(1 / most)
     notes = [
         fact(
