@@ -49,6 +49,10 @@ class Outcome:
     trials_name: str | None = None  # of the trials, if there are any
     stages: tuple[Stage, ...] = ()  # the fitted models from which `values` were computed, if they are pseudo-outcomes
 
+    def weighted(self, weights: FloatArray) -> FloatArray:
+        """Some rows' weights as a mean of this outcome takes them: times any person-time, and 0 where it is missing."""
+        return weights * self.person_time * self.observed
+
     @property
     def is_rate(self) -> bool:
         return self.time_name is not None

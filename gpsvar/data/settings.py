@@ -2,6 +2,9 @@
 
 Written terms and ``"y ~ 1"`` get the textbook's estimators, which can be checked against other software. A searched
 outcome model is trusted further, so the weights beside it may be tamed. docs/methods.md has the reasons.
+
+A few safeguards hold for every form, and bind only at extremes: a wild weight is capped, the inverse of the chance of
+staying uncensored is bounded, a correction stops short of the ends of a range, and a curve gets half an event.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The mean outcome had everyone in the target population been treated, or not."""
+"""The mean outcome had everyone in the target population been in each arm.
+
+It is the doubly robust mean of augmented.py, with dᵢ = a for everyone and the design's weights among the rows in arm a.
+This file adds what is particular to arms: an arm with no events, matches, and the errors of the design alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +44,7 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
     check_arms(design, outcome)
     sample, levels = design.sample, list(design.sample.levels)
     estimator = estimator_for(design, outcome, partial(arm_model, design))
-    weights = design.weights * outcome.person_time * outcome.observed
+    weights = outcome.weighted(design.weights)
     arms = Arms(weights, sample.treatment, levels)
 
     if estimator.model is None and design.matched:
@@ -66,7 +70,7 @@ def on_the_score(design: ArmWeighting, outcome: Outcome) -> Estimator:
     Held fixed, matches would count as noise all of the outcome that the score explains.
     """
     sample, logit = design.sample, score_logit(design)
-    weights = sample.weights * outcome.person_time * outcome.observed
+    weights = outcome.weighted(sample.weights)
     if isinstance(design, CloserMatching):
         model = design.explained(outcome.values, weights, logit)
     else:
@@ -86,7 +90,7 @@ def score_logit(design: ArmWeighting) -> FloatArray:
 
 def check_arms(design: ArmWeighting, outcome: Outcome) -> None:
     """Refuse an arm that has too few rows or clusters for a standard error."""
-    used = design.weights * outcome.person_time * outcome.observed > 0
+    used = outcome.weighted(design.weights) > 0
     for arm, name in design.sample.levels.items():
         _check_arm(name, design.sample, outcome, used & (design.arms == arm))
 

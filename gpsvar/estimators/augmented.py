@@ -10,6 +10,11 @@ The pᵢ are the rows' shares of the target population. The wᵢ are the design'
 intervention does: for the ATE of an arm, 1(Aᵢ = a)/P(A = a | Xᵢ). Each set sums to 1. The estimate is consistent if
 either the model or the weights are right. With no model it is Σ wᵢ Yᵢ.
 
+That sum is the estimate for written terms. For a risk or a rate, the default takes the same three means through the
+link g, which keeps it in range; and a curve may take only a share s of the correction:
+
+    g(μ) = g(Σ pᵢ m(dᵢ, Xᵢ)) + s·[g(Σ wᵢ Yᵢ) − g(Σ wᵢ m(Aᵢ, Xᵢ))]
+
 With rᵢ for a residual and r̄ for their weighted mean, a row's influence on μ is
 
     wᵢ (rᵢ − r̄)  +  pᵢ [m(dᵢ, Xᵢ) − plug-in mean]  +  its influence through each fitted model.
@@ -57,7 +62,7 @@ class Estimator:
 
     def __init__(self, design: Weighting, outcome: Outcome, model: OutcomeModel | None) -> None:
         self.design, self.outcome, self.model = design, outcome, model
-        self.weights = design.weights * outcome.person_time * outcome.observed
+        self.weights = outcome.weighted(design.weights)
 
     @working("Estimates")
     def means(self, interventions: Interventions, share: float = 1) -> Linearized:
@@ -73,7 +78,7 @@ class Estimator:
         observed = interventions.mean(outcome.values)  # Σ w Y
         fitted = interventions.mean(model.fitted)  # Σ w m(A, X)
         self._check_plug_in(plug_in)
-        means = add_correction(plug_in, observed, fitted, outcome, interventions, share)  # plug_in + observed − fitted
+        means = add_correction(plug_in, observed, fitted, outcome, interventions, share)  # μ
 
         terms = augmented_terms(means, interventions, self.residuals, predictions, target)
         return self._linearize(interventions, means.values, terms)
@@ -205,7 +210,8 @@ def add_correction(
     link_mean = link_plug_in + share * (link_observed - link_fitted)
     means = family.mean(link_mean)
 
-    if outcome.settings.corrects_on_link_scale:  # the factors are the delta method's
+    if outcome.settings.corrects_on_link_scale:
+        # The delta method's factors. The observed and the fitted mean share one, which is exact where they agree.
         on_plug_in = family.slope(link_mean) / family.slope(link_plug_in)
         on_residuals = family.slope(link_mean) / family.slope(link_observed)
     else:
@@ -374,12 +380,12 @@ class Interventions(ABC):
 class Arms(Interventions):
     """Everyone gets one arm."""
 
-    def __init__(self, weights: FloatArray, observed: FloatArray, arms: Sequence[int]) -> None:
+    def __init__(self, weights: FloatArray, received: FloatArray, arms: Sequence[int]) -> None:
         super().__init__(weights, len(arms))
-        self.observed, self.arms = observed, np.array([arms], dtype=float)
+        self.received, self.arms = received, np.array([arms], dtype=float)
 
     def treatments(self, rows: slice) -> FloatArray:
         return self.arms
 
     def relevance(self, rows: slice) -> FloatArray:
-        return (self.observed[rows] == self.arms.T).T
+        return (self.received[rows] == self.arms.T).T

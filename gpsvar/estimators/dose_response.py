@@ -6,7 +6,13 @@ With m the outcome model, the mean outcome had everyone got the dose t is
 
 The design's weights w, such as f(T) / f(T | X), make the dose independent of the covariates. No row has exactly the
 dose t, so wᵢ·ℓᵢ(t) are the weights of a local line through the rows near it. The two sums are those of
-`Estimator.means` in augmented.py, to which `Doses` gives t and ℓ. θ is consistent if either m or w is right.
+`Estimator.means` in augmented.py, to which `Doses` gives t and ℓ. θ is consistent if either m or w is right. With K a
+Gaussian kernel, and T̄ and v the mean and variance of the doses under the weights wᵢ·K(Tᵢ − t),
+
+    ℓᵢ(t) ∝ K(Tᵢ − t)·[1 + (t − T̄)·(Tᵢ − T̄)/v],
+
+which numerics/kernels.py computes on bins. For a risk or a rate the local line gets half an event, as it may else reach
+zero, and the default adds the terms on the link scale.
 
 The paper smooths the sum of both terms, as a pseudo-outcome. Here the first is not smoothed again, and the weights are
 normalized. The share s is 1 for written terms. For a searched model it is that of `_correction_share`.
@@ -31,7 +37,7 @@ from gpsvar.numerics.families import GAUSSIAN
 from gpsvar.numerics.kernels import Smoother, reference_bandwidth
 from gpsvar.numerics.moments import quantile
 from gpsvar.outcome.basis import stands_apart
-from gpsvar.outcome.choice import dose_model
+from gpsvar.outcome.choice import dose_model, end_of_range
 from gpsvar.outcome.model import OutcomeModel
 from gpsvar.stages import DoseWeighting
 
@@ -217,7 +223,7 @@ def check_outcome_and_dose_vary(design: DoseWeighting, outcome: Outcome) -> None
             f"value of {outcome.name!r}, at {counted(doses.size > 0, 'dose')}. Widen the design, or fill the gaps."
         )
     values = outcome.values[outcome.observed]
-    if values.max() == outcome.family.lowest or values.min() == outcome.family.highest:
+    if not np.isnan(end_of_range(outcome, outcome.observed)):
         raise InputError(
             f"The outcome {outcome.name!r} is {values[0]:g} in all {counted(len(values))}, so its curve has no "
             "interval. Use rows among which it varies."

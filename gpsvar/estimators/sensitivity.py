@@ -174,7 +174,7 @@ def _target_and_tilt(design: ArmWeighting) -> tuple[FloatArray, FloatArray]:
 
 def _residual_variance(estimator: Estimator) -> Moment:
     outcome = estimator.outcome
-    return Moment.of(estimator.unexplained**2, estimator.design.sample.weights * outcome.person_time * outcome.observed)
+    return Moment.of(estimator.unexplained**2, outcome.weighted(estimator.design.sample.weights))
 
 
 # Benchmarks: how strong a measured covariate is, in the units of a hidden confounder's shares

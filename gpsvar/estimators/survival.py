@@ -16,7 +16,10 @@ Under the right hazards the increments have mean zero whatever G is, so 1/G can 
 hazards' own error cancels from Z. It does not for those who cannot be followed to t, as after a closing date, so the
 influence function has a term for the fit of each cause's hazard.
 
-`doubly_robust_risks` has the second formula, and `CensoringTransformation.pseudo_outcome` the first.
+`doubly_robust_risks` has the second formula, and `CensoringTransformation.pseudo_outcome` the first. The steps are 16
+bins of follow-up and then one to t itself, and G in a step is the mean of its values at the two ends. In the code Δ is
+`steps.change` and Σ is `steps.total`, from outcome/time_steps.py. For a restricted mean an event counts by its
+`payoff`, the share of the time that it takes away. The weighted Kaplan-Meier curve is in arm_risks.py.
 """
 
 from collections.abc import Iterator, Sequence
@@ -62,7 +65,7 @@ def doubly_robust_risks(
         (pseudo.values, arms.arm_weights),  # Σ w Z(t)
         (model.fitted, arms.arm_weights),  # Σ w F(t | A, X)
     )
-    risks = add_correction(plug_in, observed, fitted, outcome, arms)  # plug_in + observed − fitted
+    risks = add_correction(plug_in, observed, fitted, outcome, arms)  # the risk
 
     terms = augmented_terms(risks, arms, model.residuals, model.predictions, target)
     hazard_fits = [
@@ -80,14 +83,14 @@ class CensoringTransformation:
         self.steps = TimeSteps(model.edges, question, follow_up)
         self._payoffs = follow_up.event * question.payoff(follow_up.time)
 
-    def pseudo_outcome(self, risk: FloatArray, path: Path) -> FloatArray:
+    def pseudo_outcome(self, risk: FloatArray, path: ObservedCourse) -> FloatArray:
         """Z(t) = F(t) + Σ ΔV/G, given F(t). V is linear in F(t), so two running sums serve every t."""
         steps = self.steps
         level = steps.total(path.censoring_weights * steps.change(path.level))
         slope = steps.total(path.censoring_weights * steps.change(path.slope))
         return risk + level + slope * risk
 
-    def path(self, rows: slice) -> Path:
+    def path(self, rows: slice) -> ObservedCourse:
         """Some rows' martingales V, and their inverse probability of censoring weights."""
         model, steps, follow_up = self.model, self.steps, self.model.follow_up
 
@@ -104,7 +107,7 @@ class CensoringTransformation:
         at_end = model.chances(np.nextafter(steps.points[1:], -1), rows)
         uncensored = (at_start + at_end) / 2
         weights = np.minimum(1 / uncensored, most_weight(len(model.arms), bounded=True))
-        return Path(level, slope, weights, uncensored, hazards, survival)
+        return ObservedCourse(level, slope, weights, uncensored, hazards, survival)
 
     def pseudo_outcomes(self) -> PseudoOutcomes:
         """Every row's."""
@@ -159,22 +162,26 @@ class CensoringTransformation:
         arms = self.model.arms[rows]
         return Curves(*(_by_own_arm(arms, by_arm) for by_arm in zip(*curves, strict=True)))
 
-    def _with_sd_factor(self, own: Curves, path: Path) -> list[FloatArray]:
+    def _with_sd_factor(self, own: Curves, path: ObservedCourse) -> list[FloatArray]:
         """Z, and about how much censoring enlarges its standard deviation: the root mean of 1/G over the risk."""
         steps = self.steps
         risk = own.risk[steps.asked]
         variance = steps.total(steps.change(own.risk) * path.censoring_weights**2 * path.uncensored)
         return [self.pseudo_outcome(risk, path), np.sqrt(over(variance, risk).clip(0))]
 
-    def _leverage_correction(self, own: Curves, path: Path, rows: slice) -> FloatArray:
-        """What a residual lacks because its own row helped to fit the event's hazard."""
+    def _leverage_correction(self, own: Curves, path: ObservedCourse, rows: slice) -> FloatArray:
+        """What a residual lacks because its own row helped to fit the event's hazard.
+
+        In each step the row raised its own log hazard by its `own_pull`. That moves Z by the hazard in the step, over
+        G·S, times the risk had it failed then less the risk by t.
+        """
         model, steps = self.model, self.steps
         own_pull = model.errors[0].own_pull[rows].T[model.event.period_of(steps.points[1:])]
         excess = own_pull * steps.change(path.hazards[0]) * path.censoring_weights / path.survival[1:]
         return steps.total(excess * self.risk_after_failure(own, 0)) - own.risk[steps.asked] * steps.total(excess)
 
 
-class Path(NamedTuple):
+class ObservedCourse(NamedTuple):
     """Some rows' course in their own arm, as far as it was seen. At each point V = level + slope·F(t)."""
 
     level: FloatArray

@@ -5,9 +5,9 @@ With u the dose less its mean given the covariates, and m the outcome model at t
     Σ w·u·(y − β·u − m) = 0          for a difference, and
     Σ w·u·(y·exp(−β·u) − m) = 0      for the log of a ratio (Dukes and Vansteelandt 2018).
 
-The weights w are those of the target population. β is consistent if either the mean dose or the outcome model is right.
-In the code the first u of each equation is the `instrument`, and the second the `distance`. With written terms they are
-the same: see `DoseRegression`.
+The weights w are those of the target population. If the slope is constant, β is consistent when either the mean dose
+or the outcome model is right. In the code the first u of each equation is the `instrument`, and the second the
+`distance`. With written terms they are the same: see `DoseRegression`.
 """
 
 from dataclasses import replace
@@ -43,7 +43,7 @@ class Slope:
 
     def __init__(self, design: DoseWeighting, outcome: Outcome, model: OutcomeModel | None) -> None:
         self.design, self.outcome, self.model = design.population, outcome, model
-        self.weights = self.design.weights * outcome.person_time * outcome.observed  # w
+        self.weights = outcome.weighted(self.design.weights)  # w
         self.dose = DoseRegression(design, outcome, self.weights)  # u
         self.baseline = self._at_mean_dose()  # m
 
@@ -67,9 +67,9 @@ class Slope:
         if slope is None:
             return None
 
-        blip = _exp(-slope * distance)
-        derivative = weighted @ (y * blip * distance)
-        return self._linearized(slope, y * blip - self.baseline, blip, derivative) if derivative > 0 else None
+        blip_down = _exp(-slope * distance)
+        derivative = weighted @ (y * blip_down * distance)
+        return self._linearized(slope, y * blip_down - self.baseline, blip_down, derivative) if derivative > 0 else None
 
     def estimates(self, per: float) -> dict[str, Estimates]:
         """For `per` units of dose: the "difference", and for a risk or rate the log of the "ratio", or else NaN."""
@@ -85,7 +85,7 @@ class Slope:
         return self.dose.partial_out(self.outcome.values - self.baseline - slope * self.dose.distance)
 
     def _mean_doses(self, rows: slice) -> FloatArray:
-        return self.dose.mean[rows, None]
+        return self.dose.expected[rows, None]
 
     def _at_mean_dose(self) -> FloatArray:
         n = len(self.weights)
@@ -107,10 +107,10 @@ class Slope:
             unit, values=per * unit.values, covariance=per**2 * unit.covariance, totals=totals, skew=per * unit.skew
         )
 
-    def _linearized(self, slope: float, residuals: FloatArray, blip: FloatArray, derivative: float) -> Linearized:
+    def _linearized(self, slope: float, residuals: FloatArray, blip_down: FloatArray, derivative: float) -> Linearized:
         """The root of Σ w·u·residuals = 0, with each row's influence on it.
 
-        `blip` multiplies y in the residuals, and `derivative` is how fast the sum falls with the slope.
+        `blip_down` multiplies y in the residuals, and `derivative` is how fast the sum falls with the slope.
         """
         design, outcome, dose = self.design, self.outcome, self.dose
         rows = design.sample.rows
@@ -131,7 +131,7 @@ class Slope:
         through_model = [OnRows(rows, stored(fit.loadings) * fit.residuals[:, None]) for fit in fits]
 
         # Through the fits that made any pseudo-outcomes
-        by_outcome = by_residual * blip[:, None]
+        by_outcome = by_residual * blip_down[:, None]
         by_outcome_in_all = sum((stored(fit.loadings) for fit in fits), by_outcome)
         earlier_fits = [stage.backward(by_outcome_in_all) for stage in outcome.stages]
         through_outcomes = [OnRows(rows, fit.influence) for fit in earlier_fits]
@@ -141,7 +141,7 @@ class Slope:
         return Linearized(
             values=np.array([slope]),
             influence=stored(total_over(design.sample, terms)),
-            loadings=by_outcome * sd[:, None],
+            loadings=by_outcome * sd[:, None],  # u is orthogonal to the covariates, so the model adds little to these
             dispersion=np.full(1, dispersion),
             bias=np.zeros((1, 1)) + sum(fit.bias for fit in fits) + sum(fit.bias for fit in earlier_fits),
             left_out=np.ones(1, dtype=bool),
@@ -216,11 +216,11 @@ class DoseRegression:
                 "Use fewer covariates, or merge subgroups."
             )
 
-        self.mean, self.instrument = dose - self.residuals, self.residuals
+        self.expected, self.instrument = dose - self.residuals, self.residuals
         if outcome.settings.leaves_out_own_dose:
-            self.mean = self.mean.clip(dose.min(), dose.max())
+            self.expected = self.expected.clip(dose.min(), dose.max())
             self.instrument = self._leave_one_out_residuals()
-        self.distance = dose - self.mean
+        self.distance = dose - self.expected
 
     def partial_out(self, values: FloatArray) -> FloatArray:
         """The residuals of a regression on all the columns but the dose."""

@@ -64,7 +64,7 @@ class _Clustering(NamedTuple):
 
 def _clustering(sample: Sample, outcome: Outcome) -> _Clustering | None:
     """None if too few values are shared for a test."""
-    all_weights = sample.weights * outcome.person_time * outcome.observed
+    all_weights = outcome.weighted(sample.weights)
     rows = np.flatnonzero(all_weights)
     if len(np.unique(sample.treatment[rows])) > (1 - LEAST_SHARED / 2) * len(rows):
         return None

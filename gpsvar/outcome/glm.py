@@ -1,6 +1,6 @@
 """The generalized linear model of the outcome, which the searched and the written model both are.
 
-    Q(a, x) = g⁻¹(b(a, x)'β + offset(a, x))
+    m(a, x) = g⁻¹(b(a, x)'β + offset(a, x))
 
 The `Basis` b says what the columns are, and `Training` what they are fitted to. β maximizes the weighted likelihood
 less Σ λⱼβⱼ²/2, and H is the information of that objective. An estimate whose derivative in β is d then has the
@@ -98,7 +98,7 @@ class LinearModel(OutcomeModel):
         rows: slice,
         covariate_columns: Any = None,
     ) -> FloatArray:
-        """Q(a, x) in some rows of a basis, whose offsets are `lines`. The last argument only saves work."""
+        """m(a, x) in some rows of a basis, whose offsets are `lines`. The last argument only saves work."""
         if len(treatments) == 1:  # the treatment's part of each column can then be folded into the coefficients
             x = basis.covariate_columns(rows) if covariate_columns is None else covariate_columns
             places, of_treatment = basis.treatment_columns(treatments[0])

@@ -1,6 +1,6 @@
 """What an estimator needs of an outcome model, and the small models that are made of others.
 
-An outcome model is Q(a, x) = E[Y | A = a, X = x]. It is fitted on some rows, and predicts for any, under any
+An outcome model is m(a, x) = E[Y | A = a, X = x]. It is fitted on some rows, and predicts for any, under any
 treatment. `backward` carries its fit into the errors of the estimates that use it.
 """
 
@@ -192,15 +192,20 @@ class Bounded(OutcomeModel):
             held_back[rows.start] = beyond.sum(axis=0)
             return slopes - beyond
 
-        (influence,) = self.model.backward(treatments, Computed(n, m, by_free_prediction), by_fitted)
+        fits = self.model.backward(treatments, Computed(n, m, by_free_prediction), by_fitted)  # which reads every block
         doubt = (self.high - self.low) / 2 * sum(held_back.values(), np.zeros(m))
-        return [influence._replace(bias=influence.bias + np.diag(doubt**2))]
+        return _with_bias(fits, np.diag(doubt**2))
 
     def describe(self) -> ModelDescription:
         return self.model.describe()
 
     def coefficients(self) -> pd.DataFrame:
         return self.model.coefficients()
+
+
+def _with_bias(fits: Sequence[ModelInfluence], bias: FloatArray) -> list[ModelInfluence]:
+    """The fits, with a further bias in the first. A model that is held fixed has none to carry it."""
+    return [fit._replace(bias=fit.bias + bias) for fit in fits[:1]] + list(fits[1:])
 
 
 def wild_outcomes(sample: Sample, outcome: Outcome) -> BoolArray:
@@ -248,16 +253,16 @@ class WildOutcomes(OutcomeModel):
             return Computed(n, m, lambda rows: slopes[rows] * ~self.wild[rows, None])
 
         by_tame_prediction = None if by_prediction is None else tame(by_prediction)
-        first, *others = self.model.backward(treatments, by_tame_prediction, tame(by_fitted))
+        fits = self.model.backward(treatments, by_tame_prediction, tame(by_fitted))
 
-        bias = first.bias
+        bias = np.zeros((m, m))
         typical = self.fitted[~self.wild].mean()
         for i in np.flatnonzero(self.wild):
             row = slice(i, i + 1)
             slopes = by_fitted[row] if by_prediction is None else by_fitted[row] + by_prediction[row]
             shift = (self.fitted[row] - typical) * slopes
             bias = bias + shift.T @ shift
-        return [first._replace(bias=bias), *others]
+        return _with_bias(fits, bias)
 
     def describe(self) -> ModelDescription:
         return replace(self.model.describe(), wild_outcomes=int(self.wild.sum()))

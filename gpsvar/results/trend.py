@@ -30,7 +30,10 @@ from gpsvar.stages import Analysis, DoseWeighting
 
 type TrendByScale = dict[str, Estimates]  # by scale
 
-NO_RATIO = Note("There is no finite ratio: all the events lie on one side of the expected dose.", Severity.NO_ESTIMATE)
+NO_RATIO = Note(
+    "There is no finite ratio, as happens when all the events lie on one side of the expected dose.",
+    Severity.NO_ESTIMATE,
+)
 
 
 @one_thread
