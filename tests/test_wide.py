@@ -17,6 +17,7 @@ from gpsvar.data import variables
 from gpsvar.data.formula import limits
 from gpsvar.data.formula import matrix as model_columns
 from gpsvar.design import entropy_balancing
+from gpsvar.numerics.matrices import all_sparse, departures
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.treatment.gps import covariance
 
@@ -248,6 +249,14 @@ def test_the_choice_and_the_test_of_a_variance(both):
         yield from (fit.theta, fit.gps, np.array(tuple(fit.test_variance())))
 
     agree(*both(analysis))
+
+
+def test_a_flag_that_fills_a_subgroup_is_rare_there_on_either_storage():
+    flags = np.zeros((1000, 2))
+    flags[:95, 0] = flags[::20, 1] = 1
+    subgroup = PartlySparse.of(flags)[:100]
+    assert_array_equal(departures(subgroup), [5, 5])
+    assert_array_equal(all_sparse(subgroup).sparse.toarray(), flags[:100] - [1, 0])
 
 
 def test_a_doses_rebalancing_differs_only_by_its_ridge(both):

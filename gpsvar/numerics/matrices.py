@@ -26,15 +26,32 @@ def is_sparse(x: Block) -> BoolArray:
 
 
 def departures(x: Block) -> IntArray:
-    """For each column, in how many rows it differs from its base: for a dense one, from its median."""
+    """For each column, in how many rows it differs from its median."""
+    x = about_medians(x)
     if isinstance(x, PartlySparse):
-        return x.merged(departures(x.dense), np.bincount(x.sparse.indices[x.sparse.data != 0], minlength=x.shape[1]))
+        return x.merged(departures(x.dense), _entry_counts(x))
     return np.array([np.count_nonzero(column != np.median(column)) for column in x.T], dtype=np.intp)
 
 
+def _entry_counts(x: PartlySparse) -> IntArray:
+    return np.bincount(x.sparse.indices[x.sparse.data != 0], minlength=x.shape[1])
+
+
+def about_medians(x: Block) -> Block:
+    """The same values, stored so that each sparse column's base is its median. In a subgroup it may not have been."""
+    if not isinstance(x, PartlySparse):
+        return x
+    half_filled = x.is_sparse & (2 * _entry_counts(x) >= len(x))
+    if not half_filled.any():
+        return x
+    at = np.flatnonzero(half_filled | ~x.is_sparse)
+    rest = with_entries(x.sparse, x.sparse.data * ~half_filled[x.sparse.indices])
+    return PartlySparse(to_array(x[:, at]), at, rest, x.base * ~half_filled)
+
+
 def all_sparse(x: Block) -> PartlySparse:
-    """The same values, with each dense column stored as its departures from its median."""
-    x = as_partly_sparse(x)
+    """The same values, with each column stored as its departures from its median."""
+    x = as_partly_sparse(about_medians(x))
     medians = np.median(x.dense, axis=0)
     moved = sparse.csr_array(x.dense - medians) @ sparse.eye_array(x.shape[1], format="csr")[x.at]
     return replace(PartlySparse.of(x.sparse + moved), base=x.merged(medians, x.base.copy()))

@@ -15,11 +15,11 @@ from scipy.sparse import csr_array, eye_array
 
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.sample import Sample
-from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, to_array
+from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.glm import Observations
-from gpsvar.numerics.matrices import as_partly_sparse, departures, side_by_side, take_columns
+from gpsvar.numerics.matrices import about_medians, as_partly_sparse, side_by_side, take_columns
 from gpsvar.numerics.moments import more_than_two_values
-from gpsvar.numerics.partly_sparse import Block, PartlySparse, with_entries
+from gpsvar.numerics.partly_sparse import Block, PartlySparse
 from gpsvar.outcome.terms import (
     ABOVE,
     AT,
@@ -198,18 +198,6 @@ class SparseTerms:
             scale=np.r_[variables.scale, self.scale],
         )
         return extended, [*((line,) for line in lines), *crossed]
-
-
-def about_medians(x: Block) -> Block:
-    """The same values, stored so that each sparse column's base is its median. In a subgroup it may not have been."""
-    if not isinstance(x, PartlySparse):
-        return x
-    half_filled = x.is_sparse & (2 * departures(x) >= len(x))
-    if not half_filled.any():
-        return x
-    at = np.flatnonzero(half_filled | ~x.is_sparse)
-    rest = with_entries(x.sparse, x.sparse.data * ~half_filled[x.sparse.indices])
-    return PartlySparse(to_array(x[:, at]), at, rest, x.base * ~half_filled)
 
 
 def _scaled(unscaled: Any, scale: FloatArray, crossed: IntArray) -> tuple[PartlySparse, PartlySparse]:

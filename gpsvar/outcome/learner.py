@@ -20,7 +20,6 @@ from gpsvar.numerics.families import GAUSSIAN, LOGIT
 from gpsvar.numerics.matrices import departures
 from gpsvar.numerics.moments import mean_and_sd, quantile
 from gpsvar.numerics.partly_sparse import Block
-from gpsvar.outcome.basis import about_medians
 from gpsvar.outcome.glm import Offset
 from gpsvar.outcome.random_effects import random_columns
 
@@ -131,7 +130,7 @@ class SmallLevels:
 
     def __init__(self, covariates: Matrix, x: FloatArray) -> None:
         """`x` has a learner's columns, of which the covariates are the first."""
-        is_small = departures(about_medians(covariates.values)) < SMALL_LEVEL
+        is_small = departures(covariates.values) < SMALL_LEVEL
         self.columns: IntArray = np.flatnonzero(random_columns(covariates) & is_small)
         self.usual = np.median(x[:, self.columns], axis=0)
 

@@ -24,7 +24,7 @@ from gpsvar.numerics.partly_sparse import FILLED, PartlySparse
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.splines import natural_spline
 from gpsvar.numerics.standardized import Standardized
-from gpsvar.outcome.basis import Basis, SparseCoding, SparseTerms, about_medians
+from gpsvar.outcome.basis import Basis, SparseCoding, SparseTerms
 from gpsvar.outcome.glm import LinearModel, Regressors, Training
 from gpsvar.outcome.model import Inputs
 from gpsvar.outcome.terms import Piece
@@ -41,7 +41,7 @@ def random_columns(covariates: Matrix) -> BoolArray:
     levels = _factor_numbers(covariates) > 0
     if np.count_nonzero(~levels) < MANY_FLAGS:
         return levels
-    flags = ~levels & (departures(about_medians(covariates.values)) <= FILLED * len(covariates.values))
+    flags = ~levels & (departures(covariates.values) <= FILLED * len(covariates.values))
     return levels | flags if flags.sum() >= MANY_FLAGS else levels
 
 
