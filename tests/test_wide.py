@@ -259,8 +259,18 @@ def test_a_flag_that_fills_a_subgroup_is_rare_there_on_either_storage():
     assert_array_equal(all_sparse(subgroup).sparse.toarray(), flags[:100] - [1, 0])
 
 
-def test_a_doses_rebalancing_differs_only_by_its_ridge(both):
-    agree(*both(lambda: (fit := gps(SITES, table()), fit.weight().weights)), tolerance=1e-3)
+@pytest.mark.parametrize("terms", [SITES, f"{FLAGS} + f1:x + f2:x", "x * site", "x + site + x:half + f1 * x"])
+@pytest.mark.parametrize("skewed", [False, True])
+def test_a_doses_rebalancing(both, terms, skewed):
+    data = table(flags=True, skewed=skewed).assign(x=lambda rows: rows.x + 50)
+    agree(*both(lambda: (fit := gps(terms, data), fit.weight().weights)))
+
+
+@pytest.mark.parametrize("terms", [f"{FLAGS} + f1:x + f2:x", "x * site", "site + site:x"])
+def test_a_doses_rebalancing_ignores_the_origin_of_a_rare_slope(terms):
+    data = table(flags=True)
+    near, far = (gps(terms, rows).weight().weights for rows in (data, data.assign(x=data.x + 50)))
+    assert_allclose(far, near, rtol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "psu"}])

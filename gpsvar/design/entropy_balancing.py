@@ -4,10 +4,12 @@ The new weights are w·exp(Cλ). For arms, C is the covariates, and each arm is 
 For a dose, C also has the dose and its products with the covariates, so that their correlations vanish.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import logsumexp
 
 from gpsvar.data.errors import InputError
@@ -15,13 +17,23 @@ from gpsvar.data.formula.matrix import Column
 from gpsvar.data.sample import Sample
 from gpsvar.design.balance.measures import THRESHOLD
 from gpsvar.inference.influence import EntropyBalancing, WeightFactor
-from gpsvar.numerics.arrays import WIDE, BoolArray, FloatArray, RowBlocks, blocks, to_array
+from gpsvar.numerics.arrays import WIDE, BoolArray, FloatArray, IntArray, RowBlocks, blocks
 from gpsvar.numerics.doses import above_heap
 from gpsvar.numerics.linalg import COLLINEAR, Square, block_gram, cross, gram, inverse, product, tiled, with_ridge
-from gpsvar.numerics.matrices import blocks_of, is_partly_sparse, origins, rows_beyond, side_by_side, squares
+from gpsvar.numerics.matrices import (
+    as_partly_sparse,
+    blocks_of,
+    is_partly_sparse,
+    origins,
+    rare_as_sparse,
+    rows_beyond,
+    side_by_side,
+    squares,
+    take_columns,
+)
 from gpsvar.numerics.moments import mean_and_sd
 from gpsvar.numerics.newton import Maximum, maximize
-from gpsvar.numerics.partly_sparse import Block, PartlySparse
+from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse, with_entries
 from gpsvar.numerics.standardized import Centred, Standardized
 
 MOST_STEPS = 40
@@ -194,33 +206,76 @@ def _start(columns: RowBlocks, shares: FloatArray, ridge: float, target: FloatAr
 
 
 def origin_free(sample: Sample) -> Block:
-    """The covariates, with each dense square or interaction less its regression on the simpler terms within it.
+    """The covariates, with each square or interaction less its regression on the simpler terms within it.
 
     Adding c to x adds 2c·x to its square. The columns span the same space, but whatever weighs them one by one,
-    as a ridge or a mean imbalance does, would change.
+    as a ridge or a mean imbalance does, would change. A wide model's rare columns come back sparse, and no others.
     """
-    x, narrow = sample.covariates.values, sample.covariates.narrow()
-    dense = to_array(narrow.values)
-    free = dense
-    for j, column in enumerate(narrow.columns):
-        simpler = _simpler(column, narrow.columns)
-        if not simpler:
+    x = rare_as_sparse(sample.covariates.values)
+    stored = as_partly_sparse(x)
+    compounds = _compounds(sample.covariates.columns)
+    if not compounds:
+        return x
+
+    dense, entries = stored.dense.copy(order="F"), stored.sparse
+    for columns, simpler in compounds:
+        rare = stored.is_sparse[columns]
+        for j in columns[~rare]:
+            dense[:, np.searchsorted(stored.at, j)] = _residuals(x[:, j], take_columns(x, simpler), sample.weights)
+        if rare.any():
+            entries = entries - _rare_fits(stored, columns[rare], simpler, sample.weights)
+
+    if not isinstance(x, PartlySparse):
+        return dense
+    is_left = entries.power(2).sum(axis=0) > COLLINEAR * stored.sparse.power(2).sum(axis=0)
+    return replace(x, dense=dense, sparse=with_entries(entries, entries.data * is_left[entries.indices]))
+
+
+def _residuals(column: FloatArray, simpler: Block, weights: FloatArray) -> FloatArray | float:
+    """What a constant and the simpler columns leave of a column: 0, if that is only rounding."""
+    basis = Standardized(side_by_side(np.ones(len(column)), simpler))
+    centred = column - column.mean()
+    coef = inverse(gram(basis, weights)) @ cross(basis, weights * centred)
+    rest = centred - product(basis, coef)
+    return rest if rest @ rest > COLLINEAR * (centred @ centred) else 0
+
+
+def _rare_fits(x: PartlySparse, columns: IntArray, simpler: IntArray, weights: FloatArray) -> Any:
+    """Some rare columns' regressions on the rare ones among the simpler, as a sparse matrix of x's shape.
+
+    That centres a level's slope within the level. Any other regressor would fill in the column.
+    """
+    basis = x.by_column[:, simpler]
+    reference = 1 - basis.sum(axis=1)  # of a factor's levels, the one that has no column
+    if np.count_nonzero(reference) <= FILLED * len(x):
+        basis = sparse.hstack([basis, sparse.csc_array(reference[:, None])], format="csc")
+
+    weighted = basis.T * weights
+    bread = inverse(sparse.csr_array(weighted @ basis))
+    products = sparse.csc_array(weighted @ x.by_column[:, columns])
+    coef = sparse.hstack([sparse.csc_array(bread @ products[:, some].toarray()) for some in blocks(len(columns), 256)])
+    return basis @ coef @ sparse.eye_array(x.shape[1], format="csr")[columns]
+
+
+def _compounds(columns: tuple[Column, ...]) -> list[tuple[IntArray, IntArray]]:
+    """The positions of each set of squares or interactions, with those of the simpler terms within them."""
+    kinds: dict[tuple[frozenset[Hashable], tuple[int, bool]], list[int]] = {}
+    for j, column in enumerate(columns):
+        kinds.setdefault((frozenset(column.made_of), _order(column)), []).append(j)
+
+    compounds = []
+    for (made_of, order), positions in kinds.items():
+        numeric = [j for j in positions if _has_origin(columns[j])]
+        if not numeric or order <= (1, False):  # nothing is simpler than a bare variable
             continue
-        if free is dense:
-            free = dense.copy(order="F")
-        basis = Standardized(side_by_side(np.ones(len(x)), dense[:, simpler]))
-        centred = dense[:, j] - dense[:, j].mean()
-        coef = inverse(gram(basis, sample.weights)) @ cross(basis, sample.weights * centred)
-        rest = centred - product(basis, coef)
-        free[:, j] = rest if rest @ rest > COLLINEAR * (centred @ centred) else 0
-    return replace(x, dense=free) if isinstance(x, PartlySparse) else free
+        simpler = [k for (names, lower), own in kinds.items() if lower < order and names <= made_of for k in own]
+        if simpler:
+            compounds.append((np.array(numeric), np.sort(simpler)))
+    return compounds
 
 
-def _simpler(column: Column, columns: tuple[Column, ...]) -> list[int]:
-    if column.plain or all(factor.levels is not None for factor, _ in column.parts):
-        return []
-    order = _order(column)
-    return [k for k, other in enumerate(columns) if _order(other) < order and other.made_of <= column.made_of]
+def _has_origin(column: Column) -> bool:
+    return not column.plain and any(factor.levels is None for factor, _ in column.parts)
 
 
 def _order(column: Column) -> tuple[int, bool]:

@@ -17,7 +17,11 @@ from gpsvar.numerics.arrays import (
     stored,
     to_array,
 )
-from gpsvar.numerics.partly_sparse import Block, PartlySparse, with_entries
+from gpsvar.numerics.partly_sparse import FILLED, Block, PartlySparse, with_entries
+
+# From this many columns, a GPS model takes shortcuts in its robust errors, its choice of variance and its rebalancing.
+# Such a matrix may be sparse, and the full methods would fill it in. They are taken however it is stored.
+WIDE_MODEL = 100
 
 
 def is_sparse(x: Block) -> BoolArray:
@@ -55,6 +59,27 @@ def all_sparse(x: Block) -> PartlySparse:
     medians = np.median(x.dense, axis=0)
     moved = sparse.csr_array(x.dense - medians) @ sparse.eye_array(x.shape[1], format="csr")[x.at]
     return replace(PartlySparse.of(x.sparse + moved), base=x.merged(medians, x.base.copy()))
+
+
+def rare_columns(x: Block) -> BoolArray:
+    """In a wide model, the columns that hold one value in nearly all rows, such as a large factor's levels."""
+    n, width = x.shape
+    if width < WIDE_MODEL:
+        return np.zeros(width, dtype=bool)
+    return departures(x) <= FILLED * n
+
+
+def rare_as_sparse(x: Block) -> Block:
+    """The same values, with the `rare_columns` sparse and no others. So the values alone decide the storage."""
+    rare = rare_columns(x)
+    if not rare.any():
+        return to_array(x)
+    x = about_medians(x)
+    if np.array_equal(rare, is_sparse(x)):
+        return x
+    both = side_by_side(to_array(take_columns(x, ~rare)), all_sparse(take_columns(x, rare)))
+    order = np.concatenate([np.flatnonzero(~rare), np.flatnonzero(rare)])
+    return take_columns(both, np.argsort(order))
 
 
 def origins(x: Block, center: FloatArray) -> FloatArray:

@@ -14,10 +14,6 @@ from gpsvar.data.sample import ModelData, RowOptions, Sample
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.stages import TreatmentFit
 
-# From this many columns, a GPS model takes shortcuts in its robust errors and in the choice of its variance. Such a
-# matrix may be sparse, and the full methods would fill it in. They are taken however it is stored.
-WIDE_MODEL = 100
-
 
 def shared_options(arguments: Mapping[str, Any]) -> RowOptions:
     """The options that every treatment model takes, picked by name from the arguments of a call.

@@ -20,11 +20,11 @@ from gpsvar.inference.jackknife import Jackknife, RowEquations, jackknife, jackk
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks, to_array
 from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, leverages, quadratic
-from gpsvar.numerics.matrices import all_sparse, lone_columns
+from gpsvar.numerics.matrices import WIDE_MODEL, all_sparse, lone_columns
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.standardized import Whitened
-from gpsvar.treatment.base import WIDE_MODEL, is_complex
+from gpsvar.treatment.base import is_complex
 from gpsvar.treatment.gps.fitting import DoseSolution, by_block
 from gpsvar.treatment.gps.likelihood import Selection
 from gpsvar.treatment.gps.variance_forms import LOG_SIGMA_LIMIT

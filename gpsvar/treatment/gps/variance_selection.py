@@ -22,11 +22,10 @@ from gpsvar.data.sample import Sample
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, RowBlocks, to_array
 from gpsvar.numerics.linalg import cross, gram, inverse, solve_scaled
-from gpsvar.numerics.matrices import all_sparse, departures
-from gpsvar.numerics.partly_sparse import FILLED
+from gpsvar.numerics.matrices import all_sparse, rare_columns
 from gpsvar.numerics.screening import strongest
 from gpsvar.numerics.standardized import Standardized, Whitened
-from gpsvar.treatment.base import WIDE_MODEL, is_complex
+from gpsvar.treatment.base import is_complex
 from gpsvar.treatment.gps.likelihood import DoseEquations, collapsed_rows, lone_rows, maximize_unimodal
 from gpsvar.treatment.gps.variance_forms import ExponentialForm
 
@@ -120,17 +119,9 @@ def _skipped(candidates: Candidates, candidate: int) -> str:
     return warn(f"{note} The dose does not vary at one of its levels: leave those rows out of the analysis.")
 
 
-def rare_columns(covariates: Matrix) -> BoolArray:
-    """In a wide model, the columns that hold one value in nearly all rows, such as a large factor's levels."""
-    n, width = covariates.values.shape
-    if width < WIDE_MODEL:
-        return np.zeros(width, dtype=bool)
-    return departures(covariates.values) <= FILLED * n
-
-
 def _offered(sample: Sample, residuals: FloatArray) -> Matrix:
     """The covariates, but of rare columns only the few in whose rows the spread differs most."""
-    rare = rare_columns(sample.covariates)
+    rare = rare_columns(sample.covariates.values)
     offered = ~rare
     if rare.any():
         excess = residuals**2 - np.average(residuals**2, weights=sample.weights)

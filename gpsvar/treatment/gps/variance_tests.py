@@ -9,11 +9,12 @@ from gpsvar.inference.hypothesis import HypothesisTest
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import FloatArray, RowBlocks
 from gpsvar.numerics.linalg import gram, independent_columns, inverse_root
+from gpsvar.numerics.matrices import rare_columns
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.treatment.base import is_complex
 from gpsvar.treatment.gps.fitting import DoseProblem, DoseSolution
 from gpsvar.treatment.gps.variance_forms import LinearForm
-from gpsvar.treatment.gps.variance_selection import Candidates, rare_columns, spread_scores
+from gpsvar.treatment.gps.variance_selection import Candidates, spread_scores
 
 
 @one_thread
@@ -22,7 +23,7 @@ def constant_variance_test(problem: DoseProblem) -> HypothesisTest | None:
     columns: RowBlocks
     if problem.variance is None or not problem.names:  # a test of terms chosen for their scores would reject
         covariates = problem.sample.covariates
-        columns = candidates = Candidates(covariates.as_dense(~rare_columns(covariates)))
+        columns = candidates = Candidates(covariates.as_dense(~rare_columns(covariates.values)))
         against = f"the covariates, their squares and their logs: {listed(candidates.names[1:])}"
     else:
         columns = _Departures(problem)
