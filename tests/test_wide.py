@@ -232,6 +232,18 @@ def test_a_wide_models_errors_of_the_variance_are_near_the_jackknifes(monkeypatc
     assert_allclose(shortcut[-2:], gps(SITES, table(), cov_type="robust", **options).bse[-2:], rtol=tolerance)
 
 
+@pytest.mark.parametrize(
+    ("terms", "options", "kind"),
+    [
+        ("x", {}, "one-step jackknife"),
+        ("x", SURVEY, "survey sandwich"),
+        (SITES, {}, "sandwich with enlarged residuals"),
+    ],
+)
+def test_a_gps_summary_names_its_covariance(terms, options, kind):
+    assert f"robust ({kind})" in " ".join(str(gps(terms, table(), cov_type="robust", **options).summary()).split())
+
+
 def test_sparse_columns_that_are_few_above_a_heap_get_the_jackknife(both):
     data = table().assign(heaped=table().heaped.mask(table().site < "s00010", 0))
     agree(

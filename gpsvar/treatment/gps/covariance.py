@@ -58,6 +58,15 @@ class DoseCovariance:
         variances = by_block(lambda rows: quadratic(self._equations.x.transform(x[rows]), covariance), len(x))
         return self._equations.form.unit**2 * variances.clip(0)
 
+    @property
+    def label(self) -> str:
+        """The kind of covariance, in a summary's words."""
+        if self.cov_type == "nonrobust":
+            return "nonrobust"
+        if self._sample.survey_strata is not None:
+            return "robust (survey sandwich)"
+        return "robust (sandwich with enlarged residuals)" if self._is_wide else "robust (one-step jackknife)"
+
     def notes(self, names: list[str]) -> list[str]:
         """What a reader of the standard errors should know. `names` are the parameters'."""
         solution, sample = self._solution, self._sample

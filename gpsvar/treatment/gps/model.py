@@ -147,7 +147,8 @@ class GPSModel(TreatmentModel, LikelihoodModel):
             the more precise, but its β is biased if g is wrong.
         cov_type : {"robust", "nonrobust"}
             The one-step jackknife, or the inverse information, which assumes normal errors and the right g.
-            With survey strata, "robust" is the survey's sandwich.
+            With survey strata, "robust" is the survey's sandwich. With 100 columns or more, it is the sandwich
+            with residuals enlarged for their leverage.
 
         Examples
         --------

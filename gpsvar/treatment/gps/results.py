@@ -525,7 +525,7 @@ class GPSResults(FittedDose, Labelled, LikelihoodModelResults):
         method = {"iwls": "iterated WLS", "ml": "maximum likelihood"}[self.method]
         facts = self._facts() | {
             "Method": f"{method}, with a floor" if self._solution.floor else method,
-            "Covariance": "robust (one-step jackknife)" if self.cov_type == "robust" else "nonrobust",
+            "Covariance": self._covariance.label,
             "Log-likelihood": f"{self.llf:.2f}",
             "AIC, BIC": f"{self.aic:.2f}, {self.bic:.2f}",
         }
