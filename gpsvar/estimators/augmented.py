@@ -216,7 +216,7 @@ def add_correction(
         on_residuals = family.slope(link_mean) / family.slope(link_observed)
     else:
         plain_sum = plug_in + share * (observed - fitted)
-        means = np.clip(plain_sum, (family.lowest + means) / 2, (family.highest + means) / 2)
+        means = np.clip(plain_sum, *family.half_way_to_ends(means))
         on_plug_in = on_residuals = np.ones(len(means))
 
     # Taking a share s of a correction leaves s² of its variance as noise, and s(1 − s) as expected squared bias.

@@ -150,10 +150,8 @@ def _policy_means(estimator: Estimator, policies: Policies) -> Linearized:
     means = estimator.numerator.means(policies)
     family = estimator.outcome.family
 
-    # Taking out the model's bend at a limit may bring a mean at most twice as near an end of its range.
-    values = np.clip(
-        means.values - policies.bends, (family.lowest + means.values) / 2, (family.highest + means.values) / 2
-    )
+    # The model's bend at a limit is taken out.
+    values = np.clip(means.values - policies.bends, *family.half_way_to_ends(means.values))
     # Written terms may separate a few events, and predict none at all. Half an event of the whole sample's is kept.
     values = values.clip(*policies.allowed_range(estimator.outcome)[:, 0])
     # The data cannot tell a jump just beyond a limit from a bend just within it, so the errors allow for the latter.

@@ -47,6 +47,10 @@ class Family(ABC):
         """Means moved just far enough from the ends of their range to have a link."""
         return np.clip(mean, self.lowest + 1e-100, self.highest - 1e-15)
 
+    def half_way_to_ends(self, mean: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The least and the most that a correction may make of each mean: half way to either end of the range."""
+        return (self.lowest + mean) / 2, (self.highest + mean) / 2
+
     @abstractmethod
     def terms(self, eta: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Each row's log-likelihood up to a constant, its derivative in η, and minus its second."""
