@@ -13,7 +13,7 @@ DELAY, REFRESH = 2.0, 0.5  # seconds
 UNWRITABLE = OSError, ValueError  # from a stderr that is broken or closed. Nothing may fail for want of a bar
 
 
-class Step:
+class Task:
     """A part of the work, which may count up to a `total`."""
 
     def __init__(self, label: str, total: int) -> None:
@@ -26,13 +26,13 @@ class Step:
             self.done += 1
 
 
-_steps: ContextVar[list[Step] | None] = ContextVar("steps", default=None)  # under way, the outermost first
+_steps: ContextVar[list[Task] | None] = ContextVar("steps", default=None)  # under way, the outermost first
 
 
 @contextmanager
-def working(label: str = "", total: int = 0) -> Iterator[Step]:
+def working(label: str = "", total: int = 0) -> Iterator[Task]:
     """Mark a step, as a block or a decorator. The outermost one starts the clock, and wipes the bar at its end."""
-    step = Step(label, total)
+    step = Task(label, total)
     steps = _steps.get()
     if steps is None:
         with _tracked([step]) as steps, _shown(steps):
@@ -53,7 +53,7 @@ def in_worker() -> Iterator[None]:
 
 
 @contextmanager
-def _tracked(steps: list[Step]) -> Iterator[list[Step]]:
+def _tracked(steps: list[Task]) -> Iterator[list[Task]]:
     token = _steps.set(steps)
     try:
         yield steps
@@ -62,7 +62,7 @@ def _tracked(steps: list[Step]) -> Iterator[list[Step]]:
 
 
 @contextmanager
-def _shown(steps: list[Step]) -> Iterator[None]:
+def _shown(steps: list[Task]) -> Iterator[None]:
     """A thread draws the bar, since a long solve or a compiled loop cannot stop to."""
     if not _watched():
         yield
@@ -94,10 +94,10 @@ class _Bar(tqdm):
         return False
 
 
-def _draw(steps: list[Step], finished: threading.Event) -> None:
+def _draw(steps: list[Task], finished: threading.Event) -> None:
     """One bar after another, each for the outermost step that counts."""
 
-    def leading() -> Step:
+    def leading() -> Task:
         return next((step for step in steps.copy() if step.total > 1), steps[0])
 
     def labels() -> str:

@@ -11,7 +11,7 @@ from gpsvar.data.labels import GivenLabels, read_labels
 from gpsvar.numerics.arrays import FloatArray
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.formats import COLUMNS, LIMITS, capital, interval_column, p_value
-from gpsvar.report.plots.forest import Panel, draw_forests
+from gpsvar.report.plots.forest import Forest, draw_forests
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.dose_response import DoseResponse
 from gpsvar.results.single_effect import Compared, SingleEffect
@@ -119,7 +119,7 @@ class Comparison(Reported):
             index = pd.MultiIndex.from_arrays([index, lines], names=["label", "row"])
         return frame[[*COLUMNS, "measure", *counts]].set_axis(index)
 
-    def _panels(self, alpha: float, scale: str, labels: GivenLabels = None) -> list[Panel]:
+    def _panels(self, alpha: float, scale: str, labels: GivenLabels = None) -> list[Forest]:
         """The estimates that can share an axis. Ratios have no unit, but for the step of a trend."""
         groups: dict[str, list[_Entry]] = {}
         for entry in self._entries(alpha, scale, labels):
@@ -184,7 +184,7 @@ def _unit(result: Compared, scale: str, labels: GivenLabels = None) -> str:
     return measure + _step(result, labels)
 
 
-def _panel(entries: list[_Entry], scale: str) -> Panel:
+def _panel(entries: list[_Entry], scale: str) -> Forest:
     first, mixed = entries[0], len({_unit(entry.result, scale) for entry in entries}) > 1
     lines = [(entry, line) for entry in entries for line in entry.table.index]
     names = [f"{entry.label}, {line}" if line else str(entry.label) for entry, line in lines]
@@ -193,7 +193,7 @@ def _panel(entries: list[_Entry], scale: str) -> Panel:
     if mixed:
         counts = {"Measure": [entry.result.words.measure(scale) for entry, _ in lines], **counts}
     title = f"ratio{_step(first.result, first.labels)}" if mixed else _unit(first.result, scale, first.labels)
-    return Panel(capital(title), pd.concat([entry.table for entry in entries]).set_axis(names), counts)
+    return Forest(capital(title), pd.concat([entry.table for entry in entries]).set_axis(names), counts)
 
 
 def _step(result: Compared, labels: GivenLabels = None) -> str:

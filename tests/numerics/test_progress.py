@@ -111,8 +111,8 @@ def test_a_stderr_that_fails_costs_no_result_and_no_later_bar(showing, fault):
 @pytest.fixture
 def steps(monkeypatch):
     """Every step that is made."""
-    made, step = [], progress.Step
-    monkeypatch.setattr(progress, "Step", lambda *args: made.append(step(*args)) or made[-1])
+    made, step = [], progress.Task
+    monkeypatch.setattr(progress, "Task", lambda *args: made.append(step(*args)) or made[-1])
     return made
 
 

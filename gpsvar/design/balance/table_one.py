@@ -22,7 +22,7 @@ MEAN, MEDIAN, COUNT, MISSING = "mean (SD)", "median (IQR)", "n (%)", "Missing"
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class ColumnRows:
     """The rows behind one column."""
 
     rows: IntArray  # among the sample's
@@ -113,26 +113,29 @@ def _quarters(sample: Sample) -> tuple[list[str], list[BoolArray]]:
     return range_names(np.array([[dose[own].min(), dose[own].max()] for own in members])), members
 
 
-def _groups(members: Sequence[BoolArray], before: FloatArray, after: FloatArray) -> list[Group]:
+def _groups(members: Sequence[BoolArray], before: FloatArray, after: FloatArray) -> list[ColumnRows]:
     """Rows are counted after a design only if it just chooses among them, as pairs do."""
     first = [np.flatnonzero(own) for own in members]
     used = [np.flatnonzero(own & (after > 0)) for own in members]
     chosen = all(_even(after[rows] / before[rows]) for rows in used)
-    return [*(Group(rows, before[rows], True) for rows in first), *(Group(rows, after[rows], chosen) for rows in used)]
+    return [
+        *(ColumnRows(rows, before[rows], True) for rows in first),
+        *(ColumnRows(rows, after[rows], chosen) for rows in used),
+    ]
 
 
 def _even(weights: FloatArray) -> bool:
     return bool(np.allclose(weights, weights[:1], rtol=1e-9, atol=0))
 
 
-def _sizes(groups: Sequence[Group]) -> Iterator[Line]:
+def _sizes(groups: Sequence[ColumnRows]) -> Iterator[Line]:
     yield Line("Rows", "n", "Rows, n", [f"{len(group.rows):,}" for group in groups])
     if not all(_even(group.weights) for group in groups):
         sizes = [effective_sample_size(group.weights) if len(group.rows) else 0 for group in groups]
         yield Line("Rows", "effective size", "Effective size", [f"{size:,.0f}" for size in sizes])
 
 
-def _lines(variable: Variable, groups: Sequence[Group], weights: FloatArray, words: Labels) -> Iterator[Line]:
+def _lines(variable: Variable, groups: Sequence[ColumnRows], weights: FloatArray, words: Labels) -> Iterator[Line]:
     name, present = words.term(variable.name, variable.factor.expression.columns), variable.present
     if not variable.levels:
         statistic, texts = _number_cells(variable, groups, weights)
@@ -155,10 +158,10 @@ def _lines(variable: Variable, groups: Sequence[Group], weights: FloatArray, wor
         yield Line(name, gaps, f"{INDENT}{gaps}, {COUNT}", _count_cells(~present, 2, np.ones_like(present), groups)[1])
 
 
-def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[Group]) -> list[list[str]]:
+def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[ColumnRows]) -> list[list[str]]:
     """For each level, a cell for each group."""
 
-    def column(group: Group) -> list[str]:
+    def column(group: ColumnRows) -> list[str]:
         x, w = group.of(codes, present)
         percents = 100 * np.bincount(x, w, levels) / w.sum() if len(x) else np.full(levels, np.nan)
         counts = np.bincount(x, minlength=levels).tolist()
@@ -167,7 +170,7 @@ def _count_cells(codes: Any, levels: int, present: BoolArray, groups: Sequence[G
     return list(map(list, zip(*map(column, groups), strict=True)))
 
 
-def _number_cells(variable: Variable, groups: Sequence[Group], weights: FloatArray) -> tuple[str, list[str]]:
+def _number_cells(variable: Variable, groups: Sequence[ColumnRows], weights: FloatArray) -> tuple[str, list[str]]:
     """The statistic and the digits are chosen once, from all the rows before the design."""
     x, w = variable.values[variable.present], weights[variable.present]
     mean, sd = mean_and_sd(x, w)
@@ -183,7 +186,7 @@ def _mean_and_sd(x: FloatArray, weights: FloatArray) -> Any:
     return describe(x, weights, np.array(False)) if len(x) > 1 else (x[0] if len(x) else np.nan, np.nan)
 
 
-def _footnotes(sample: Sample, variables: Sequence[Variable], groups: Sequence[Group]) -> Iterator[str]:
+def _footnotes(sample: Sample, variables: Sequence[Variable], groups: Sequence[ColumnRows]) -> Iterator[str]:
     if not sample.levels:
         yield "Each column is a range of the dose. The correlation is that of the variable with the dose itself."
     elif sample.several_arms:

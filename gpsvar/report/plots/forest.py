@@ -66,7 +66,7 @@ def draw_forest(
     return figure
 
 
-class Panel(NamedTuple):
+class Forest(NamedTuple):
     """One of several forest plots."""
 
     title: str
@@ -74,7 +74,7 @@ class Panel(NamedTuple):
     counts: Mapping[str, Sequence[str]]
 
 
-def draw_forests(parts: Sequence[Panel], *, ratio: bool, alpha: float, ax: Any) -> Figure:
+def draw_forests(parts: Sequence[Forest], *, ratio: bool, alpha: float, ax: Any) -> Figure:
     """Forest plots one under another, for estimates that cannot share an axis."""
     if ax is None and len(parts) == 1:
         return draw_forest(parts[0].table, parts[0].title, ratio=ratio, alpha=alpha, counts=parts[0].counts)
