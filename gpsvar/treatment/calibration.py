@@ -81,7 +81,8 @@ class IsotonicCalibration:
         self.curves = [MonotoneCurve.of(each) for each in _against_rest(before)]
 
         notes = ["Standard errors hold the isotonic fit, and the scores behind it, fixed."]
-        if merged := self.curves[0].merged_ends:
+        merged = sum(curve.merged_ends for curve in self.curves)
+        if merged:
             notes.append(f"End blocks of 0 or 1 ({merged}) were merged with their neighbour.")
         chances = self.apply(before.chances) if before.sample.several_arms else two_arms(self.curves[0].fitted)
         self.fit = _calibrated(before, "isotonic", chances, (), notes)

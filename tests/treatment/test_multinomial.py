@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
+from sklearn.isotonic import IsotonicRegression
 
 import gpsvar as gv
 from tests.analyses import assert_same, nudged_errors, numbers
@@ -109,6 +110,18 @@ def test_calibration_mends_scores_that_are_too_sure():
         assert_same(mended.transform(wrong.scores.iloc[:, ::-1]), mended.scores)
     estimates = pickle.loads(pickle.dumps(wrong.calibrate().weight().effect("y ~ 1"))).estimate
     assert list(estimates) == pytest.approx([1, 3], abs=0.07)
+
+
+def test_an_isotonic_calibration_counts_the_blocks_of_every_arm():
+    data, true = simulate(300)
+    calibrated = gv.from_scores("drug ~ x + z", data, true).calibrate("isotonic")
+    text = " ".join(str(calibrated.summary()).split())
+
+    arms = pd.get_dummies(data.drug).to_numpy(float)
+    fits = [IsotonicRegression().fit_transform(*each) for each in zip(np.asarray(true).T, arms.T, strict=True)]
+    ends = [int(each.min() == 0) + int(each.max() == 1) for each in fits]
+    assert sum(ends) > ends[0]
+    assert f"End blocks of 0 or 1 ({sum(ends)})" in text
 
 
 def test_the_band_for_all_pairs_is_tukeys_when_the_arms_are_alike():
