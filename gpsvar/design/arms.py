@@ -301,8 +301,7 @@ class ScoreDesign(Design[ScoreFit, ArmPopulation, ArmWeighting]):
         return self._poor_overlap(self._weighting.fit.chances.T, MOST_RARE, advice)
 
     def _outcome_cautions(self, weighting: ArmWeighting, outcome: Outcome) -> list[str]:
-        sizes = [] if weighting.matched else self._own_sizes(weighting, outcome)
-        return [*sizes, *self._hidden_poor_overlap(outcome)]
+        return [*self._own_sizes(weighting, outcome), *self._hidden_poor_overlap(outcome)]
 
     def _own_sizes(self, weighting: ArmWeighting, outcome: Outcome) -> list[str]:
         """Why a result's effective sizes are not the design's, if they are not."""

@@ -56,3 +56,13 @@ def test_only_a_factor_is_to_have_its_levels_merged(term, remedy):
     data = table(0).assign(pills=lambda d: d.a * (d.index % 10).where(d.index % 10 < 3, 0))
     with pytest.raises(gv.InputError, match=remedy):
         gv.PropensityModel.from_formula(f"a ~ x + {term}", data).fit().weight()
+
+
+@pytest.mark.filterwarnings("ignore:The outcome .partly. is missing")
+def test_a_matched_design_says_so_too():
+    data = table(0.5).assign(partly=lambda rows: rows.y.mask(rows.index % 4 == 0))
+    matched = gv.PropensityModel.from_formula("a ~ x", data).fit().match(estimand="ATT")
+    text = " ".join(str(matched.effect("partly ~ x").summary()).split())
+    assert f"Design's own sizes: {data.a.sum()} treated" in text
+    assert "For the estimate, rows with no outcome drop out" in text
+    assert "own sizes" not in str(matched.effect("y ~ x").summary())
