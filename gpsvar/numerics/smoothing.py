@@ -106,7 +106,12 @@ def _as_one_ridge(
     heights = (vectors * sd) @ rotation
 
     # Most coordinates neither move with the data nor add to the doubt at any knot, and would only cost time.
-    adds_doubt = np.any(heights**2 > 0.01 * np.sum(heights**2, axis=1, keepdims=True), axis=0)
+    # Those with no information have one eigenvalue, so rounding picks their axes, and they are judged together.
+    doubt = heights**2
+    negligible = 0.01 * doubt.sum(axis=1, keepdims=True)
+    is_unseen = share < 1e-12
+    doubt[:, is_unseen] = doubt[:, is_unseen].sum(axis=1, keepdims=True)
+    adds_doubt = np.any(doubt > negligible, axis=0)
     kept = (share > 1e-3) | adds_doubt
     ridge = 1 - share[kept].clip(0, 1)
 

@@ -50,6 +50,19 @@ def test_smoothing_removes_noise_but_keeps_a_corner_sharp():
         assert np.all(np.abs(error) < 3 * sd)
 
 
+def test_rounding_does_not_choose_the_columns_where_knots_have_no_rows():
+    """Only every fourth knot has rows, as with whole doses. The doubt between them must ignore the last digit."""
+    seen = np.eye(41)[::4]
+    line = seen @ np.vander(KNOTS, 2)
+    information = seen.T @ (np.eye(11) - line @ np.linalg.pinv(line)) @ seen / 0.3**2
+    score = information @ np.sin(2 * KNOTS)
+
+    fits = [average_priors(information * (1 + k * 1e-15), score, KNOTS, corner=1.0) for k in range(6)]
+    doubts = [np.diag(fit.heights @ fit.bias @ fit.heights.T) for fit in fits]
+    assert len({fit.heights.shape for fit in fits}) == 1
+    assert_allclose(doubts[1:], [doubts[0]] * 5, rtol=1e-6)
+
+
 def test_intervals_hold_at_a_corner():
     """The posterior's own cover about 80% there. The limit is two standard errors under 93%, on 100 draws."""
     heights = np.maximum(KNOTS - 0.3, 0)
