@@ -271,7 +271,7 @@ def test_a_flag_that_fills_a_subgroup_is_rare_there_on_either_storage():
     assert_array_equal(all_sparse(subgroup).sparse.toarray(), flags[:100] - [1, 0])
 
 
-@pytest.mark.parametrize("terms", [SITES, f"{FLAGS} + f1:x + f2:x", "x * site", "x + site + x:half + f1 * x"])
+@pytest.mark.parametrize("terms", [SITES, f"{FLAGS} + f1:x + f2:x", "x * site", "x + region + site + f1 * x"])
 @pytest.mark.parametrize("skewed", [False, True])
 def test_a_doses_rebalancing(both, terms, skewed):
     data = table(flags=True, skewed=skewed).assign(x=lambda rows: rows.x + 50)
