@@ -34,24 +34,24 @@ class TreatmentModel:
     matrix: Matrix
 
     @classmethod
-    def from_intake(cls, intake: ModelData, **settings: Any) -> Self:
+    def from_model_data(cls, model_data: ModelData, **settings: Any) -> Self:
         """The model of rows that have been read and checked already."""
         model = cls.__new__(cls)
-        model._set_up(intake, **settings)
+        model._set_up(model_data, **settings)
         return model
 
-    def _set_up(self, intake: ModelData, *settings: Any, **named: Any) -> None:
+    def _set_up(self, model_data: ModelData, *settings: Any, **named: Any) -> None:
         raise NotImplementedError
 
-    def _start_statsmodels(self, endog: Any, intake: ModelData, **options: Any) -> None:
+    def _start_statsmodels(self, endog: Any, model_data: ModelData, **options: Any) -> None:
         """Run statsmodels' constructor on the dense columns. They have been checked, so it need not check them."""
-        self.matrix = intake.mean.narrow()
+        self.matrix = model_data.mean.narrow()
         super().__init__(endog, self.exog, hasconst=False, **options)  # type: ignore[call-arg]
-        self.matrix = intake.mean
+        self.matrix = model_data.mean
 
-        self.k_constant = self.data.k_constant = int(intake.mean.standardized.constant.any())
-        self.data.ynames = intake.sample.name
-        self.data.xnames = intake.mean.names
+        self.k_constant = self.data.k_constant = int(model_data.mean.standardized.constant.any())
+        self.data.ynames = model_data.sample.name
+        self.data.xnames = model_data.mean.names
 
     def with_dense_columns(self) -> Self:
         """A stand-in without the sparse columns, for statsmodels' code that only counts the rows."""
@@ -76,13 +76,13 @@ class Refit:
     A sensitivity analysis calls it to measure the strength of some covariates, by leaving them out.
     """
 
-    intake: ModelData
+    model_data: ModelData
     steps: tuple[Callable[[Any], Any], ...]
 
     def __call__(self, names: frozenset[Hashable]) -> TreatmentFit:
-        intake = self.intake
-        variance = None if intake.variance is None else intake.variance.without(names)
-        made: Any = ModelData(intake.sample.without(names), intake.mean.without(names), variance)
+        model_data = self.model_data
+        variance = None if model_data.variance is None else model_data.variance.without(names)
+        made: Any = ModelData(model_data.sample.without(names), model_data.mean.without(names), variance)
         with quietly():  # the warnings were given for the whole model
             for step in self.steps:
                 made = step(made)
@@ -91,7 +91,7 @@ class Refit:
 
 def then(refit: Any, step: Callable[[Any], Any]) -> Refit | None:
     """A refit with a further step, such as a calibration. Scores made elsewhere have none."""
-    return None if refit is None else Refit(refit.intake, (*refit.steps, step))
+    return None if refit is None else Refit(refit.model_data, (*refit.steps, step))
 
 
 def is_complex(sample: Sample) -> bool:

@@ -99,15 +99,15 @@ def cross_fit(
 
     function, spread = read_variance(variance)
     kinds = ("binary", "arms") if for_arms else ("dose",)
-    intake = read_formula(formula, data, options, kinds=kinds, variance=spread)
-    settings = read_learner(intake.sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
-    check_learner_fits(settings, intake.sample.weights)
+    model_data = read_formula(formula, data, options, kinds=kinds, variance=spread)
+    settings = read_learner(model_data.sample, learner, folds=folds, seed=seed, n_jobs=n_jobs)
+    check_learner_fits(settings, model_data.sample.weights)
 
-    fitting = _CrossFitting(settings, intake.sample.covariates.names, function, transform)
+    fitting = _CrossFitting(settings, model_data.sample.covariates.names, function, transform)
     if for_arms:
-        return given_scores(fitting.scores(intake), fitting.source)
-    refit = Refit(intake, (fitting.dose_fit,))
-    return LearnedDose(fitting.dose(intake), fitting.source, fitting.origin(intake.sample), refit)
+        return given_scores(fitting.scores(model_data), fitting.source)
+    refit = Refit(model_data, (fitting.dose_fit,))
+    return LearnedDose(fitting.dose(model_data), fitting.source, fitting.origin(model_data.sample), refit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,19 +127,21 @@ class _CrossFitting:
     def _name(self) -> str:
         return type(self.learner.estimator).__name__
 
-    def scores(self, intake: ModelData) -> ScoreFit:
+    def scores(self, model_data: ModelData) -> ScoreFit:
         """A classifier's chance of each arm."""
-        sample, x = self._inputs(intake.sample)
+        sample, x = self._inputs(model_data.sample)
         models = fit_out_of_fold(
             self.learner, sample, x, sample.treatment, sample.weights, name=sample.name, columns=self.names
         )
         chances = models.predict(x, list(sample.levels)) if sample.several_arms else two_arms(models.predict(x))
-        return held_fixed(sample, chances.clip(0, 1), self.source, self.origin(sample), Refit(intake, (self.scores,)))
+        return held_fixed(
+            sample, chances.clip(0, 1), self.source, self.origin(sample), Refit(model_data, (self.scores,))
+        )
 
-    def dose(self, intake: ModelData) -> DoseSolution:
+    def dose(self, model_data: ModelData) -> DoseSolution:
         """A regressor's mean dose, and the variance about it."""
-        sample, x = self._inputs(intake.sample)
-        parts = DoseParts(replace(intake, sample=sample), self.transform)
+        sample, x = self._inputs(model_data.sample)
+        parts = DoseParts(replace(model_data, sample=sample), self.transform)
         weights = sample.weights * parts.above
         models = fit_out_of_fold(self.learner, sample, x, parts.scaled, weights, name=sample.name, columns=self.names)
         mean = models.predict(x)
@@ -151,8 +153,8 @@ class _CrossFitting:
             )
         return DoseProblem(parts, self.variance, mean).solve("iwls")
 
-    def dose_fit(self, intake: ModelData) -> DoseFit:
-        return self.dose(intake).dose_fit(self.origin(intake.sample))
+    def dose_fit(self, model_data: ModelData) -> DoseFit:
+        return self.dose(model_data).dose_fit(self.origin(model_data.sample))
 
     def origin(self, sample: Sample) -> Origin:
         return replace(Origin.of(self.learner), unfilled=self._gets_gaps(sample))

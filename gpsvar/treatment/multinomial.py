@@ -73,14 +73,14 @@ class MultinomialModel(TreatmentModel, MNLogit):
         >>> list(fit.weight().effect("wt82_71").summary_frame().index)
         [0, 1, 2, '1 - 0', '2 - 0']
         """
-        model = cls.from_intake(read_formula(formula, data, shared_options(locals()), kinds=("arms",)))
+        model = cls.from_model_data(read_formula(formula, data, shared_options(locals()), kinds=("arms",)))
         model.formula = formula
         return model
 
-    def _set_up(self, intake: ModelData) -> None:
-        self.sample = intake.sample
-        self._start_statsmodels(intake.sample.treatment.astype(np.intp), intake, check_rank=False)
-        self.K = len(intake.mean.columns)
+    def _set_up(self, model_data: ModelData) -> None:
+        self.sample = model_data.sample
+        self._start_statsmodels(model_data.sample.treatment.astype(np.intp), model_data, check_rank=False)
+        self.K = len(model_data.mean.columns)
         self.df_model = (self.K - 1.0) * (self.J - 1)
         self.df_resid = float(len(self.sample) - self.K * (self.J - 1))
 

@@ -40,8 +40,8 @@ class PropensityModel(BinaryGLM):
         survey_strata: Any = None,
         missing: str = "drop",
     ) -> None:
-        intake = read_arrays(endog, exog, shared_options(locals()), kinds=("binary",))
-        self._set_up(intake, link)
+        model_data = read_arrays(endog, exog, shared_options(locals()), kinds=("binary",))
+        self._set_up(model_data, link)
 
     @classmethod
     def from_formula(
@@ -79,8 +79,8 @@ class PropensityModel(BinaryGLM):
         >>> list(fit.params.index)
         ['Intercept', 'age', 'sex']
         """
-        intake = read_formula(formula, data, shared_options(locals()), kinds=("binary",))
-        model = cls.from_intake(intake, link=link)
+        model_data = read_formula(formula, data, shared_options(locals()), kinds=("binary",))
+        model = cls.from_model_data(model_data, link=link)
         model.formula = formula
         return model
 

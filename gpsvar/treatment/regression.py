@@ -176,8 +176,8 @@ def _multinomial_logit(sample: Sample, matrix: Matrix) -> ScoreRegression:
     return ScoreRegression(sample, matrix, "multinomial", maximum, chances.T, stage)
 
 
-def _refitted(intake: ModelData, link: str) -> ScoreFit:
-    return regress_arms(intake.sample, intake.mean, link).first_stage()
+def _refitted(model_data: ModelData, link: str) -> ScoreFit:
+    return regress_arms(model_data.sample, model_data.mean, link).first_stage()
 
 
 def read_cov_type(sample: Sample, cov_type: str | None) -> str:
@@ -283,14 +283,14 @@ class BinaryGLM(TreatmentModel, GLM):
     # statsmodels' scratch array for its Hessian, which it would else hold from the start.
     _tmp_like_exog = property(lambda self: np.empty_like(self.exog), lambda self, given: None)
 
-    def _set_up(self, intake: ModelData, link: str) -> None:
+    def _set_up(self, model_data: ModelData, link: str) -> None:
         check_option("link", link, _LINKS)
-        self.sample = sample = intake.sample
+        self.sample = sample = model_data.sample
         self.link_name = link
         family = families.Binomial(_LINKS[link]())
-        self._start_statsmodels(sample.treatment, intake, family=family, var_weights=sample.weights)
+        self._start_statsmodels(sample.treatment, model_data, family=family, var_weights=sample.weights)
         self.initialize()
-        self.data.const_idx = int(intake.mean.standardized.constant.argmax()) if self.k_constant else None
+        self.data.const_idx = int(model_data.mean.standardized.constant.argmax()) if self.k_constant else None
 
     def initialize(self) -> None:
         """Count the degrees of freedom. The columns are known to be independent, so no rank is computed."""

@@ -366,7 +366,7 @@ class CalibrationResults(_CalibratedScores, BinaryResults):
     def __init__(self, second_stage: LogisticCalibration) -> None:
         self._second_stage = second_stage
         regression = second_stage.regression
-        model = BinaryGLM.from_intake(ModelData(regression.sample, regression.matrix, None), link="logit")
+        model = BinaryGLM.from_model_data(ModelData(regression.sample, regression.matrix, None), link="logit")
         fit = replace(second_stage.fit, notes=(*regression.report(), *second_stage.fit.notes))
         super().__init__(model, regression, fit, read_cov_type(fit.sample, None))
 
@@ -475,12 +475,12 @@ def given_scores(fit: ScoreFit, source: str) -> GivenScores | GivenArms:
 
 
 def _read_two_arms(formula: str, data: Any, scores: Any, options: RowOptions) -> tuple[Sample, FloatArray]:
-    intake = read_formula(formula, data, options, kinds=("binary",), extras={"scores": scores})
-    values = intake.extras["scores"]
+    model_data = read_formula(formula, data, options, kinds=("binary",), extras={"scores": scores})
+    values = model_data.extras["scores"]
     check_scores(scores if isinstance(scores, str) else "scores", values)
     remedy = "If they are chances of being a control, pass 1 - scores, or change treated=."
-    _check_direction(intake.sample, values, remedy)
-    return intake.sample, two_arms(values)
+    _check_direction(model_data.sample, values, remedy)
+    return model_data.sample, two_arms(values)
 
 
 def _read_several_arms(formula: str, data: Any, scores: Any, options: RowOptions) -> tuple[Sample, FloatArray]:
@@ -490,10 +490,10 @@ def _read_several_arms(formula: str, data: Any, scores: Any, options: RowOptions
         given = dict(enumerate(np.asarray(scores).T))
     roles = {name: f"scores[{name!r}]" for name in given}
     extras = {roles[name]: column for name, column in given.items()}
-    intake = read_formula(formula, data, options, kinds=("arms",), extras=extras)
+    model_data = read_formula(formula, data, options, kinds=("arms",), extras=extras)
 
-    sample = intake.sample
-    chances = _as_chances(sample, {name: intake.extras[role] for name, role in roles.items()})
+    sample = model_data.sample
+    chances = _as_chances(sample, {name: model_data.extras[role] for name, role in roles.items()})
     for arm in sample.levels:
         _check_direction(sample.one_against_rest(arm), chances[:, arm], "Check that each column is its level's.")
     return sample, chances

@@ -219,10 +219,10 @@ def balance(
     """
     check_number("threshold", threshold, 0)
     options = RowOptions(sampling_weights, missing=missing, treated=treated)
-    intake = read_formula(formula, data, options, kinds=("binary", "arms", "dose"), extras={"weights": weights})
-    sample = intake.sample
+    model_data = read_formula(formula, data, options, kinds=("binary", "arms", "dose"), extras={"weights": weights})
+    sample = model_data.sample
     population = read_estimand(estimand, sample, focal)
-    after = intake.extras.get("weights", sample.weights)
+    after = model_data.extras.get("weights", sample.weights)
     name = weights if isinstance(weights, str) else "weights"
     check_not_negative(name, after, "Weights")
     kept = sample.treatment[after > 0]

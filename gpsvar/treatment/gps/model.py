@@ -116,15 +116,15 @@ class GPSModel(TreatmentModel, LikelihoodModel):
         """
         options = shared_options(locals())
         function, spread = read_variance(variance)
-        intake = read_formula(formula, data, options, variance=spread)
-        model = cls.from_intake(intake, variance=function, transform=transform)
+        model_data = read_formula(formula, data, options, variance=spread)
+        model = cls.from_model_data(model_data, variance=function, transform=transform)
         model.formula = formula
         return model
 
-    def _set_up(self, intake: ModelData, variance: VarianceFunction | None, transform: str | None) -> None:
-        self._intake = intake
+    def _set_up(self, model_data: ModelData, variance: VarianceFunction | None, transform: str | None) -> None:
+        self._model_data = model_data
         self._transform = transform
-        self._problem = problem = DoseProblem(DoseParts(intake, transform), variance)
+        self._problem = problem = DoseProblem(DoseParts(model_data, transform), variance)
         self._start_statsmodels(problem.sample.treatment, problem.parts.modelled)
 
         spread = problem.parameter_names
@@ -160,7 +160,7 @@ class GPSModel(TreatmentModel, LikelihoodModel):
         check_option("method", method, ("iwls", "ml"))
         check_option("cov_type", cov_type, ("robust", "nonrobust"))
         step = partial(_refitted, variance=self._problem.variance, transform=self._transform, method=method)
-        return GPSResults(self, self._problem.solve(method), method, cov_type, Refit(self._intake, (step,)))
+        return GPSResults(self, self._problem.solve(method), method, cov_type, Refit(self._model_data, (step,)))
 
     def _coef(self, params: ArrayLike) -> tuple[FloatArray, FloatArray]:
         """The solver's coefficients at these parameters, and their derivative in them."""
@@ -221,6 +221,6 @@ class GPSModel(TreatmentModel, LikelihoodModel):
         return x @ np.asarray(params, dtype=float)[: len(self.matrix.columns)]
 
 
-def _refitted(intake: ModelData, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
-    solution = DoseProblem(DoseParts(intake, transform), variance).solve(method)
+def _refitted(model_data: ModelData, variance: VarianceFunction | None, transform: str | None, method: str) -> DoseFit:
+    solution = DoseProblem(DoseParts(model_data, transform), variance).solve(method)
     return solution.dose_fit(Origin("linear", method=method))

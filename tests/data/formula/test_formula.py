@@ -87,7 +87,7 @@ PIECES = [
 @settings(max_examples=1500)
 def test_any_formula_gives_finite_columns_or_our_error(start, pieces):
     try:
-        intake = read_formula(start + "".join(pieces), FRAME)
+        model_data = read_formula(start + "".join(pieces), FRAME)
     except gv.InputError:
         return
-    assert np.isfinite(intake.mean.values).all()
+    assert np.isfinite(model_data.mean.values).all()
