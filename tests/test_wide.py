@@ -17,6 +17,7 @@ from gpsvar.data import variables
 from gpsvar.data.formula import limits
 from gpsvar.data.formula import matrix as model_columns
 from gpsvar.design import entropy_balancing
+from gpsvar.numerics.matrices import all_sparse, departures
 from gpsvar.numerics.partly_sparse import PartlySparse
 from gpsvar.treatment.gps import covariance
 
@@ -231,6 +232,18 @@ def test_a_wide_models_errors_of_the_variance_are_near_the_jackknifes(monkeypatc
     assert_allclose(shortcut[-2:], gps(SITES, table(), cov_type="robust", **options).bse[-2:], rtol=tolerance)
 
 
+@pytest.mark.parametrize(
+    ("terms", "options", "kind"),
+    [
+        ("x", {}, "one-step jackknife"),
+        ("x", SURVEY, "survey sandwich"),
+        (SITES, {}, "sandwich with enlarged residuals"),
+    ],
+)
+def test_a_gps_summary_names_its_covariance(terms, options, kind):
+    assert f"robust ({kind})" in " ".join(str(gps(terms, table(), cov_type="robust", **options).summary()).split())
+
+
 def test_sparse_columns_that_are_few_above_a_heap_get_the_jackknife(both):
     data = table().assign(heaped=table().heaped.mask(table().site < "s00010", 0))
     agree(
@@ -250,8 +263,26 @@ def test_the_choice_and_the_test_of_a_variance(both):
     agree(*both(analysis))
 
 
-def test_a_doses_rebalancing_differs_only_by_its_ridge(both):
-    agree(*both(lambda: (fit := gps(SITES, table()), fit.weight().weights)), tolerance=1e-3)
+def test_a_flag_that_fills_a_subgroup_is_rare_there_on_either_storage():
+    flags = np.zeros((1000, 2))
+    flags[:95, 0] = flags[::20, 1] = 1
+    subgroup = PartlySparse.of(flags)[:100]
+    assert_array_equal(departures(subgroup), [5, 5])
+    assert_array_equal(all_sparse(subgroup).sparse.toarray(), flags[:100] - [1, 0])
+
+
+@pytest.mark.parametrize("terms", [SITES, f"{FLAGS} + f1:x + f2:x", "x * site", "x + region + site + f1 * x"])
+@pytest.mark.parametrize("skewed", [False, True])
+def test_a_doses_rebalancing(both, terms, skewed):
+    data = table(flags=True, skewed=skewed).assign(x=lambda rows: rows.x + 50)
+    agree(*both(lambda: (fit := gps(terms, data), fit.weight().weights)))
+
+
+@pytest.mark.parametrize("terms", [f"{FLAGS} + f1:x + f2:x", "x * site", "site + site:x"])
+def test_a_doses_rebalancing_ignores_the_origin_of_a_rare_slope(terms):
+    data = table(flags=True)
+    near, far = (gps(terms, rows).weight().weights for rows in (data, data.assign(x=data.x + 50)))
+    assert_allclose(far, near, rtol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "psu"}])

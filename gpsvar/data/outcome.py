@@ -30,6 +30,7 @@ from gpsvar.data.later_columns import (
 )
 from gpsvar.data.learner import Learner, check_learner_fits, is_classifier, read_learner
 from gpsvar.data.sample import Sample
+from gpsvar.data.settings import DEFAULT, TEXTBOOK, EstimatorSettings
 from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, RowBlocks, take_rows
 from gpsvar.numerics.families import GAUSSIAN, LOGIT, POISSON, Family
 from gpsvar.numerics.moments import more_than_two_values
@@ -55,6 +56,10 @@ class Outcome:
     trials_name: str | None = None  # of the trials, if there are any
     stages: tuple[Stage, ...] = ()  # the fitted models from which `values` were computed, if they are pseudo-outcomes
 
+    def weighted(self, weights: FloatArray) -> FloatArray:
+        """Some rows' weights as a mean of this outcome takes them: times any person-time, and 0 where it is missing."""
+        return weights * self.person_time * self.observed
+
     @property
     def is_rate(self) -> bool:
         return self.time_name is not None
@@ -70,6 +75,10 @@ class Outcome:
     def searched(self) -> bool:
         """Whether the outcome model is the default one or a learner's, and so not a textbook's."""
         return self.covariates is not None and (not self.as_written or self.learner is not None)
+
+    @property
+    def settings(self) -> EstimatorSettings:
+        return DEFAULT if self.searched else TEXTBOOK
 
     @cached_property
     def event_size(self) -> float:

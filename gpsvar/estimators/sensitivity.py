@@ -114,7 +114,7 @@ class Moments(NamedTuple):
 def arm_moments(design: ArmWeighting, outcome: Outcome, pairs: list[Pair]) -> Moments:
     """α is the inverse probability weight, whatever the design, since the bias is that of the population."""
     sample = design.sample
-    most = most_weight(len(sample), bounded=outcome.searched)
+    most = most_weight(len(sample), bounded=outcome.settings.bounds_weights)
     outcome = with_outcome_model(sample, outcome)
     if outcome.follow_up:
         outcome = at_horizon(design, outcome)
@@ -174,7 +174,7 @@ def _target_and_tilt(design: ArmWeighting) -> tuple[FloatArray, FloatArray]:
 
 def _residual_variance(estimator: Estimator) -> Moment:
     outcome = estimator.outcome
-    return Moment.of(estimator.unexplained**2, estimator.design.sample.weights * outcome.person_time * outcome.observed)
+    return Moment.of(estimator.unexplained**2, outcome.weighted(estimator.design.sample.weights))
 
 
 # Benchmarks: how strong a measured covariate is, in the units of a hidden confounder's shares

@@ -54,7 +54,7 @@ def weigh_missing[Kind: Weighting](design: Kind, outcome: Outcome) -> tuple[Kind
 
     sample = design.sample
     model, words = model_of_being_seen(sample, outcome.observed, outcome.censoring, searched=outcome.searched)
-    most = most_weight(len(sample), bounded=outcome.searched)
+    most = most_weight(len(sample), bounded=outcome.settings.bounds_weights)
     chances = model.fitted.clip(1 / most)
     notes = [
         fact(

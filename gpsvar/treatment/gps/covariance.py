@@ -20,11 +20,11 @@ from gpsvar.inference.jackknife import Jackknife, RowEquations, jackknife, jackk
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, Computed, FloatArray, blocks, to_array
 from gpsvar.numerics.linalg import Square, cross, exact_inverse, gram, inverse, leverages, quadratic
-from gpsvar.numerics.matrices import all_sparse, lone_columns
+from gpsvar.numerics.matrices import WIDE_MODEL, all_sparse, lone_columns
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.numerics.partly_sparse import Block
 from gpsvar.numerics.standardized import Whitened
-from gpsvar.treatment.base import WIDE_MODEL, is_complex
+from gpsvar.treatment.base import is_complex
 from gpsvar.treatment.gps.fitting import DoseSolution, by_block
 from gpsvar.treatment.gps.likelihood import Selection
 from gpsvar.treatment.gps.variance_forms import LOG_SIGMA_LIMIT
@@ -57,6 +57,15 @@ class DoseCovariance:
         covariance = self._of_coef[:p, :p]
         variances = by_block(lambda rows: quadratic(self._equations.x.transform(x[rows]), covariance), len(x))
         return self._equations.form.unit**2 * variances.clip(0)
+
+    @property
+    def label(self) -> str:
+        """The kind of covariance, in a summary's words."""
+        if self.cov_type == "nonrobust":
+            return "nonrobust"
+        if self._sample.survey_strata is not None:
+            return "robust (survey sandwich)"
+        return "robust (sandwich with enlarged residuals)" if self._is_wide else "robust (one-step jackknife)"
 
     def notes(self, names: list[str]) -> list[str]:
         """What a reader of the standard errors should know. `names` are the parameters'."""

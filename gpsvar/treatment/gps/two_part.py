@@ -32,10 +32,10 @@ LARGEST_LOGIT = 30  # so that neither a chance nor its complement rounds to zero
 class DoseParts:
     """The whole `sample`, and the `modelled` part of it: the rows `above` any heap, with the dose `scaled`."""
 
-    def __init__(self, intake: ModelData, transform: str | None) -> None:
+    def __init__(self, model_data: ModelData, transform: str | None) -> None:
         if transform is not None:
             check_option("transform", transform, ("log",))
-        self.sample = sample = intake.sample
+        self.sample = sample = model_data.sample
         self.log = transform == "log"
         self.heap = lowest_heap(sample.treatment)
         self.above = above_heap(sample.treatment, self.heap)
@@ -43,9 +43,9 @@ class DoseParts:
         self._check_logs()
 
         self._heap_model = None if self.heap is None else HeapModel(sample, self.heap)
-        self.modelled = self._modelled_part(intake)
+        self.modelled = self._modelled_part(model_data)
         kept = set(self.modelled.mean.names)
-        self._lost_terms = [name for name in intake.mean.names if name not in kept]
+        self._lost_terms = [name for name in model_data.mean.names if name not in kept]
 
     def _check_logs(self) -> None:
         sample = self.sample
@@ -57,17 +57,17 @@ class DoseParts:
                 "or use no transform."
             )
 
-    def _modelled_part(self, intake: ModelData) -> ModelData:
+    def _modelled_part(self, model_data: ModelData) -> ModelData:
         sample = self.sample
         if self.log:
             sample = replace(sample, treatment=self.scaled, name=f"log({sample.name})")
         if self.heap is None:
-            return replace(intake, sample=sample)
+            return replace(model_data, sample=sample)
 
-        assert intake.variance is not None
-        mean = intake.mean.estimable_on(self.above)
-        variance = intake.variance.estimable_on(self.above)
-        return replace(intake, sample=sample.take(self.above), mean=mean, variance=variance)
+        assert model_data.variance is not None
+        mean = model_data.mean.estimable_on(self.above)
+        variance = model_data.variance.estimable_on(self.above)
+        return replace(model_data, sample=sample.take(self.above), mean=mean, variance=variance)
 
     @property
     def frame(self) -> Any:
