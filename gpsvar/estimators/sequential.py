@@ -202,6 +202,14 @@ class _Period:
         return self.rest_model.columns()
 
     @cached_property
+    def rest_enlargement(self) -> FloatArray | float:
+        """Of the residuals of m. Leverage hardly differs between targets, so it is that of the first fit."""
+        if self.rest_model is None or not self.small_sample:
+            return 1
+        fit, columns = self.rest_model.first, self.columns.own
+        return fit.enlargement(columns, fit.means(columns), self.rest_model.weights)
+
+    @cached_property
     def hazards(self) -> list[FloatArray]:
         """Under each strategy's treatments, and last under the rows' own."""
         if self.hazard is None:
@@ -270,8 +278,7 @@ class _Period:
             by_coef += fit.by_coef(columns.planned[target.strategy], planned.rest, by_planned * (1 - planned.hazard))
             by_rest_coef[:] = by_coef
             loadings = columns.own @ (fit.inverse @ by_coef) * in_fit
-            enlargement = fit.enlargement(columns.own, own.rest, in_fit) if self.small_sample else 1
-            influence += loadings * (step.later - own.rest) * enlargement
+            influence += loadings * (step.later - own.rest) * self.rest_enlargement
             by_later += loadings
         if self.hazard is not None:
             fit, columns = self.hazard

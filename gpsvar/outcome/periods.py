@@ -108,7 +108,7 @@ class PeriodModel:
         scale = float(np.var(y[in_fit]) / family.variance(np.array(y[in_fit].mean()))) / self.first_spread
         start[1:] = first.coef[1:]
         start[0] += np.average(first.coef[0] - columns.own @ first.coef, weights=weights)
-        gain = 1e-6 * scale * self.first_spread
+        gain = 1e-3 * scale * self.first_spread  # the last step is then a small part of a standard error
         fit = fit_glm(columns.own, y, weights, family, start=start, ridge=scale * self.penalty, gain=gain)
         return Coefficients(family, fit.coef, fit.inverse, first.allowance, scale)
 
