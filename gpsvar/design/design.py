@@ -115,12 +115,7 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
         added = {"weights": weights * sample.weight_scale, **self._score_columns(), **self._adjustment.columns()}
 
         used = weights > 0
-        frame = sample.frame.take(sample.rows[used])
-        for name, values in added.items():
-            while name in frame.columns:
-                name += "_"
-            frame[name] = values[used]
-        return frame
+        return with_columns(sample.frame.take(sample.rows[used]), {name: own[used] for name, own in added.items()})
 
     @one_thread
     def balance(
@@ -347,6 +342,15 @@ class Design[Fit: TreatmentFit, Population, Kind: Weighting](Reported):
 def weighting_of[Kind: Weighting](design: Design[Any, Any, Kind]) -> Kind:
     """The record behind a design, for code that extends the package. It has the treatment model's `fit` too."""
     return design._weighting
+
+
+def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Add columns to a frame of one's own. A name that is taken gains an underscore."""
+    for name, values in columns.items():
+        while name in frame.columns:
+            name += "_"
+        frame[name] = values
+    return frame
 
 
 def subgroup_rows(sample: Sample, by: Hashable | None) -> Subgroups[BoolArray]:

@@ -1,24 +1,31 @@
 """Designs for long data: strategies for arms, and a dose over time."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import signature
 from typing import Any, Never
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
-from gpsvar.data.errors import InputError
+from gpsvar.data.errors import InputError, counted
+from gpsvar.data.labels import GivenLabels
 from gpsvar.data.outcome import OutcomeOptions
 from gpsvar.data.periods import PeriodOutcome, read_period_outcome, read_strategies
 from gpsvar.description.design import DesignDescription, DesignSettings, StrategyWeights
 from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.description.result import Settings
+from gpsvar.design.balance.measures import THRESHOLD
+from gpsvar.design.balance.periods import PeriodBalance
+from gpsvar.design.balance.table_one import TableOne
 from gpsvar.design.design import subgroup_rows, terms_of_models
+from gpsvar.design.followers import PeriodFlow, PeriodWeights, design_summary, first_table_one
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.numerics.parallel import one_thread
-from gpsvar.report.summary import Reported
+from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.arms import RARE, StrategyComparisons
 from gpsvar.results.msm import MarginalStructuralModel, fit_msm
 from gpsvar.results.strategies import (
@@ -41,6 +48,99 @@ class PeriodDesign[Fit: (ScoreFit, DoseFit)](Reported):
 
     def __init__(self, fit: Fit) -> None:
         self._fit: Fit = fit
+
+    @one_thread
+    def balance(self, *, terms: str | Sequence[str] | None = None, threshold: float = THRESHOLD) -> PeriodBalance:
+        """Balance in each period, among those at risk with the same last treatment, under the weights so far.
+
+        It checks the treatment model, and so is the same whatever the strategies.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            Terms to check in place of the treatment model's, such as ``"~ lag(ldl) + ldl:age"``.
+        threshold : float
+            The largest absolute imbalance that counts as balanced.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.periods import simulate
+        >>> data = simulate("routine", n=2000)
+        >>> fit = gv.PropensityModel.from_formula("a ~ lag(a) + w1 + l1 + l2", data, id="id", period="period").fit()
+        >>> fit.weight().balance().verdict
+        'balanced'
+        """
+        return PeriodBalance(self._fit, terms, threshold)
+
+    @one_thread
+    def flow(
+        self,
+        outcome: str | None = None,
+        *,
+        censoring: str | None = None,
+        cause: int | None = None,
+        labels: GivenLabels = None,
+    ) -> PeriodFlow:
+        """The followers and effective size of each strategy by period, and why people leave it.
+
+        Parameters
+        ----------
+        outcome : str, optional
+            Such as ``"Surv(period, event)"``. It tells events from losses, and adds the weights for the latter.
+        censoring, cause : optional
+            As for an estimate of that outcome.
+        labels : dict, optional
+            Words for the strategies, the treatment and the period.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.periods import simulate
+        >>> data = simulate("routine", n=2000)
+        >>> fit = gv.PropensityModel.from_formula("a ~ lag(a) + w1 + l1 + l2", data, id="id", period="period").fit()
+        >>> list(fit.weight().flow("Surv(period, event)").table)
+        ['at_risk', 'deviated', 'followers', 'events', 'lost', 'ess']
+        """
+        return PeriodFlow(self._weights.with_losses(outcome, censoring=censoring, cause=cause), labels)
+
+    @one_thread
+    def to_frame(
+        self, outcome: str | None = None, censoring: str | None = None, *, cause: int | None = None
+    ) -> pd.DataFrame:
+        """The rows in use with their weights so far, which include any sampling weights and have no bound.
+
+        Each strategy has a column such as `weights_always`, which is 0 once a person has deviated. A dose has
+        `weights`, stabilized on the last dose. With an outcome they include those for losses, as in `flow`.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.periods import simulate
+        >>> data = simulate("routine", n=2000)
+        >>> fit = gv.PropensityModel.from_formula("a ~ lag(a) + w1 + l1 + l2", data, id="id", period="period").fit()
+        >>> list(fit.weight().to_frame())[-2:]
+        ['weights_always', 'weights_never']
+        """
+        return self._weights.with_losses(outcome, censoring=censoring, cause=cause).to_frame()
+
+    @one_thread
+    def table_one(self, terms: str | Sequence[str] | None = None, labels: GivenLabels = None) -> TableOne:
+        """A paper's Table 1, by the first period's treatment, before and after that period's weights.
+
+        `terms` and `labels` are as for a treatment at one time.
+        """
+        return first_table_one(self._fit, terms, labels)
+
+    @one_thread
+    def summary(self) -> Summary:
+        """The people and periods, what is left of each strategy by the end, and the verdict on balance."""
+        return design_summary(self._fit, self._weights, self.balance())
+
+    @one_thread
+    def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
+        """The weights by period, with a panel for each strategy. `labels` is as for `flow`."""
+        return self._weights.plot(labels, ax)
 
     @one_thread
     def msm(
@@ -97,6 +197,14 @@ class PeriodDesign[Fit: (ScoreFit, DoseFit)](Reported):
     def trend(self, *args: Any, **options: Any) -> Never:
         """Refused for long data."""
         raise InputError(f"trend is the slope in a dose at one time, and over periods {NO_ONE_DOSE}")
+
+    @cached_property
+    def _weights(self) -> PeriodWeights:
+        raise NotImplementedError
+
+    def _headline(self) -> str:
+        sample, panel = self._fit.sample, self._fit.sample.layout
+        return f"{self._weights.name} of {sample.name}, {panel.n_people:,} people, {counted(panel.count, 'period')}"
 
     # The way to an estimate
 
@@ -233,6 +341,10 @@ class Strategies(PeriodDesign[ScoreFit]):
         analyses = self._analyses(self._weighting, self._read_outcome(outcome, locals() | {"over_time": True}), by)
         return estimate_strategy_survival(analyses, StrategyComparisons(self._names, reference), times)
 
+    @cached_property
+    def _weights(self) -> PeriodWeights:
+        return PeriodWeights.of_strategies(self._weighting, self._names)
+
     @property
     def _settings(self) -> DesignSettings:
         options = {"design": type(self).__name__, "strategies": list(self._rules.items())}
@@ -247,6 +359,10 @@ class Strategies(PeriodDesign[ScoreFit]):
 
 class DoseOverTime(PeriodDesign[DoseFit]):
     """A dose's model, ready for policies that apply in every period."""
+
+    @cached_property
+    def _weights(self) -> PeriodWeights:
+        return PeriodWeights.of_dose(self._fit)
 
 
 def check_options_over_time(weight: Callable[..., Any], options: Mapping[str, Any]) -> None:
