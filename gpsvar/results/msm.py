@@ -259,7 +259,7 @@ def _cautions(sample: Sample, model: StructuralModel, cap: float | None) -> list
 
 def _settings(study: StructuralDescription) -> dict[str, Any]:
     """What the members of a pool must agree in."""
-    asked = ("outcome", "model", "terms", "censoring", "cap", "small_sample", "by", "periods")
+    asked = ("outcome", "model", "terms", "censoring", "cap", "small_sample", "by")
     treatment = study.treatment
     own = {"treatment": treatment.name, "arms": list(treatment.arms), "treated arm": treatment.treated_value}
     return own | {name: getattr(study, name) for name in asked} | treatment_settings(treatment)

@@ -101,6 +101,23 @@ def test_glm_equals_statsmodels_with_clusters_and_sampling_weights(family):
     np.testing.assert_allclose(result.conf_int()[1], result.params + stats.t.ppf(0.975, 29) * result.bse)
 
 
+def test_a_gap_in_a_measurement_weighs_on_its_own_row_and_a_loss_on_all_later_ones():
+    rng = np.random.default_rng(5)
+    data = measured(rng)
+    data["y"] = (data.total + rng.normal(size=len(data))).mask(rng.random(len(data)) < expit(data.x - 2))
+    data["leaves"] = 1 * ((rng.random(len(data)) < expit(data.x - 2)) & (data.period < 2))
+    data = data[data.groupby("id").leaves.cumsum() == data.leaves].assign(gap=lambda d: 1 * d.y.isna())
+
+    stays = chance("leaves ~ a", data, data.period < 2) / chance("leaves ~ a + x", data, data.period < 2)
+    ratio = chance("a ~ last + first", data) / chance("a ~ last + first + x", data)
+    ratio *= stays.groupby(data.id).shift(fill_value=1)
+    sw = ratio.groupby(data.id).cumprod() * chance("gap ~ a", data) / chance("gap ~ a + x", data)
+    seen = data.assign(sw=sw).dropna()
+
+    result = design_of(data, "a ~ lag(a) + x").msm("y ~ cumsum(a)", censoring="x")
+    np.testing.assert_allclose(result.params, smf.wls("y ~ total", seen, weights=seen.sw).fit().params, atol=1e-6)
+
+
 def test_a_treatment_that_the_past_decides_has_a_ratio_of_one():
     data = measured(np.random.default_rng(1))
     data["a"] = data.groupby("id").a.cummax()
