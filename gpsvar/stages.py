@@ -299,12 +299,18 @@ class StrategyWeighting(PeriodWeighting):
         return np.minimum(first_hindered.cumsum(axis=0) / weights[panel.by_period[0]].sum(), 1)
 
     def backward(self, strategy: int, by_log_ratio: FloatArray) -> list[OnRows]:
-        chances, chain = self.fit.chances, self.fit.chain
-        own = self.sample.treatment.astype(np.intp)[:, None]
-        leading_here = chances * (self.arms_given[strategy] == own)
-        by_log_odds = over(leading_here, leading_here.sum(axis=1, keepdims=True)) - (np.arange(chances.shape[1]) == own)
+        chain = self.fit.chain
+        by_log_odds = self._ratio_slopes[strategy] * by_log_ratio[:, None]
         fitted = self.sample.among(chain.sample)  # a treatment that the past decides has no odds
-        return chain.backward(OnRows(self.sample.rows[fitted], (by_log_odds[:, 1:] * by_log_ratio[:, None])[fitted]))
+        return chain.backward(OnRows(self.sample.rows[fitted], take_rows(by_log_odds, fitted)))
+
+    @cached_property
+    def _ratio_slopes(self) -> list[FloatArray]:
+        """For each strategy, the derivatives of the log ratios in the log odds of each later arm."""
+        chances, own = self.fit.chances, self.sample.treatment.astype(np.intp)[:, None]
+        is_own = np.arange(chances.shape[1]) == own
+        leading_here = (chances * (given == own) for given in self.arms_given)
+        return [over(each[:, 1:], each.sum(axis=1, keepdims=True)) - is_own[:, 1:] for each in leading_here]
 
 
 @dataclass(frozen=True, eq=False)

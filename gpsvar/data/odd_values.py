@@ -91,6 +91,17 @@ def heavy_row_notes(sample: Sample, weights: FloatArray, outcome: Outcome, row: 
     return [Note(text, Severity.HEAVY_ROW, share)]
 
 
+def heavy_person_notes(sample: Sample, person: int, share: float) -> list[str]:
+    """The same for long data, given the person's position among the sample's `people`."""
+    panel = sample.panel
+    assert panel is not None
+    if share < HEAVY_SHARE or panel.n_people < ENOUGH_ROWS:
+        return []
+    who = panel.name_of(panel.person[panel.period == 0][person])
+    text = f"One person, {who}, supplies {share:.0%} of the variance. Check their weights and their outcome."
+    return [Note(text, Severity.HEAVY_ROW, share)]
+
+
 def _covariate_columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, FloatArray]]:
     """The covariates of both models, each once, but for sparse levels and flags."""
     places = {}

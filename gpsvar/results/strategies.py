@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gpsvar.data.errors import InputError, check_number
 from gpsvar.data.notes import Note, Severity
+from gpsvar.data.odd_values import heavy_person_notes
 from gpsvar.description.design import StrategyWeights
 from gpsvar.description.result import SurvivalQuestion
 from gpsvar.estimators.arms import ArmMeans
@@ -45,8 +46,9 @@ def estimate_strategy_effect(
 
     findings: list[Finding[ArmEffect]] = []
     for place, (analysis, means, arms) in enumerate(fitted.found):
-        _, share = heaviest_row(arms)
-        effect = ArmEffect(of_all, place, arms.sizes, share, bool(arms.means.dispersion.any()), (), ())
+        person, share = heaviest_row(arms)
+        heavy = heavy_person_notes(analysis.design.everyone, person, share)
+        effect = ArmEffect(of_all, place, arms.sizes, share, bool(arms.means.dispersion.any()), heavy, ())
         findings.append(PeriodFinding.of(effect, analysis, means.estimator))
     for_everyone = None if by is None else partial(estimate_strategy_effect, analyses, compared, None)
     return StrategyEffect(Findings([fitted.holding(findings)]), compared, _for_everyone=for_everyone)
@@ -191,8 +193,10 @@ def _overview(
         weights = finding.description.design.strategies
         assert weights is not None
         when = f"{panel.period_name} = {period}"
-        said.append([*_follower_notes(compared.names, weights, period - panel.first, own_sizes, when, basis), *own])
-        followers.append(weights.followers[period - panel.first])
+        place = period - panel.first
+        few = _follower_notes(compared.names, weights, place, own_sizes, when, basis)
+        said.append([*few, *_no_event_notes(compared.names, finding.analysis, place, when), *own])
+        followers.append(weights.followers[place])
 
     facts, notes = overview(data_set, said)
     when = f"{panel.period_name} = {periods[0]}" if len(set(periods)) == 1 else "each subgroup's last period"
@@ -225,3 +229,17 @@ def _follower_notes(
             )
             notes.append(Note(words, Severity.OVERLAP, share))
     return notes
+
+
+def _no_event_notes(names: Sequence[Any], analysis: Any, place: int, when: str) -> list[Note]:
+    """On each strategy whose risk is a model's alone. Without a model it is 0, and has Wilson's limits."""
+    design, outcome = analysis.design, analysis.period_outcome
+    if not outcome.is_event or outcome.covariates is None:
+        return []
+    has_events = design.following[outcome.event & (design.panel.period <= place)].any(axis=0)
+    meaning = "Its risk rests on the outcome model, and its limits may be too narrow."
+    return [
+        Note(f"No follower of {name!r} had the event by {when}. {meaning}", Severity.CAUTION)
+        for name, has_any in zip(names, has_events, strict=True)
+        if not has_any
+    ]

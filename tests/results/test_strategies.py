@@ -64,9 +64,7 @@ def test_one_period_agrees_with_a_treatment_at_one_time(over_time, at_one_time):
         own = long.effect(over_time + terms, horizon=0).summary_frame()
         return own[LIMITS].to_numpy(), plain.effect(at_one_time + terms).summary_frame()[LIMITS].to_numpy()
 
-    own, other = tables(" ~ 1")
-    np.testing.assert_allclose(own[:, :2], other[:, :2], rtol=1e-7)
-    assert (np.abs(own[:, 2:] - other[:, 2:]).max(axis=1) < 0.05 * other[:, 1]).all()
+    np.testing.assert_allclose(*tables(" ~ 1"), rtol=1e-7)
     for terms in (" ~ w1 + l1 + l2", ""):  # other regressions, so they agree only to a part of the error
         own, other = tables(terms)
         assert (np.abs(own[:, 0] - other[:, 0]) < 0.25 * other[:, 1]).all()
@@ -209,7 +207,7 @@ def test_a_later_period_is_refused_with_the_latest_that_works(dwindling):
 def test_few_followers_get_a_grave_note(dwindling):
     design, end = dwindling
     effect = design.effect(WEIGHTED, horizon=end)
-    assert "cannot be trusted" in effect.summary().notes[0]
+    assert "Its estimate cannot be trusted" in " ".join(str(effect.summary()).split())
     assert "Overlap was poor: only" in effect.methods()
     assert not any("Poor" in note for note in weigh().effect(WEIGHTED, horizon=3).summary(notes="all").notes)
 
@@ -222,3 +220,17 @@ def test_a_strategy_that_some_can_hardly_follow_gets_one_too():
     (note,) = [note for note in notes if "would reach" in note]
     assert note.startswith("Poor overlap: 20% of the population")
     assert "following 'always'" in note
+
+
+def test_a_heavy_person_is_named():
+    data = DATA.sample(frac=1, random_state=0)
+    person = DATA["id"][follows(DATA, 1) & (DATA["period"] == 3)].iloc[7]
+    data["y"] = np.random.default_rng(0).normal(size=len(data)) + 100 * (data["id"] == person)
+    notes = weigh(data).effect("y ~ 1").summary(notes="all").notes
+    assert any(note.startswith(f"One person, id {person}, supplies") for note in notes)
+
+
+def test_a_modelled_risk_with_no_event_behind_it_is_pointed_out():
+    data = DATA.assign(event=DATA["event"].mask(follows(DATA, 1) & (DATA["event"] == 1)))
+    notes = weigh(data).effect(WRITTEN, horizon=2).summary(notes="all").notes
+    assert [note[:23] for note in notes if note.startswith("No follower")] == ["No follower of 'always'"]
