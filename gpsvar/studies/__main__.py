@@ -13,6 +13,7 @@ lazy from matplotlib.figure import Figure
 import gpsvar as gv
 from gpsvar.studies import arms, calibration, doses, missing_data, placebo, policies, poster, survival, variance_model
 from gpsvar.studies.acic_record import acic_record, record_table
+from gpsvar.studies.period_doses import period_doses
 from gpsvar.studies.periods import period_accuracy
 from gpsvar.studies.skewed_costs import skewed_costs
 from gpsvar.studies.survey_coverage import survey_coverage
@@ -104,6 +105,7 @@ STUDIES = {
         "the coverage of risks over time, for arms and doses", survival.survival_accuracy, decimals=4
     ),
     "periods": Study("the error and coverage of strategies over time", period_accuracy, decimals=4),
+    "period-doses": Study("the error and coverage of policies for a dose over time", period_doses, decimals=4),
     "curve-shape": Study("the size and power of the curve's tests, and the coverage of its slopes", doses.shape_study),
     "matching-coverage": Study(
         "the coverage of intervals after exact and Mahalanobis matching", arms.matching_coverage

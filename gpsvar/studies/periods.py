@@ -134,8 +134,13 @@ def simulate(cohort: str = "routine", n: int | None = None, seed: int | Generato
     """
     check_option("cohort", cohort, COHORTS)
     n = n or COHORTS[cohort].people
+    return long_data(COHORTS[cohort].process(np.random.default_rng(seed), n, lambda own: own), n)
+
+
+def long_data(periods: Periods, n: int) -> pd.DataFrame:
+    """The rows of each of n people, up to an event or a loss."""
     frames, followed = [], np.ones(n, dtype=bool)
-    for period, columns in enumerate(COHORTS[cohort].process(np.random.default_rng(seed), n, lambda own: own)):
+    for period, columns in enumerate(periods):
         within, after = (columns.pop(name, np.zeros(n)) > 0 for name in ("lost_within", "lost_after"))
         frame = pd.DataFrame({"id": np.arange(n), "period": period} | {k: 1.0 * v for k, v in columns.items()})
         if "event" in frame:
