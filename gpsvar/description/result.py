@@ -73,6 +73,7 @@ class PolicyQuestion:
     values: FloatArray
     stopped_rows: int  # the most that a policy would take beyond the doses seen
     interaction_scales: Sequence[str]
+    unweighted: float = 0  # over periods: the largest share of the rows moved that has no ratio, if it matters
 
 
 type Question = EffectQuestion | SurvivalQuestion | CurveQuestion | TrendQuestion | PolicyQuestion

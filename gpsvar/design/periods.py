@@ -23,11 +23,14 @@ from gpsvar.design.balance.periods import PeriodBalance
 from gpsvar.design.balance.table_one import TableOne
 from gpsvar.design.design import subgroup_rows, terms_of_models
 from gpsvar.design.followers import PeriodFlow, PeriodWeights, design_summary, first_table_one
+from gpsvar.estimators.period_policies import PolicyWeighting
+from gpsvar.estimators.policy_rules import read_policy
 from gpsvar.numerics.arrays import BoolArray
 from gpsvar.numerics.parallel import one_thread
 from gpsvar.report.summary import Reported, Summary
 from gpsvar.results.arms import RARE, StrategyComparisons
 from gpsvar.results.msm import MarginalStructuralModel, fit_msm
+from gpsvar.results.period_policy import PeriodPolicy, estimate_period_policy
 from gpsvar.results.strategies import (
     StrategyEffect,
     StrategySurvival,
@@ -359,6 +362,48 @@ class Strategies(PeriodDesign[ScoreFit]):
 
 class DoseOverTime(PeriodDesign[DoseFit]):
     """A dose's model, ready for policies that apply in every period."""
+
+    def policy(
+        self,
+        outcome: str,
+        *,
+        shift: ArrayLike | None = None,
+        multiply: ArrayLike | None = None,
+        at_most: ArrayLike | None = None,
+        at_least: ArrayLike | None = None,
+        family: Any = None,
+        horizon: int | None = None,
+        cause: int | None = None,
+        censoring: str | None = None,
+        learner: Any = None,
+        folds: int = 10,
+        seed: int = 0,
+        by: Hashable | None = None,
+        small_sample: bool = True,
+    ) -> PeriodPolicy:
+        """Estimate the outcome had a rule changed each person's own dose in every period, against the natural course.
+
+        The rule applies to the dose that a person would take unprompted, after the earlier changes. No policy takes a
+        dose past the lowest or highest observed. The other options are those of ``Strategies.effect``.
+
+        Parameters
+        ----------
+        shift, multiply, at_most, at_least : float or list
+            One of them: add to each dose, multiply it, or hold it to a limit. A list gives several, with a band. A
+            limit on a continuous dose has no ratio of densities, so its estimate rests on the outcome's regressions.
+
+        Examples
+        --------
+        >>> import gpsvar as gv
+        >>> from gpsvar.studies.period_doses import simulate
+        >>> fit = gv.GPSModel.from_formula("dose ~ lag(dose) + l1 + l2", simulate(), id="id", period="period").fit()
+        >>> list(fit.weight().policy("Surv(period, event)", horizon=4, shift=-0.5).summary_frame().index)
+        ['observed', 'policy', 'difference', 'ratio', 'total']
+        """
+        option = read_policy(shift=shift, multiply=multiply, at_most=at_most, at_least=at_least)
+        read = self._read_outcome(outcome, locals())
+        analyses = partial(self._analyses, PolicyWeighting.of(self._fit, option.rules), read)
+        return estimate_period_policy(analyses, option, by)
 
     @cached_property
     def _weights(self) -> PeriodWeights:

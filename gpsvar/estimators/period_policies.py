@@ -12,64 +12,108 @@ ratio r of the chance of its own dose under the policy to that under the GPS g.
 A policy may also gather rows at a dose that has no chance of its own, as a limit on a continuous dose does. No ratio
 stands for those, and a product of kernel weights would be noise. So they are *unweighted*: each keeps the weight of
 the natural course, which adds 1 to its r, and what the change does to them rests on the regressions alone.
+Every row is unweighted if many people keep their dose from one period to the next, which no density describes.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from gpsvar.data.errors import InputError
 from gpsvar.data.periods import PeriodOutcome
-from gpsvar.estimators.policy import PolicyContrasts, PolicyRow
-from gpsvar.estimators.policy_rules import ObservedDoses, Positivity, Rule
-from gpsvar.estimators.sequential import StrategyMeans
+from gpsvar.estimators.policy import PolicyContrasts, PolicyEffects
+from gpsvar.estimators.policy_rules import ObservedDoses, Rule
+from gpsvar.estimators.sequential import FEWEST_FOLLOWERS, StrategyMeans
 from gpsvar.inference.influence import most_weight
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.doses import lowest_heap
 from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.stages import DoseFit, PeriodWeighting
 
 # The share of the rows that a policy moves which may be unweighted, before it is said to rest on the regressions.
 # Any shift stops a few at the lowest or highest dose (test_a_few_rows_stopped_at_an_end_leave_the_ratio_sound).
 MOST_UNWEIGHTED = 0.02
+WHY_UNWEIGHTED = "as happens at a limit, at a dose that no one has, or if many keep their dose between periods"
 
 
 @dataclass(frozen=True, eq=False)
-class PeriodPolicyEffects:
-    """What some policies do to a risk or a mean. Shares are of the rows up to the horizon."""
+class PolicyWeighting(PeriodWeighting):
+    """Its strategies are the natural course, and then each rule."""
 
-    rows: dict[str, PolicyRow]  # as in `PolicyEffects`
-    positivity: list[Positivity]
-    unweighted: FloatArray  # for each policy, the share of the rows that it moves for which no ratio stands
+    policies: DosePolicies
+    rules: Sequence[Rule]
+
+    @classmethod
+    def of(cls, fit: DoseFit, rules: Sequence[Rule]) -> Self:
+        sample, policies = fit.sample, DosePolicies(fit)
+        treatments = np.column_stack([sample.treatment, *map(policies.doses.under, rules)])
+        ratios = np.column_stack([np.ones(len(sample)), *map(policies.ratios, rules)])
+        return cls(sample, sample, treatments, ratios, fit.expected_treatment, policies, rules, heap=fit.heap)
+
+    def take(self, keep: BoolArray) -> Self:
+        """A policy stays among a subgroup's own doses. Its errors hold the GPS fixed, and so need no other rows."""
+        return self if keep.all() else self.of(self.policies.fit.take(keep), self.rules)
+
+
+@dataclass(frozen=True, eq=False)
+class PeriodPolicyEffects(PolicyEffects):
+    """Shares are of the rows up to the horizon. Each array has an entry for each policy."""
+
+    unweighted: FloatArray  # the share of the rows moved for which no ratio stands
+    effective_sizes: FloatArray  # of the weights at the horizon
     means: StrategyMeans
 
 
-def period_policy_effects(fit: DoseFit, outcome: PeriodOutcome, rules: Sequence[Rule]) -> PeriodPolicyEffects:
+def period_policy_effects(design: PolicyWeighting, outcome: PeriodOutcome) -> PeriodPolicyEffects:
     """The risk or mean under each rule, and its contrasts with that under the natural course."""
-    sample, horizon = fit.sample, outcome.horizon
-    assert sample.panel is not None and horizon is not None
-    policies = DosePolicies(fit)
+    sample, policies, horizon = design.sample, design.policies, outcome.horizon
+    assert horizon is not None
+    _check_follow_up(design, outcome, horizon)
 
-    target = sample.weights * (sample.panel.period <= horizon)
-    positivity = [policies.doses.positivity(rule, target) for rule in rules]
-    unweighted = np.array([policies.unweighted_share(rule, target) for rule in rules])
-    if outcome.covariates is None and unweighted.max() > MOST_UNWEIGHTED:
-        raise InputError(
-            f"The weights alone cannot estimate this policy. It gives {unweighted.max():.0%} of the rows that it moves "
-            f"a value of {sample.name!r} that has no chance of its own, such as a limit, so no ratio of densities "
-            'stands for them. Leave out "~ 1", for an outcome model.'
-        )
+    target = sample.weights * (design.panel.period <= horizon)
+    positivity = [policies.doses.positivity(rule, target) for rule in design.rules]
+    unweighted = np.array([policies.unweighted_share(rule, target) for rule in design.rules])
+    if outcome.covariates is None:
+        _check_weights_alone(design, horizon, unweighted.max())
 
-    design = policies.weighting(rules)
     means = StrategyMeans(design, outcome)
+    at_horizon = means.at([horizon])
     moves_someone = np.array([each.moved > 0 for each in positivity])
     people = sample.people
-    at_horizon = means.at([horizon]).means
-    contrasts = PolicyContrasts(at_horizon, moves_someone, sampling_of(people), outcome.plain(design.panel))
-    total = contrasts.difference(times=people.weights.sum() * people.weight_scale)
-    return PeriodPolicyEffects(contrasts.rows(outcome.family, total), positivity, unweighted, means)
+    contrasts = PolicyContrasts(at_horizon.means, moves_someone, sampling_of(people), outcome.plain(design.panel))
+    rows = contrasts.rows(outcome.family, contrasts.difference(times=people.weights.sum() * people.weight_scale))
+    return PeriodPolicyEffects(rows, positivity, None, unweighted, at_horizon.sizes[1:], means)
+
+
+def _check_follow_up(design: PolicyWeighting, outcome: PeriodOutcome, horizon: int) -> None:
+    panel = design.panel
+    when = f"{panel.period_name} = {panel.start + horizon}"
+    known = np.count_nonzero(outcome.observed[panel.period == horizon])
+    if known < FEWEST_FOLLOWERS:
+        raise InputError(
+            f"An estimate needs {FEWEST_FOLLOWERS} people whose outcome is known at {when}, and the data have {known}. "
+            "Pass an earlier horizon=."
+        )
+    if outcome.is_event and not outcome.event[panel.period <= horizon].any():
+        raise InputError(f"No one has the event {outcome.event_name!r} by {when}. Use more data, or a later horizon=.")
+
+
+def _check_weights_alone(design: PolicyWeighting, horizon: int, unweighted: float) -> None:
+    name, remedy = design.sample.name, 'Leave out "~ 1", for an outcome model.'
+    if unweighted > MOST_UNWEIGHTED:
+        raise InputError(
+            f"The weights alone cannot estimate this policy. No ratio of densities stands for {unweighted:.0%} of the "
+            f"rows that it moves, {WHY_UNWEIGHTED}. {remedy}"
+        )
+    if (followers := design.followers[horizon].min()) < FEWEST_FOLLOWERS:
+        raise InputError(
+            f"The weights alone need {FEWEST_FOLLOWERS} people whose {name!r} the policy could have given in every "
+            f"period, and the data have {followers}. {remedy}"
+        )
 
 
 class DosePolicies:
@@ -79,17 +123,10 @@ class DosePolicies:
         self.fit, self.dose = fit, fit.sample.treatment
         self.doses = ObservedDoses(fit, used=fit.sample.weights > 0)
 
-    def weighting(self, rules: Sequence[Rule]) -> PeriodWeighting:
-        """The natural course, and then each rule."""
-        fit = self.fit
-        treatments = np.column_stack([self.dose, *map(self.doses.under, rules)])
-        ratios = np.column_stack([np.ones(len(self.dose)), *map(self.ratios, rules)])
-        return PeriodWeighting(fit.sample, fit.sample, treatments, ratios, fit.expected_treatment, heap=fit.heap)
-
     def ratios(self, rule: Rule) -> FloatArray:
         """r. A density is least to be trusted in its tails, so no row stands for more than at one time point."""
         new = self.doses.under(rule)
-        if np.array_equal(new, self.dose):
+        if self._is_often_kept or np.array_equal(new, self.dose):
             return np.ones(len(new))
         ratios = self._density_ratios(rule) if self.doses.discrete is None else self._chance_ratios(rule)
         bound = most_weight(len(self.fit.sample.people), bounded=True)
@@ -106,7 +143,19 @@ class DosePolicies:
         if self.doses.discrete is not None:
             return ~np.isin(new, self.doses.discrete.values)
         is_stopped = new != rule.multiply * self.dose + rule.shift
-        return (is_stopped | self.doses.in_heap) & (new != self.fit.heap)
+        is_gathered = (is_stopped | self.doses.in_heap) & (new != self.fit.heap)
+        return is_gathered | self._is_often_kept
+
+    @cached_property
+    def _is_often_kept(self) -> bool:
+        """Whether the changes in a continuous dose have a heap at zero, beyond what rounding would give."""
+        panel = self.fit.sample.panel
+        assert panel is not None
+        later = (panel.period > 0) & ~self.doses.in_heap
+        if self.doses.discrete is not None or not later.any():
+            return False
+        changes = np.abs(self.dose - panel.lag(self.dose))[later] / np.ptp(self.dose)
+        return bool(np.median(changes) == 0 or lowest_heap(changes.round(9)) == 0)
 
     def _density_ratios(self, rule: Rule) -> FloatArray:
         fit, dose = self.fit, self.dose

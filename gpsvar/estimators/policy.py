@@ -111,7 +111,7 @@ class PolicyEffects:
 
     rows: dict[str, PolicyRow]  # the means "observed" and "policy", and their "difference", "ratio" and "total"
     positivity: list[Positivity]
-    estimator: Estimator
+    estimator: Estimator | None  # of a dose at one time, which a sensitivity analysis uses again
 
 
 def policy_effects(design: DoseWeighting, outcome: Outcome, rules: Sequence[Rule]) -> PolicyEffects:

@@ -48,7 +48,7 @@ WORDS = {
 def estimate_policy(analyses: Analyses[DoseWeighting], option: PolicyOption, by: Hashable | None) -> Policy:
     def find(analysis: Analysis[DoseWeighting]) -> Finding[PolicyEffects]:
         effects = policy_effects(analysis.design, analysis.outcome, option.rules)
-        return Finding(effects, analysis, effects.estimator.model)
+        return Finding(effects, analysis, effects.estimator and effects.estimator.model)
 
     for_everyone = None if by is None else partial(estimate_policy, analyses, option, None)
     return Policy(Findings([analyses(by).map(find)]), option, _for_everyone=for_everyone)
@@ -63,6 +63,9 @@ class Policy(SingleEffect[PolicyEffects]):
     """
 
     _option: PolicyOption
+
+    _AGAINST = "the doses observed"
+    _MOVED = "the population"  # what the shares of a policy's reach are of
 
     @one_thread
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -90,9 +93,7 @@ class Policy(SingleEffect[PolicyEffects]):
         words, values, differences = self._words, self._option.values, self._rows("difference")
         chief = [row.estimates for row in differences]
         facts, said = words.over_data_sets(partial(self._overview, [each.df.min() for each in chief]), chief)
-        facts["Estimator"] = (
-            "doubly robust: the GPS and an outcome model" if self._outcome.modelled else "the GPS alone"
-        )
+        facts["Estimator"] = self._estimator_name()
         facts["Total"] = self._total()
 
         frame, caption = self.summary_frame(alpha).dropna(how="all"), f"{confidence(alpha)} intervals"
@@ -105,7 +106,7 @@ class Policy(SingleEffect[PolicyEffects]):
         else:
             answer = self._answer(alpha)
             caption += LOG_ERROR
-        title = f"{self._outcome.name} with {self._rule(self._treatment.name)}, against the doses observed"
+        title = f"{self._outcome.name} with {self._rule(self._treatment.name)}, against {self._AGAINST}"
         return ResultSummary(title, answer, facts, {caption: frame}, said, notes)
 
     def plot(
@@ -125,7 +126,7 @@ class Policy(SingleEffect[PolicyEffects]):
         check_option("scale", scale, CONTRASTS)
         words, option = self._words, self._option
         dose = words.treatment_name(labels)
-        label = f"{words.outcome_name(labels)}: {words.measure(scale)} against the doses observed"
+        label = f"{words.outcome_name(labels)}: {words.measure(scale)} against {self._AGAINST}"
         if len(option.values) == 1:
             return self._forest(self._rule(dose), label, scale, alpha, labels, ax)
         curves = {
@@ -159,7 +160,7 @@ class Policy(SingleEffect[PolicyEffects]):
     def _estimator(self, analysis: Analysis[DoseWeighting]) -> Estimator:
         """Only a benchmark's analysis, or one that is given a model for its residuals, needs a new fit."""
         for finding in self._groups.found:
-            if finding.analysis is analysis:
+            if finding.analysis is analysis and finding.value.estimator:
                 return finding.value.estimator
         return dose_estimator(analysis.design, analysis.outcome)
 
@@ -198,7 +199,7 @@ class Policy(SingleEffect[PolicyEffects]):
         moved, unlikely, stopped = np.max(finding.value.positivity, axis=0)
         up_to = "up to " if len(self._option.values) > 1 else ""
         reach = (
-            f"changes the dose of {up_to}{moved:.1%} of the population, and gives {up_to}{unlikely:.1%} a "
+            f"changes the dose of {up_to}{moved:.1%} of {self._MOVED}, and gives {up_to}{unlikely:.1%} a "
             "dose that almost no one like them has."
         )
         notes = self._words.df_notes(least_df)
@@ -211,18 +212,22 @@ class Policy(SingleEffect[PolicyEffects]):
             notes.append(f"For {up_to}{counted(stopped)} the policy stops at the lowest or highest dose observed.")
         return [*notes, *finding.description.outcome.model_notes]
 
+    def _estimator_name(self) -> str:
+        return "doubly robust: the GPS and an outcome model" if self._outcome.modelled else "the GPS alone"
+
     def _total(self) -> str:
         """What the row `total` is."""
         outcome, sample = self._outcome, self._findings.first.analysis.design.sample
+        unit, units = self._words.units
         if any(
             each.description.outcome.model.models_person_time for own in self._findings.data_sets for each in own.found
         ):
             words = "the change in the number of events, as person-time changes too"
         else:
-            size = "observed person-time" if outcome.time_name else "trials" if outcome.trials_name else "rows"
+            size = "observed person-time" if outcome.time_name else "trials" if outcome.trials_name else units
             words = f"the difference times the {size}"
         weighted = not np.allclose(sample.weights * sample.weight_scale, 1)
-        return f"{words}, each row counted by its sampling weight" if weighted else words
+        return f"{words}, each {unit} counted by its sampling weight" if weighted else words
 
     def _rule(self, dose: str) -> str:
         """Such as "dose shifted by 1 to 3"."""

@@ -113,14 +113,14 @@ class Wording:
         return (self.outcome.time_name or self.outcome.trials_name) if self.has_events else None
 
     @property
-    def _units(self) -> tuple[str, str]:
+    def units(self) -> tuple[str, str]:
         """What is counted: one of them, and several."""
         if self.strategies:
             return "follower", "followers"
         return ("row", "rows") if self.treatment.sample.panel is None else ("person", "people")
 
     def count_heading(self, given: GivenLabels) -> str:
-        _, units = self._units
+        _, units = self.units
         size = self.labels(given).of(self._size_name) if self._size_name else units
         return f"events/{size}" if self.has_events else units
 
@@ -141,7 +141,7 @@ class Wording:
 
     def _count_words(self, counts: FloatArray) -> str:
         events, rows, size = counts
-        unit, units = self._units
+        unit, units = self.units
         words = f"{round(rows):,} {unit if round(rows) == 1 else units}"
         words += f" with {size:,.0f} {self._size_name}" if self._size_name else ""
         return f"{counted(round(events), 'event')} in {words}" if self.has_events else words
