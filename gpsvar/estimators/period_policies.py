@@ -2,16 +2,14 @@
 
 In each period the policy turns the dose A that a person would take unprompted into d(A). The natural course and each
 policy are strategies of sequential.py, which needs two things of a row: d(A), which policy_rules.py has, and the
-ratio r of the chance of its own dose under the policy to that under the GPS g.
+ratio r of the density of its own dose under the policy to that under the GPS. That is the ratio of policy.py, found
+and calibrated on the rows of all the periods at once:
 
-    the row's dose A          r
-    one of a continuum        g(d⁻¹(A) | H) / [d′ · g(A | H)]
-    a heap at the lowest      P(d(A) is the heap | H) / P(the heap | H)
-    one of a few values       Σ P(v | H) / P(A | H), over the values v with d(v) = A
+    r = 1{d(A) = A}  +  the row's weight as a donor / its own weight.
 
-A policy may also gather rows at a dose that has no chance of its own, as a limit on a continuous dose does. No ratio
-stands for those, and a product of kernel weights would be noise. So they are *unweighted*: each keeps the weight of
-the natural course, which adds 1 to its r, and what the change does to them rests on the regressions alone.
+A policy may gather rows at a dose that has no chance of its own, as a limit on a continuous dose does. At one time
+their donors lie in a kernel's window, but a product of such weights would be noise. So they are *unweighted*: each
+keeps the weight of the natural course, which adds 1 to its r, and the effect on them rests on the regressions alone.
 Every row is unweighted if many people keep their dose from one period to the next, which no density describes.
 """
 
@@ -26,12 +24,11 @@ from gpsvar.data.errors import InputError
 from gpsvar.data.periods import PeriodOutcome
 from gpsvar.estimators.policy import PolicyContrasts, PolicyEffects
 from gpsvar.estimators.policy_rules import ObservedDoses, Rule
+from gpsvar.estimators.policy_weights import DonorSearch
 from gpsvar.estimators.sequential import FEWEST_FOLLOWERS, StrategyMeans
-from gpsvar.inference.influence import most_weight
 from gpsvar.inference.sampling import sampling_of
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.doses import lowest_heap
-from gpsvar.numerics.error_shapes import NORMAL
 from gpsvar.stages import DoseFit, PeriodWeighting
 
 # The share of the rows that a policy moves which may be unweighted, before it is said to rest on the regressions.
@@ -121,16 +118,17 @@ class DosePolicies:
 
     def __init__(self, fit: DoseFit) -> None:
         self.fit, self.dose = fit, fit.sample.treatment
-        self.doses = ObservedDoses(fit, used=fit.sample.weights > 0)
+        self.weights = fit.sample.weights / fit.sample.weights.sum()
+        self.doses = ObservedDoses(fit, used=self.weights > 0)
 
     def ratios(self, rule: Rule) -> FloatArray:
-        """r. A density is least to be trusted in its tails, so no row stands for more than at one time point."""
-        new = self.doses.under(rule)
-        if self._is_often_kept or np.array_equal(new, self.dose):
-            return np.ones(len(new))
-        ratios = self._density_ratios(rule) if self.doses.discrete is None else self._chance_ratios(rule)
-        bound = most_weight(len(self.fit.sample.people), bounded=True)
-        return np.minimum(ratios + self._unweighted(rule), bound)
+        """r."""
+        search = self._search()
+        is_weighted = (self.doses.under(rule) != self.dose) & ~self._unweighted(rule)
+        ratios = 1.0 * ~is_weighted
+        for donors in search.find(rule, among=is_weighted):
+            ratios[donors.rows] += donors.weights / self.weights[donors.rows]
+        return ratios
 
     def unweighted_share(self, rule: Rule, target: FloatArray) -> float:
         """Of the rows that a rule moves, in the `target` population."""
@@ -138,13 +136,13 @@ class DosePolicies:
         return float(moved @ self._unweighted(rule) / moved.sum()) if moved.any() else 0.0
 
     def _unweighted(self, rule: Rule) -> BoolArray:
-        """The rows that a rule gathers at a dose to which the GPS gives no chance."""
-        new = self.doses.under(rule)
-        if self.doses.discrete is not None:
-            return ~np.isin(new, self.doses.discrete.values)
-        is_stopped = new != rule.multiply * self.dose + rule.shift
-        is_gathered = (is_stopped | self.doses.in_heap) & (new != self.fit.heap)
-        return is_gathered | self._is_often_kept
+        search = self._search()
+        has_no_chance = search.gathered(rule) & ~np.isin(self.doses.under(rule), search.common_doses)
+        return has_no_chance | self._is_often_kept
+
+    def _search(self) -> DonorSearch:
+        """It is not kept, as its cache cannot be pickled."""
+        return DonorSearch(self.doses, self.weights, None, None)
 
     @cached_property
     def _is_often_kept(self) -> bool:
@@ -156,49 +154,3 @@ class DosePolicies:
             return False
         changes = np.abs(self.dose - panel.lag(self.dose))[later] / np.ptp(self.dose)
         return bool(np.median(changes) == 0 or lowest_heap(changes.round(9)) == 0)
-
-    def _density_ratios(self, rule: Rule) -> FloatArray:
-        fit, dose = self.fit, self.dose
-        lowest, highest = self.doses.span
-        origin = rule.invert(dose)
-        could_be_given = (origin >= lowest) & (origin <= highest) & (dose >= rule.at_least) & (dose <= rule.at_most)
-        rows = np.flatnonzero(could_be_given & ~self.doses.in_heap & ~np.isin(origin, self.doses.heaps))
-
-        ratios, gps = np.zeros(len(dose)), fit.of_rows(rows)
-        log_ratios = gps.log_density(origin[rows]) - gps.log_density(dose[rows])
-        ratios[rows] = np.exp(log_ratios.clip(max=700)) / rule.multiply
-
-        if fit.heap is not None and rule.at_least <= fit.heap:
-            at_heap = np.flatnonzero(dose == fit.heap)
-            gps = fit.of_rows(at_heap)
-            led_there = 1.0 if rule.at_most <= fit.heap else gps.chance_below(rule.invert(dose[at_heap]))
-            ratios[at_heap] = led_there / np.maximum(gps.heap_chance, 1e-300)
-        return ratios
-
-    def _chance_ratios(self, rule: Rule) -> FloatArray:
-        assert self.doses.discrete is not None
-        values = self.doses.discrete.values
-        a_row_of_each = np.unique(self.dose, return_index=True)[1]
-        given = self.doses.under(rule)[a_row_of_each]
-
-        led_here, own = np.zeros((2, len(self.dose)))
-        for value, new, chance in zip(values, given, self._chances, strict=True):
-            led_here += chance * (self.dose == new)
-            own += chance * (self.dose == value)
-        return led_here / own
-
-    @cached_property
-    def _chances(self) -> list[FloatArray]:
-        """Each row's chance of each of a few values, up to a factor of the row's own.
-
-        They are those of a normal dose that was rounded, as the shape of the residuals shows only that rounding. Each
-        value's are scaled to its share of the rows, since counts are skewed and people favour round numbers.
-        """
-        discrete, weights = self.doses.discrete, self.fit.sample.weights
-        assert discrete is not None
-        edges = [-np.inf, *discrete.edges[1:-1], np.inf]
-        chances = []
-        for value, low, high in zip(discrete.values, edges, edges[1:], strict=False):
-            rounded = self.fit.chance_between(low, high, NORMAL).clip(1e-100)
-            chances.append(rounded * (weights @ (self.dose == value)) / (weights @ rounded))
-        return chances

@@ -42,42 +42,59 @@ CACHED = 10**6  # rows times policies, up to which donors are kept and not found
 
 
 class DonorSearch:
-    """Finds the donors of any rule, in one sample. `weights` are the rows' own, and sum to 1."""
+    """Finds the donors of any rule, in one sample. `weights` are the rows' own, and sum to 1.
 
-    def __init__(self, doses: ObservedDoses, weights: FloatArray, outcome: Outcome, model: OutcomeModel | None) -> None:
+    Weights that are multiplied over periods must be positive. They have no `outcome`, and so no linear step.
+    """
+
+    def __init__(
+        self, doses: ObservedDoses, weights: FloatArray, outcome: Outcome | None, model: OutcomeModel | None
+    ) -> None:
         self.doses, self.weights, self.outcome, self.model = doses, weights, outcome, model
+        self.exact = outcome is not None and outcome.settings.calibrates_policies_exactly
         self.dose = doses.values
         self.used = weights > 0
-        self.donors = lru_cache(max(2, CACHED // len(weights)))(self._donors)
+        self.donors = lru_cache(max(2, CACHED // len(weights)))(self.find)
 
-    def _donors(self, rule: Rule) -> list[Donors]:
+    def find(self, rule: Rule, among: BoolArray | bool = True) -> list[Donors]:
         """For the rows that the rule gathers at each single dose, and then for all the others that it moves."""
-        new = self.doses.under(rule)
-        moved = self.used & (new != self.dose)
-        if not moved.any():
-            return []
+        new, gathered = self.doses.under(rule), self.gathered(rule)
+        destinations = np.unique(new[gathered & among])
+        groups = [self._at(dose, np.flatnonzero(gathered & (new == dose)), rule) for dose in destinations]
 
-        if self._goes_value_by_value(new, moved):
-            gathered = moved
-        else:
-            stops = [*self.doses.span, rule.at_least, rule.at_most]
-            gathered = moved & (np.isin(new, stops) | self.doses.in_heap)
-        groups = [self._at(dose, np.flatnonzero(gathered & (new == dose)), rule) for dose in np.unique(new[gathered])]
-
-        spread = np.flatnonzero(moved & ~gathered)
+        spread = np.flatnonzero(self.used & (new != self.dose) & ~gathered & among)
         if spread.size:
             groups.append(self._by_density_ratio(new[spread], spread, rule))
         return groups
+
+    def gathered(self, rule: Rule) -> BoolArray:
+        """The rows that a rule moves to single doses, where a density does not describe them."""
+        new = self.doses.under(rule)
+        moved = self.used & (new != self.dose)
+        if self._goes_value_by_value(new, moved):
+            return moved
+        stops = [*self.doses.span, rule.at_least, rule.at_most]
+        return moved & (np.isin(new, stops) | self.doses.in_heap)
+
+    @cached_property
+    def common_doses(self) -> FloatArray:
+        """Those that so many rows have that they need no neighbours: the heaps, and some of a few values."""
+        if self.doses.discrete is None:
+            return np.array(self.doses.heaps)
+        return np.union1d(self.doses.heaps, self._common_values)
+
+    @cached_property
+    def _common_values(self) -> FloatArray:
+        values, counts = np.unique(self.dose[self.used], return_counts=True)
+        return values[counts >= ENOUGH_ROWS]
 
     def _goes_value_by_value(self, new: FloatArray, moved: BoolArray) -> bool:
         """Value by value is exact in their shares, but far noisier than a density where they are many and rare."""
         if self.doses.discrete is None:
             return False
-        values = self.doses.discrete.values
-        counts = np.bincount(np.searchsorted(values, self.dose), self.used)
         weights = self.weights * moved
-        on_common_values = weights @ np.isin(new, values[counts >= ENOUGH_ROWS])
-        return len(values) <= SHORT_SCALE or on_common_values >= MOST_MOVED * weights.sum()
+        on_common_values = weights @ np.isin(new, self._common_values)
+        return len(self.doses.discrete.values) <= SHORT_SCALE or on_common_values >= MOST_MOVED * weights.sum()
 
     # New doses that are spread out
 
@@ -106,12 +123,7 @@ class DonorSearch:
             return Group(rows, [log_odds, (log_odds - high).clip(0), self._expected_dose[rows], *spline])
 
         donors = described(rows, donor_odds, self.dose[rows])
-        return calibrate(
-            self.weights,
-            donors,
-            described(moved, moved_odds, new),
-            exact=self.outcome.settings.calibrates_policies_exactly,
-        )
+        return calibrate(self.weights, donors, described(moved, moved_odds, new), exact=self.exact)
 
     def _log_density_ratio(self, rows: IntArray, before: FloatArray, after: FloatArray) -> FloatArray:
         gps = self.doses.fit.of_rows(rows)
@@ -122,9 +134,8 @@ class DonorSearch:
     def _at(self, dose: float, moved: IntArray, rule: Rule) -> Donors:
         """A value that many rows have is corrected by those alone, and any other dose by a local line."""
         continuous = self.doses.discrete is None
-        there = self.used & (self.dose == dose)
-        if dose in self.doses.heaps or (not continuous and there.sum() >= ENOUGH_ROWS):
-            return self._window(dose, moved, np.flatnonzero(there), 1.0, line=False)
+        if dose in self.common_doses:
+            return self._window(dose, moved, np.flatnonzero(self.used & (self.dose == dose)), 1.0, line=False)
 
         rows = np.flatnonzero(self.used & ~self.doses.in_heap)
         doses = self.dose[rows]
@@ -194,7 +205,7 @@ class DonorSearch:
             self.weights,
             Group(rows, [donor_odds, self._expected_dose[rows]]),
             Group(moved, [moved_odds, self._expected_dose[moved]]),
-            exact=self.outcome.settings.calibrates_policies_exactly,
+            exact=self.exact,
             kernel=np.exp(-0.5 * distance**2),
             distance=distance if line else None,
         )
@@ -224,7 +235,7 @@ class DonorSearch:
 
     @cached_property
     def _residual_variance(self) -> float:
-        assert self.model is not None
+        assert self.model is not None and self.outcome is not None
         return float(np.average((self.outcome.values - self.model.fitted) ** 2, weights=self.weights**2))
 
     @cached_property

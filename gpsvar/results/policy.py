@@ -48,7 +48,8 @@ WORDS = {
 def estimate_policy(analyses: Analyses[DoseWeighting], option: PolicyOption, by: Hashable | None) -> Policy:
     def find(analysis: Analysis[DoseWeighting]) -> Finding[PolicyEffects]:
         effects = policy_effects(analysis.design, analysis.outcome, option.rules)
-        return Finding(effects, analysis, effects.estimator and effects.estimator.model)
+        assert effects.estimator is not None
+        return Finding(effects, analysis, effects.estimator.model)
 
     for_everyone = None if by is None else partial(estimate_policy, analyses, option, None)
     return Policy(Findings([analyses(by).map(find)]), option, _for_everyone=for_everyone)

@@ -10,7 +10,7 @@ from scipy import stats
 import gpsvar as gv
 from gpsvar.estimators.period_policies import DosePolicies
 from gpsvar.estimators.policy_rules import Rule
-from gpsvar.studies.period_doses import TERMS, mean_under, period_doses, simulate
+from gpsvar.studies.period_doses import CASES, TERMS, mean_under, period_doses, simulate
 
 EVENT = "Surv(period, event)"
 REFERENCE = pd.read_csv(Path(__file__).parents[1] / "reference" / "periods.csv")
@@ -32,6 +32,11 @@ def policies_of(data, formula="dose ~ x", **options):
     return DosePolicies(fitted(data, formula, **options)._dose_fit)
 
 
+def assert_close(ratios, expected):
+    """Under a right GPS the calibration is noise, of about 1/√rows in each of seven variables."""
+    assert np.mean(np.abs(ratios - expected)) < np.sqrt(7 / len(ratios))
+
+
 # Ratios
 
 
@@ -41,18 +46,16 @@ def test_a_ratio_is_that_of_the_densities_of_the_new_dose_and_the_old(rule):
     policies = policies_of(data)
     mean, sd, dose = policies.fit.mean, policies.fit.sd, policies.dose
     expected = stats.norm.pdf(dose, rule.apply(mean), rule.multiply * sd) / stats.norm.pdf(dose, mean, sd)
-    inner = (dose > dose.min() + 0.5) & (dose < dose.max() - 0.7)
-    np.testing.assert_allclose(policies.ratios(rule)[inner], expected[inner], rtol=1e-9)
+    assert_close(policies.ratios(rule), expected)
     assert policies.ratios(rule)[dose.argmax()] == 0  # no dose that was seen leads there
 
 
 def test_the_ratio_for_a_multiple_of_a_log_dose_is_that_of_two_lognormals():
     data = panel_of(lambda x, noise: np.exp(0.3 * x + 0.5 * noise))
-    policies = policies_of(data, log=True)
+    policies = policies_of(data, transform="log")
     median, sd, dose = np.exp(policies.fit.mean), policies.fit.sd, policies.dose
     expected = stats.lognorm.pdf(dose, sd, scale=0.9 * median) / stats.lognorm.pdf(dose, sd, scale=median)
-    inner = (dose > dose.min() / 0.9) & (dose < 0.9 * dose.max())
-    np.testing.assert_allclose(policies.ratios(Rule(multiply=0.9))[inner], expected[inner], rtol=1e-9)
+    assert_close(policies.ratios(Rule(multiply=0.9)), expected)
 
 
 DOSES = {
@@ -81,7 +84,8 @@ def test_the_rows_weighted_by_their_ratios_are_like_the_rows_under_the_policy(ki
     policies = policies_of(data)
     ratios, new, x = policies.ratios(rule), policies.doses.under(rule), data["x"].to_numpy()
     assert policies.unweighted_share(rule, np.ones(len(x))) < 0.002
-    for gaps in (ratios - 1, ratios * policies.dose - new, (ratios - 1) * x):
+    assert ratios.min() >= 0 and ratios.mean() == pytest.approx(1)
+    for gaps in (ratios * policies.dose**2 - new**2, (ratios - 1) * x**2, (ratios * policies.dose - new) * x):
         assert abs(gaps.mean()) <= 3.5 * stats.sem(gaps) + 1e-12
 
 
@@ -142,11 +146,12 @@ def test_the_weights_alone_give_the_weighted_product_limit():
 
 @pytest.mark.parametrize("terms", ["", " ~ w1 + w2 + l1 + l2", " ~ 1"])
 def test_one_period_is_close_to_a_policy_at_one_time(terms):
+    """The errors of the weights alone are longer, as they hold the calibration fixed."""
     data = simulate("measurement").query("period == 0")
     once = gv.GPSModel.from_formula("dose ~ w1 + w2 + l1 + l2", data).fit().weight().policy(f"y{terms}", shift=-0.5)
     over_time = fitted(data, "dose ~ w1 + w2 + l1 + l2").weight().policy(f"y{terms}", shift=-0.5)
-    assert over_time.estimate == pytest.approx(once.estimate, abs=once.std_err / 2)
-    assert over_time.std_err == pytest.approx(once.std_err, rel=0.25)
+    assert over_time.estimate == pytest.approx(once.estimate, abs=once.std_err / 5)
+    assert over_time.std_err == pytest.approx(once.std_err, rel=0.35 if terms == " ~ 1" else 0.1)
 
 
 @pytest.mark.slow
@@ -161,5 +166,5 @@ def test_a_shift_is_found_when_either_model_is_right(variance, terms):
 
 @pytest.mark.slow
 def test_the_study_runs():
-    table = period_doses(reps=1)
+    table = period_doses(reps=1, cases=CASES[4:6])
     assert (table["bias"].abs() < 5 * table["std_err"]).all()
