@@ -133,7 +133,7 @@ class DosePolicies:
     def unweighted_share(self, rule: Rule, target: FloatArray) -> float:
         """Of the rows that a rule moves, in the `target` population."""
         moved = target * (self.doses.under(rule) != self.dose)
-        return float(moved @ self._unweighted(rule) / moved.sum()) if moved.any() else 0.0
+        return float(np.average(self._unweighted(rule), weights=moved)) if moved.any() else 0.0
 
     def _unweighted(self, rule: Rule) -> BoolArray:
         search = self._search()

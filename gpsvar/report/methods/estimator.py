@@ -188,19 +188,33 @@ def _trend(study: Description, question: TrendQuestion) -> Iterator[str]:
     )
 
 
-def _policy(study: Description, question: PolicyQuestion) -> Iterator[str]:
-    several = len(question.values) > 1
+def policy_rule(question: PolicyQuestion) -> str:
+    """Such as "shifted by each of 1 and 2"."""
     amounts = series(f"{value:g}" for value in question.values)
-    yield (
-        f"We compared the observed {_estimated(study.outcome)} with that under a modified treatment policy "
-        f"{cite('shift', 'policy')}, in which each observation's {study.treatment.name} was "
-        f"{RULES[question.option]} {'each of ' if several else ''}{amounts}."
-    )
+    return f"{RULES[question.option]} {'each of ' if len(question.values) > 1 else ''}{amounts}"
+
+
+def policy_stops(question: PolicyQuestion) -> Iterator[str]:
     if question.stopped_rows:
         yield (
-            f"For {'up to ' if several else ''}{rows(question.stopped_rows)} the change stopped at the lowest or "
-            "highest exposure observed."
+            f"For {'up to ' if len(question.values) > 1 else ''}{rows(question.stopped_rows)} the change stopped at "
+            "the lowest or highest exposure observed."
         )
+
+
+def policy_calibration() -> str:
+    return (
+        "calibrated to the means of their own logarithm and of the expected exposure among those moved, within a bound "
+        f"set by the sample size {cite('bound')}"
+    )
+
+
+def _policy(study: Description, question: PolicyQuestion) -> Iterator[str]:
+    yield (
+        f"We compared the observed {_estimated(study.outcome)} with that under a modified treatment policy "
+        f"{cite('shift', 'policy')}, in which each observation's {study.treatment.name} was {policy_rule(question)}."
+    )
+    yield from policy_stops(question)
     ratio = "weighted by the ratio of the exposure's conditional densities with and without the policy"
     if study.outcome.modelled:
         yield (
@@ -211,7 +225,4 @@ def _policy(study: Description, question: PolicyQuestion) -> Iterator[str]:
         yield f"Outcomes were {ratio}, with no outcome model."
     if question.stopped_rows or question.option in ("at_most", "at_least"):
         yield "Those moved to one exposure were represented by the observations at or near it."
-    yield (
-        "The weights were calibrated to the means of their own logarithm and of the expected exposure among those "
-        f"moved, within a bound set by the sample size {cite('bound')}."
-    )
+    yield f"The weights were {policy_calibration()}."

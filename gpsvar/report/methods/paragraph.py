@@ -19,7 +19,7 @@ AT_ONE_TIME = (
     outcome.missing,
     outcome.censoring,
 )
-OVER_PERIODS = (periods.strategies, periods.estimator, periods.losses)
+OVER_PERIODS = (periods.strategies, periods.policy, periods.estimator, periods.losses)
 
 
 class Methods(str):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpsvar.description.outcome import EndingsDescription, OutcomeSettings
-from gpsvar.description.result import Description, EffectQuestion, SurvivalQuestion
+from gpsvar.description.result import Description, EffectQuestion, PolicyQuestion, SurvivalQuestion
+from gpsvar.report.methods.estimator import policy_calibration, policy_rule, policy_stops
 from gpsvar.report.methods.outcome import REGRESSIONS, SEARCH, shrinkage
 from gpsvar.report.methods.references import cite
 from gpsvar.report.methods.words import cross_fitted, people, series
@@ -55,17 +56,46 @@ def _followers(study: Description) -> str:
     return f"Of those still at risk in {when}, {counts} throughout."
 
 
+def policy(study: Description) -> Iterator[str]:
+    question = study.question
+    if not isinstance(question, PolicyQuestion):
+        return
+    yield (
+        f"We compared the {estimated(study)} under the natural course with that under a longitudinal modified "
+        f"treatment policy {cite('policy', 'policy over time')}, each had no one been lost to follow-up."
+    )
+    yield (
+        f"In every period, the {study.treatment.name} that a person would otherwise have had was "
+        f"{policy_rule(question)}."
+    )
+    yield from policy_stops(question)
+    if question.unweighted < 1:
+        yield (
+            "A person's weight was the product, over the periods so far, of the ratios of the exposure's conditional "
+            f"densities with and without the policy. The ratios were {policy_calibration()}."
+        )
+    if question.unweighted:
+        yield (
+            f"No ratio of densities could be formed for {question.unweighted:.0%} of the exposures that the policy "
+            "changed, which kept the weights of the natural course. So the estimate was not doubly robust: it relied "
+            "on the outcome regressions being correct, and its interval does not allow for their being wrong."
+        )
+
+
 def estimator(study: Description) -> Iterator[str]:
     outcome = study.outcome
     if not outcome.modelled:
         how = f"the weighted {outcome.quantity} in that period"
         if outcome.event is not None:
             how = f"the weighted {'Aalen-Johansen' if outcome.event.by_cause else 'product-limit'} estimator"
-        yield f"We used {how}, with no outcome model and no truncation of the weights."
+        weights = "weights" if study.has_arms else "product of the ratios"
+        yield f"We used {how}, with no outcome model and no truncation of the {weights}."
         return
 
+    rests_on_regressions = isinstance(study.question, PolicyQuestion) and study.question.unweighted > 0
+    kind = "targeted" if rests_on_regressions else "doubly robust, targeted"
     yield (
-        f"We used doubly robust, targeted sequential regression {cite('sequential regression', 'targeting')}: from the "
+        f"We used {kind} sequential regression {cite('sequential regression', 'targeting')}: from the "
         "last period backward, the outcome expected from then on was regressed on the history among everyone at risk, "
         "corrected by a weighted intercept on the link scale, and predicted under the treatment to be given."
     )
@@ -82,15 +112,16 @@ def _regressions(study: Description) -> Iterator[str]:
     outcome = study.outcome
     kind = REGRESSIONS[outcome.family.name]
     terms = list(outcome.terms) if outcome.as_written else ["the same covariates"]
+    treatment = "the treatment" if study.has_arms else "a spline in the exposure"
     if not outcome.searched:
         ridge = "" if outcome.family.name == "gaussian" else ", under a weak ridge penalty"
-        yield f"{_models(outcome)} {kind} regressions on {series(['the treatment', *terms])}{ridge}."
+        yield f"{_models(outcome)} {kind} regressions on {series([treatment, *terms])}{ridge}."
         return
 
     last_outcome = ["any last recorded outcome"] if outcome.event is None else []
     history = [*last_outcome, "the last treatment", "the running means of whatever varied over time"]
     yield (
-        f"{_models(outcome)} ridge-penalized {kind} regressions on {series(['the treatment', *terms, *history])}. "
+        f"{_models(outcome)} ridge-penalized {kind} regressions on {series([treatment, *terms, *history])}. "
         f"Nonlinear terms and interactions were {SEARCH}."
     )
     yield from shrinkage(study)

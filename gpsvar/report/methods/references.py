@@ -80,6 +80,8 @@ REFERENCES = {
         "Population intervention causal effects based on stochastic interventions", "Biometrics 68"),
     "policy": Reference("Haneuse S, Rotnitzky A", 2013,
         "Estimation of the effect of interventions that modify the received treatment", "Statistics in Medicine 32"),
+    "policy over time": Reference("Díaz I, Williams N, Hoffman KL, Schenck EJ", 2023,
+        "Nonparametric causal effects based on longitudinal modified treatment policies", f"{JASA} 118"),
     "censoring": Reference("Rubin D, van der Laan MJ", 2007,
         "A doubly robust censoring unbiased transformation", "International Journal of Biostatistics 3"),
     "sequential regression": Reference("Bang H, Robins JM", 2005,
