@@ -11,6 +11,7 @@ import numpy as np
 from gpsvar.data.errors import counted, listed
 from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome
+from gpsvar.data.panel import Panel
 from gpsvar.data.sample import Sample
 from gpsvar.numerics.arrays import BoolArray, FloatArray
 from gpsvar.numerics.matrices import is_sparse
@@ -48,7 +49,12 @@ def _checked_columns(sample: Sample, outcome: Outcome) -> Iterator[tuple[str, Fl
     everyone = np.ones(len(sample), dtype=bool)
     yield sample.name, sample.treatment, everyone
     for name, x in _covariate_columns(sample, outcome):
-        yield name, x, everyone
+        yield name, x, everyone if sample.panel is None else _past_its_start(sample.panel, x)
+
+
+def _past_its_start(panel: Panel, x: FloatArray) -> BoolArray:
+    """The rows from the first period in which a column is not all zero. Before that a lag has no value of its own."""
+    return panel.period >= panel.period[x != 0].min(initial=panel.count - 1)
 
 
 def _tame_or_common(x: FloatArray) -> tuple[float, float]:

@@ -124,3 +124,10 @@ def test_a_policy_far_from_the_data_is_noted_or_refused(design):
     decided = DATA.assign(dose=DATA["l1"] + np.random.default_rng(0).normal(0, 0.01, len(DATA)))
     with pytest.raises(gv.InputError, match="all but decide"):
         design_of(decided).policy(WRITTEN, horizon=2, shift=1)
+
+
+def test_a_lag_s_zeros_in_the_first_period_are_not_wild_values():
+    data = DATA.assign(dose=DATA["dose"] + 100)
+    assert "far from all" not in words(design_of(data).policy(WRITTEN, horizon=2, shift=-0.3).summary(notes="all"))
+    data.loc[data.index[data["period"] == 1][0], "l1"] = 999
+    assert "l1 is 999" in words(design_of(data).policy(WRITTEN, horizon=2, shift=-0.3).summary(notes="all"))

@@ -102,6 +102,7 @@ def draw_policy_effects(
     if band:
         ax.fill_between([], [], color=key, alpha=0.12, linewidth=0, label=f"{level} simultaneous band")
     ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
+    ax.yaxis.label.set_wrap(True)
     ax.legend(frameon=False, fontsize="small", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
 
