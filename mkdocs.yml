@@ -7,6 +7,7 @@ nav:
       - arms.md
       - doses.md
       - survival.md
+      - periods.md
       - missing-outcomes.md
       - surveys.md
       - input.md
