@@ -138,7 +138,7 @@ class PeriodDesign[Fit: (ScoreFit, DoseFit)](Reported):
     @one_thread
     def summary(self) -> Summary:
         """The people and periods, what is left of each strategy by the end, and the verdict on balance."""
-        return design_summary(self._fit, self._weights, self.balance())
+        return design_summary(self._fit, self._weights, self._balance)
 
     @one_thread
     def plot(self, *, labels: GivenLabels = None, ax: Any = None) -> Figure:
@@ -205,6 +205,10 @@ class PeriodDesign[Fit: (ScoreFit, DoseFit)](Reported):
     def _weights(self) -> PeriodWeights:
         raise NotImplementedError
 
+    @cached_property
+    def _balance(self) -> PeriodBalance:
+        return self.balance()
+
     def _headline(self) -> str:
         sample, panel = self._fit.sample, self._fit.sample.layout
         return f"{self._weights.name} of {sample.name}, {panel.n_people:,} people, {counted(panel.count, 'period')}"
@@ -236,7 +240,8 @@ class PeriodDesign[Fit: (ScoreFit, DoseFit)](Reported):
 
     def _describe(self, weighting: Any) -> DesignDescription:
         """What came of the design in one subgroup."""
-        return DesignDescription([*self._fit.notes, *self._fit.sample.notes], rows_out_of_range=0)
+        notes = [*self._balance.cautions, *self._fit.notes, *self._fit.sample.notes]
+        return DesignDescription(notes, rows_out_of_range=0)
 
 
 class Strategies(PeriodDesign[ScoreFit]):

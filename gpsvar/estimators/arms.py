@@ -54,7 +54,8 @@ def arm_means(design: ArmWeighting, outcome: Outcome) -> ArmMeans:
     else:
         means = estimator.means(arms)
 
-    ends = np.array([end_of_range(outcome, (sample.treatment == arm) & (weights > 0)) for arm in levels])
+    in_arms = [outcome.values[(sample.treatment == arm) & (weights > 0)] for arm in levels]
+    ends = np.array([end_of_range(outcome.family, values) for values in in_arms])
     at_end = ~np.isnan(ends)
     means = replace(means, values=np.where(at_end, ends, outcome.family.inside(means.values)))
 

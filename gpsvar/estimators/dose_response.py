@@ -223,7 +223,7 @@ def check_outcome_and_dose_vary(design: DoseWeighting, outcome: Outcome) -> None
             f"value of {outcome.name!r}, at {counted(doses.size > 0, 'dose')}. Widen the design, or fill the gaps."
         )
     values = outcome.values[outcome.observed]
-    if not np.isnan(end_of_range(outcome, outcome.observed)):
+    if not np.isnan(end_of_range(outcome.family, outcome.values[outcome.observed])):
         raise InputError(
             f"The outcome {outcome.name!r} is {values[0]:g} in all {counted(len(values))}, so its curve has no "
             "interval. Use rows among which it varies."

@@ -33,13 +33,14 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray, over, stored
 from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.numerics.glm import WEAK_PRIOR, fit_glm
 from gpsvar.numerics.progress import working
+from gpsvar.outcome.choice import end_of_range
 from gpsvar.outcome.losses import Losses
 from gpsvar.outcome.periods import Coefficients, PeriodColumns, PeriodModel, PeriodModels
 from gpsvar.stages import PeriodWeighting
 
 # The precision of a normal prior for each ε, on the link scale. It keeps a few heavy followers from undoing a
 # regression on everyone, and many followers outweigh it. A searched model gets the first, and the second only keeps
-# ε finite. The study `periods` has the errors with and without it.
+# ε finite.
 SEARCHED_PRIOR, WRITTEN_PRIOR = 4.0, 1 / WEAK_PRIOR
 
 
@@ -443,11 +444,21 @@ class StrategyMeans:
         strategies = range(self.design.ratios.shape[1])
         means = self.estimator.means([Target(k, horizon, time_lost) for horizon in horizons for k in strategies])
         family = self.outcome.family
-        values = means.values.reshape(len(horizons), -1)
+        ends = np.array([self._ends(horizon) for horizon in horizons])
+        values = np.where(np.isnan(ends), means.values.reshape(ends.shape), ends)
         at_end = (values < family.lowest + 1e-12) | (values > family.highest - 1e-12)
         values = np.where(at_end, values.round(), family.inside(values))
         sizes = self.effective_sizes[list(horizons)]
         return ArmMeans(replace(means, values=values.ravel()), None, sizes[-1], sizes, at_end)
+
+    def _ends(self, horizon: int) -> list[float]:
+        """For each strategy, the end of the range at which all its followers' outcomes lie, or NaN.
+
+        As for an arm with no events, a model cannot say how far from that end the mean may be.
+        """
+        outcome, period = self.outcome, self.design.panel.period
+        counted = outcome.observed & (period <= horizon if outcome.is_event else period == horizon)
+        return [end_of_range(outcome.family, outcome.values[counted & follows]) for follows in self.design.following.T]
 
     @cached_property
     def effective_sizes(self) -> FloatArray:

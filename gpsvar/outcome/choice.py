@@ -11,8 +11,8 @@ import numpy as np
 
 from gpsvar.data.outcome import Outcome
 from gpsvar.data.sample import Sample
-from gpsvar.numerics.arrays import BoolArray
-from gpsvar.numerics.families import GAUSSIAN
+from gpsvar.numerics.arrays import BoolArray, FloatArray
+from gpsvar.numerics.families import GAUSSIAN, Family
 from gpsvar.outcome.learner import ArmOffset, DoseOffset
 from gpsvar.outcome.model import Constant, OutcomeModel, PerArm
 from gpsvar.outcome.searched import searched_model
@@ -37,7 +37,7 @@ def arm_model(design: ArmWeighting, outcome: Outcome) -> OutcomeModel:
     """
     sample = design.sample
     members = [(sample.treatment == arm) & outcome.observed for arm in sorted(sample.levels)]
-    at_end = [not np.isnan(end_of_range(outcome, rows)) for rows in members]
+    at_end = [not np.isnan(end_of_range(outcome.family, outcome.values[rows])) for rows in members]
     if outcome.searched and outcome.learner is None and not any(at_end):
         return searched_model(sample, outcome, dose=False)
 
@@ -59,9 +59,8 @@ def _one_arm(sample: Sample, outcome: Outcome, rows: BoolArray) -> OutcomeModel:
     return searched_model(sample, outcome, dose=False, rows=rows, offset=offset)
 
 
-def end_of_range(outcome: Outcome, rows: BoolArray) -> float:
-    """The end of the family's range at which all these rows' outcomes lie, or NaN."""
-    if outcome.family is GAUSSIAN:
+def end_of_range(family: Family, values: FloatArray) -> float:
+    """The end of the family's range at which all these outcomes lie, or NaN."""
+    if family is GAUSSIAN:
         return np.nan
-    values = outcome.values[rows]
-    return values[0] if values.max() == outcome.family.lowest or values.min() == outcome.family.highest else np.nan
+    return values[0] if values.max() == family.lowest or values.min() == family.highest else np.nan

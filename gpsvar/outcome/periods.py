@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from gpsvar.data.formula.history import FIRST_PERIOD
 from gpsvar.data.formula.matrix import Matrix
 from gpsvar.data.learner import fit_out_of_fold
 from gpsvar.data.notes import fact
@@ -206,15 +207,15 @@ def _with_history(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) ->
     assert panel is not None
     treatments = dict(zip(sample.treatment_names, sample.treatment_columns, strict=True))
     of_treatment = {name for name, role in sample.roles.items() if role == "treatment"}
+    no_covariates = {panel.period_name, FIRST_PERIOD, *of_treatment, *(f"lag({name})" for name in of_treatment)}
     ordinary = covariates.as_dense(~random_columns(covariates))
     columns = dict(zip(ordinary.columns, to_array(ordinary.values).T, strict=True))
 
     added = {f"lag({name})": panel.lag(values) for name, values in treatments.items()}
-    added = {name: last for name, last in added.items() if not any(np.array_equal(last, x) for x in columns.values())}
     varying = {
         column.name: values
         for column, values in columns.items()
-        if column.made_of - of_treatment - {panel.period_name} and panel.changes(values).any()
+        if column.made_of - no_covariates and panel.changes(values).any()
     }
     for name, values in (varying | treatments).items():
         # In the first period there is no past, and the value itself keeps a shift of origin from mattering.
@@ -229,9 +230,10 @@ def _with_history(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) ->
         added["last recorded outcome"] = np.nan_to_num(last, nan=np.median(outcome.values[earlier]))
         added["no outcome recorded"] = 1.0 * np.isnan(last)
 
-    added[str(panel.period_name)] = 1.0 * panel.period
+    added[str(panel.period_name)] = 1.0 * panel.period + panel.start
     for name, values in added.items():
-        covariates = covariates.beside(name, values)
+        if not any(np.array_equal(values, written) for written in columns.values()):
+            covariates = covariates.beside(name, values)
     return covariates
 
 

@@ -195,7 +195,7 @@ def _overview(
         when = f"{panel.period_name} = {period}"
         place = period - panel.first
         few = _follower_notes(compared.names, weights, place, own_sizes, when, basis)
-        said.append([*few, *_no_event_notes(compared.names, finding.analysis, place, when), *own])
+        said.append([*few, *own])
         followers.append(weights.followers[place])
 
     facts, notes = overview(data_set, said)
@@ -229,17 +229,3 @@ def _follower_notes(
             )
             notes.append(Note(words, Severity.OVERLAP, share))
     return notes
-
-
-def _no_event_notes(names: Sequence[Any], analysis: Any, place: int, when: str) -> list[Note]:
-    """On each strategy whose risk is a model's alone. Without a model it is 0, and has Wilson's limits."""
-    design, outcome = analysis.design, analysis.period_outcome
-    if not outcome.is_event or outcome.covariates is None:
-        return []
-    has_events = design.following[outcome.event & (design.panel.period <= place)].any(axis=0)
-    meaning = "Its risk rests on the outcome model, and its limits may be too narrow."
-    return [
-        Note(f"No follower of {name!r} had the event by {when}. {meaning}", Severity.CAUTION)
-        for name, has_any in zip(names, has_events, strict=True)
-        if not has_any
-    ]

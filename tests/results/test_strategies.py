@@ -230,7 +230,17 @@ def test_a_heavy_person_is_named():
     assert any(note.startswith(f"One person, id {person}, supplies") for note in notes)
 
 
-def test_a_modelled_risk_with_no_event_behind_it_is_pointed_out():
+@pytest.mark.parametrize("outcome", [RISK, WRITTEN])
+def test_a_model_claims_no_more_than_the_followers_show_when_they_had_no_event(outcome):
     data = DATA.assign(event=DATA["event"].mask(follows(DATA, 1) & (DATA["event"] == 1)))
-    notes = weigh(data).effect(WRITTEN, horizon=2).summary(notes="all").notes
-    assert [note[:23] for note in notes if note.startswith("No follower")] == ["No follower of 'always'"]
+    design = weigh(data)
+    modelled, weighted = (design.effect(each, horizon=2).summary_frame().loc["always"] for each in (outcome, WEIGHTED))
+    assert modelled["estimate"] == 0
+    assert modelled["ci_upper"] == pytest.approx(weighted["ci_upper"], rel=0.25)
+
+
+def test_a_result_says_when_its_design_is_not_balanced():
+    data = simulate("bent", n=3000)
+    notes = weigh(data, terms="lag(a) + w1 + w2 + l1 + l2").effect(WEIGHTED, horizon=2).summary().notes
+    assert any(note.startswith("The design is not balanced") for note in notes)
+    assert not any("not balanced" in note for note in weigh().effect(WEIGHTED, horizon=2).summary().notes)
