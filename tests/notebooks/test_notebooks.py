@@ -8,7 +8,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+FOLDER = Path(__file__).parents[2] / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 SMALL = {"N": 600, "REPS": 3, "LEARNER_REPS": 1, "FOLDS": 2}
 
 
@@ -29,12 +30,12 @@ def assert_clean(notebook):
         assert not re.search(r"(^|\s)/\w+/|[A-Z]:\\| at 0x", text), text
 
 
-def test_there_are_seven():
-    assert len(NOTEBOOKS) == 7
+def test_there_are_eight():
+    assert len(NOTEBOOKS) == 8
 
 
 def test_a_whole_paper_takes_under_forty_lines():
-    cells = code_cells(nbformat.read(NOTEBOOKS[-1], as_version=4))
+    cells = code_cells(nbformat.read(FOLDER / "7-cohort-to-paper.ipynb", as_version=4))
     assert sum(bool(line.strip()) for cell in cells for line in cell.source.splitlines()) < 40
 
 
