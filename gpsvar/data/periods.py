@@ -13,8 +13,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from gpsvar.data.columns import Table, categorize
-from gpsvar.data.errors import InputError, NoColumnError, check_flag, counted, listed, quietly
+from gpsvar.data.columns import Table, categorize, clean
+from gpsvar.data.errors import InputError, NoColumnError, check_flag, counted, listed, quietly, warn
 from gpsvar.data.follow_up import event_name, read_events, surv_arguments
 from gpsvar.data.formula.expression import Expression, expressions_of, response_of, response_values, subject
 from gpsvar.data.formula.history import Histories
@@ -113,12 +113,46 @@ def _arms_given(sample: Sample, coding: _ArmCoding, strategy: Any) -> IntArray:
     except NoColumnError as error:
         raise InputError(f"{error} {choices}.") from None
 
+    _check_comparisons(sample, rule)
     histories = _histories(sample)
     check_complete_histories(histories, [rule])
     if not _uses_treatment(sample, rule):
         return _rule_arms(sample, coding, rule, histories.table([rule]))[:, None]
     unprompted = (_treatment_column(sample, np.full(len(sample), arm)) for arm in range(len(sample.levels)))
     return np.column_stack([_rule_arms(sample, coding, rule, histories.table([rule], each)) for each in unprompted])
+
+
+def _check_comparisons(sample: Sample, rule: Expression) -> None:
+    """Refuse a test of the treatment, or of a factor, for a level that it lacks. It would be false in every row."""
+    for node in ast.walk(ast.parse(rule.code, mode="eval")):
+        match node:
+            case ast.Compare(side, [ast.Eq() | ast.NotEq()], [ast.Constant(level)]):
+                name = _column_behind(side)
+            case _:
+                continue
+        if name not in rule.sources:
+            continue
+        values = clean(sample.frame[name])
+        if name != sample.name and not isinstance(values, pd.Categorical):
+            continue
+        levels = categorize(values).categories.tolist()
+        if level not in levels:
+            raise InputError(
+                f"The rule has {ast.unparse(node)}, but {name!r} is never {level!r}. Write one of its levels: "
+                f"{listed(levels, 20)}."
+            )
+
+
+def _column_behind(node: ast.expr) -> Hashable | None:
+    """The column whose values some code has: x, for x itself, ``lag(x)`` or ``baseline(x)``."""
+    match node:
+        case ast.Name(name):
+            return name
+        case ast.Call(ast.Name("Q"), [ast.Constant(quoted)]):
+            return quoted
+        case ast.Call(ast.Name("lag" | "baseline"), [argument, *_]):
+            return _column_behind(argument)
+    return None
 
 
 def _rule_arms(sample: Sample, coding: _ArmCoding, rule: Expression, table: dict[Hashable, Any]) -> IntArray:
@@ -143,9 +177,11 @@ def _rule_arms(sample: Sample, coding: _ArmCoding, rule: Expression, table: dict
 
 
 def _before_the_start(lagged: Any, coding: _ArmCoding | None) -> Any:
-    """What a lag is in the first period: 0, or the reference level, which for the treatment is that of arm 0."""
+    """What a lag is in the first period: 0, or the reference level. The treatment's is arm 0, however it is coded."""
+    if coding is not None:
+        return min(coding.arms, key=coding.arms.__getitem__)
     if isinstance(lagged, pd.Categorical):
-        return lagged.categories[0] if coding is None else min(coding.arms, key=coding.arms.__getitem__)
+        return lagged.categories[0]
     if lagged.dtype.kind in "mM":
         raise InputError("A rule cannot lag dates or durations. Convert them to numbers first.")
     return False if lagged.dtype.kind == "b" else 0
@@ -288,11 +324,12 @@ def read_period_outcome(sample: Sample, outcome: str, options: OutcomeOptions) -
     read = _at_horizon(_panel(sample), read, options)
 
     covariates: Matrix | None = sample.covariates
-    notes: list[str] = []
+    notes = [] if read.is_event else _warn_if_an_event(_panel(sample), written.response, read)
     if written.has_terms:
         for expression in written.expressions.values():
             _uses_treatment(sample, expression)
-        covariates, notes = written_terms(sample, written.formula, written.expressions, written.response.columns)
+        covariates, said = written_terms(sample, written.formula, written.expressions, written.response.columns)
+        notes += said
         notes += later_filling_notes(sample, [] if covariates is None else [covariates])
 
     learner = None
@@ -404,6 +441,21 @@ def _measurement(sample: Sample, response: Expression, options: OutcomeOptions) 
     )
 
 
+def _warn_if_an_event(panel: Panel, response: Expression, measurement: PeriodOutcome) -> list[str]:
+    """An event that is named without Surv would be read in the last period alone, with earlier ones as losses."""
+    ones = measurement.observed & (measurement.values == 1)
+    is_binary = np.isin(measurement.values[measurement.observed], (0, 1)).all()
+    ends_rows = panel.is_last[ones].all() and np.any(panel.period[ones] < panel.count - 1)
+    if not (is_binary and ends_rows):
+        return []
+    note = (
+        f"{response.label!r} looks like an event, since a person's rows end whenever it happens. Taken as a "
+        "measurement it counts in one period alone, and earlier events are losses. For its risk, write "
+        f'"Surv({quote(panel.period_name)}, {response.code})".'
+    )
+    return [warn(note)]
+
+
 def _events(sample: Sample, period: Expression, event: Expression, options: OutcomeOptions) -> PeriodOutcome:
     panel = _panel(sample)
     if not period.bare or period.columns[0] != panel.period_name:
@@ -422,10 +474,19 @@ def _events(sample: Sample, period: Expression, event: Expression, options: Outc
         codes = response_values(event, cleaned_columns(sample.take(observed), event.columns))
         had_event[observed], is_free[observed] = read_events(period, event, codes, options.cause)
     if not had_event.any():
-        raise InputError(f"No row has the event {event.label!r}, so there is no risk to estimate. Check its coding.")
+        remedy = "Check its coding"
+        if _rows_with_first_gap(sample).size:
+            remedy += ", and that its rows have the treatment and the covariates, since a row with a gap is left out"
+        raise InputError(f"No row has the event {event.label!r}, so there is no risk to estimate. {remedy}.")
     competing = observed & ~had_event & ~is_free
 
-    early = (had_event | competing) & ~panel.is_last
+    ended = had_event | competing
+    early = ended & ~panel.is_last
+    if early.any() and not (observed & panel.changes(ended)).any():
+        raise InputError(
+            f"The event is 1 only in the period in which it happens, but {event.label!r} is in all of a person's rows, "
+            f"as for {panel.who(early)}. End each person's rows at their event, and make it 0 in all but their last."
+        )
     if early.any():
         raise InputError(
             f"A person's rows end at an event, but rows follow {event.label!r} for {panel.describe(early)}. Drop the "
@@ -443,6 +504,7 @@ def _events(sample: Sample, period: Expression, event: Expression, options: Outc
     notes = []
     if competing.any():
         notes.append(f"The risk is that of {name} before a competing event, which {competing.sum():,} had.")
+    notes += _warn_of_events_in_gaps(sample, event, table, had_event)
     return PeriodOutcome(
         name,
         LOGIT,
@@ -458,6 +520,30 @@ def _events(sample: Sample, period: Expression, event: Expression, options: Outc
         by_cause=options.cause is not None,
         notes=tuple(notes),
     )
+
+
+def _warn_of_events_in_gaps(sample: Sample, event: Expression, table: Table, had_event: BoolArray) -> list[str]:
+    """A value is often missing because of the event in its own period, and to take that for a loss hides the event."""
+    gaps = _rows_with_first_gap(sample)
+    if not gaps.size:
+        return []
+    in_gaps = pd.MultiIndex.from_arrays([clean(sample.frame[name])[gaps] for name in event.columns])
+    of_events = pd.MultiIndex.from_arrays([table[name][had_event] for name in event.columns])
+    hidden = int(in_gaps.isin(of_events).sum())
+    if not hidden:
+        return []
+    note = (
+        f"Beside the {counted(had_event.sum(), 'event')} in use, {hidden:,} fell in the very row whose gap ended a "
+        "person's follow-up. If values are missing because of the event, the risks are too low. Fill those gaps, or "
+        'for covariates pass missing="indicator".'
+    )
+    return [warn(note)]
+
+
+def _rows_with_first_gap(sample: Sample) -> IntArray:
+    """The positions in the input of the rows whose gap ended someone's follow-up."""
+    rows = [loss.rows for loss in sample.losses if loss.reason == "missing"]
+    return np.unique(np.concatenate([np.zeros(0, dtype=np.intp), *rows]))
 
 
 def _at_horizon(panel: Panel, read: PeriodOutcome, options: OutcomeOptions) -> PeriodOutcome:

@@ -71,6 +71,26 @@ def test_in_a_rule_only_the_lag_is_zero_at_first():
     np.testing.assert_array_equal(read["at most two"], np.c_[before <= 2, before <= 1])
 
 
+@pytest.mark.parametrize(("off", "on"), [(1, 0), (1, 2), (True, False), ("placebo", "drug")])
+def test_in_a_rule_everyone_is_untreated_before_the_start(off, on):
+    sample = sample_of(DATA.assign(a=DATA.a.map({0: off, 1: on})), treated=on)
+    read = read_strategies(sample, {"stay": "lag(a)", "switch": f"ifelse(lag(a) == {on!r}, {off!r}, {on!r})"})
+    np.testing.assert_array_equal(read["stay"][:, 0], LAST == 1)
+    np.testing.assert_array_equal(read["switch"][:, 0], LAST == 0)
+
+
+@pytest.mark.parametrize("rule", ["(a == 1) | (period >= 2)", "lag(`a`, 2) != 'Yes'", "baseline(g) == 'P'"])
+def test_a_rule_cannot_ask_for_a_level_that_is_not_there(rule):
+    sample = sample_of(DATA.assign(a=DATA.a.map({0: "no", 1: "yes"})))
+    with pytest.raises(gv.InputError, match=r"is never .* one of its levels: ('no', 'yes'|'p', 'q', 'r')"):
+        read_strategies(sample, {"never": 0, "rule": rule})
+
+
+def test_a_rule_may_start_with_not():
+    read = read_strategies(sample_of(), {"never": 0, "low": "~(l1 > 0)"})
+    np.testing.assert_array_equal(read["low"][:, 0], DATA.l1 <= 0)
+
+
 def test_strategies_for_several_arms():
     sample = gv.MultinomialModel.from_formula("g ~ lag(g) + l1", DATA, **LONG).sample
     assert {name: arms.mean() for name, arms in read_strategies(sample, None).items()} == {"p": 0, "q": 1, "r": 2}
@@ -124,6 +144,27 @@ def test_a_measurement_may_have_gaps_and_its_own_lags():
     assert outcome_of("dose", family="poisson", horizon=1).family.name == "poisson"
 
 
+def test_an_event_without_surv_gets_a_warning():
+    with pytest.warns(gv.GpsvarWarning, match=r'looks like an event.*"Surv\(period, event\)"'):
+        assert "looks like an event" in outcome_of("event ~ l1").notes[-1]
+    assert not any("looks like" in note for note in outcome_of("l2").notes)
+
+
+@pytest.mark.parametrize("text", [SURV, "Surv(period, event == 1)"])
+def test_events_that_a_gap_hides_are_counted(text):
+    hidden = (DATA.event == 1) & (DATA.id % 2 == 0)
+    with pytest.warns(gv.GpsvarWarning, match="A gap ended"):
+        sample = sample_of(DATA.assign(l1=DATA.l1.mask(hidden | (DATA.event.isna() & (DATA.id % 3 == 0)))))
+    with pytest.warns(gv.GpsvarWarning, match=f"in use, {hidden.sum()} fell in the very row"):
+        read = read_period_outcome(sample, text, options(horizon=3))
+    assert read.event.sum() + hidden.sum() == DATA.event.sum()
+
+
+def test_gaps_that_hide_every_event_are_named():
+    with pytest.warns(gv.GpsvarWarning, match="A gap ended"), pytest.raises(gv.InputError, match="row with a gap"):
+        outcome_of(SURV, DATA.assign(l1=DATA.l1.mask(DATA.event == 1)), horizon=3)
+
+
 def with_event(value):
     return DATA.assign(event=DATA.event.mask((DATA.id == 2) & (DATA.period == 1), value))
 
@@ -133,6 +174,7 @@ def with_event(value):
     [
         (SURV, {"data": with_event(1), "horizon": 3}, "rows follow 'event' for id 2 in period 1. Drop"),
         (SURV, {"data": with_event(np.nan), "horizon": 3}, "missing 'event' for id 2 in period 1. Make it 0"),
+        (SURV, {"data": DATA.assign(event=DATA.groupby("id").event.transform("max"))}, "in all of a person's rows"),
         (SURV, {}, "needs horizon="),
         (SURV, {"horizon": 4}, "from 0 to 3, not 4"),
         (SURV, {"horizon": 1.5}, "from 0 to 3, not 1.5"),

@@ -151,7 +151,7 @@ class Expression:
 
     def _run(self, table: Table, training: Table) -> Any:
         """Let patsy's transforms learn from the `training` rows, and then compute the code on the `table`."""
-        factor = EvalFactor(self._source)
+        factor = EvalFactor(f"({self._source})")  # patsy would indent code that starts with ~
         state: dict[str, Any] = {}
         passes = factor.memorize_passes_needed(state, EvalEnvironment([self._names, FUNCTIONS]))
         learned_from = self._variables(training)
