@@ -136,8 +136,8 @@ def _fold_units(sample: Sample, x: FloatArray) -> IntArray | None:
     In long data it is a person who then stands alone.
     """
     clusters = sample.clusters
-    if clusters is None:
-        return None
+    if clusters is None or (sample.whole_panel is not None and not sample.whole_panel.clustered):
+        return clusters
     alone = np.zeros(len(x), dtype=bool)
     for column in x.T:
         rows = np.abs(column) > 0
@@ -145,8 +145,6 @@ def _fold_units(sample: Sample, x: FloatArray) -> IntArray | None:
             alone |= rows
     units = np.arange(len(x))
     if sample.panel is not None:
-        if not sample.panel.clustered:
-            return clusters
         units = sample.panel.person
         alone = np.bincount(units, alone)[units] > 0
     return np.where(alone, clusters.max() + 1 + units, clusters)

@@ -5,7 +5,7 @@ terms that run over a person's history are computed in ``formula/history.py``.
 """
 
 import ast
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Literal, Self
@@ -30,6 +30,7 @@ from gpsvar.data.later_columns import (
     not_covariates,
 )
 from gpsvar.data.learner import Learner, read_learner
+from gpsvar.data.notes import Note, Severity
 from gpsvar.data.outcome import Outcome, OutcomeOptions, check_learner, read_censoring, read_family, written_terms
 from gpsvar.data.panel import Panel
 from gpsvar.data.sample import Sample
@@ -102,16 +103,9 @@ class _ArmCoding:
 
 def _arms_given(sample: Sample, coding: _ArmCoding, strategy: Any) -> IntArray:
     """One arm for a level. For a rule, rows by arms, or a single column if it does not ask what a row would take."""
-    level = coding.arm_of(strategy) if np.isscalar(strategy) else None
-    if level is not None:
-        return np.array(level)
-    choices = f"A strategy is a level of {sample.name!r} ({listed(coding.arms, 20)}), or a rule in quotes"
-    if not isinstance(strategy, str):
-        raise InputError(f"{choices}, and {strategy!r} is neither.")
-    try:
-        rule = Expression(respell(strategy, sample.frame.columns).strip(), sample.frame, long=True)
-    except NoColumnError as error:
-        raise InputError(f"{error} {choices}.") from None
+    rule = _rule_of(sample, coding, strategy)
+    if rule is None:
+        return np.array(coding.arm_of(strategy))
 
     _check_comparisons(sample, rule)
     histories = _histories(sample)
@@ -120,6 +114,26 @@ def _arms_given(sample: Sample, coding: _ArmCoding, strategy: Any) -> IntArray:
         return _rule_arms(sample, coding, rule, histories.table([rule]))[:, None]
     unprompted = (_treatment_column(sample, np.full(len(sample), arm)) for arm in range(len(sample.levels)))
     return np.column_stack([_rule_arms(sample, coding, rule, histories.table([rule], each)) for each in unprompted])
+
+
+def _rule_of(sample: Sample, coding: _ArmCoding, strategy: Any) -> Expression | None:
+    """None for a level."""
+    if np.isscalar(strategy) and coding.arm_of(strategy) is not None:
+        return None
+    choices = f"A strategy is a level of {sample.name!r} ({listed(coding.arms, 20)}), or a rule in quotes"
+    if not isinstance(strategy, str):
+        raise InputError(f"{choices}, and {strategy!r} is neither.")
+    try:
+        return Expression(respell(strategy, sample.frame.columns).strip(), sample.frame, long=True)
+    except NoColumnError as error:
+        raise InputError(f"{error} {choices}.") from None
+
+
+def check_rules_come_first(sample: Sample, strategies: Mapping[Any, Any], outcome: str) -> None:
+    """Refuse a rule that reads the outcome of its own period."""
+    coding = _ArmCoding(sample)
+    rules = [_rule_of(sample, coding, strategy) for strategy in strategies.values()]
+    _check_comes_last(sample, _Written.read(sample, outcome).response, filter(None, rules))
 
 
 def _check_comparisons(sample: Sample, rule: Expression) -> None:
@@ -367,7 +381,7 @@ class _Written:
         _check_not_start_stop(_panel(sample), formula)
         period, response = surv_arguments(formula, frame) or (None, response_of(formula, frame, "outcome", long=True))
         expressions = expressions_of([formula], frame, long=True)
-        _check_comes_last(sample, response, expressions)
+        _check_comes_last(sample, response, expressions.values())
         return cls(formula, has_terms, response, period, expressions)
 
 
@@ -384,9 +398,9 @@ def _check_not_start_stop(panel: Panel, formula: Formula) -> None:
             )
 
 
-def _check_comes_last(sample: Sample, response: Expression, expressions: dict[str, Expression]) -> None:
+def _check_comes_last(sample: Sample, response: Expression, expressions: Iterable[Expression]) -> None:
     """Refuse an outcome that is computed from its own period's treatment and covariates alone."""
-    roles = dict.fromkeys((name for each in expressions.values() for name in each.current), "covariate") | {
+    roles = dict.fromkeys((name for each in expressions for name in each.current), "covariate") | {
         name: role for name, role in sample.roles.items() if role in ("covariate", "treatment")
     }
     found = {roles.get(name) for name in response.columns}
@@ -395,8 +409,9 @@ def _check_comes_last(sample: Sample, response: Expression, expressions: dict[st
     if None not in found:
         raise InputError(
             f"The outcome {response.label!r} is also a covariate of its own period. Within a period, covariates come "
-            f"before the treatment and the outcome after it, so a formula may only have lag({response.code}). If it is "
-            "measured before the treatment, make the next period's value a column, and name that as the outcome."
+            f"before the treatment and the outcome after it, so a formula or a rule may only have "
+            f"lag({response.code}). If it is measured before the treatment, make the next period's value a column, and "
+            "name that as the outcome."
         )
 
 
@@ -453,7 +468,7 @@ def _warn_if_an_event(panel: Panel, response: Expression, measurement: PeriodOut
         "measurement it counts in one period alone, and earlier events are losses. For its risk, write "
         f'"Surv({quote(panel.period_name)}, {response.code})".'
     )
-    return [warn(note)]
+    return [warn(Note(note, Severity.UNTRUSTED))]
 
 
 def _events(sample: Sample, period: Expression, event: Expression, options: OutcomeOptions) -> PeriodOutcome:
@@ -537,7 +552,7 @@ def _warn_of_events_in_gaps(sample: Sample, event: Expression, table: Table, had
         "person's follow-up. If values are missing because of the event, the risks are too low. Fill those gaps, or "
         'for covariates pass missing="indicator".'
     )
-    return [warn(note)]
+    return [warn(Note(note, Severity.UNTRUSTED))]
 
 
 def _rows_with_first_gap(sample: Sample) -> IntArray:

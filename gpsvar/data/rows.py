@@ -150,7 +150,7 @@ def _rows_before_gaps(gaps: list[Loss], panel: Panel, missing: str) -> tuple[Int
         f"{counted(ended.sum())}. Those gaps are {counts}."
     )
     losses.append(Loss(AFTER_A_GAP, np.flatnonzero(is_later)))
-    return np.flatnonzero(~ended), [warn(note)], [loss for loss in losses if loss.rows.size]
+    return np.flatnonzero(~ended), [warn(Note(note, Severity.CAUTION))], [loss for loss in losses if loss.rows.size]
 
 
 def _people_as_clusters(ids: pd.Series, panel: Panel, strata: pd.Series | None, rows: IntArray) -> Clusters:

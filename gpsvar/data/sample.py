@@ -140,6 +140,11 @@ class Sample:
         has_clusters = self.panel.clustered or self.survey_strata is not None
         return replace(first, panel=None, whole=None, clusters=first.clusters if has_clusters else None)
 
+    @property
+    def whole_panel(self) -> Panel | None:
+        """The layout of long data, with any rows that a treatment model leaves out. None at one time point."""
+        return (self.whole or self).panel
+
     def histories(self, carried: Collection[Hashable] = ()) -> Histories | None:
         """What computes terms within the people of long data. Further columns may be `carried` over their gaps."""
         if self.panel is None:
@@ -218,7 +223,8 @@ def read_formula(
     if not len(frame):
         raise InputError("The data are empty: they have 0 rows. Check any filter that was applied to them.")
 
-    panel = read_panel(frame, options.id, options.period, clustered=options.cluster is not None)
+    is_by_person = isinstance(options.cluster, str) and options.cluster == options.id
+    panel = read_panel(frame, options.id, options.period, clustered=options.cluster is not None and not is_by_person)
 
     # The formulas, and the part that each column plays.
     given = _given_columns(options, extras or {})
@@ -296,7 +302,10 @@ def _panel_in_use(panel: Panel, rows: IntArray) -> Panel:
 
 
 def _without_determined_rows(read: ModelData) -> ModelData:
-    """In long data, the rows that follow an arm which no one ever leaves have a chance of 1, and need no model."""
+    """In long data, some rows have a chance of 1 and need no model.
+
+    They are those that follow an arm which no one ever leaves, and the first period's if everyone starts in one arm.
+    """
     sample, panel = read.sample, read.sample.panel
     if panel is None or not sample.levels:
         return read
@@ -304,16 +313,17 @@ def _without_determined_rows(read: ModelData) -> ModelData:
     last_arms = arms[panel.previous]
     is_later = panel.period > 0
     is_left = np.bincount(last_arms[is_later & (arms != last_arms)], minlength=len(sample.levels)) > 0
-    determined = is_later & ~is_left[last_arms]
+    stays = is_later & ~is_left[last_arms]
+    starts_alike = not np.ptp(arms[~is_later])
+    determined = stays | (starts_alike & ~is_later)
     if not determined.any():
         return read
 
-    kept_arms = np.unique(arms[determined]).tolist()
-    if sample.several_arms:
-        finding = f"No one ever leaves {listed(sample.levels[arm] for arm in kept_arms)} of {sample.name}"
-    else:
-        finding = f"No one ever {' or '.join(('starts', 'stops')[arm] for arm in kept_arms)} {sample.name}"
-        finding += " after the first period" if 0 in kept_arms else ""
+    findings = [f"everyone starts with the same {sample.name}"] if starts_alike else []
+    if stays.any():
+        findings.append(_never_left(sample, np.unique(arms[stays]).tolist()))
+    finding = " and ".join(findings)
+    finding = finding[0].upper() + finding[1:]
     note = f"{finding}, so {counted(determined.sum())} have a chance of 1 and are no part of the treatment model."
     mean = read.mean.estimable_on(~determined)
     lost = [column.name for column in read.mean.columns if column not in mean.columns and not column.is_added]
@@ -323,6 +333,13 @@ def _without_determined_rows(read: ModelData) -> ModelData:
     whole = replace(sample, notes=(*sample.notes, Note(note, Severity.DESCRIPTION)))
     extras = {role: values[~determined] for role, values in read.extras.items()}
     return ModelData(replace(whole.take(~determined), whole=whole), mean, None, extras)
+
+
+def _never_left(sample: Sample, arms: list[int]) -> str:
+    if sample.several_arms:
+        return f"no one ever leaves {listed(sample.levels[arm] for arm in arms)} of {sample.name}"
+    finding = f"no one ever {' or '.join(('starts', 'stops')[arm] for arm in arms)} {sample.name}"
+    return f"{finding} after the first period" if 0 in arms else finding
 
 
 def _given_columns(options: RowOptions, extras: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ lazy from matplotlib.figure import Figure
 from gpsvar.data.errors import InputError, counted
 from gpsvar.data.labels import GivenLabels
 from gpsvar.data.outcome import OutcomeOptions
-from gpsvar.data.periods import PeriodOutcome, read_period_outcome, read_strategies
+from gpsvar.data.periods import PeriodOutcome, check_rules_come_first, read_period_outcome, read_strategies
 from gpsvar.description.design import DesignDescription, DesignSettings, StrategyWeights
 from gpsvar.description.outcome import OutcomeSettings
 from gpsvar.description.result import Settings
@@ -348,6 +348,10 @@ class Strategies(PeriodDesign[ScoreFit]):
         """
         analyses = self._analyses(self._weighting, self._read_outcome(outcome, locals() | {"over_time": True}), by)
         return estimate_strategy_survival(analyses, StrategyComparisons(self._names, reference), times)
+
+    def _read_outcome(self, outcome: str, arguments: Mapping[str, Any]) -> PeriodOutcome:
+        check_rules_come_first(self._fit.sample, self._rules, outcome)
+        return super()._read_outcome(outcome, arguments)
 
     @cached_property
     def _weights(self) -> PeriodWeights:

@@ -216,7 +216,7 @@ def _follower_notes(
         if size < FEW_DF:
             words = (
                 f"Poor overlap: only {count:,} people followed {name!r} through {when}, with an effective size of "
-                f"{size:.0f}. Its estimate {basis}. Consider an earlier period, or a grace period."
+                f"{size:.0f}. Its estimate {basis}. Consider an earlier period, or a strategy that more people follow."
             )
             notes.append(Note(words, Severity.OVERLAP, 1 / max(size, 1)))
         elif size < SMALL_ARM:

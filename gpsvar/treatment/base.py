@@ -96,7 +96,7 @@ def then(refit: Any, step: Callable[[Any], Any]) -> Refit | None:
 
 def check_not_long(sample: Sample, method: str) -> None:
     """Refuse a design that has no sound form for a treatment over time."""
-    if sample.panel is not None:
+    if sample.whole_panel is not None:
         raise InputError(
             f"{method} does not apply to long data: it compares rows with like covariates, and so removes whatever "
             "earlier treatment did through them. Use weight(), or keep the first period and leave out id= and period=."
@@ -114,7 +114,7 @@ def check_predictable(sample: Sample) -> None:
 
 def layout_facts(sample: Sample) -> dict[str, int | None]:
     """A summary's lines on how the rows are grouped."""
-    panel = sample.panel
+    panel = sample.whole_panel
     if panel is None:
         return {"Clusters": sample.n_clusters}
     return {

@@ -60,7 +60,7 @@ class _AnyScores(Reported):
         return on_all_rows(self._fit)
 
     def _weigh(self, strategies: Mapping[Any, Any] | None, **options: Any) -> ScoreWeights | Strategies:
-        if self._fit.sample.panel is not None:
+        if self._fit.sample.whole_panel is not None:
             check_options_over_time(self.weight, options)
             return Strategies(self._usable, strategies)
         if strategies is not None:

@@ -244,3 +244,25 @@ def test_a_result_says_when_its_design_is_not_balanced():
     notes = weigh(data, terms="lag(a) + w1 + w2 + l1 + l2").effect(WEIGHTED, horizon=2).summary().notes
     assert any(note.startswith("The design is not balanced") for note in notes)
     assert not any("not balanced" in note for note in weigh().effect(WEIGHTED, horizon=2).summary().notes)
+
+
+def test_clusters_that_are_the_people_change_nothing():
+    plain, clustered = (weigh(**given).effect(WEIGHTED, horizon=3) for given in ({}, {"cluster": "id"}))
+    pd.testing.assert_frame_equal(plain.summary_frame(), clustered.summary_frame())
+
+
+def test_a_rule_may_not_read_its_own_periods_outcome():
+    design = weigh(DATA.fillna({"event": 0}), {"peeks": "event == 1", "never": 0})
+    with pytest.raises(gv.InputError, match=r"a rule may only have lag\(event\)"):
+        design.effect(RISK, horizon=2)
+
+
+def test_a_grace_period_serves_when_everyone_starts_untreated():
+    """A first period in which nothing is chosen and nothing happens changes no later risk."""
+    waiting = DATA[DATA["period"] == 0].assign(period=-1, a=0, event=0)
+    later = weigh(
+        pd.concat([waiting, DATA]), {"always": "period >= 0", "never": 0}, "lag(a) + w1 + l1 + I(period == 0)"
+    )
+    expected = weigh(terms="lag(a) + w1 + l1").effect(WEIGHTED, horizon=3, censoring="1").summary_frame()
+    found = later.effect(WEIGHTED, horizon=3, censoring="1").summary_frame()
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5)

@@ -140,3 +140,17 @@ def test_the_bootstrap_resamples_people():
     pd.testing.assert_frame_equal(found.replicates, expected.replicates)
     with pytest.raises(gv.InputError, match="Pass cluster='id' to gv.bootstrap"):
         gv.bootstrap(long, DATA, reps=5)
+
+
+@pytest.mark.parametrize("never_stops", [False, True])
+def test_a_first_period_that_everyone_spends_in_one_arm_leaves_the_fit(never_stops):
+    data = DATA.assign(a=DATA.a * (DATA.period > 0))
+    if never_stops:
+        data["a"] = data.groupby("id").a.cummax()
+    data["last"] = shift(data, data.a)
+    free = (data.period > 0) & ~(never_stops & (data["last"] == 1))
+    fit = model("a ~ lag(a) + w1 + l1", data).fit()
+    expected = smf.logit("a ~ w1 + l1" + " + last" * (not never_stops), data[free]).fit(disp=0).predict()
+    np.testing.assert_allclose(fit.scores[free], expected, rtol=1e-6)
+    np.testing.assert_array_equal(fit.scores[~free], data.a[~free])
+    assert "Everyone starts with the same a" in " ".join(str(fit.summary()).split())

@@ -91,8 +91,8 @@ def scores(study: Description | StructuralDescription) -> Iterator[str]:
         yield from _pooled_over_periods(study)
     if treatment.determined_rows:
         yield (
-            f"The {person_periods(treatment.determined_rows)} that followed a treatment which no one ever left had a "
-            "probability of 1, and were no part of that model."
+            f"The {person_periods(treatment.determined_rows)} in which everyone with the same last treatment, or with "
+            "none yet, was treated alike had a probability of 1, and were no part of that model."
         )
     if origin.calibrations:
         steps = " and then by ".join(_calibration(method, treatment.several_arms) for method in origin.calibrations)
