@@ -33,8 +33,6 @@ RUNNERS_UP = 40
 LEAST_ODDS = 0.01  # of a runner-up
 TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
 EXACT = 1e-8  # the share of the outcome's variance that the least ridge may leave of an exact fit
-ROWS_PER_LINE = 20  # for an index
-BENT = 0.05  # the share of the residual variance that an index must promise to explain
 # Standard deviations, beyond which a residual counts for no more in proposing terms
 # (test_a_few_far_residuals_do_not_mask_the_search).
 FAR = 4
@@ -292,12 +290,12 @@ class _Stage:
         """The lines' coefficients, with their sum's mean and spread, if the outcome bends along that sum.
 
         The test is Tukey's (1949) for nonadditivity. The sum is then one more covariate, whose own fit the errors
-        ignore, and so it needs many rows for each line. It must do twice as well as any one product of two lines.
+        ignore. It must do twice as well as any one product of two lines.
         """
         fit = self.fit
         lines = slice(self.lines.start, self.unshrunk.stop)
         coef, x = fit.coef[lines], self.x[lines]
-        if len(coef) < 3 or self.data.size < ROWS_PER_LINE * len(coef):
+        if len(coef) < 3:
             return None
 
         # Tukey's column is the index's square less its lines' squares, and less what the model explains of that.
@@ -307,7 +305,7 @@ class _Stage:
         squares = np.array([tukey @ tukey + 1e-100])
         gain = (tukey @ fit.residuals) ** 2 / squares
         beyond_chance = 2 * TERM * fit.score_variances(tukey[None], squares)[0]
-        if gain <= max(beyond_chance, BENT * fit.residuals @ fit.residuals):
+        if gain <= beyond_chance:
             return None
 
         gains_of_pairs = over((x * (fit.root * fit.residuals) @ x.T) ** 2, x**2 * fit.precision @ x.T**2)

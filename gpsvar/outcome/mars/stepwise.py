@@ -15,14 +15,12 @@ MOST_MOVES = 60
 
 # A term's threshold, before the prior has learnt anything, is the sum of these parts.
 TERM = 6.0  # test_the_search_adds_nothing_to_noise
-PIECE = 2.0  # for each piece in a covariate
-WITH_TREATMENT = 1.0  # for each piece in the treatment
+PIECE = 2.0  # for each piece
 KNOT = 4.0  # for each knot that was chosen among several
 
 # As many terms' worth of belief that all covariates are as likely
 # (test_terms_that_are_found_help_to_find_weaker_ones_in_the_same_covariates).
 NOVELTY = 4.0
-LOWEST = 4.0  # of the thresholds
 
 
 def entry_thresholds(terms: Sequence[Product], chosen: Sequence[Product], knots: IntArray) -> FloatArray:
@@ -44,12 +42,11 @@ def entry_thresholds(terms: Sequence[Product], chosen: Sequence[Product], knots:
             chance *= (uses[j] - itself + prior_uses) / (all_uses - itself * len(covariates) + NOVELTY)
         odds.append(chance)
 
-        cost = TERM
+        cost = TERM + PIECE * len(term)
         for variable, shape, _ in term:
-            cost += WITH_TREATMENT if variable == TREATMENT else PIECE
             cost += KNOT if shape not in (LINE, CURVE) and knots[variable] > 1 else 0
         costs.append(cost)
-    return np.maximum(np.array(costs) - 2 * np.log(odds), LOWEST)
+    return np.array(costs) - 2 * np.log(odds)
 
 
 def _covariates(term: Product) -> set[int]:
