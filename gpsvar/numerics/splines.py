@@ -12,10 +12,10 @@ lazy from gpsvar.numerics.bisection import count_below
 
 
 def choose_knots(x: FloatArray, weights: FloatArray, count: int) -> FloatArray:
-    """Both ends of the weighted values and about `count` points between, mostly by rank and partly evenly."""
+    """Both ends of the weighted values and about `count` points between, by rank."""
     shares = np.linspace(0, 1, count + 2)[1:-1]
     low, high, *by_rank = quantile(x, [0.01, 0.99, *shares], weights)
-    wanted = 0.75 * np.array(by_rank) + 0.25 * (low + shares * (high - low))
+    wanted = np.array(by_rank)
 
     # Moved to the nearest observed value, the many knots that a heap attracts become one.
     ordered = np.sort(x[weights > 0])
