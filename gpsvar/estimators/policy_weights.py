@@ -34,8 +34,7 @@ from gpsvar.numerics.newton import maximize
 from gpsvar.outcome.model import OutcomeModel
 
 ENOUGH_ROWS = 20  # a correction at one dose takes in neighbours until it has so many
-SHORT_SCALE = 10  # a dose of up to so many values is corrected value by value
-MOST_MOVED = 0.9  # and so is a longer one, if this share of the moved rows land on values that have enough rows
+MOST_MOVED = 0.9  # a discrete dose goes value by value, if this share of the moved rows land on values with enough rows
 WIDTHS = (16, 4, 2, 1)  # the bandwidths tried at a limit, as multiples of the usual one
 KERNEL_CUTOFF = 3  # bandwidths
 CACHED = 10**6  # rows times policies, up to which donors are kept and not found again
@@ -77,7 +76,7 @@ class DonorSearch:
         counts = np.bincount(np.searchsorted(values, self.dose), self.used)
         weights = self.weights * moved
         on_common_values = weights @ np.isin(new, values[counts >= ENOUGH_ROWS])
-        return len(values) <= SHORT_SCALE or on_common_values >= MOST_MOVED * weights.sum()
+        return bool(on_common_values >= MOST_MOVED * weights.sum())
 
     # New doses that are spread out
 
