@@ -17,7 +17,7 @@ from gpsvar.numerics.linalg import inverse
 from gpsvar.outcome.model import Given, PerArm
 from gpsvar.stages import ArmWeighting
 
-ROWS_A_TERM = 10  # in each arm
+LARGE_CELL = 10  # rows in each arm
 # Among more continuous covariates, matches are too far apart to balance squares and products. Among fewer they do
 # (test_errors_after_matching_on_covariates_leave_out_their_squares).
 MOST_CURVED = 6
@@ -38,8 +38,8 @@ class CloserMatching(ArmWeighting):
         arms = self.arms
         cells = np.zeros_like(arms) if self.cells is None else self.cells
         counts = np.bincount(2 * cells + arms, weights > 0, 2 * cells.max() + 2).reshape(-1, 2)  # by cell and arm
-        in_large_cell = (counts.min(axis=1) >= ROWS_A_TERM)[cells]
-        terms = self._terms(logit, counts.sum(axis=0).min())
+        in_large_cell = (counts.min(axis=1) >= LARGE_CELL)[cells]
+        terms = self._terms(logit)
 
         def intercepts(arm: IntArray) -> IntArray:
             """Which intercept each row has in an arm."""
@@ -68,8 +68,8 @@ class CloserMatching(ArmWeighting):
         model.leverage_correction = (values - model.fitted) * (1 / np.sqrt(1 - leverage.clip(max=0.9)) - 1)
         return model
 
-    def _terms(self, logit: FloatArray, rows: float) -> FloatArray:
-        """The score; and after matching on the covariates, those too, with any products that the `rows` allow."""
+    def _terms(self, logit: FloatArray) -> FloatArray:
+        """The score; and after matching on the covariates, those too, with their products if they are few."""
         covariates = self.sample.covariates
         x = logit[:, None]
         if self.on_covariates:
@@ -78,7 +78,7 @@ class CloserMatching(ArmWeighting):
         if not self.on_covariates or covariates.plain.sum() > MOST_CURVED:
             return x
         products = [a * b for a, b in combinations_with_replacement(x.T[1:][covariates.plain], 2)]
-        return np.column_stack([x, *products]) if ROWS_A_TERM * (x.shape[1] + len(products)) <= rows else x
+        return np.column_stack([x, *products])
 
     def _spans_clusters(self, groups: IntArray) -> BoolArray | bool:
         """Whether each row's group has several clusters. Within one, its intercept cancels from the cluster's sum."""
