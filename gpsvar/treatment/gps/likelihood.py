@@ -235,8 +235,7 @@ def iterated_wls(equations: DoseEquations, start: FloatArray) -> Root:
             replace(equations, held=coef[:p]), coef, tolerance=ROUGH_TOLERANCE * len(equations), steps=12
         )
 
-        damping = 1 if iteration < 5 else 0.5  # full steps can circle the fixed point for ever
-        moved = _step_within_bounds(equations, coef, (held.coef - coef) * damping)
+        moved = _step_within_bounds(equations, coef, held.coef - coef)
         if moved is None:
             break
         coef, totals = moved
