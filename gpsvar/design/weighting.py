@@ -135,11 +135,11 @@ def _capped(population: ArmPopulation, weights: _Weights, cap: float | None) -> 
 def _bounds(population: ArmPopulation) -> FloatArray:
     """Each row's largest weight: none carries over log n/(5√n) of its arm, where n is twice the arm's rows.
 
-    For the ATE and equal arms, that is Gruber's bound. A weight may always reach twice its arm's mean.
+    For the ATE and equal arms, that is Gruber's bound.
     """
     sample = population.sample
     arms = sample.treatment.astype(np.intp)
-    times_mean = np.maximum(gruber_bound(2 * np.bincount(arms)) / 2, 2)
+    times_mean = gruber_bound(2 * np.bincount(arms)) / 2
     return (times_mean * population.target.sum() / np.bincount(arms, sample.weights))[arms]
 
 
