@@ -19,7 +19,7 @@ from gpsvar.numerics.outliers import tame_range
 
 MOST_NAMED = 3
 HEAVY_SHARE = 0.25  # of a variance, for one row
-ENOUGH_ROWS = 50  # with fewer, some row always supplies much
+ENOUGH_ROWS = 50  # with fewer, some row always supplies much (test_no_row_of_a_small_normal_sample_is_named_as_heavy)
 
 
 def wild_notes(sample: Sample, outcome: Outcome) -> list[str]:

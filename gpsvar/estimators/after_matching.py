@@ -17,7 +17,7 @@ from gpsvar.numerics.linalg import inverse
 from gpsvar.outcome.model import Given, PerArm
 from gpsvar.stages import ArmWeighting
 
-LARGE_CELL = 10  # rows in each arm
+LARGE_CELL = 10  # rows in each arm (test_errors_after_matching_in_small_cells_count_each_cells_one_treated_row)
 # Among more continuous covariates, matches are too far apart to balance squares and products. Among fewer they do
 # (test_errors_after_matching_on_covariates_leave_out_their_squares).
 MOST_CURVED = 6

@@ -25,10 +25,14 @@ from gpsvar.stages import DoseFit, DoseWeighting
 MAX_DOSES = 1000
 NEAR = 0.025  # the share of a range of doses by which the data may fall short of its ends
 FEWEST_ROWS = 20  # of a subgroup
-SMALL = 0.1  # the share of the rows below which a subgroup does not decide the doses
+# The share of the rows below which a subgroup does not decide the doses
+# (test_a_small_subgroup_does_not_narrow_the_others_doses).
+SMALL = 0.1
 FEW_VALUES = 25  # of a dose that is reported at its own values
 BAND_ALPHA = 0.005  # about that of the intervals which make up a 95% band
-FEWEST_DF = 3  # of a default dose. A band reaches 7 standard errors on three, 14 on two and 130 on one
+# Of a default dose. A band reaches 7 standard errors on three, 14 on two and 130 on one
+# (test_default_doses_leave_out_those_that_one_cluster_carries).
+FEWEST_DF = 3
 GRID = 50  # the most doses of an even grid
 POOR_OVERLAP = 0.01  # the share of the population that cannot reach a dose
 MOST_ROWS = 10_000  # that stand for the population in `unreachable`

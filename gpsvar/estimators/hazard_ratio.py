@@ -34,7 +34,9 @@ from gpsvar.stages import ArmWeighting
 HEAVY = 0.1  # one row's share of its arm's weight
 DISCORD = 4  # the ratio of two estimates of one standard error, beyond which neither is near the bootstrap's
 
-LEAST_DF = 4  # one heavy row would leave 1, and limits a hundred times beyond the bootstrap's
+# One heavy row would leave 1, and limits a hundred times beyond the bootstrap's
+# (test_one_heavy_row_leaves_the_hazard_ratio_limits_that_can_be_read).
+LEAST_DF = 4
 
 
 class LogRatios(NamedTuple):

@@ -33,9 +33,14 @@ from gpsvar.numerics.moments import effective_sample_size
 from gpsvar.numerics.newton import maximize
 from gpsvar.outcome.model import OutcomeModel
 
-ENOUGH_ROWS = 20  # a correction at one dose takes in neighbours until it has so many
-MOST_MOVED = 0.9  # a discrete dose goes value by value, if this share of the moved rows land on values with enough rows
-WIDTHS = (16, 4, 2, 1)  # the bandwidths tried at a limit, as multiples of the usual one
+# A correction at one dose takes in neighbours until it has so many
+# (test_a_limit_in_a_thin_tail_takes_in_enough_donors).
+ENOUGH_ROWS = 20
+# A discrete dose is corrected value by value, if this share of the moved rows land on values that have enough rows
+# (test_many_rare_whole_numbers_are_shifted_by_their_density).
+MOST_MOVED = 0.9
+# The bandwidths tried at a limit, as multiples of the usual one (test_a_straight_curve_gets_a_wide_window_at_a_limit).
+WIDTHS = (16, 4, 2, 1)
 KERNEL_CUTOFF = 3  # bandwidths
 CACHED = 10**6  # rows times policies, up to which donors are kept and not found again
 
@@ -96,7 +101,8 @@ class DonorSearch:
             self._log_density_ratio(rows, origin[rows], self.dose[rows]),
             self._log_density_ratio(moved, self.dose[moved], new),
         )
-        # A density is least to be trusted in its tails, so the highest ratios get a slope of their own.
+        # A density is least to be trusted in its tails, so the highest ratios get a slope of their own
+        # (test_few_degrees_of_freedom_are_explained_for_a_dose).
         high = np.quantile(donor_odds, 0.9)
         knots = np.quantile(self.dose[rows], [0.1, 0.5, 0.9])
 

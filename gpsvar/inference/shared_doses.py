@@ -22,12 +22,18 @@ from gpsvar.numerics.matrices import side_by_side
 from gpsvar.numerics.standardized import Standardized
 
 LEAST_SHARED = 0.25  # of the rows
-LEAST_VALUES, LEAST_ON_A_GRID = 10, 30  # on a shorter scale, any pattern could be the dose's own effect
-LEVEL, LEVEL_ON_A_GRID = 0.01, 1e-4  # a grid suggests rounding, and so takes more evidence
-LEAST_INFLATION = 1.25  # of a variance. It takes a 95% interval's coverage to 92%
+# On a shorter scale, any pattern could be the dose's own effect
+# (test_years_of_school_pass_though_each_degree_is_a_jump).
+LEAST_VALUES, LEAST_ON_A_GRID = 10, 30
+# A grid suggests rounding, and so takes more evidence (test_two_jumps_on_a_long_grid_pass).
+LEVEL, LEVEL_ON_A_GRID = 0.01, 1e-4
+# Of a variance. It takes a 95% interval's coverage to 92% (test_clustering_that_is_sure_but_slight_passes).
+LEAST_INFLATION = 1.25
 NEIGHBOURS = 5  # a cubic through four of them predicts the fifth
 OVERLAP = 2.6  # what sharing values adds to the variance of a sum of such squares
-RESAMPLED = 2  # the variance that the copies in a bootstrap sample give, which must not pass for clustering
+# The variance that the copies in a bootstrap sample give, which must not pass for clustering
+# (test_the_copies_in_a_bootstrap_sample_pass).
+RESAMPLED = 2
 # The most for one square, so that a jump or a corner in the dose's effect does not pass for clustering. Needed by
 # test_a_rounded_dose_passes_whatever_its_curve.
 LARGEST = 9

@@ -9,7 +9,7 @@ from gpsvar.numerics.arrays import BoolArray, FloatArray, IntArray
 from gpsvar.numerics.moments import more_than_two_values
 
 # A heap, such as the non-smokers, holds at least this share of the rows, and leaves this many rows on either side.
-LEAST_SHARE = 0.05
+LEAST_SHARE = 0.05  # test_a_few_rows_at_a_limit_of_detection_are_no_heap
 LEAST_ROWS = 10
 # A dose is discrete if it has no more values than this, and has this many rows for each
 # (test_whole_numbers_are_moved_by_their_own_shares).

@@ -147,7 +147,7 @@ def _fit_by_em(start: Mixture, z: FloatArray, counts: FloatArray, spread: float)
     collapses onto an outlier or a round number.
     """
     shares, means, sds = start.shares, start.means, start.sds
-    narrowest = spread * counts.sum() ** -0.2
+    narrowest = spread * counts.sum() ** -0.2  # test_a_favourite_dose_puts_no_spike_in_the_density
     value = -np.inf
     for _ in range(MOST_STEPS):
         joint = np.exp(-0.5 * ((z - means[:, None]) / sds[:, None]) ** 2) * (shares / sds)[:, None] + 1e-300

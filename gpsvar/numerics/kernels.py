@@ -11,7 +11,9 @@ from gpsvar.numerics.moments import robust_spread
 STEPS = 32  # grid points to a bandwidth, for densities
 REACH = 8  # bandwidths beyond which the kernel is below rounding error
 BINS = 2048  # the most bins that a smoother uses
-NEIGHBOURS = 8  # rows that a smoother's window is widened to hold within two bandwidths
+# Rows that a smoother's window is widened to hold within two bandwidths
+# (test_a_window_in_a_thin_tail_widens_to_hold_several_rows).
+NEIGHBOURS = 8
 
 
 def reference_bandwidth(x: FloatArray, weights: FloatArray) -> float:

@@ -5,8 +5,10 @@ import numpy as np
 from gpsvar.numerics.arrays import FloatArray
 
 FEW = 0.02  # of the rows at most, or just one
-LONE = 3  # rows at one end. More are a group, which may have a size or a dose-response of its own
-FEWEST_ROWS = 10  # with fewer, wide gaps are ordinary
+# Rows at one end. More are a group, which may have a size or a dose-response of its own
+# (test_a_separate_group_of_high_doses_has_its_own_slope).
+LONE = 3
+FEWEST_ROWS = 10  # with fewer, wide gaps are ordinary (test_a_handful_of_normal_values_has_no_wild_one)
 TAIL = 20  # values whose spacing tells how long a tail is
 # A Pareto tail has so wide a gap at its end in one sample of fifty (test_a_long_tail_of_costs_is_not_wild).
 SPACINGS = 4

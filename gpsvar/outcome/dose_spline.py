@@ -24,7 +24,9 @@ MAX_KNOTS = 128
 LIKELY = 0.15
 PARTS = 8
 CUTS = 3  # test_a_jump_is_drawn_as_a_jump
-FAR = 4  # standard deviations, beyond which a residual counts for no more in choosing the smoothness
+# Standard deviations, beyond which a residual counts for no more in choosing the smoothness
+# (test_one_large_cost_does_not_pass_for_two_jumps).
+FAR = 4
 
 
 def pilot_spline(dose: FloatArray, weights: FloatArray, size: float) -> tuple[LinearSpline, FloatArray | None]:

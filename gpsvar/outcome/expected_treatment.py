@@ -20,7 +20,9 @@ from gpsvar.outcome.glm import LinearModel, Training
 from gpsvar.outcome.random_effects import random_columns
 lazy from gpsvar.outcome.mars.search import STAGES, search
 
-FEWEST_CLUSTERS = 50  # treated whole. Among fewer, one more free line costs more than a search can find
+# Treated whole. Among fewer, one more free line costs more than a search can find
+# (test_a_search_among_a_dozen_treated_sites_would_only_add_noise).
+FEWEST_CLUSTERS = 50
 # Rows in another arm than their covariates say
 # (test_a_treatment_that_a_rule_decides_is_refused_unless_terms_are_written).
 FEWEST_EXCEPTIONS = 5

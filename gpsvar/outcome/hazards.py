@@ -36,7 +36,7 @@ PERIODS = 4  # of a searched model, with equal numbers of failures. It divides a
 # The standard deviation of the log hazard that a search can find with no offset
 # (test_a_good_predictor_narrows_the_interval).
 SEARCHED_SPREAD = 1.5
-MOST_SPREAD = 30  # the same, of any model
+MOST_SPREAD = 30  # the same, of any model. It keeps the index within MOST_INDEX, past which rows would lose their order
 
 Terms = Literal["written", "products", "searched"]
 

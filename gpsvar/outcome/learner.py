@@ -26,7 +26,7 @@ from gpsvar.outcome.random_effects import random_columns
 # Rows, below which a level is left to the search (test_a_learner_among_small_sites_agrees_with_fixed_effects).
 SMALL_LEVEL = 50
 # Trees predict zeros, and a linear model negative rates. A prediction is at most this many times nearer to an end of
-# the range than the mean is.
+# the range than the mean is (test_a_learner_may_predict_risks_of_zero_and_one).
 NEARER = 20
 
 type Predict = Callable[[FloatArray], FloatArray]

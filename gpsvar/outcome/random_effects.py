@@ -29,11 +29,12 @@ from gpsvar.outcome.glm import LinearModel, Regressors, Training
 from gpsvar.outcome.model import Inputs
 from gpsvar.outcome.terms import Piece
 
-MOST_SEARCHED = 20  # levels of one factor, or flags among many
+MOST_SEARCHED = 20  # levels of one factor, or flags among many (test_a_strong_flag_may_change_the_effect)
 MANY_FLAGS = 100
 MOST_STEPS = 10  # of the fixed point for the prior variances
 PRIOR_DF = 5  # with which a level's variance is drawn toward the common one. From 2 to 15 do as well
-BENDS = 2  # of a dose, whose means in each level are adjusted for
+# Of a dose, whose means in each level are adjusted for (test_sites_that_confound_a_bend_leave_a_flat_curve_straight).
+BENDS = 2
 
 
 def random_columns(covariates: Matrix) -> BoolArray:

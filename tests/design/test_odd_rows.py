@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import gpsvar as gv
+from gpsvar.numerics.outliers import tame_range
 
 pytestmark = pytest.mark.filterwarnings("ignore:Because of")
 FORMULA = "a ~ x + z + place"
@@ -84,3 +85,18 @@ def test_one_wild_value_stops_nothing(n, arm, value):
     assert gps.match(dose_caliper=0.5).ess > clean.match(dose_caliper=0.5).ess / 2
     # Only in a large sample do the other rows keep the slope that rules this one out.
     assert ("Check 'x'" in said(designs[0])) == (n > 300 and (value > 0) != arm)
+
+
+def test_a_handful_of_normal_values_has_no_wild_one():
+    """One such sample in ten has a gap that would be wild among more."""
+    for x in np.random.default_rng(0).normal(size=(100, 6)):
+        assert tame_range(x) == (x.min(), x.max())
+
+
+def test_no_row_of_a_small_normal_sample_is_named_as_heavy():
+    """In a third of them, some row supplies a quarter of the variance."""
+    for rng in map(np.random.default_rng, range(10)):
+        x = rng.normal(size=30)
+        data = pd.DataFrame({"x": x, "a": 1 * (rng.random(30) < expit(x / 2)), "y": x + rng.normal(size=30)})
+        effect = gv.PropensityModel.from_formula("a ~ x", data).fit().weight().effect("y ~ x")
+        assert "alone supplies" not in said(effect)

@@ -48,3 +48,13 @@ def test_errors_after_matching_on_covariates_leave_out_their_squares(data):
     design = gv.PropensityModel.from_formula("a ~ x + z", data.eval("bent = y + 3 * z**2")).fit()
     matched = design.match(estimand="ATT", distance="mahalanobis")
     assert matched.effect("bent ~ 1").std_err == pytest.approx(matched.effect("y ~ 1").std_err, rel=0.1)
+
+
+def test_errors_after_matching_in_small_cells_count_each_cells_one_treated_row():
+    """With an intercept of its own it would have no residual, and the error would be 0.064."""
+    rng = np.random.default_rng(0)
+    cell, place = divmod(np.arange(600), 6)
+    data = pd.DataFrame({"cell": cell, "a": 1 * (place == 0), "x": rng.normal(size=600)})
+    data["y"] = rng.normal(size=100)[cell] + rng.normal(size=600)
+    matched = gv.PropensityModel.from_formula("a ~ x", data).fit().match(exact="cell", estimand="ATE")
+    assert matched.effect("y ~ 1").std_err == pytest.approx(np.sqrt(1 / 100 + 1 / 500), rel=0.2)

@@ -173,3 +173,13 @@ def test_subgroups_fit_everyones_hazards_only_when_those_are_wanted(monkeypatch)
     trend = design.trend(f"{SURV} ~ x", horizon=3, by="late")
     assert sum(sizes) == 400
     assert trend._overall.estimate == pytest.approx(design.trend(f"{SURV} ~ x", horizon=3).estimate)
+
+
+def test_one_heavy_row_leaves_the_hazard_ratio_limits_that_can_be_read():
+    """On the one degree of freedom that it leaves, the upper limit would be 10¹² times the lower."""
+    rng = np.random.default_rng(55)
+    x = rng.normal(size=400)
+    a, time = 1 * (rng.random(400) < expit(2 * x)), rng.exponential(size=400)
+    data = pd.DataFrame({"x": x, "a": a, "time": time.clip(0, 1), "status": 1 * (time < 1)})
+    ratio = weights(data, "x").survival(f"{SURV} ~ 1").hazard_ratio()
+    assert ratio.ci_lower < 1 < ratio.ci_upper < 1000 * ratio.ci_lower

@@ -121,3 +121,13 @@ def test_smokers_do_not_speak_for_a_heap_without_outcomes():
     assert design.dose_response("y ~ 1").doses[0] > 0
     with pytest.raises(gv.InputError, match="no estimate"):
         design.dose_response("y ~ 1", doses=[0])
+
+
+def test_a_few_rows_at_a_limit_of_detection_are_no_heap():
+    """As a heap these dozen rows would have a jump of their own, and four times the error."""
+    x, spread, noise = np.random.default_rng(0).normal(size=(3, 2000))
+    dose = 0.3 * x + spread
+    dose = dose.clip(np.sort(dose)[11])
+    data = pd.DataFrame({"x": x, "dose": dose, "y": x + dose + noise})
+    curve = gv.GPSModel.from_formula("dose ~ x", data).fit().weight().dose_response("y")
+    assert curve.summary_frame().std_err.max() < 0.12

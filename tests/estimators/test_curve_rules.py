@@ -82,3 +82,25 @@ def test_noise_shared_by_a_cluster_is_not_taken_for_bends():
         curve = fit("dose", data, "1", variance="~ 1", cluster="site").weight().dose_response("y")
         wiggles.append(rms(curve.outcome_model.fittedvalues))
     assert rms(wiggles) < 0.4  # the clusters' own means are off by 1.15
+
+
+def test_one_large_cost_does_not_pass_for_two_jumps():
+    """Uncut, it puts a spike of 27 in a curve that is level at 3.1."""
+    rng = np.random.default_rng(32)
+    x, spread, noise = rng.normal(size=(3, 1000))
+    data = pd.DataFrame({"x": x, "dose": 0.5 * x + spread, "cost": np.exp(1.5 * noise)})
+    design = gv.GPSModel.from_formula("dose ~ x", data).fit().weight()
+    curve = design.dose_response("cost", doses=np.linspace(-1.5, 1.5, 61)).summary_frame()
+    assert np.abs(curve.estimate - np.exp(1.5**2 / 2)).max() < 2
+
+
+def test_a_window_in_a_thin_tail_widens_to_hold_several_rows():
+    """Windows of a row or two miss in 6 of these 60 intervals."""
+    misses = 0
+    for rng in map(np.random.default_rng, range(30)):
+        x = rng.normal(size=300)
+        data = pd.DataFrame({"x": x, "dose": 0.3 * x + rng.standard_t(4, size=300), "y": rng.normal(size=300)})
+        design = gv.GPSModel.from_formula("dose ~ x", data).fit().weight()
+        curve = design.dose_response("y ~ 1", doses=np.quantile(data.dose, [0.01, 0.99])).summary_frame()
+        misses += np.sum((curve.ci_lower > 0) | (curve.ci_upper < 0))
+    assert misses <= 3

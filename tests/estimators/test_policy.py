@@ -337,3 +337,42 @@ def test_the_total_counts_the_events_avoided():
     policy = gv.GPSModel.from_formula("dose ~ x", data).fit().weight().policy("died", person_time="years", shift=-0.5)
     total, truth = policy.summary_frame().loc["total"], np.sum(np.exp(-rate(dose)) - np.exp(-rate(dose - 0.5)))
     assert abs(total.estimate - truth) < 3 * total.std_err < 0.15 * abs(truth)
+
+
+def test_many_rare_whole_numbers_are_shifted_by_their_density():
+    """Value by value, the error would be 0.025."""
+    x, spread, noise = np.random.default_rng(0).normal(size=(3, 500))
+    dose = np.round(20 + 4 * x + 6 * spread)
+    data = pd.DataFrame({"x": x, "dose": dose, "y": dose / 5 + x + noise})
+    policy = fit(data, "x").weight().policy("y", shift=1)
+    assert policy.estimate == pytest.approx(0.2, abs=0.03)
+    assert policy.std_err < 0.015
+
+
+def test_a_straight_curve_gets_a_wide_window_at_a_limit():
+    """The narrowest has an error of 0.08."""
+    x, spread, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    dose = 0.5 * x + spread
+    data = pd.DataFrame({"x": x, "dose": dose, "y": dose + x + noise})
+    policy = fit(data, "x").weight().policy("y", at_most=0)
+    assert policy.estimate == pytest.approx(-dose.clip(0).mean(), abs=0.12)
+    assert policy.std_err < 0.065
+
+
+def test_a_limit_in_a_thin_tail_takes_in_enough_donors():
+    """The nearest few alone would be off by up to 0.25, though only one row in forty is moved."""
+    for rng in map(np.random.default_rng, range(10)):
+        x, spread, noise = rng.normal(size=(3, 300))
+        data = pd.DataFrame({"x": x, "dose": np.exp(0.3 * x + spread), "y": x + noise})
+        assert abs(fit(data, "x").weight().policy("y ~ 1", at_most=8).estimate) < 0.05
+
+
+def test_a_favourite_dose_puts_no_spike_in_the_density():
+    """A component as narrow as its rows would raise the error by half."""
+    errors = []
+    for rng in map(np.random.default_rng, range(3)):
+        x, spread = rng.normal(size=(2, 2000))
+        dose = np.where(rng.random(2000) < 0.4, 20, 20 + 6 * spread)
+        data = pd.DataFrame({"x": x, "dose": dose, "y": dose / 5 + x + rng.normal(size=2000)})
+        errors.append(fit(data, "x").weight().policy("y", shift=2).std_err)
+    assert np.mean(errors) < 0.067

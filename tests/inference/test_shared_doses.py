@@ -53,7 +53,8 @@ def test_a_rounded_dose_passes_whatever_its_curve(unit, scale):
 def test_the_copies_in_a_bootstrap_sample_pass(decimals):
     x, spread, noise = np.random.default_rng(2).standard_normal((3, 3000))
     data = pd.DataFrame({"x": x, "dose": (x + spread).round(decimals), "y": x + noise})
-    assert design(data.sample(frac=1, replace=True, random_state=0)).trend("y ~ x").pvalue > 0.001
+    for seed in range(5):
+        assert design(data.sample(frac=1, replace=True, random_state=seed)).trend("y ~ x").pvalue > 0.001
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,25 @@ def test_values_with_no_event_are_no_sign_of_clusters():
     county = rng.choice(300, len(x), p=sizes / sizes.sum())
     data = pd.DataFrame({"x": x, "dose": rng.standard_normal(300)[county], "y": rng.random(len(x)) < 0.015})
     assert design(data).trend("y ~ 1").pvalue > 0.001
+
+
+def test_clustering_that_is_sure_but_slight_passes():
+    """Among so many counties, a variance that is a sixth too large is significant."""
+    assert design(counties(10_000, 3, shared=0.27)).trend("y ~ x").pvalue > 0.001
+
+
+def test_years_of_school_pass_though_each_degree_is_a_jump():
+    for rng in map(np.random.default_rng, range(4)):
+        x, spread, noise = rng.standard_normal((3, 5000))
+        years = np.round(13 + x + 3 * spread).clip(6, 20)
+        degrees = np.digitize(years, [12, 16, 18])
+        data = pd.DataFrame({"x": x, "dose": years, "y": x + 0.1 * years + 0.6 * degrees + noise})
+        assert design(data).trend("y ~ x").estimate > 0.1
+
+
+def test_two_jumps_on_a_long_grid_pass():
+    """At the level for irregular doses, one such sample in twelve would be refused."""
+    for rng in map(np.random.default_rng, range(30)):
+        x, dose = rng.standard_normal(3000), rng.uniform(0, 32, 3000).round()
+        y = x + 0.5 * np.digitize(dose, [10, 21]) + rng.standard_normal(3000)
+        assert design(pd.DataFrame({"x": x, "dose": dose, "y": y})).trend("y ~ x").estimate > 0

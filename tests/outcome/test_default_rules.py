@@ -1,8 +1,10 @@
 """Each rule of the default outcome model, in a case that goes wrong without it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.tree import DecisionTreeClassifier
 
 import gpsvar as gv
 from tests.estimators.cohorts import added, even, predicted, rms, said, trial
@@ -253,3 +255,22 @@ def test_an_outcome_that_skewed_covariates_make_up_gets_no_terms(seed):
     first, second = rng.negative_binomial(0.4, 0.3, (2, 400))
     effect = even(data.assign(x2=first, x3=first + second, y=second, a=rng.integers(2, size=400))).effect("y")
     assert (added(effect), effect.estimate) == pytest.approx((0, 0), abs=1e-5)
+
+
+def test_two_measures_of_one_covariate_give_no_vast_coefficients():
+    """Terms that the others all but make up would leave errors of up to 5."""
+    for rng in map(np.random.default_rng, range(8)):
+        data = pd.DataFrame(rng.normal(size=(600, 2)), columns=["x0", "x1"])
+        data["x2"] = data.x0 + 1e-3 * rng.normal(size=600)
+        data["a"] = 1 * (rng.random(600) < expit(2 * data.x0))
+        data["y"] = np.exp(data.x0) + data.x0 * data.x1 + data.x1.abs() + 0.1 * rng.normal(size=600)
+        effect = gv.PropensityModel.from_formula("a ~ x0 + x1 + x2", data).fit().weight().effect("y")
+        assert abs(effect.estimate) < 0.1 and effect.std_err < 0.15
+
+
+def test_a_learner_may_predict_risks_of_zero_and_one():
+    data, rng = trial(600, 2)
+    data["y"] = 1 * (rng.random(600) < expit(data.x0 - 2))
+    effect = even(data).effect("y", learner=DecisionTreeClassifier(random_state=0))
+    assert effect.std_err == pytest.approx(even(data).effect("y ~ 1").std_err, rel=0.25)
+    assert abs(effect.estimate) < 3 * effect.std_err

@@ -146,3 +146,20 @@ def test_the_methods_claim_no_search_for_the_treatment_among_few_treated_sites(c
     data = units.assign(part=units.index < 30).loc[units.index.repeat(5)].reset_index(names="site")
     data = data.assign(noise=rng.normal(size=len(data)), time=rng.exponential(size=len(data)), event=1)
     assert sources in " ".join(str(even(data, cluster="site").effect(outcome, by=by, **options).methods()).split())
+
+
+def test_a_search_among_a_dozen_treated_sites_would_only_add_noise(monkeypatch):
+    def mean_error():
+        errors = []
+        for rng in map(np.random.default_rng, range(8)):
+            site = np.repeat(np.arange(12), 40)
+            z = rng.normal(size=(12, 3))[site]
+            data = pd.DataFrame({"site": site, "a": site % 2, "z0": z[:, 0], "z1": z[:, 1], "x": rng.normal(size=480)})
+            data["y"] = data.x + data.z0 + 0.5 * rng.normal(size=12)[site] + rng.normal(size=480)
+            design = gv.PropensityModel.from_formula("a ~ x + z0 + z1", data, cluster="site").fit().weight()
+            errors.append(design.effect("y").std_err)
+        return np.mean(errors)
+
+    without_search = mean_error()
+    monkeypatch.setattr("gpsvar.outcome.expected_treatment.FEWEST_CLUSTERS", 0)
+    assert without_search < 0.95 * mean_error()

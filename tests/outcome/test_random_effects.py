@@ -105,3 +105,17 @@ def test_scores_from_many_sites_are_held_fixed_beside_the_searched_model():
     effect, given = fit.weight().effect("y"), gv.from_scores("a ~ C(site)", data, fit.scores).weight().effect("y")
     assert effect.std_err == pytest.approx(given.std_err, rel=1e-9)
     assert "treated the propensity scores as fixed" in effect.methods()
+
+
+def test_sites_that_confound_a_bend_leave_a_flat_curve_straight():
+    """A site's outcome follows its mean dose's square. Without the bends' means, the error is 0.2."""
+    bends = []
+    for rng in map(np.random.default_rng, range(8)):
+        site = np.repeat(np.arange(300), 4)
+        x = rng.normal(size=1500)[300:]
+        level = rng.normal(size=300)[site]
+        spread, noise = rng.normal(size=(2, 1200))
+        data = pd.DataFrame({"site": site, "x": x, "dose": level + 0.3 * x + spread, "y": x + level**2 / 2 + noise})
+        design = gv.GPSModel.from_formula("dose ~ x + C(site)", data).fit().weight()
+        bends.append(design.dose_response("y", doses=[-2, 0, 2]).summary_frame().estimate @ [0.5, -1, 0.5])
+    assert np.sqrt(np.mean(np.square(bends))) < 0.15

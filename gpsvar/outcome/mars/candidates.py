@@ -35,7 +35,7 @@ POOL = 120  # of the parents' children, that go on to be tried
 SCREEN = 3.0  # the least gain of a candidate
 SLACK = 9.0  # how far it may fall short of its threshold
 BINS = 255
-NEARBY = (-16, -4, -1, 1, 4, 16)  # bins
+NEARBY = (-16, -4, -1, 1, 4, 16)  # bins. Without them Nie and Wager's benchmark is covered a little less often
 LEAST_SUPPORT = 10  # rows in a term, and on each side of a knot (test_a_knot_leaves_ten_rows_on_each_side)
 
 

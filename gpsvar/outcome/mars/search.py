@@ -27,17 +27,19 @@ ROUNDS = 15
 MOST_TRIED = 60  # candidates in a round
 MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
 ROWS_PER_TERM = 8  # test_a_search_adds_at_most_one_term_for_eight_rows
-STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
+# The most rows of a first search, and of a second that starts where it ended
+# (test_a_second_stage_finds_what_the_first_has_too_few_rows_for).
+STAGES = (20_000, 250_000)
 MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on fewer rows
 RUNNERS_UP = 40
-LEAST_ODDS = 0.01  # of a runner-up
+LEAST_ODDS = 0.01  # of a runner-up. It limits the work: one with less is a column that is shrunk to nothing
 TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
 EXACT = 1e-8  # the share of the outcome's variance that the least ridge may leave of an exact fit
 # Standard deviations, beyond which a residual counts for no more in proposing terms
 # (test_a_few_far_residuals_do_not_mask_the_search).
 FAR = 4
 # The share of a column that the others must leave. One that they nearly make up would get a vast coefficient, and
-# wild values on rows not fitted.
+# wild values on rows not fitted (test_two_measures_of_one_covariate_give_no_vast_coefficients).
 LEAST_LEFT = 1e-4
 
 type Spline = Callable[[FloatArray], FloatArray]

@@ -169,7 +169,8 @@ def _statistics(scores: SpreadScores, products: FloatArray, untried: BoolArray, 
     share = variance / np.diag(products)
     usable = untried & (share > 1e-9 * share.max()) & (share > 1e-13)
     if scores.sampled is not None:
-        # With few clusters their own estimate is too noisy to be trusted when it is the smaller.
+        # With few clusters their own estimate is too noisy to be trusted when it is the smaller
+        # (test_few_clusters_seldom_find_a_term_in_a_constant_variance).
         variance = np.maximum(variance * np.mean(sample.weights**2), np.diag(scores.sampled))
     return np.where(usable, scores.values**2 / np.where(usable, variance, 1), 0)
 

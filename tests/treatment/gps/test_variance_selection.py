@@ -67,3 +67,13 @@ def test_a_level_with_one_dose_is_left_out_with_a_warning():
     with pytest.warns(GpsvarWarning, match=r"left out 'group\[.*does not vary"):
         fit = gv.GPSModel.from_formula("dose ~ group", data).fit()
     assert fit.converged and fit.fitted_sd.min() > 0.1
+
+
+def test_few_clusters_seldom_find_a_term_in_a_constant_variance():
+    """By the clusters' own estimate of the scores' variance, nearly a third of these samples would."""
+    found = 0
+    for rng in map(np.random.default_rng, range(30)):
+        data = pd.DataFrame(rng.normal(size=(400, 5))).add_prefix("x")
+        data = data.assign(dose=data.x0 + rng.normal(size=400), site=np.arange(400) // 50)
+        found += len(gv.GPSModel.from_formula("dose ~ x0 + x1 + x2 + x3 + x4", data, cluster="site").fit().theta) > 0
+    assert found <= 4
