@@ -27,19 +27,19 @@ ROUNDS = 15
 MOST_TRIED = 60  # candidates in a round
 MOST_NEW = 20  # terms in a round, after which the knots are sought afresh
 ROWS_PER_TERM = 8  # test_a_search_adds_at_most_one_term_for_eight_rows
-STAGES = (20_000, 250_000)  # the most rows of a first search, and of a second that starts where it ended
+# The most rows of a first search, and of a second that starts where it ended
+# (test_a_second_stage_finds_what_the_first_has_too_few_rows_for).
+STAGES = (20_000, 250_000)
 MOST_CELLS = 2e7  # rows times variables, so that wider data are searched on fewer rows
 RUNNERS_UP = 40
-LEAST_ODDS = 0.01  # of a runner-up
+LEAST_ODDS = 0.01  # of a runner-up. It limits the work: one with less is a column that is shrunk to nothing
 TIE_BREAK = 1e-6  # a share of the information, as two predictions of the treatment may be all but the same
 EXACT = 1e-8  # the share of the outcome's variance that the least ridge may leave of an exact fit
-ROWS_PER_LINE = 20  # for an index
-BENT = 0.05  # the share of the residual variance that an index must promise to explain
 # Standard deviations, beyond which a residual counts for no more in proposing terms
 # (test_a_few_far_residuals_do_not_mask_the_search).
 FAR = 4
 # The share of a column that the others must leave. One that they nearly make up would get a vast coefficient, and
-# wild values on rows not fitted.
+# wild values on rows not fitted (test_two_measures_of_one_covariate_give_no_vast_coefficients).
 LEAST_LEFT = 1e-4
 
 type Spline = Callable[[FloatArray], FloatArray]
@@ -292,12 +292,12 @@ class _Stage:
         """The lines' coefficients, with their sum's mean and spread, if the outcome bends along that sum.
 
         The test is Tukey's (1949) for nonadditivity. The sum is then one more covariate, whose own fit the errors
-        ignore, and so it needs many rows for each line. It must do twice as well as any one product of two lines.
+        ignore. It must do twice as well as any one product of two lines.
         """
         fit = self.fit
         lines = slice(self.lines.start, self.unshrunk.stop)
         coef, x = fit.coef[lines], self.x[lines]
-        if len(coef) < 3 or self.data.size < ROWS_PER_LINE * len(coef):
+        if len(coef) < 3:
             return None
 
         # Tukey's column is the index's square less its lines' squares, and less what the model explains of that.
@@ -307,7 +307,7 @@ class _Stage:
         squares = np.array([tukey @ tukey + 1e-100])
         gain = (tukey @ fit.residuals) ** 2 / squares
         beyond_chance = 2 * TERM * fit.score_variances(tukey[None], squares)[0]
-        if gain <= max(beyond_chance, BENT * fit.residuals @ fit.residuals):
+        if gain <= beyond_chance:
             return None
 
         gains_of_pairs = over((x * (fit.root * fit.residuals) @ x.T) ** 2, x**2 * fit.precision @ x.T**2)
