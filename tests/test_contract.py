@@ -233,12 +233,14 @@ def assert_answers(design, outcomes):
             assert ((table.ci_lower < table.estimate) & (table.estimate < table.ci_upper)).all(), outcome
 
 
+@pytest.mark.slow
 @expects_gaps
 @pytest.mark.parametrize(("kind", "name"), EVERY_MODEL)
 def test_after_weights_every_outcome_works_with_every_model(kind, name):
     assert_answers(designed(kind, name), OUTCOMES)
 
 
+@pytest.mark.slow
 @expects_gaps
 @pytest.mark.parametrize(("kind", "design"), EVERY_DESIGN)
 def test_every_outcome_works_after_every_design_of_a_survey_with_gaps(kind, design):

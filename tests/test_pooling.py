@@ -86,6 +86,7 @@ def members(case, by=None):
     return [ask(each, by=by, **PLAIN) for each in designs(treatment)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("case", CASES)
 def test_every_row_follows_the_rules(case, by):

@@ -95,6 +95,7 @@ def test_origin_sign_and_unit_of_covariates(plan, data, factor, origin):
     assert_alike(plan, data, data.assign(x=factor * (data.x + origin), z=origin - data.z))
 
 
+@pytest.mark.slow
 @given(plans, frames(), st.permutations(["x", "z", "g"]))
 @settings(max_examples=25)
 def test_order_of_terms(plan, data, terms):
@@ -104,11 +105,13 @@ def test_order_of_terms(plan, data, terms):
     np.testing.assert_allclose(numbers(second), numbers(first), rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.slow
 @given(plans, frames())
 def test_names_of_levels(plan, data):
     assert_alike(plan, data, data.assign(g=data.g.map({"p": "zed", "q": "em", "r": "ay"}), site=-data.site))
 
 
+@pytest.mark.slow
 @given(plans, frames(), st.sampled_from([1e-6, 3, 1e7]))
 def test_scale_of_the_sampling_weights(plan, data, factor):
     assert_alike((*plan[:3], {"sampling_weights": "sw"}), data, data.assign(sw=data.sw * factor))

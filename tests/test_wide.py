@@ -155,6 +155,7 @@ def test_every_design_and_outcome(both):
     agree(*both(analysis))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", [SITES, FLAGS], ids=["sites", "flags"])
 def test_the_default_outcome_models(both, terms):
     """The search meets the same choices on either storage, so only rounding may differ."""
@@ -271,6 +272,7 @@ def test_a_flag_that_fills_a_subgroup_is_rare_there_on_either_storage():
     assert_array_equal(all_sparse(subgroup).sparse.toarray(), flags[:100] - [1, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", [SITES, f"{FLAGS} + f1:x + f2:x", "x * site", "x + region + site + f1 * x"])
 @pytest.mark.parametrize("skewed", [False, True])
 def test_a_doses_rebalancing(both, terms, skewed):
@@ -380,6 +382,7 @@ def usual(terms):
     return defaults(terms, table(skewed=True) if terms == SITES else table(flags=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("terms", "change"),
     [

@@ -36,7 +36,10 @@ from gpsvar.outcome.model import OutcomeModel
 # A correction at one dose takes in neighbours until it has so many
 # (test_a_limit_in_a_thin_tail_takes_in_enough_donors).
 ENOUGH_ROWS = 20
-# A discrete dose is corrected value by value, if this share of the moved rows land on values that have enough rows
+# A dose of up to so many values is corrected value by value, as no density describes it
+# (test_rows_that_are_gathered_at_a_dose_with_no_chance_keep_the_natural_weight).
+SHORT_SCALE = 10
+# So is a longer discrete one, if this share of the moved rows land on values that have enough rows
 # (test_many_rare_whole_numbers_are_shifted_by_their_density).
 MOST_MOVED = 0.9
 # The bandwidths tried at a limit, as multiples of the usual one (test_a_straight_curve_gets_a_wide_window_at_a_limit).
@@ -98,7 +101,7 @@ class DonorSearch:
             return False
         weights = self.weights * moved
         on_common_values = weights @ np.isin(new, self._common_values)
-        return bool(on_common_values >= MOST_MOVED * weights.sum())
+        return len(self.doses.discrete.values) <= SHORT_SCALE or on_common_values >= MOST_MOVED * weights.sum()
 
     # New doses that are spread out
 

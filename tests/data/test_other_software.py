@@ -205,6 +205,7 @@ def test_polars_is_read_without_pyarrow(monkeypatch):
     assert gv.GPSModel(pl.Series("dose", [3.0, 1, 4, 1, 5]), x).exog_names == ["one", "x"]
 
 
+@pytest.mark.slow
 def test_copy_on_write_spares_the_copy_and_still_keeps_edits_out(sample, kind):
     data = sample.copy()
     assert np.shares_memory(snapshot(data).y.to_numpy(), data.y.to_numpy())

@@ -34,6 +34,7 @@ FRAMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", FRAMES.values(), ids=FRAMES)
 def test_frame(sample, kind, change):
     assert_same(analyse(kind, change(sample)), analyse(kind, sample))

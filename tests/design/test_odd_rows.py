@@ -34,6 +34,7 @@ def said(result):
     return " ".join(result.summary().notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", [None, "logit", "platt", "isotonic"])
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("arm", [0, 1])

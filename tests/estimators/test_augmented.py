@@ -43,6 +43,7 @@ def test_the_person_time_of_a_count_is_modelled_if_the_treatment_changes_it(data
     assert ("The treatment may change person-time" in said(effect)) == bool(change)
 
 
+@pytest.mark.slow
 def test_errors_after_matching_on_covariates_leave_out_their_squares(data):
     """Close matches have about the same z², so a multiple of it must not pass for noise."""
     design = gv.PropensityModel.from_formula("a ~ x + z", data.eval("bent = y + 3 * z**2")).fit()

@@ -124,6 +124,7 @@ def test_the_doubly_robust_estimate_by_brute_force(cohort, cause):
     assert (np.abs(ours.estimate - expected) < ours.std_err / 20).all()  # ours takes the sum over bins of time
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(seed=st.integers(0, 10**6), distinct=st.integers(2, 30), n=st.integers(40, 120))
 def test_small_tied_cohorts_give_the_product_limit_and_rising_curves(seed, distinct, n):

@@ -107,6 +107,7 @@ def test_scores_from_many_sites_are_held_fixed_beside_the_searched_model():
     assert "treated the propensity scores as fixed" in effect.methods()
 
 
+@pytest.mark.slow
 def test_sites_that_confound_a_bend_leave_a_flat_curve_straight():
     """A site's outcome follows its mean dose's square. Without the bends' means, the error is 0.2."""
     bends = []

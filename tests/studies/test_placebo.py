@@ -35,6 +35,7 @@ def test_every_field_is_drawn():
     assert all(eval(f"Scenario({scenario})") == scenario for scenario in DRAWN[:9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", covering([each for each in DRAWN if each.rows <= 1200]), ids=str)
 def test_a_slice_is_answered_and_is_near_the_truth(scenario):
     """Within about four standard errors. The full study judges coverage."""

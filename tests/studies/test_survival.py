@@ -61,6 +61,7 @@ def test_a_case_is_the_analysis_that_it_names():
     assert (table["rmse"] < 3 * table["std_err"]).all()
 
 
+@pytest.mark.slow
 def test_doses_matching_and_the_hazard_ratio_reach_the_table():
     table = survival_accuracy(reps=2, cases=[Case("dependent censoring", "dose", "~ ."), CASES[-1]])
     assert {"curve", "hazard ratio"} <= set(table.index.unique("quantity"))

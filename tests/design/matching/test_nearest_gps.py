@@ -59,6 +59,7 @@ def brute_force(dose, mean, sd, setting, cells=None):
     return levels, shares
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     seed=st.integers(0, 2**32),

@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gpsvar as gv
 from gpsvar.report.methods.references import REFERENCES
+from gpsvar.studies import period_doses
 from gpsvar.studies.periods import simulate
 
 SURVEY = {"sampling_weights": "domain", "cluster": "site", "survey_strata": "region"}
@@ -32,6 +33,11 @@ def gps(data, dose="dose", variance="~ z", **options):
 
 def learned(data):
     return gv.cross_fit("a ~ x + z", data, make_pipeline(StandardScaler(), LogisticRegression()), folds=3)
+
+
+def dose_over_time():
+    data = period_doses.simulate(n=500).query("period < 2")
+    return gv.GPSModel.from_formula("dose ~ lag(dose) + l1", data, id="id", period="period").fit().weight()
 
 
 def over_time(strategies=None, cohort="routine", terms="lag(a) + w1 + l1"):
@@ -244,6 +250,11 @@ CASES = {
         '500 people|person-periods|1 under "always" and 0 under "never"|by the end of period 2|sequential regression|'
         "One hazard for all|chance of not having been lost|every regression of the outcome, and treated the propensity",
         "observations|cluster|reference was|Simultaneous|learner|competing|excluded",
+    ),
+    "a policy over time": (
+        lambda d: dose_over_time().policy("Surv(period, event) ~ l1", horizon=1, shift=-0.5),
+        "500 people|person-periods|natural course|sequential regression",
+        "strategies",
     ),
     "strategies by their weights": (
         lambda d: over_time({"on": 1, "off": 0, "if": "l1 > 0"}).survival("Surv(period, event) ~ 1"),

@@ -189,6 +189,7 @@ def test_row_order_reference_level_and_weight_scale_do_not_matter(sample, form):
     assert first.test_variance().pvalue == pytest.approx(second.test_variance().pvalue, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variance", ["~ x1 + x3", Linear("~ x1 + I(x1**2)"), Power("~ x1"), "auto"])
 def test_units_and_origins_do_not_matter(sample, variance):
     # To "auto", a square is a candidate of its own, and its origin is part of what it means.
