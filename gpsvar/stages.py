@@ -222,8 +222,7 @@ class PeriodWeighting:
 
     @property
     def panel(self) -> Panel:
-        assert self.sample.panel is not None
-        return self.sample.panel
+        return self.sample.layout
 
     @cached_property
     def following(self) -> BoolArray:

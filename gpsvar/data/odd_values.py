@@ -99,8 +99,7 @@ def heavy_row_notes(sample: Sample, weights: FloatArray, outcome: Outcome, row: 
 
 def heavy_person_notes(sample: Sample, person: int, share: float) -> list[str]:
     """The same for long data, given the person's position among the sample's `people`."""
-    panel = sample.panel
-    assert panel is not None
+    panel = sample.layout
     if share < HEAVY_SHARE or panel.n_people < ENOUGH_ROWS:
         return []
     who = panel.name_of(panel.person[panel.period == 0][person])

@@ -212,7 +212,7 @@ def with_treatment(sample: Sample, matrix: Matrix, treatment: Any) -> Block:
     if not treatment_columns(sample, matrix).any():
         return matrix.values
     assert matrix.histories is not None
-    histories = matrix.histories.on(sample.frame, sample.rows, _panel(sample))
+    histories = matrix.histories.on(sample.frame, sample.rows, sample.layout)
     return matrix.with_changes(histories, _treatment_column(sample, np.broadcast_to(treatment, len(sample))))
 
 
@@ -250,11 +250,6 @@ def _treatment_column(sample: Sample, treatment: Any) -> Table:
     if np.isin(arms, lacking).any():
         raise InputError(f"No row here has {sample.name!r} at {sample.levels[lacking[0]]!r}. Merge subgroups.")
     return {name: observed[a_row_of_each[arms]]}
-
-
-def _panel(sample: Sample) -> Panel:
-    assert sample.panel is not None
-    return sample.panel
 
 
 def _histories(sample: Sample) -> Histories:
@@ -333,12 +328,12 @@ def read_period_outcome(sample: Sample, outcome: str, options: OutcomeOptions) -
     read = _left_side(sample, written, options)
     if options.over_time and not read.is_event:
         raise InputError(
-            f'survival takes an event, written "Surv({quote(_panel(sample).period_name)}, event)", not {outcome!r}.'
+            f'survival takes an event, written "Surv({quote(sample.layout.period_name)}, event)", not {outcome!r}.'
         )
-    read = _at_horizon(_panel(sample), read, options)
+    read = _at_horizon(sample.layout, read, options)
 
     covariates: Matrix | None = sample.covariates
-    notes = [] if read.is_event else _warn_if_an_event(_panel(sample), written.response, read)
+    notes = [] if read.is_event else _warn_if_an_event(sample.layout, written.response, read)
     if written.has_terms:
         for expression in written.expressions.values():
             _uses_treatment(sample, expression)
@@ -378,7 +373,7 @@ class _Written:
         text = outcome if has_terms else f"{quote(outcome) if is_column else outcome} ~ 1"
         formula = parse(text, frame.columns, not_covariates(sample))
 
-        _check_not_start_stop(_panel(sample), formula)
+        _check_not_start_stop(sample.layout, formula)
         period, response = surv_arguments(formula, frame) or (None, response_of(formula, frame, "outcome", long=True))
         expressions = expressions_of([formula], frame, long=True)
         _check_comes_last(sample, response, expressions.values())
@@ -422,7 +417,7 @@ def _left_side(sample: Sample, written: _Written, options: OutcomeOptions) -> Pe
         if getattr(options, option) is not None:
             raise InputError(
                 f"{option}= does not go with long data, in which each row is one person for one period. For a risk "
-                f'write "Surv({quote(_panel(sample).period_name)}, event)", and for a rate make it a column.'
+                f'write "Surv({quote(sample.layout.period_name)}, event)", and for a rate make it a column.'
             )
     if written.period is None:
         read = _measurement(sample, written.response, options)
@@ -437,7 +432,7 @@ def _left_side(sample: Sample, written: _Written, options: OutcomeOptions) -> Pe
 
 
 def _measurement(sample: Sample, response: Expression, options: OutcomeOptions) -> PeriodOutcome:
-    panel = _panel(sample)
+    panel = sample.layout
     plain_options = replace(options, horizon=None, censoring=None, learner=None, over_time=False)
     with quietly():  # a gap before the horizon is no loss, and needs no warning
         plain = plain_options.read(sample, f"{response.code} ~ 1")
@@ -472,7 +467,7 @@ def _warn_if_an_event(panel: Panel, response: Expression, measurement: PeriodOut
 
 
 def _events(sample: Sample, period: Expression, event: Expression, options: OutcomeOptions) -> PeriodOutcome:
-    panel = _panel(sample)
+    panel = sample.layout
     if not period.bare or period.columns[0] != panel.period_name:
         raise InputError(
             f"In long data the first argument of Surv is the period, {panel.period_name!r}, and not {period.label!r}. "
@@ -637,7 +632,7 @@ def _kind_of(sample: Sample, matrix: Matrix, column: Column) -> TermKind:
     """The first that applies: it has a covariate that varies over time, the treatment, the period, or none."""
     if not column.parts:
         return "intercept"
-    panel = _panel(sample)
+    panel = sample.layout
     expressions = [factor.expression for factor, _ in column.parts]
     sources = {name for expression in expressions for name in expression.sources}
     treatment = _treatment_sources(sample)

@@ -77,8 +77,7 @@ class OutcomeSettings:
 
     @classmethod
     def over_periods(cls, sample: Sample, outcome: PeriodOutcome) -> Self:
-        panel = sample.panel
-        assert panel is not None
+        panel = sample.layout
         horizon = None if outcome.horizon is None else panel.start + outcome.horizon
         event = None
         if outcome.event_name is not None:

@@ -147,8 +147,7 @@ class DosePolicies:
     @cached_property
     def _is_often_kept(self) -> bool:
         """Whether the changes in a continuous dose have a heap at zero, beyond what rounding would give."""
-        panel = self.fit.sample.panel
-        assert panel is not None
+        panel = self.fit.sample.layout
         later = (panel.period > 0) & ~self.doses.in_heap
         if self.doses.discrete is not None or not later.any():
             return False

@@ -421,9 +421,8 @@ class WeightedProductLimit:
             terms += staying.factor.backward(WeightDerivatives(by_log[:, None], None))[1]
 
         everyone = design.everyone
-        assert everyone.panel is not None
-        by_person = np.bincount(everyone.panel.person, stored(total_over(everyone, terms))[:, 0])
-        return by_person[everyone.panel.person[everyone.panel.period == 0]]
+        by_person = np.bincount(everyone.layout.person, stored(total_over(everyone, terms))[:, 0])
+        return by_person[everyone.layout.person[everyone.layout.period == 0]]
 
 
 # What results read.

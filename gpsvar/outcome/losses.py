@@ -40,8 +40,7 @@ class Losses:
     @classmethod
     def fit(cls, sample: Sample, outcome: PeriodOutcome) -> Self:
         """With "~ 1" and no terms for them, losses are taken to be at random."""
-        panel = sample.panel
-        assert panel is not None
+        panel = sample.layout
         if outcome.is_event:
             last = panel.count - 1
             at_risk_within = np.ones(len(sample), dtype=bool)
@@ -90,8 +89,7 @@ def _staying(sample: Sample, outcome: PeriodOutcome, at_risk: BoolArray, lost: B
     if stays.all() or not stays[at_risk].any() or not is_modelled:
         return Staying(stays, WeightFactor(np.ones(len(sample))))
 
-    panel = sample.panel
-    assert panel is not None
+    panel = sample.layout
     with_period = replace(
         sample,
         covariates=sample.covariates.beside(str(panel.period_name), 1.0 * panel.period),

@@ -203,8 +203,7 @@ def _rows_of(sample: Sample, covariates: Matrix, rows: IntArray) -> Sample:
 
 def _with_history(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) -> Matrix:
     """The covariates, a summary of each row's past, and its period."""
-    panel = sample.panel
-    assert panel is not None
+    panel = sample.layout
     treatments = dict(zip(sample.treatment_names, sample.treatment_columns, strict=True))
     of_treatment = {name for name, role in sample.roles.items() if role == "treatment"}
     no_covariates = {panel.period_name, FIRST_PERIOD, *of_treatment, *(f"lag({name})" for name in of_treatment)}
@@ -242,8 +241,8 @@ def _learner_score(sample: Sample, outcome: PeriodOutcome, covariates: Matrix) -
 
     It predicts the event in a row's own period, or a measurement at its horizon.
     """
-    panel, learner, family = sample.panel, outcome.learner, outcome.family
-    assert panel is not None and learner is not None
+    panel, learner, family = sample.layout, outcome.learner, outcome.family
+    assert learner is not None
     y, known = outcome.values, outcome.observed
     if outcome.horizon is not None and not outcome.is_event:
         at_horizon = known & (panel.period == outcome.horizon)
